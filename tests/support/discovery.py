@@ -11,6 +11,7 @@ from pathlib import Path
 # Each document, by how its paths begin.
 SERVICES = {
     "v2": "tpu.v2",
+    "v2alpha1": "tpu.v2alpha1",
     "v1/projects/[^/]+/secrets": "secretmanager.v1",
     "v1/projects/[^/]+/services": "serviceusage.v1",
     "v1beta1": "serviceusage.v1beta1",
@@ -22,7 +23,11 @@ SERVICES = {
     **dict.fromkeys(("storage", "upload", "download"), "storage.v1"),
 }
 # The clients whose protos give the numbers of enums. The other services' enums have only names.
-CLIENTS = {"tpu.v2": "google.cloud.tpu_v2", "cloudbilling.v1": "google.cloud.billing_v1"}
+CLIENTS = {
+    "tpu.v2alpha1": "google.cloud.tpu_v2alpha1",
+    "tpu.v2": "google.cloud.tpu_v2",
+    "cloudbilling.v1": "google.cloud.billing_v1",
+}
 # Google's clients for these are not installed, so their enums are taken to count from zero.
 COUNTED = ("secretmanager.v1", "serviceusage.v1", "oslogin.v1")
 # These are older than protos: their errors give reasons, and a colon in a path starts no verb.

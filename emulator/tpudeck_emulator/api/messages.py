@@ -127,3 +127,54 @@ MESSAGES: dict[str, dict[str, Any]] = {
     "Tpu": {"nodeSpec": ["NodeSpec"]},
     **rest_messages.MESSAGES,
 }
+
+ALPHA = "v2alpha1"
+# No proto that Google publishes numbers these enums, so they travel as names.
+_MODELS = {"PROVISIONING_MODEL_UNSPECIFIED", "STANDARD", "SPOT", "RESERVATION_BOUND"}
+_WORKLOADS = {"WORKLOAD_TYPE_UNSPECIFIED", "THROUGHPUT_OPTIMIZED", "AVAILABILITY_OPTIMIZED"}
+# How the TPU API's v2alpha1 differs from its v2. None marks a field that only v2 has.
+_ALPHA_CHANGES: dict[str, dict[str, Any]] = {
+    "AttachedDisk": {"workerIds": [str]},
+    "BootDiskConfig": {
+        "diskSizeGb": str,
+        "enableConfidentialCompute": bool,
+        "provisionedIops": str,
+        "provisionedThroughput": str,
+        "sourceImage": str,
+        "storagePool": str,
+    },
+    "Guaranteed": {"reserved": bool},
+    "MultiNodeParams": MESSAGES["MultisliceParams"] | {"workloadType": _WORKLOADS},
+    "Node": {"autocheckpointEnabled": bool, "protectionTier": None},
+    "NodeSpec": {"multiNodeParams": "MultiNodeParams", "multisliceParams": None},
+    "QueuedResource": {
+        "bestEffort": "Empty",
+        "provisioningModel": {*_MODELS, "FLEX_START"},
+        "runDuration": "RunDuration",
+    },
+    "RunDuration": {"maxRunDuration": str, "terminationTime": str},
+    "SchedulingConfig": {
+        "provisioningModel": _MODELS,
+        "reservationName": str,
+        "terminationTimestamp": str,
+    },
+    "Tpu": {},
+}
+
+
+def in_version(version: str, kind: Any) -> Any:
+    """The type that stands for a type of v2 in this version of the TPU API."""
+    if isinstance(kind, list):
+        return [in_version(version, kind[0])]
+    differs = version == ALPHA and isinstance(kind, str) and kind in _ALPHA_CHANGES
+    return f"{ALPHA}.{kind}" if differs else kind
+
+
+MESSAGES |= {
+    in_version(ALPHA, message): {
+        name: in_version(ALPHA, kind)
+        for name, kind in (MESSAGES.get(message, {}) | changes).items()
+        if kind is not None
+    }
+    for message, changes in _ALPHA_CHANGES.items()
+}

@@ -1,13 +1,19 @@
-"""The Cloud TPU API, v2: queued resources."""
+"""The Cloud TPU API, v2 and v2alpha1: queued resources."""
 
 import secrets
-from collections.abc import Callable
 
 from tpudeck_emulator.api import wire
 from tpudeck_emulator.api.routing import PAGING, Request, Route
-from tpudeck_emulator.api.tpu_common import ZONE_PATH, list_in_zones, show_operation, zone_of
-from tpudeck_emulator.cloud import limits, status
-from tpudeck_emulator.cloud.operations import Operation
+from tpudeck_emulator.api.tpu_common import (
+    ZONE_PATH,
+    list_in_zones,
+    once,
+    read,
+    served_in_both,
+    show,
+    show_operation,
+    zone_of,
+)
 from tpudeck_emulator.cloud.queued_resource import QueuedResource
 from tpudeck_emulator.cloud.status import Json
 
@@ -16,27 +22,15 @@ def _find(request: Request) -> QueuedResource:
     return request.project.queue.request(zone_of(request), request.path["id"])
 
 
-def _once(request: Request, verb: str, act: Callable[[], Operation]) -> Json:
-    """Act, unless this request ID has been acted on: then give the same operation again."""
-    if not (request_id := request.query.get("requestId")):
-        return show_operation(request, act())
-    if not limits.REQUEST_ID.fullmatch(request_id):
-        raise status.invalid(f'The request ID "{request_id}" must be a UUID.')
-    answered, key = request.project.queue.answered, (verb, zone_of(request), request_id)
-    if key not in answered:
-        answered[key] = act()
-    return show_operation(request, answered[key])
-
-
 def _create(request: Request) -> Json:
-    fields = wire.decode("QueuedResource", request.body, "queued_resource")
+    fields = read(request, "QueuedResource", "queued_resource")
     its_id = request.query.get("queuedResourceId") or f"qr-{secrets.token_hex(4)}"
     queue = request.project.queue
-    return _once(request, "create", lambda: queue.create(zone_of(request), its_id, fields))
+    return once(request, "create", lambda: queue.create(zone_of(request), its_id, fields))
 
 
 def _get(request: Request) -> Json:
-    return request.encode("QueuedResource", _find(request).resource())
+    return show(request, "QueuedResource", _find(request).resource())
 
 
 def _list(request: Request) -> Json:
@@ -46,12 +40,17 @@ def _list(request: Request) -> Json:
 
 def _delete(request: Request) -> Json:
     force = wire.decode({"true", "false"}, request.query.get("force", "false"), "force") == "true"
-    return _once(request, "delete", lambda: request.project.queue.delete(_find(request), force))
+    return once(request, "delete", lambda: request.project.queue.delete(_find(request), force))
+
+
+def _reset(request: Request) -> Json:
+    read(request, "Empty", "request")
+    return show_operation(request, request.project.queue.reset(_find(request)))
 
 
 _ALL = ZONE_PATH + "/queuedResources"
 
-ROUTES = (
+ROUTES = served_in_both(
     Route("GET", _ALL, _list, PAGING, permission="tpu.nodes.list"),
     Route(
         "POST",
@@ -70,4 +69,5 @@ ROUTES = (
         may_lose_reply=True,
         permission="tpu.nodes.delete",
     ),
+    Route("POST", _ALL + "/{id}:reset", _reset, permission="tpu.nodes.update"),
 )

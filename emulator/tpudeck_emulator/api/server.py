@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -88,7 +89,7 @@ class _Api:
         service.require_enabled(project)
         if caller.is_user:
             caller = replace(caller, denied=project.setup.denied)
-        access.require_permission(caller, route.permission, http.path.removeprefix("/v2/"))
+        access.require_permission(caller, route.permission, re.sub(r"^/v2\w*/", "", http.path))
         if service is TPU and faults.in_force("rate-limit", zone):
             raise refusals.rate_limited(project.identity)
         body = {} if body is None else body

@@ -1,13 +1,19 @@
-"""The Cloud TPU API, v2: nodes, operations and the catalogues."""
+"""The Cloud TPU API, v2 and v2alpha1: nodes, operations and the catalogues."""
 
 import secrets
 
 from tpudeck_emulator.api import wire
+from tpudeck_emulator.api.messages import ALPHA
 from tpudeck_emulator.api.routing import PAGING, Request, Route
 from tpudeck_emulator.api.tpu_common import (
     ZONE_PATH,
     list_in_zones,
     location,
+    once,
+    read,
+    served_in,
+    served_in_both,
+    show,
     show_operation,
     zone_of,
 )
@@ -26,21 +32,23 @@ def _list_nodes(request: Request) -> Json:
 
 
 def _get_node(request: Request) -> Json:
-    return request.encode("Node", _node(request).resource())
+    return show(request, "Node", _node(request).resource())
 
 
 def _create_node(request: Request) -> Json:
-    node = wire.decode("Node", request.body, "node")
+    node = read(request, "Node", "node")
     node_id = request.query.get("nodeId") or f"tpu-{secrets.token_hex(4)}"
-    return show_operation(request, request.project.create(zone_of(request), node_id, node))
+    return once(
+        request, "create node", lambda: request.project.create(zone_of(request), node_id, node)
+    )
 
 
 def _delete_node(request: Request) -> Json:
-    return show_operation(request, request.project.delete(_node(request)))
+    return once(request, "delete node", lambda: request.project.delete(_node(request)))
 
 
 def _update_node(request: Request) -> Json:
-    changes = wire.decode("Node", request.body, "node")
+    changes = read(request, "Node", "node")
     mask = [
         wire.camel_case(path) for path in request.query.get("updateMask", "").split(",") if path
     ]
@@ -127,18 +135,27 @@ def _list_runtime_versions(request: Request) -> Json:
 _NODE = ZONE_PATH + "/nodes/{id}"
 _SORTED = (*PAGING, "filter", "orderBy")
 
-ROUTES = (
+
+def _create_and_delete(*extra: str) -> tuple[Route, Route]:
+    return (
+        Route(
+            "POST",
+            ZONE_PATH + "/nodes",
+            _create_node,
+            ("nodeId", *extra),
+            may_lose_reply=True,
+            permission="tpu.nodes.create",
+        ),
+        Route(
+            "DELETE", _NODE, _delete_node, extra, may_lose_reply=True, permission="tpu.nodes.delete"
+        ),
+    )
+
+
+ROUTES = served_in("v2", *_create_and_delete()) + served_in(ALPHA, *_create_and_delete("requestId"))
+ROUTES += served_in_both(
     Route("GET", ZONE_PATH + "/nodes", _list_nodes, PAGING, permission="tpu.nodes.list"),
-    Route(
-        "POST",
-        ZONE_PATH + "/nodes",
-        _create_node,
-        ("nodeId",),
-        may_lose_reply=True,
-        permission="tpu.nodes.create",
-    ),
     Route("GET", _NODE, _get_node, permission="tpu.nodes.get"),
-    Route("DELETE", _NODE, _delete_node, may_lose_reply=True, permission="tpu.nodes.delete"),
     Route("PATCH", _NODE, _update_node, ("updateMask",), permission="tpu.nodes.update"),
     Route("POST", _NODE + ":stop", _stop_node, permission="tpu.nodes.stop"),
     Route("POST", _NODE + ":start", _start_node, permission="tpu.nodes.start"),
@@ -153,7 +170,7 @@ ROUTES = (
     Route("GET", ZONE_PATH + "/operations/{id}", _get_operation, permission="tpu.operations.get"),
     Route(
         "GET",
-        "/v2/projects/{project}/locations",
+        "/projects/{project}/locations",
         _list_locations,
         (*PAGING, "filter"),
         permission="tpu.locations.list",

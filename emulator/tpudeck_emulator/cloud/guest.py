@@ -85,6 +85,17 @@ def attributes(host: Host, query_path: str) -> list[Json]:
     ]
 
 
+def _megascale(node: "Node") -> dict[str, str]:
+    """What JAX reads to join slices. The coordinator is the first slice's first worker."""
+    if not (node.multislice and node.multislice[0].hosts):
+        return {}
+    return {
+        "MEGASCALE_COORDINATOR_ADDRESS": node.multislice[0].hosts[0].internal_ip,
+        "MEGASCALE_NUM_SLICES": str(len(node.multislice)),
+        "MEGASCALE_SLICE_ID": str(node.multislice.index(node)),
+    }
+
+
 def _tpu_env(node: "Node", worker: str) -> str:
     shape = node.shape
     axes = [*map(int, shape.topology.split("x")), 1][:3]
@@ -97,6 +108,7 @@ def _tpu_env(node: "Node", worker: str) -> str:
         "CONSUMER_PROJECT_ID": node.project.id,
         "CONSUMER_PROJECT_NUMBER": node.project.number,
         "HOST_BOUNDS": host_bounds,
+        **_megascale(node),
         "NODE_ID": node.node_id,
         "PREEMPTIBLE": str(node.is_spot).lower(),
         "SERVICE_NAME": "tpu.googleapis.com",

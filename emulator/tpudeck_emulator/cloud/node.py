@@ -37,8 +37,13 @@ class Node:
         self.has_notice = False
         self.preempted_at: float | None = None
         self.lost = asyncio.Event()  # set on turning PREEMPTED or DELETING
-        self.is_spot = any(map(self.settings["schedulingConfig"].get, ("spot", "preemptible")))
+        tier = self.settings["schedulingConfig"]
+        self.is_spot = any(map(tier.get, ("spot", "preemptible"))) or (
+            tier.get("provisioningModel") == "SPOT"
+        )
+        self.is_flex_start = False
         self.operation: Operation | None = None  # the latest
+        self.multislice: list[Node] = []  # the slices of its group in order, itself among them
         self._other_interfaces: dict[Host, list[str]] = {}
 
     @property
@@ -94,6 +99,7 @@ class Node:
             "acceleratorConfig": self.shape.config,
             "apiVersion": "V2",
             "createTime": self.create_time,
+            "multisliceNode": bool(self.multislice),
             **settings,
             "networkConfig": settings["networkConfigs"][0],
             "networkEndpoints": [entry for host in self.hosts for entry in self._endpoints(host)],

@@ -9,6 +9,7 @@ from tpudeck_emulator.settings import ProjectId
 
 _LONGEST_DESCRIPTION = 512
 _SETTABLE = (
+    "autocheckpointEnabled",
     "bootDiskConfig",
     "cidrBlock",
     "dataDisks",

@@ -1,10 +1,10 @@
-"""The life of queued resources: from the queue to a node, and from its loss to their deletion."""
+"""The life of queued resources: from the queue to nodes, and from their loss to deletion."""
 
 import asyncio
 import time
 from typing import TYPE_CHECKING
 
-from tpudeck_emulator.cloud import status
+from tpudeck_emulator.cloud import refusals, status
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.operations import (
     EMPTY,
@@ -43,11 +43,17 @@ class Queue:
         request = QueuedResource(self._project.identity, zone, its_id, fields)
         if request.name in self.requests:
             raise status.already_exists(request.name)
-        self._project.check_room(request.node)
-        for other in self.requests.values():
-            if other.state in _WAITING and other.node.name == request.node.name:
-                raise status.already_exists(request.node.name)
-        self._project.quotas.check_tpus(request.node)
+        promised = {
+            node.name
+            for other in self.requests.values()
+            if other.state in _WAITING
+            for node in other.nodes
+        }
+        for node in request.nodes:
+            self._project.check_room(node)
+            if node.name in promised:
+                raise status.already_exists(node.name)
+        self._check_quota(request)
         self.requests[request.name] = request
 
         async def work() -> Json:
@@ -67,29 +73,35 @@ class Queue:
 
     def delete(self, request: QueuedResource, force: bool) -> Operation:
         allowed = (*_DELETABLE, "ACTIVE") if force else _DELETABLE
-        if request.state not in allowed:
-            message = (
-                f"DeleteQueuedResource is not supported when state is {request.state} "
-                f"(must be one of [{' '.join(allowed)}])"
-            )
-            raise ApiError(Code.FAILED_PRECONDITION, status.with_event_id(message))
+        _require(request, "Delete", *allowed)
         if life := self._lives.pop(request.name, None):
             life.cancel()
         request.enter("DELETING")
 
         async def work() -> Json:
-            await asyncio.gather(self._remove(request.node), asyncio.sleep(SLOW_STEP))
+            await asyncio.gather(self._remove_nodes(request), asyncio.sleep(SLOW_STEP))
             del self.requests[request.name]
             return EMPTY
 
         return self._project.operate("delete", request.name, work())
+
+    def reset(self, request: QueuedResource) -> Operation:
+        _require(request, "Reset", "ACTIVE")
+
+        async def work() -> Json:
+            await asyncio.gather(
+                *(host.reboot(hard=True) for node in request.nodes for host in node.hosts)
+            )
+            return {"@type": TPU_TYPES + "QueuedResource", **request.resource()}
+
+        return self._project.operate("reset", request.name, work())
 
     async def _live(self, request: QueuedResource) -> None:
         try:
             await self._wait_for_capacity(request)
             await self._provision(request)
         except ApiError as error:
-            await self._remove(request.node)
+            await self._remove_nodes(request)
             request.fail(error)
         else:
             await self._suspend_when_lost(request)
@@ -105,29 +117,57 @@ class Queue:
                 return
 
     async def _provision(self, request: QueuedResource) -> None:
-        node = request.node
-        self._project.check_room(node)  # a plain create may have taken the name during the wait
-        node.create_time = timestamp()
+        for node in request.nodes:
+            self._project.check_room(node)  # a plain create may have taken the name during the wait
+            node.create_time = timestamp()
         request.enter("PROVISIONING")
-        creation = self._project.provision(node, has_capacity=True)
-        await creation.finished()
-        if not creation.error:
-            request.enter("ACTIVE")
-        elif creation.error.code in (Code.INTERNAL, Code.RESOURCE_EXHAUSTED):
-            raise creation.error
-        elif creation.error.code != Code.ABORTED:  # preempted; an abort is a person's delete
-            await asyncio.sleep(SLOW_STEP)
+        creations = [self._project.provision(node, has_capacity=True) for node in request.nodes]
+        for outcome in asyncio.as_completed([_outcome(each) for each in creations]):
+            if not (error := await outcome):
+                continue
+            if error.code in (Code.INTERNAL, Code.RESOURCE_EXHAUSTED):
+                raise error
+            if error.code == Code.ABORTED:  # a person's delete, which suspends the request
+                return
+            await asyncio.sleep(SLOW_STEP)  # preempted
             raise ApiError(Code.INTERNAL, status.with_event_id("an internal error has occurred"))
+        request.activate()
 
     async def _suspend_when_lost(self, request: QueuedResource) -> None:
-        await request.node.lost.wait()
-        initiator = "SERVICE" if request.node.preempted_at else "USER"
-        if initiator == "SERVICE":
+        """The loss of any one node, or the end of its time, takes all the nodes."""
+        losses = [asyncio.create_task(node.lost.wait()) for node in request.nodes]
+        try:
+            lost, _ = await asyncio.wait(
+                losses, timeout=request.seconds_to_run, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            for loss in losses:
+                loss.cancel()
+        was_preempted = any(node.preempted_at for node in request.nodes)
+        initiator = "USER" if lost and not was_preempted else "SERVICE"
+        if was_preempted:
             await asyncio.sleep(SLOW_STEP)  # a poll may or may not catch the node PREEMPTED
         request.enter("SUSPENDING", initiator)
-        await self._remove(request.node)
+        await self._remove_nodes(request)
         await asyncio.sleep(QUICK_STEP)
         request.enter("SUSPENDED", initiator)
+
+    def _check_quota(self, request: QueuedResource) -> None:
+        """Flex-start draws on the spot quota."""
+
+        def pool(node: Node) -> tuple[str, bool, str]:
+            return node.shape.generation.prefix, node.is_spot or node.is_flex_start, node.zone
+
+        holders = {*self._project.nodes.values()}
+        holders.update(node for each in (request, *self.requests.values()) for node in each.nodes)
+        for its_pool, node in {pool(node): node for node in request.nodes}.items():
+            sizes = (each.shape.name for each in holders if pool(each) == its_pool)
+            wanted = sum(int(name.rpartition("-")[2]) for name in sizes)
+            if wanted > (limit := self._project.quotas.tpu_limit(*its_pool)):
+                raise refusals.over_quota(node, limit)
+
+    async def _remove_nodes(self, request: QueuedResource) -> None:
+        await asyncio.gather(*map(self._remove, request.nodes))
 
     async def _remove(self, node: Node) -> None:
         """See this very node gone, whoever began deleting it. Its name may be another's by now."""
@@ -137,3 +177,17 @@ class Queue:
             self._project.delete(node)
         if node.operation:
             await node.operation.finished()
+
+
+def _require(request: QueuedResource, verb: str, *states: str) -> None:
+    if request.state not in states:
+        message = (
+            f"{verb}QueuedResource is not supported when state is {request.state} "
+            f"(must be one of [{' '.join(states)}])"
+        )
+        raise ApiError(Code.FAILED_PRECONDITION, status.with_event_id(message))
+
+
+async def _outcome(operation: Operation) -> ApiError | None:
+    await operation.finished()
+    return operation.error

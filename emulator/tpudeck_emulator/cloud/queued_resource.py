@@ -1,4 +1,4 @@
-"""One queued request for a node: what the TPU API demands of it, and how it is shown."""
+"""One queued request for nodes: what the TPU API demands of it, and how it is shown."""
 
 import math
 import re
@@ -13,7 +13,18 @@ from tpudeck_emulator.settings import ProjectId
 
 _ID = re.compile(r"[A-Za-z0-9_.~+%-]+")
 _DURATION = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})?s")
-_ECHOED = ("guaranteed", "queueingPolicy", "reservationName", "spot")
+_ECHOED = (
+    "bestEffort",
+    "guaranteed",
+    "provisioningModel",
+    "queueingPolicy",
+    "reservationName",
+    "runDuration",
+    "spot",
+)
+_MOST_SLICES = 256
+_FLEX_GENERATIONS = ("v5litepod", "v5p", "v6e")
+_LONGEST_FLEX_RUN = 7 * 86400
 
 
 def request_name(project: str, zone: str, request_id: str) -> str:
@@ -22,28 +33,45 @@ def request_name(project: str, zone: str, request_id: str) -> str:
 
 class QueuedResource:
     def __init__(self, project: ProjectId, zone: str, its_id: str, request: Json) -> None:
-        """Check a create request. Its node exists from now on, but is not listed yet."""
+        """Check a create request. Its nodes exist from now on, but are not listed yet."""
         if not _ID.fullmatch(its_id):
             raise invalid(f'The queued resource ID "{its_id}" must match {_ID.pattern}.')
-        if "spot" in request and ("guaranteed" in request or request.get("reservationName")):
-            raise invalid("A spot request cannot also be guaranteed or name a reservation.")
-        spec = _only_node_spec(project, zone, request)
-        node_id = spec.get("nodeId") or f"tpu-{secrets.token_hex(4)}"
-        self.node = Node(project, zone, node_id, spec["node"])
-        # The tier is the request's, and nothing promises that the node repeats it.
-        self.node.settings["schedulingConfig"] = {}
-        self.node.settings["queuedResource"] = request_name(project.number, zone, its_id)
-        self.node.is_spot = "spot" in request
+        tier = _tier(request)
+        specs = _node_specs(project, zone, request)
+        self.nodes = [node for spec in specs for node in _nodes(project, zone, its_id, spec)]
+        if len({node.name for node in self.nodes}) < len(self.nodes):
+            raise invalid("Two nodes of the request have the same ID.")
+        for node in self.nodes:
+            # The tier is the request's, and nothing promises that the node repeats it.
+            node.settings["schedulingConfig"] = {}
+            node.settings["queuedResource"] = request_name(project.number, zone, its_id)
+            node.is_spot, node.is_flex_start = tier == "SPOT", tier == "FLEX_START"
+            if node.is_flex_start and node.shape.generation.prefix not in _FLEX_GENERATIONS:
+                raise invalid(f'Flex-start is not supported for "{node.shape.name}".')
+        self._run_for, self._run_until = _run_limits(tier, request.get("runDuration", {}))
 
         self.zone, self.name = zone, request_name(project.id, zone, its_id)
         self.valid_after, self.valid_until = _window(request.get("queueingPolicy", {}))
         self.state = "ACCEPTED"
         self.create_time = timestamp()
+        self.seconds_to_run: float | None = None
         self._details: Json = {}
         self._fields = {
-            "tpu": {"nodeSpec": [spec | {"nodeId": node_id}]},
+            "tpu": {"nodeSpec": specs},
             **{name: request[name] for name in _ECHOED if name in request},
         }
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[0]
+
+    def activate(self) -> None:
+        """Its time to run counts from now."""
+        self.enter("ACTIVE")
+        if (seconds := min(self._run_for, self._run_until - time.time())) < math.inf:
+            self.seconds_to_run = seconds
+            for node in self.nodes:
+                node.settings["schedulingConfig"]["terminationTimestamp"] = timestamp(-seconds)
 
     def enter(self, state: str, initiator: str | None = None) -> None:
         self.state = state
@@ -62,16 +90,65 @@ class QueuedResource:
         return {"name": self.name, "state": state, "createTime": self.create_time, **self._fields}
 
 
-def _only_node_spec(project: ProjectId, zone: str, request: Json) -> Json:
-    specs: list[Json] = request.get("tpu", {}).get("nodeSpec", [])
-    if len(specs) > 1 or any("multisliceParams" in spec for spec in specs):
-        raise invalid("The emulator queues one node a request, and no multislice.")
-    if not specs or "node" not in specs[0]:
-        raise invalid('The "tpu.node_spec.node" field is required.')
+def _tier(request: Json) -> str:
+    model: str = request.get("provisioningModel", "STANDARD")
+    # gcloud alpha sends STANDARD beside `spot`, so that pair is no conflict.
+    is_spot = "spot" in request or "bestEffort" in request or model == "SPOT"
+    is_held = "guaranteed" in request or bool(request.get("reservationName"))
+    if is_spot and is_held:
+        raise invalid("A spot request cannot also be guaranteed or name a reservation.")
+    if model == "FLEX_START" and (is_spot or is_held):
+        raise invalid("A flex-start request cannot also be spot, guaranteed or reserved.")
+    return "SPOT" if is_spot else model
+
+
+def _run_limits(tier: str, given: Json) -> tuple[float, float]:
+    """For how long, and until when, its nodes may run."""
+    if tier != "FLEX_START":
+        if given:
+            raise invalid('"run_duration" needs the provisioning model FLEX_START.')
+        return math.inf, math.inf
+    if len(given) > 1:
+        raise invalid("Give only one of maxRunDuration and terminationTime.")
+    seconds = _seconds(given.get("maxRunDuration", f"{_LONGEST_FLEX_RUN}s"))
+    if not 0 < seconds <= _LONGEST_FLEX_RUN:
+        raise invalid('"max_run_duration" must be more than zero, and 7 days at most.')
+    end = given.get("terminationTime")
+    return seconds, math.inf if end is None else _seconds_since_1970(end)
+
+
+def _node_specs(project: ProjectId, zone: str, request: Json) -> list[Json]:
+    """The specs as they are shown: with a node ID, or with both versions' names for a count."""
     parents = [f"projects/{name}/locations/{zone}" for name in project]
-    if specs[0].get("parent") not in parents:
-        raise invalid(f'The "tpu.node_spec.parent" field must be "{parents[0]}".')
-    return specs[0]
+    specs = []
+    for spec in request.get("tpu", {}).get("nodeSpec") or [{}]:
+        if "node" not in spec:
+            raise invalid('The "tpu.node_spec.node" field is required.')
+        if spec.get("parent") not in parents:
+            raise invalid(f'The "tpu.node_spec.parent" field must be "{parents[0]}".')
+        if (several := spec.get("multisliceParams", spec.get("multiNodeParams"))) is None:
+            specs.append(spec | {"nodeId": spec.get("nodeId") or f"tpu-{secrets.token_hex(4)}"})
+        elif "nodeId" in spec:
+            raise invalid("A node spec takes a node ID or a node count, and not both.")
+        elif not 1 < several.get("nodeCount", 0) <= _MOST_SLICES:
+            raise invalid(f'"node_count" must be greater than 1, and {_MOST_SLICES} at most.')
+        else:
+            specs.append(spec | {"multisliceParams": several, "multiNodeParams": several})
+    return specs
+
+
+def _nodes(project: ProjectId, zone: str, its_id: str, spec: Json) -> list[Node]:
+    if "nodeId" in spec:
+        return [Node(project, zone, spec["nodeId"], spec["node"])]
+    several = spec["multisliceParams"]
+    prefix = several.get("nodeIdPrefix") or its_id
+    group = [
+        Node(project, zone, f"{prefix}-{index}", spec["node"])
+        for index in range(several["nodeCount"])
+    ]
+    for node in group:
+        node.multislice = group
+    return group
 
 
 def _window(policy: Json) -> tuple[float, float]:
@@ -89,11 +166,15 @@ def _bound(policy: Json, stem: str, of_interval: str | None, default: float) -> 
     if sum(given is not None for given in (duration, moment, of_interval)) > 1:
         raise invalid(f"Give only one of {stem}Duration, {stem}Time and validInterval.")
     if duration is not None:
-        if not _DURATION.fullmatch(duration):
-            raise invalid(f'The duration "{duration}" must be seconds, such as "3600s".')
-        return time.time() + float(duration.removesuffix("s"))
+        return time.time() + _seconds(duration)
     moment = of_interval if moment is None else moment
     return default if moment is None else _seconds_since_1970(moment)
+
+
+def _seconds(duration: str) -> float:
+    if not _DURATION.fullmatch(duration):
+        raise invalid(f'The duration "{duration}" must be seconds, such as "3600s".')
+    return float(duration.removesuffix("s"))
 
 
 def _seconds_since_1970(text: str) -> float:
