@@ -97,7 +97,7 @@ async def measure(trials):
     await timed("The meter's first reading", lambda: Meter(services, None).refresh(), trials)
     await meter.refresh()
     await timed("The meter's total, for a snapshot", cost, trials)
-    services.provider.list_slices = list_slices
+    next(iter(services.providers)).list_slices = list_slices
     await timed("Recording a listing", lambda: services.inventory.refresh(project), trials)
     await services.close()
 

@@ -36,6 +36,7 @@ def pytest_configure(config):
         GCE_METADATA_ROOT=CLOSED_PORT,
         CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
         CLOUDSDK_CONFIG=f"{scratch.name}/gcloud",
+        KUBECONFIG=f"{scratch.name}/kubeconfig",
         TPUDECK_HOME=f"{scratch.name}/home",
         LOOPBACK_GUARD_LOG=f"{scratch.name}/off-loopback",
         PYTHONPATH=str(GUARD),

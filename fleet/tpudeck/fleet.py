@@ -107,7 +107,8 @@ class Fleet:
 
     async def describe(self, target: Target) -> dict[str, Any]:
         """The cloud's own records of the slice."""
-        return await self._services.provider.describe((await self._find(target)).slice)
+        slice = (await self._find(target)).slice
+        return await self._services.providers.of(slice.ref).describe(slice)
 
     async def cost(self, name: str | None = None) -> Cost:
         """What the slices seen from this machine have cost, deleted ones included."""
@@ -226,7 +227,7 @@ class Fleet:
     async def recreate(self, target: Target, say: Say = quiet) -> None:
         """Delete the slice and create the same again. A live or failed run starts again."""
         entry = await self._find(target)
-        entry.slice.require_recreatable()
+        entry.slice.require("recreate")
         record = await self._current(entry)
         with self._changing():
             if (
@@ -247,7 +248,6 @@ class Fleet:
     async def scale(self, target: Target, accelerator: str, say: Say = quiet) -> None:
         """Delete the slice, and create one like it of another type. Its run is ended."""
         entry, services = await self._find(target), self._services
-        entry.slice.require_recreatable()
         slice = await resizing.resized(services, entry.slice, accelerator)
         with self._changing():
             await creation.recreate(services, slice, await self._current(entry), say)

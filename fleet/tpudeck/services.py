@@ -5,8 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tpudeck.cloud.provider import Provider
-from tpudeck.cloud.tpu_api import TpuApi
+from tpudeck.cloud.providers import Providers
 from tpudeck.errors import Conflict
 from tpudeck.logs.archive import Archive
 from tpudeck.model.runs import RunRecord
@@ -32,11 +31,11 @@ def quiet(_: str) -> None:
 class Services:
     def __init__(self, settings: Settings, read_only: bool = False) -> None:
         self.settings, self._read_only = settings, read_only
-        self.provider: Provider = TpuApi()
+        self.providers = Providers()
         self.database = Database(settings.home / "state.db")
         self.runs = RunStore(settings.home / "store", settings.bucket)
         self.prices = PriceBook(self.database)
-        self.inventory = Inventory(self.provider, self.database, self.prices, self.runs)
+        self.inventory = Inventory(self.providers, self.database, self.prices, self.runs)
         self.archive = Archive(self.database)
         self.fetched: dict[str, int] = {}  # by run, the time of the newest chunk in its bucket
         self.sending: set[asyncio.Task[None]] = set()  # notices, which closing waits for
@@ -54,7 +53,7 @@ class Services:
         """Loaded at first use and off the event loop, as asyncssh is slow to import."""
         if self._workers is None:
             kind = await in_thread(_load_workers)
-            self._workers = self._workers or kind(self.settings, self.provider, self.database)
+            self._workers = self._workers or kind(self.settings, self.providers, self.database)
         return self._workers
 
     async def close(self) -> None:
@@ -63,6 +62,7 @@ class Services:
         await cancel(*self.sending)
         if self._workers:
             self._workers.close()
+        await self.providers.close()
         await self.database.close()
 
 

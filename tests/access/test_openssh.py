@@ -28,7 +28,7 @@ async def real(lab, monkeypatch):
         async with Fleet() as fleet:
             slice = (await fleet.up(SliceSpec("box", "v4-16", (ZONE,), "on-demand"))).slice
             authorized, servers = slice.metadata["ssh-keys"].partition(":")[2], []
-            known = HostKeys(fleet._services.provider, fleet._services.database)
+            known = HostKeys(fleet._services.providers, fleet._services.database)
             for worker, at in enumerate(slice.endpoints):
                 server = sshd.running_sshd([at.internal, at.external], port, authorized)
                 servers.append(stack.enter_context(server))

@@ -8,6 +8,7 @@ import pytest
 from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import Fleet, HostError, InvalidInput, Settings, SliceSpec
+from tpudeck.cloud.tpu.api import TpuApi
 from tpudeck.hosts import lines
 
 
@@ -48,7 +49,7 @@ async def test_each_failure_to_connect_names_its_cause(lab, fleet, monkeypatch):
     outer = await fleet.up(SliceSpec("outer", "v4-8", (ZONE,)))
     inner = await fleet.up(SliceSpec("inner", "v4-8", (ZONE,), internal_ips=True))
     # A private address could be anyone's, so it is not trusted on sight unless the user says so.
-    monkeypatch.setattr(fleet._services.provider, "host_keys", none)
+    monkeypatch.setattr(TpuApi, "host_keys", none)
     with pytest.raises(HostError, match='set ssh_route = "internal"'):
         await fleet.hosts.enter(inner)
     async with Fleet(dataclasses.replace(fleet.settings, ssh_route="external")) as strict:

@@ -28,7 +28,7 @@ async def test_where_no_keys_are_published_the_first_one_seen_is_held_to(ready, 
         return []
 
     services, ssh, slice = ready
-    monkeypatch.setattr(services.provider, "host_keys", none)
+    monkeypatch.setattr(services.providers.of(slice.ref), "host_keys", none)
     first = await ssh.connection(slice, 1)
     first.close()
     await first.wait_closed()

@@ -14,6 +14,8 @@ def test_looking_covers_every_zone_and_changes_nothing(lab):
         "project": "emulated-project",
         "zone": "us-east5-b",
         "provider": "tpu",
+        "source": "tpu",
+        "slices": 1,
         "incarnation": "",
         "accelerator": "v6e-64",
         "hosts": 16,

@@ -107,7 +107,7 @@ class Keeper:
     async def look(self, ref):
         return await self._call(lambda: self.world.cloud.slices.get(ref.zone))
 
-    async def finished(self, operation):
+    async def finished(self, ref, operation):
         return await self._call(lambda: self.world.cloud.finished(operation))
 
     async def delete(self, slice):

@@ -65,7 +65,7 @@ async def test_a_page_that_cannot_be_read_is_named_and_costs_only_itself(world):
     ann = await world.machine("ann", bucket=BUCKET)
     (folder := world.folder / "bucket" / "spend" / "lab").mkdir(parents=True)
     (folder / "2027-03-08.json").write_text("{")
-    (folder / "2027-03-09.json").write_text('{"format": 2}')
+    (folder / "2027-03-09.json").write_text('{"format": 99}')
     hour = [START * 1000, (START + HOUR) * 1000]
     rows = [
         ["lab", "us-east5-b", "v6e-16", "spot", name, "", "1", "", rate, 0, 2, *map(int, hour)]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tests.library.values import REF, SLICE
 from tpudeck import Settings
 from tpudeck.cloud.provider import Listing
+from tpudeck.cloud.providers import Providers
 from tpudeck.logs.archive import Source
 from tpudeck.services import Services
 from tpudeck.spend.desk import Spend
@@ -24,6 +25,8 @@ _FETCHES = itertools.count()
 
 
 class World:
+    name, title = "tpu", "the cloud"
+
     def __init__(self, folder, monkeypatch):
         self.folder, self.now = folder, START
         self.slices, self.unreachable, self.machines = {}, frozenset(), []
@@ -75,7 +78,7 @@ class World:
 class Machine:
     def __init__(self, world, settings):
         self.services = Services(settings)
-        self.services.inventory._provider = self._world = world
+        self.services.inventory._providers, self._world = Providers([world]), world
         self.spend = Spend(self.services, None)
 
     async def learn_price(self, chip_hour):

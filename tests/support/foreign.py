@@ -4,7 +4,7 @@ import shlex
 
 from tests.support.lab import ZONE
 from tpudeck.cloud.polling import poll
-from tpudeck.cloud.tpu_api import TpuApi
+from tpudeck.cloud.tpu.api import TpuApi
 from tpudeck.model.slices import SliceRef, SliceSpec
 
 # It holds a chip, steps until a file tells it how to end, and leaves a mark if it is signalled.

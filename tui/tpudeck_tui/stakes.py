@@ -3,7 +3,6 @@
 from typing import Literal
 
 from tpudeck import Quote, RunView, SliceView, wording
-from tpudeck.model.slices import QUEUE
 from tpudeck.wording import count, money, price, rough_money, short_type, whole
 
 _DONE = ("succeeded", "stopped")
@@ -102,8 +101,7 @@ def losses(
             " included. Buckets and data disks stay."
         )
         lines.append("Its capacity is given up, and may not be there to get back.")
-        if (request := view.slice.queued_resource) and QUEUE not in view.slice.blueprint:
-            lines.append(f"Its queued resource, {request}, holds quota until you delete that too.")
+        lines += filter(None, [view.slice.remains])
     if action == "stop":
         lines.append(
             "Every process on it ends. Its disk stays, and its chips are no longer billed."

@@ -1,7 +1,7 @@
 """What tpudeck needs from a service that provides slices."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
 
@@ -12,13 +12,28 @@ REQUEST_SECONDS = 30.0  # after this, a change that was sent is taken to have la
 class Listing:
     slices: tuple[Slice, ...]
     unreachable: frozenset[str] = frozenset()  # zones whose slices are missing, not gone
+    silent: frozenset[str] = frozenset()  # likewise sources, each with those under it
+    notices: tuple[str, ...] = ()  # why those are silent
+    consulted: bool = True  # False if there was nothing to ask, as for a user with no cluster
+
+    @property
+    def whole(self) -> bool:
+        return not (self.unreachable or self.silent)
+
+    def speaks_for(self, zone: str, source: str) -> bool:
+        muted = any(f"{source}/".startswith(f"{each}/") for each in self.silent)
+        return zone not in self.unreachable and not muted
 
 
 class Provider(Protocol):
-    """Reads are retried. Changes are sent once, and return an operation to ask about."""
+    """Reads are retried. Changes are sent once, and return an operation to ask about.
 
-    async def warm_up(self) -> None:
-        """Load now whatever would otherwise delay the first change."""
+    A provider that is switched off or forbidden raises AuthError. What cannot be done to one of
+    its slices, it says in that slice's `unable`.
+    """
+
+    name: str  # every source of its slices begins with this
+    title: str  # for people
 
     async def list_slices(self, project: str) -> Listing: ...
 
@@ -28,17 +43,8 @@ class Provider(Protocol):
     async def check_zone(self, project: str, zone: str) -> None:
         """Raise InvalidInput, with the nearest choice, if the project has no such zone."""
 
-    async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
-        """The blueprint of a new slice. Refuses what cannot be had."""
-
-    async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
-        """The blueprint may be from another zone."""
-
     async def delete(self, slice: Slice) -> str | None:
-        """With its queued resource, if it has one. None if it was gone already."""
-
-    async def switch(self, slice: Slice, on: bool) -> str:
-        """Start or stop a slice that is `stoppable`."""
+        """With all that was made for it. None if it was gone already."""
 
     async def describe(self, slice: Slice) -> dict[str, Any]:
         """The service's own records of it, by their kind."""
@@ -46,11 +52,39 @@ class Provider(Protocol):
     async def finished(self, operation: str) -> bool:
         """Whether the operation has succeeded yet. Raises its error if it failed."""
 
+
+@runtime_checkable
+class HostProvider(Provider, Protocol):
+    """One whose slices are machines that tpudeck can create and log in to.
+
+    A blueprint is the provider's own, but for these keys, which the library reads and edits:
+    `labels` and `metadata` (flat maps), `serviceAccount.email`, `networkConfig` (`network`,
+    `subnetwork`, `enableExternalIps`), and `queue`, which is there if the request waits in line.
+    """
+
+    def refusal(self, spec: SliceSpec) -> str | None:
+        """Why it cannot create such a slice in any zone, if it cannot."""
+
+    async def warm_up(self) -> None:
+        """Load now whatever would otherwise delay the first change."""
+
+    async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
+        """The blueprint of a new slice. Refuses what cannot be had."""
+
+    async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
+        """Its blueprint, with another type. Refuses what cannot be had."""
+
+    async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
+        """The blueprint may be from another zone."""
+
+    async def switch(self, slice: Slice, on: bool) -> str:
+        """Start or stop a slice that is `stoppable`."""
+
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         """The worker's public keys in OpenSSH's format, or none if the service has none to give."""
 
+    async def vm_name(self, slice: Slice, worker: int) -> str | None:
+        """What IAP calls the worker. None if that is not known yet."""
+
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
         """None if it needed no change."""
-
-    def firewall_fix(self, slice: Slice, port: int) -> str:
-        """The command that lets the slice's workers reach each other on this port."""

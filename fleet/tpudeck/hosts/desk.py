@@ -97,7 +97,8 @@ class Hosts:
         """OpenSSH's hosts for these slices, or for all. `program` is one that calls `relay`."""
         settings, apis, hosts = self._services.settings, Apis(), {}
         project = settings.require_project()
-        every = [known.slice for known in (await self._services.inventory.refresh(project)).known]
+        stock = await self._services.inventory.refresh(project)
+        every = [known.slice for known in stock.known if "ssh" not in known.slice.unable]
         namesakes = Counter(slice.ref.name for slice in every)
         chosen = [await self._find(name) for name in names]
         users: dict[str | None, str] = {}

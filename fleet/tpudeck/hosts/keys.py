@@ -6,7 +6,7 @@ from pathlib import Path
 
 import asyncssh
 
-from tpudeck.cloud.provider import Provider
+from tpudeck.cloud.providers import Providers
 from tpudeck.errors import HostError
 from tpudeck.model.slices import Slice
 from tpudeck.settings import SSH_KEY
@@ -44,8 +44,8 @@ def public_text(key: asyncssh.SSHKey) -> str:
 class HostKeys:
     """Keys are filed by incarnation and worker, never by address, because addresses are reused."""
 
-    def __init__(self, provider: Provider, database: Database) -> None:
-        self._provider, self._database = provider, database
+    def __init__(self, providers: Providers, database: Database) -> None:
+        self._providers, self._database = providers, database
 
     async def pinned(self, slice: Slice, worker: int) -> list[asyncssh.SSHKey]:
         rows = await self._database.query(
@@ -57,11 +57,15 @@ class HostKeys:
 
     async def published(self, slice: Slice, worker: int) -> list[asyncssh.SSHKey]:
         """What the cloud vouches for. It is asked by name, which must still mean this slice."""
-        keys = _parse(await self._provider.host_keys(slice, worker))
-        now = await self._provider.get(slice.ref)
+        provider = self._providers.of_hosts(slice.ref)
+        keys = _parse(await provider.host_keys(slice, worker))
+        now = await provider.get(slice.ref)
         if now is None or now.incarnation != slice.incarnation:
             raise HostError(f"This incarnation of {slice.ref.name} no longer exists.")
         return keys
+
+    async def vm_name(self, slice: Slice, worker: int) -> str | None:
+        return await self._providers.of_hosts(slice.ref).vm_name(slice, worker)
 
     async def pin(self, slice: Slice, worker: int, keys: list[asyncssh.SSHKey]) -> None:
         text = "\n".join(map(public_text, keys))

@@ -5,14 +5,16 @@ import re
 import shlex
 import shutil
 import socket
+from collections.abc import Awaitable, Callable
 
-from tpudeck.cloud.apis import Apis
 from tpudeck.cloud.credentials import for_gcloud
 from tpudeck.errors import CloudError
 from tpudeck.hosts import lines
 from tpudeck.hosts.causes import IAP_RANGE, Unreached, admitting
 from tpudeck.model.slices import Slice
 from tpudeck.settings import Settings, gcloud_property
+
+VmName = Callable[[Slice, int], Awaitable[str | None]]
 
 _BASTION_REFUSES = re.compile("Permission denied|Host key verification|prohibited|No such file")
 
@@ -45,12 +47,12 @@ def iap_is_at_hand() -> bool:
     return bool(usual or os.environ.get("TPUDECK_IAP_GCLOUD"))
 
 
-async def by_iap(settings: Settings, apis: Apis, slice: Slice, worker: int) -> socket.socket:
+async def by_iap(settings: Settings, name_of: VmName, slice: Slice, worker: int) -> socket.socket:
     if not (gcloud := shutil.which(os.environ.get("TPUDECK_IAP_GCLOUD") or "gcloud")):
         raise Unreached("IAP needs gcloud. Install the Google Cloud CLI.", lasting=True)
     ref, port = slice.ref, settings.ssh_port
     program = [gcloud, "compute", "start-iap-tunnel"]
-    where = [await _instance(apis, slice, worker), str(port), "--listen-on-stdin"]
+    where = [await _instance(name_of, slice, worker), str(port), "--listen-on-stdin"]
     flags = [f"--project={ref.project}", f"--zone={ref.zone}"]
     try:
         variables = {**for_gcloud(), "CLOUDSDK_CORE_DISABLE_PROMPTS": "1"}
@@ -72,19 +74,12 @@ async def by_iap(settings: Settings, apis: Apis, slice: Slice, worker: int) -> s
     raise Unreached(f"IAP failed: {said}.", lasting="gcloud auth login" in said)
 
 
-async def _instance(apis: Apis, slice: Slice, worker: int) -> str:
-    """IAP knows a worker by the name of its VM, which only its guest attributes tell."""
-    ref = slice.ref
-    node = f"projects/{ref.project}/locations/{ref.zone}/nodes/{ref.name}"
-    request = f"POST {node}:getGuestAttributes"
-    asked = {"queryPath": "deviceInfo/", "workerIds": [str(worker)]}
+async def _instance(name_of: VmName, slice: Slice, worker: int) -> str:
     try:
-        reply = await apis.send("learn its VM's name, which IAP needs", "tpu", request, asked)
+        name = await name_of(slice, worker)
     except CloudError as error:
         raise Unreached(f"{error} If guest attributes are disabled, set ssh_bastion.") from error
-    for entry in reply.get("guestAttributes", ()):
-        for item in entry.get("queryValue", {}).get("items", ()):
-            # The host writes this itself, and it goes on a command line.
-            if item.get("key") == "hostname" and re.fullmatch(r"[a-z][-a-z0-9]*", item["value"]):
-                return str(item["value"])
+    # A host may have written this itself, and it goes on a command line.
+    if name and re.fullmatch(r"[a-z][-a-z0-9]*", name):
+        return name
     raise Unreached("It has not published its VM's name, which IAP needs. It may be booting.")

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import asyncssh
 
-from tpudeck.cloud.apis import Apis
 from tpudeck.cloud.credentials import on_compute_engine
 from tpudeck.errors import HostError, TpudeckError
 from tpudeck.hosts import lines, proxies
@@ -47,8 +46,8 @@ class _Way:
 
 
 class Routes:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._apis = settings, Apis()
+    def __init__(self, settings: Settings, name_of: proxies.VmName) -> None:
+        self._settings, self._name_of = settings, name_of
         self._ways: dict[str, _Way] = defaultdict(_Way)
 
     def taken(self, slice: Slice) -> str | None:
@@ -156,7 +155,7 @@ class Routes:
                     raise recent.get(worker) or recent.popitem()[1]
                 try:
                     if route == "iap":
-                        sock = await proxies.by_iap(self._settings, self._apis, slice, worker)
+                        sock = await proxies.by_iap(self._settings, self._name_of, slice, worker)
                     else:
                         sock = await proxies.by_bastion(self._settings, slice, worker)
                     connection = await _greeted(greet, sock, "Through the tunnel")

@@ -43,7 +43,7 @@ class KeyRefused(NotYet):
 class SshPool:
     def __init__(self, settings: Settings, host_keys: HostKeys) -> None:
         self._settings, self._host_keys = settings, host_keys
-        self.routes = Routes(settings)
+        self.routes = Routes(settings, host_keys.vm_name)
         self._connections: dict[tuple[str, int], Connection] = {}
         self._opening: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._refusals: dict[tuple[str, int], tuple[float, HostError]] = {}

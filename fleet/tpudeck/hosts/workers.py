@@ -9,7 +9,7 @@ from pathlib import Path
 
 import asyncssh
 
-from tpudeck.cloud.provider import Provider
+from tpudeck.cloud.providers import Providers
 from tpudeck.errors import HostError
 from tpudeck.hosts.agent_client import AgentClient, NoAgent
 from tpudeck.hosts.bundle import bundle
@@ -31,9 +31,9 @@ Count = Callable[[int], None]  # is told of the bytes that are sent
 
 
 class Workers:
-    def __init__(self, settings: Settings, provider: Provider, database: Database) -> None:
+    def __init__(self, settings: Settings, providers: Providers, database: Database) -> None:
         self._settings = settings
-        self.ssh = SshPool(settings, HostKeys(provider, database))
+        self.ssh = SshPool(settings, HostKeys(providers, database))
         self._agents: dict[tuple[str, int], AgentClient] = {}
         self._opening: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._uploads = asyncio.Semaphore(_UPLOADS)

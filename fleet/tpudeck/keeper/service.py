@@ -93,7 +93,8 @@ async def _warm_up(services: Services) -> None:
     """SSH first, since a young run's logs are at stake; then what a recovery would wait for."""
     await services.workers()
     with contextlib.suppress(TpudeckError):
-        await services.provider.warm_up()
+        for record in await _live_runs(services):
+            await services.providers.of_hosts(record.ref).warm_up()
 
 
 async def _sweep(services: Services) -> None:

@@ -46,14 +46,14 @@ class RealWorld:
     async def look(self, ref: SliceRef) -> Slice | None:
         return await self._services.inventory.get(ref)
 
-    async def finished(self, operation: str) -> bool:
-        return await self._services.provider.finished(operation)
+    async def finished(self, ref: SliceRef, operation: str) -> bool:
+        return await self._services.providers.of(ref).finished(operation)
 
     async def delete(self, slice: Slice) -> object:
-        return await self._services.provider.delete(slice)
+        return await self._services.providers.of(slice.ref).delete(slice)
 
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
-        return await self._services.provider.create(ref, blueprint, lineage)
+        return await self._services.providers.of_hosts(ref).create(ref, blueprint, lineage)
 
     async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         answers = await bulletins.read(self._services, record, however_old=True)

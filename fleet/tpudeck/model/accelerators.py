@@ -73,6 +73,16 @@ class Accelerator:
         return max(self.chips // 4, 1)
 
 
+def several(count: int, name: str) -> str:
+    return name if count == 1 else f"{count}x{name}"
+
+
+def counted(hardware: str) -> tuple[int, str]:
+    """The reverse of `several`."""
+    count, times, name = hardware.partition("x")
+    return (int(count), name) if times and count.isdecimal() else (1, hardware)
+
+
 def recognise(name: str) -> Accelerator | None:
     """Read a type that the cloud reported. Any size passes, and a new generation gives None."""
     found = _NAME.fullmatch(name.strip().lower())

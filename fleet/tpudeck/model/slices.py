@@ -6,12 +6,15 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tpudeck.errors import Conflict, InvalidInput
+from tpudeck.model import accelerators
+from tpudeck.model.workloads import Workload
 
 SliceState = Literal[
     "queued", "creating", "ready", "repairing", "stopped", "preempted", "failed", "deleting",
     "unknown",
 ]  # fmt: skip
 Pricing = Literal["spot", "on-demand", "reserved", "flex-start"]
+Ability = Literal["ssh", "recreate", "resize"]
 
 # Set on every slice that tpudeck creates. Its value is random, and passes to each new incarnation.
 LINEAGE_LABEL = "tpudeck-slice"
@@ -20,6 +23,7 @@ OWNER_LABEL, STORE_LABEL = "tpudeck-owner", "tpudeck-store"
 BUCKET_KEY, ORDERS_KEY, ZONES_KEY = "tpudeck-bucket", "tpudeck-orders", "tpudeck-zones"
 QUEUE = "queue"  # in a blueprint: the fields of the request that go beside its node
 MAX_WAIT = 24 * 3600.0
+FIRST_SOURCE = "tpu"  # of whatever was stored without one
 
 _OWNER_LABELS = (OWNER_LABEL, "owner", "user", "creator", "created-by", "team")
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -29,10 +33,20 @@ class SliceRef(Struct, frozen=True, order=True):
     project: str
     zone: str
     name: str
+    source: str = FIRST_SOURCE  # its provider's name, and after a slash any place within that
+
+    @property
+    def provider(self) -> str:
+        return self.source.partition("/")[0]
 
     @property
     def region(self) -> str:
-        return self.zone.rpartition("-")[0]
+        return region_of(self.zone)
+
+    def answers_to(self, name: str) -> bool:
+        """Its name, alone or after the start of its source, as in `compute/NAME`."""
+        source, _, name = name.rpartition("/")
+        return name == self.name and (not source or f"{self.source}/".startswith(f"{source}/"))
 
 
 class Endpoint(Struct, frozen=True):
@@ -59,6 +73,14 @@ class Slice(Struct, frozen=True):
     ending: Literal["expired", "deleted"] | None = None  # why a queued request failed, if so
     note: str = ""  # the cloud's words on its failure
     stoppable: bool = False  # and startable again, with its disk
+    count: int = 1  # identical slices that come and go together; `hosts` is that of them all
+    unable: dict[Ability, str] = {}  # what cannot be done to it, each with why and what to do
+    remains: str = ""  # a sentence on what its deletion leaves behind
+    workload: Workload | None = None
+
+    @property
+    def hardware(self) -> str:
+        return accelerators.several(self.count, self.accelerator)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -83,12 +105,9 @@ class Slice(Struct, frozen=True):
     def lineage(self) -> str | None:
         return self.labels.get(LINEAGE_LABEL)
 
-    def require_recreatable(self) -> None:
-        if self.queued_resource and QUEUE not in self.blueprint:
-            raise Conflict(
-                f"{self.ref.name} belongs to the queued resource {self.queued_resource}, along with"
-                " other slices. Recreate them with gcloud, and run without --recover."
-            )
+    def require(self, ability: Ability) -> None:
+        if reason := self.unable.get(ability):
+            raise Conflict(reason)
 
 
 class SliceSpec(Struct, frozen=True):
@@ -107,6 +126,9 @@ class SliceSpec(Struct, frozen=True):
     bucket: str | None = None  # by default, the one in the settings
     project: str | None = None  # likewise
     exclusive: bool = False  # refuse, rather than find, one that exists
+    provider: str | None = None  # by default, the first that can create it
+    slices: int = 1
+    max_run: float | None = None  # seconds after which a flex-start slice is taken back
 
 
 class Fitting(Struct, frozen=True):
@@ -117,6 +139,11 @@ class Fitting(Struct, frozen=True):
     labels: dict[str, str] = {}
     metadata: dict[str, str] = {}
     script: str | None = None  # None leaves it as it is
+
+
+def region_of(zone: str) -> str:
+    """A regional cluster has its region for a zone."""
+    return zone.rpartition("-")[0] if zone.count("-") > 1 else zone
 
 
 def label_value(text: str) -> str:

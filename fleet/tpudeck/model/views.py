@@ -134,6 +134,7 @@ class Snapshot(Struct, frozen=True):
     problems: tuple[str, ...] = ()  # why some of it is stale or unknown
     listed: bool = True  # False until the cloud has answered once
     unkept: tuple[str, ...] = ()  # slices whose runs need a keeper, and have none
+    notices: tuple[str, ...] = ()  # of providers that are not looked at, which may be as intended
 
 
 class Answer(Struct, frozen=True):

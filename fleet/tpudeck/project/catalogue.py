@@ -58,6 +58,6 @@ async def availability(
 
 async def _listed(services: Services, zone: str, kind: str, words: str) -> list[dict[str, str]]:
     project = services.settings.require_project()
-    await services.provider.check_zone(project, zone)
+    await services.providers.check_zone(project, zone)
     path = f"projects/{project}/locations/{zone}/{kind}"
     return await Apis().items(f"list the {words} of {zone}", "tpu", path, kind)

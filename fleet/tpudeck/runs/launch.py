@@ -34,13 +34,14 @@ async def launch(
     On a slice that is still in the queue, the run is stored and nothing is waited for.
     """
     environment.check(spec)
+    slice.require("ssh")
     waits = slice.state in ("queued", "creating") and slice.queued_resource is not None
     if not waits or spec.attach:
         require_ready(slice)
     if spec.recover or (
         spec.attach and spec.command and spec.recover is None and slice.pricing == "spot"
     ):
-        slice.require_recreatable()
+        slice.require("recreate")
     previous = (await services.runs.latest()).get(slice.ref)
     if previous and not previous.ended and previous.belongs_on(slice):
         if previous.spec.only_watches or (spec.attach and previous.watching):
@@ -175,6 +176,7 @@ async def hand_over(services: Services, record: RunRecord) -> None:
 
 def require_ready(slice: Slice) -> None:
     name = slice.ref.name
+    slice.require("ssh")
     if slice.state in ("preempted", "failed"):
         raise Conflict(f"{name} is {slice.state}. `tpudeck restart {name} --recreate` replaces it.")
     if slice.state != "ready" or not slice.endpoints:

@@ -1,11 +1,15 @@
 """Wait for an attempt to start on every worker, and say what holds it up."""
 
 import asyncio
+import ipaddress
+import shlex
 import time
 
+from tpudeck.cloud.fitting import network_config
 from tpudeck.errors import HostError, RunFailed
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import Slice
 from tpudeck.runs import bulletins, status
 from tpudeck.runs.overseer import overseeing
 from tpudeck.services import Say, Services
@@ -31,7 +35,7 @@ async def until_started(services: Services, record: RunRecord, say: Say) -> RunR
             if len(ours) < record.slice.hosts or not any(answer.link_trouble for answer in ours):
                 linked = time.monotonic()
             elif time.monotonic() - linked > _LINK_PATIENCE:
-                raise HostError(_why_no_gang(services, record, watch.answers))
+                raise HostError(_why_no_gang(record, watch.answers))
             setting_up = any(answer.report and not answer.report.prepared for answer in ours)
             if (news := _news(record, setting_up)) and news != told:
                 say(told := news)
@@ -55,7 +59,7 @@ def _why_it_never_started(record: RunRecord) -> str:
     return "\n".join([*lines, f"`tpudeck logs {name}` has its output."])
 
 
-def _why_no_gang(services: Services, record: RunRecord, answers: status.Answers) -> str:
+def _why_no_gang(record: RunRecord, answers: status.Answers) -> str:
     troubles = {w: a.link_trouble for w, a in answers.items() if isinstance(a, Status)}
     worker = min(worker for worker, trouble in troubles.items() if trouble)
     where = f"{record.slice.endpoints[0].internal}:{GANG_PORT}"
@@ -65,8 +69,17 @@ def _why_no_gang(services: Services, record: RunRecord, answers: status.Answers)
         cause = f"On {where}, worker 0 {troubles[0]}. End whatever has that port."
     return (
         f"{cause} The workers must reach each other there. If a firewall is in the way, run:\n"
-        f"  {services.provider.firewall_fix(record.slice, GANG_PORT)}\n"
+        f"  {_firewall_fix(record.slice)}\n"
         f"The run starts by itself once they do. `tpudeck kill {record.ref.name}` calls it off."
+    )
+
+
+def _firewall_fix(slice: Slice) -> str:
+    network = network_config(slice.blueprint).get("network") or "default"
+    subnet = ipaddress.ip_network(f"{slice.endpoints[0].internal}/20", strict=False)
+    return (
+        f"gcloud compute firewall-rules create tpudeck-gang --project={slice.ref.project}"
+        f" --network={shlex.quote(network)} --allow=tcp:{GANG_PORT} --source-ranges={subnet}"
     )
 
 

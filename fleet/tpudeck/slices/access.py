@@ -57,13 +57,14 @@ async def login(services: Services, project: str, slice: Slice | None, say: Say)
 
 async def refit(services: Services, slice: Slice, fitting: Fitting, news: str, say: Say) -> Slice:
     """Metadata has no lock, so an edit that met another, or was undone by one, is made again."""
+    provider = services.providers.of_hosts(slice.ref)
     for edit in range(_EDITS):
         try:
-            if operation := await services.provider.refit(slice, fitting):
+            if operation := await provider.refit(slice, fitting):
                 if news:
                     say(news)
                 news = ""
-                await poll(lambda: services.provider.finished(operation))
+                await poll(lambda: provider.finished(operation))
             elif _fits(slice, fitting):
                 return slice
         except CloudError as error:

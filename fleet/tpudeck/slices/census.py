@@ -1,28 +1,26 @@
 """One snapshot of every project, for a command that then exits."""
 
 import asyncio
+from contextlib import suppress
 
 from tpudeck.errors import CloudError
 from tpudeck.keeper import heartbeat
 from tpudeck.model.views import SliceView, Snapshot
 from tpudeck.services import Services
 from tpudeck.slices import survey, viewing
-from tpudeck.slices.inventory import Stock
+from tpudeck.slices.stock import Stock
 from tpudeck.spend.meter import Meter
 
 
 async def take(services: Services, zone: str | None) -> Snapshot:
     """A project that fails shows as last seen, unless they all fail."""
-    projects, failures = services.settings.require_projects(), []
+    projects = services.settings.require_projects()
 
     async def list_(project: str) -> Stock:
-        try:
-            if zone and project == projects[0]:
-                await services.provider.check_zone(project, zone)
-            return await services.inventory.refresh(project)
-        except CloudError as error:
-            failures.append(error)
-            return await services.inventory.remembered(project)
+        if zone and project == projects[0]:
+            with suppress(CloudError):  # the listing says what is wrong
+                await services.providers.check_zone(project, zone)
+        return await services.inventory.take(project)
 
     async def look(entry: survey.Entry) -> SliceView:
         if entry.record is None or entry.record.ended:
@@ -30,8 +28,8 @@ async def take(services: Services, zone: str | None) -> Snapshot:
         return viewing.view(services, *await survey.ask_agents(services, entry))
 
     stocks = dict(zip(projects, await asyncio.gather(*map(list_, projects)), strict=True))
-    if len(failures) == len(projects):
-        raise failures[0]
+    if len(outages := [s.outage for s in stocks.values() if s.outage]) == len(projects):
+        raise outages[0]
     records = await services.runs.latest()
     entries = [e for each, stock in stocks.items() for e in survey.join(each, zone, stock, records)]
     views = await asyncio.gather(*map(look, entries))
@@ -41,7 +39,8 @@ async def take(services: Services, zone: str | None) -> Snapshot:
     )
     meter = Meter(services, zone)
     await meter.refresh()
-    problems = [*map(str, failures), *meter.problems, *services.runs.problems]
-    problems += [notice for stock in stocks.values() for notice in survey.unreachable_notice(stock)]
+    problems = [problem for stock in stocks.values() for problem in stock.problems]
+    problems += [*meter.problems, *services.runs.problems]
+    notices = tuple(dict.fromkeys(notice for stock in stocks.values() for notice in stock.notices))
     await services.prices.refresh_apart()
-    return Snapshot(tuple(views), meter.cost(), tuple(problems), unkept=unkept)
+    return Snapshot(tuple(views), meter.cost(), tuple(problems), unkept=unkept, notices=notices)

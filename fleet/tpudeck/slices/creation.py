@@ -38,19 +38,19 @@ _YOUNG = 600.0  # seconds in the queue that may be given up without asking
 async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     check_name(spec.name)
     accelerator = accelerators.parse(spec.accelerator).name
-    settings = services.settings
+    settings, provider = services.settings, services.providers.to_create(spec)
     zones = spec.zones or ((settings.zone,) if settings.zone else ())
     if not zones:
         usual = ", ".join(accelerators.parse(accelerator).generation.zones)
         raise InvalidInput(f"No zone is set. Pass --zone: {accelerator} is usually in {usual}.")
     project = spec.project or settings.require_project()
-    refs = [SliceRef(project, zone, spec.name) for zone in dict.fromkeys(zones)]
+    refs = [SliceRef(project, zone, spec.name, provider.name) for zone in dict.fromkeys(zones)]
     if spec.data_disk and len(refs) > 1:
         raise InvalidInput("A data disk is in one zone. Give only that --zone.")
     if not 1 <= spec.max_wait <= 365 * 86400:
         raise InvalidInput("The longest wait must be from a second to a year, such as 24h.")
     spec = replace(spec, zones=tuple(ref.zone for ref in refs))
-    designs = {ref: await services.provider.design(ref, spec) for ref in refs}
+    designs = {ref: await provider.design(ref, spec) for ref in refs}
     bucket = parse_bucket(spec.bucket).url if spec.bucket else settings.bucket
     if bucket:
         await orders.check_bucket(services, bucket)
@@ -172,7 +172,7 @@ async def _create(
     operation = None
     for tries_left in reversed(range(_SEND_TRIES)):
         try:
-            operation = await services.provider.create(ref, blueprint, lineage)
+            operation = await services.providers.of_hosts(ref).create(ref, blueprint, lineage)
             break
         except CloudUnavailable as error:  # it may have gone through
             await asyncio.sleep(2)
@@ -192,7 +192,8 @@ async def _until_ready(
     """An operation can stay unfinished after its slice is usable, so both are watched."""
 
     async def ready() -> Slice | None:
-        pending = operation is not None and not await services.provider.finished(operation)
+        provider = services.providers.of(ref)
+        pending = operation is not None and not await provider.finished(operation)
         seen = await services.inventory.get(ref)
         if seen and seen.state == "ready" and seen.endpoints:
             return seen

@@ -59,7 +59,7 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
 
     async def gone() -> bool:
         if operation:
-            await services.provider.finished(operation)  # raises if it failed
+            await services.providers.of(ref).finished(operation)  # raises if it failed
         now = await services.inventory.get(ref)
         return now is None or seen is None or now.incarnation != seen.incarnation
 
@@ -81,7 +81,7 @@ async def _send_delete(services: Services, slice: Slice) -> str | None:
     if slice.state == "deleting":
         return None
     try:
-        return await services.provider.delete(slice)
+        return await services.providers.of(slice.ref).delete(slice)
     except CloudUnavailable:  # it may have gone through; a blind second try could hit a successor
         seen = await services.inventory.get(slice.ref)
         if seen and seen.incarnation == slice.incarnation and seen.state != "deleting":

@@ -1,5 +1,6 @@
 """Which slices exist. A failed or partial answer leaves the last known ones, marked stale."""
 
+import asyncio
 import sqlite3
 import time
 from collections.abc import Iterable
@@ -8,27 +9,21 @@ from dataclasses import dataclass
 import msgspec
 
 from tpudeck.cloud.provider import Listing, Provider
+from tpudeck.cloud.providers import Providers
+from tpudeck.errors import CloudError, CloudUnavailable
 from tpudeck.model.slices import BUCKET_KEY, Slice, SliceRef
+from tpudeck.slices.stock import Failure, Known, Stock, together
 from tpudeck.spend import looks, sightings
 from tpudeck.spend.days import ms
 from tpudeck.spend.prices import PriceBook
+from tpudeck.spend.sightings import Scope
 from tpudeck.spend.skus import Rates
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
+from tpudeck.tasks import cancel
 
 _THOROUGH_EVERY = 20.0  # in between, a slice that is listed as before is not recorded again
-
-
-@dataclass(frozen=True)
-class Known:
-    slice: Slice
-    stale_since: float | None = None
-
-
-@dataclass(frozen=True)
-class Stock:
-    known: tuple[Known, ...] = ()
-    unreachable: frozenset[str] = frozenset()
+_GRACE, _GRACE_ONCE_FOUND = 6.0, 2.0
 
 
 @dataclass
@@ -43,50 +38,93 @@ class Inventory:
     """Every look at the cloud goes through here, so that the ledger sees each of them."""
 
     def __init__(
-        self, provider: Provider, database: Database, prices: PriceBook, runs: RunStore
+        self, providers: Providers, database: Database, prices: PriceBook, runs: RunStore
     ) -> None:
         self._runs = runs
-        self._provider, self._database, self._prices = provider, database, prices
-        self._noted: dict[str, _Noted] = {}
+        self._providers, self._database, self._prices = providers, database, prices
+        self._noted: dict[Scope, _Noted] = {}
 
     async def refresh(self, project: str) -> Stock:
+        """Like `take`, but an outage is raised."""
+        if outage := (stock := await self.take(project)).outage:
+            raise outage
+        return stock
+
+    async def take(self, project: str, name: str | None = None) -> Stock:
+        """Ask every provider. Once one has slices, or that one, the rest have little time left."""
+        asking = {asyncio.create_task(self.ask(project, each)): each for each in self._providers}
+        try:
+            for next_answer in asyncio.as_completed(asking):
+                fresh = [k.slice.ref for k in (await next_answer).known if k.stale_since is None]
+                if any(name is None or ref.answers_to(name) for ref in fresh):
+                    break
+            await asyncio.wait(asking, timeout=_GRACE if name is None else _GRACE_ONCE_FOUND)
+            return together(
+                [
+                    task.result() if task.done() else await self._late(project, provider)
+                    for task, provider in asking.items()
+                ]
+            )
+        finally:
+            await cancel(*asking)
+
+    async def ask(self, project: str, provider: Provider) -> Stock:
         """While nothing changes, the same object is returned."""
-        asked = time.time()
-        listing = await self._provider.list_slices(project)
+        scope, asked = Scope(project, provider.name), time.time()
+        try:
+            listing = await provider.list_slices(project)
+        except CloudError as error:
+            return await self._failed(project, provider, error)
         await self._prices.load()
-        last, rates = self._noted.get(project), self._prices.rates
-        if listing.unreachable or not last or last.listing.unreachable:
-            return await self._note_all(project, listing, asked, None)
-        stock = last.stock if listing == last.listing else Stock(tuple(map(Known, listing.slices)))
+        last, rates = self._noted.get(scope), self._prices.rates
+        if not (listing.whole and last and last.listing.whole):
+            return await self._note_all(scope, listing, asked, None)
+        stock = last.stock if listing == last.listing else _stock(scope, listing, ())
         if last.rates is not rates or not 0 <= asked - last.thorough < _THOROUGH_EVERY:
-            return await self._note_all(project, listing, asked, stock)
+            return await self._note_all(scope, listing, asked, stock)
         changes = {} if stock is last.stock else _changes(last.listing, listing)
         self._remember_buckets(slice for each in changes.values() for slice in each.slices)
 
         def note_changes(db: sqlite3.Connection) -> None:
             for ref, each in changes.items():
-                sightings.note(db, self._prices, project, ref, each, asked)
-            looks.extend(db, project, ms(last.thorough), ms(asked))
+                sightings.note(db, self._prices, scope._replace(only=ref), each, asked)
+            looks.extend(db, project, provider.name, ms(last.thorough), ms(asked))
 
-        await self._database.write(note_changes)
+        if changes or listing.slices:
+            await self._database.write(note_changes)
         last.listing, last.stock = listing, stock
         return stock
 
+    async def _late(self, project: str, provider: Provider) -> Stock:
+        said = f"No answer from {provider.title} in time: its slices are shown as last seen."
+        return await self._failed(project, provider, CloudUnavailable(said))
+
+    async def _failed(self, project: str, provider: Provider, error: CloudError) -> Stock:
+        known = await self._database.read(lambda db: _remembered(db, project, provider.name))
+        failure = Failure.of(provider.name, provider.title, error, bool(known))
+        return Stock(tuple(known), failures=(failure,))
+
     async def _note_all(
-        self, project: str, listing: Listing, asked: float, stock: Stock | None
+        self, scope: Scope, listing: Listing, asked: float, stock: Stock | None
     ) -> Stock:
         self._remember_buckets(listing.slices)
         rates = self._prices.rates
 
         def note(db: sqlite3.Connection) -> list[Known]:
-            sightings.note(db, self._prices, project, None, listing, asked)
-            kept = [k for zone in listing.unreachable for k in _remembered(db, project, zone)]
-            listed = {slice.ref for slice in listing.slices} if kept else set()
-            return [known for known in kept if known.slice.ref not in listed]
+            sightings.note(db, self._prices, scope, listing, asked)
+            if listing.whole:
+                return []
+            listed = {slice.ref for slice in listing.slices}
+            return [
+                known
+                for known in _remembered(db, scope.project, scope.provider)
+                if (ref := known.slice.ref) not in listed
+                and not listing.speaks_for(ref.zone, ref.source)
+            ]
 
         kept = await self._database.write(note)
-        stock = stock or Stock((*map(Known, listing.slices), *kept), listing.unreachable)
-        self._noted[project] = _Noted(listing, stock, rates, asked)
+        stock = stock or _stock(scope, listing, kept)
+        self._noted[scope] = _Noted(listing, stock, rates, asked)
         return stock
 
     def _remember_buckets(self, slices: Iterable[Slice]) -> None:
@@ -97,16 +135,22 @@ class Inventory:
         return Stock(tuple(await self._database.read(lambda db: _remembered(db, project))))
 
     async def get(self, ref: SliceRef) -> Slice | None:
-        asked = time.time()
-        seen = await self._provider.get(ref)
+        scope, asked = Scope(ref.project, ref.provider), time.time()
+        seen = await self._providers.of(ref).get(ref)
         await self._prices.load()
         listing = Listing((seen,) if seen else ())
         await self._database.write(
-            lambda db: sightings.note(db, self._prices, ref.project, ref, listing, asked)
+            lambda db: sightings.note(db, self._prices, scope._replace(only=ref), listing, asked)
         )
-        if (last := self._noted.get(ref.project)) and seen not in last.listing.slices:
-            del self._noted[ref.project]
+        if (last := self._noted.get(scope)) and seen not in last.listing.slices:
+            del self._noted[scope]
         return seen
+
+
+def _stock(scope: Scope, listing: Listing, kept: Iterable[Known]) -> Stock:
+    answered = frozenset([scope.provider] if listing.consulted else [])
+    known = (*map(Known, listing.slices), *kept)
+    return Stock(known, listing.unreachable, answered, remarks=listing.notices)
 
 
 def _changes(before: Listing, after: Listing) -> dict[SliceRef, Listing]:
@@ -116,9 +160,9 @@ def _changes(before: Listing, after: Listing) -> dict[SliceRef, Listing]:
     return changed | dict.fromkeys(was, Listing(()))
 
 
-def _remembered(db: sqlite3.Connection, project: str, zone: str | None = None) -> list[Known]:
+def _remembered(db: sqlite3.Connection, project: str, provider: str = "%") -> list[Known]:
     rows = db.execute(
-        "SELECT slice, seen FROM slices WHERE project = ? AND zone = coalesce(?, zone)",
-        (project, zone),
+        "SELECT slice, seen FROM slices WHERE project = ? AND source || '/' LIKE ? || '/%'",
+        (project, provider),
     )
     return [Known(msgspec.json.decode(slice, type=Slice), seen) for slice, seen in rows]

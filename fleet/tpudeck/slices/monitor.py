@@ -45,7 +45,7 @@ class Monitor:
             poller.stir()
 
     async def snapshots(self) -> AsyncGenerator[Snapshot]:
-        work = [poller.run() for poller in self._pollers]
+        work = [poller.run(each) for poller in self._pollers for each in self._services.providers]
         work += [self._meter.keep_priced(self.stir), self._poll_keepers(), self._poll_chips()]
         tasks = list(map(asyncio.create_task, work))
         snapshot = Snapshot(listed=False)
@@ -107,15 +107,14 @@ class Monitor:
         if landmarks != self._landmarks:
             self._landmarks = landmarks
             self.stir()
-        problems = [p.outage for p in pollers if p.outage]
+        problems = [problem for poller in pollers for problem in poller.problems]
         if not problems:
             blind = {r.keeper_error for r in records.values() if r.keeper_error and not r.ended}
             problems += [f"The keeper is held up. {error}" for error in sorted(blind)[:1]]
-        problems += [notice for p in pollers for notice in survey.unreachable_notice(p.stock)]
         problems += [*self._meter.problems, *services.runs.problems]
-        return Snapshot(
-            tuple(views), self._meter.cost(), tuple(dict.fromkeys(problems)), listed, self._unkept
-        )
+        notices = [notice for p in pollers if p.listed for notice in p.stock.notices]
+        wrong, said = tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notices))
+        return Snapshot(tuple(views), self._meter.cost(), wrong, listed, self._unkept, said)
 
     async def _watch_only(self, records: list[RunRecord]) -> None:
         wanted = {record.id: record for record in records}

@@ -21,8 +21,9 @@ def check(slice: Slice, on: bool) -> None:
 async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
     check(slice, on)
     say(f"{'Starting' if on else 'Stopping'} {slice.ref.name}.")
-    operation = await services.provider.switch(slice, on)
-    await poll(lambda: services.provider.finished(operation))
+    provider = services.providers.of_hosts(slice.ref)
+    operation = await provider.switch(slice, on)
+    await poll(lambda: provider.finished(operation))
     await services.inventory.get(slice.ref)  # for the ledger
     kind = "resumed" if on else "paused"
     text = f"The slice was {'started' if on else 'stopped'} on request"

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tpudeck.errors import (
-    CloudError,
     CloudUnavailable,
     Conflict,
     InvalidInput,
@@ -22,7 +21,7 @@ from tpudeck.model.views import SliceView
 from tpudeck.runs import status
 from tpudeck.runs.watch import ask_once
 from tpudeck.services import Services
-from tpudeck.slices.inventory import Stock
+from tpudeck.slices.stock import Stock
 
 _AGENT_PATIENCE = 6.0
 _THROUGH_IAP = 15.0  # gcloud has to start first
@@ -54,13 +53,8 @@ def join(
     for ref, record in records.items():  # a slice between two incarnations keeps its row
         if ref.project == project and record.recovery and ref not in entries:
             entries[ref] = Entry(replace(record.slice, state="creating"), record, exists=False)
-    refs = sorted(entries, key=lambda ref: (ref.name, ref.zone))
+    refs = sorted(entries, key=lambda ref: (ref.name, ref.zone, ref.source))
     return [entries[ref] for ref in refs if zone in (None, ref.zone)]
-
-
-def unreachable_notice(stock: Stock) -> list[str]:
-    zones = ", ".join(sorted(stock.unreachable))
-    return [f"No answer from {zones}: slices there are shown as last seen."] if zones else []
 
 
 async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.Answers]:
@@ -82,24 +76,27 @@ async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.An
 
 
 async def find(
-    services: Services, project: str, name: str, zone: str | None, gone_too: bool = False
+    services: Services,
+    project: str,
+    name: str,
+    zone: str | None,
+    gone_too: bool = False,
+    source: str | None = None,
 ) -> Entry:
     """With `gone_too`, a deleted slice is found by the record of its last run."""
-    outage = None
-    try:
-        stock = await services.inventory.refresh(project)
-    except CloudError as error:  # workers can be reached without the API
-        stock, outage = await services.inventory.remembered(project), error
+    stock = await services.inventory.take(project, name)  # workers can be reached without the API
     records = await services.runs.latest()
     entries = join(project, None, stock, records)
 
     def named(ref: SliceRef) -> bool:
-        return (ref.project, ref.name) == (project, name) and zone in (None, ref.zone)
+        placed = zone in (None, ref.zone) and source in (None, ref.source)
+        return ref.project == project and ref.answers_to(name) and placed
 
     found = [entry for entry in entries if named(entry.slice.ref)]
     if len(found) > 1:
-        choices = " or ".join(f"--zone {entry.slice.ref.zone}" for entry in found)
-        raise InvalidInput(f"{len(found)} slices are called {name}. Choose with {choices}.")
+        raise InvalidInput(_which(name, [entry.slice.ref for entry in found]))
+    failed = {failure.provider: failure.error for failure in stock.failures}
+    outage = failed.get(found[0].slice.ref.provider) if found else stock.doubt
     if found and found[0].record:
         return dataclasses.replace(found[0], stale_reason=str(outage or ""))
     past = [r for ref, r in records.items() if (ref == found[0].slice.ref if found else named(ref))]
@@ -109,6 +106,15 @@ async def find(
     if found and not outage:
         return found[0]
     raise outage or await _missing(services, project, name, zone, stock, entries)
+
+
+def _which(name: str, refs: list[SliceRef]) -> str:
+    if len({ref.zone for ref in refs}) == len(refs):
+        choices = " or ".join(f"--zone {ref.zone}" for ref in refs)
+        return f"{len(refs)} slices are called {name}. Choose with {choices}."
+    zoned = len({ref.source for ref in refs}) < len(refs)
+    names = (f"{ref.source}/{ref.name}" + f" --zone {ref.zone}" * zoned for ref in refs)
+    return f"{len(refs)} slices are called {name}. Say which: {' or '.join(names)}."
 
 
 async def _missing(
@@ -124,28 +130,29 @@ async def _missing(
             f"{name} was not found, but {', '.join(silent)} did not answer. Try again shortly."
         )
     if zone:
-        await services.provider.check_zone(project, zone)
+        await services.providers.check_zone(project, zone)
     refs = [entry.slice.ref for entry in entries]
-    elsewhere = " and ".join(ref.zone for ref in refs if ref.name == name)
+    elsewhere = " and ".join(ref.zone for ref in refs if ref.answers_to(name))
     hint = f" It is in {elsewhere}." if elsewhere else did_you_mean(name, (r.name for r in refs))
     for other in services.settings.require_projects()[1:]:
         known = (await services.inventory.remembered(other)).known
-        if other != project and any(each.slice.ref.name == name for each in known):
+        if other != project and any(each.slice.ref.answers_to(name) for each in known):
             hint = f" There is one in {other}: add --project {other}."
     return NotFound(
         f"There is no slice called {name!r} in {zone or project}."
         + (hint or " `tpudeck list` shows those that there are.")
+        + "".join(f" {notice}" for notice in stock.notices)
     )
 
 
 async def find_again(services: Services, chosen: SliceView, gone_too: bool) -> Entry:
     """The slice that a person picked from a snapshot, as it is now. Never a namesake."""
     zone = chosen.slice.ref.zone
-    if chosen.run:  # a recovery may have taken it to another zone
+    if chosen.run and not chosen.slice.workload:  # a recovery may have taken it to another zone
         zone = (await services.runs.get(chosen.run.id, fresh=False)).ref.zone
-    entry = await find(
-        services, chosen.slice.ref.project, chosen.name, zone, gone_too and bool(chosen.run)
-    )
+    ref = chosen.slice.ref
+    gone_too = gone_too and bool(chosen.run)
+    entry = await find(services, ref.project, ref.name, zone, gone_too, ref.source)
     same_run = chosen.run and entry.record and chosen.run.id == entry.record.id
     if not same_run and entry.slice.incarnation != chosen.slice.incarnation:
         raise Conflict(f"Another slice has taken the name {chosen.name}. Look again, then decide.")

@@ -16,6 +16,7 @@ from sqlite3 import Connection
 import msgspec
 
 from tpudeck.errors import CloudError, TpudeckError
+from tpudeck.model.slices import FIRST_SOURCE
 from tpudeck.services import Services
 from tpudeck.spend import alerts, days, ledger, team, terms_file
 from tpudeck.spend.balance import Books
@@ -120,12 +121,13 @@ class Accountant:
             self._looked[project] = 0
         asked, before = days.now(), self._looked[project]
         stock = await services.inventory.refresh(project)
-        self._looked[project] = 0 if stock.unreachable else asked
+        whole = not stock.unreachable and FIRST_SOURCE in stock.answered
+        self._looked[project] = asked if whole else 0
 
         def note(db: Connection) -> tuple[object, bool]:
-            if not stock.unreachable and 0 < asked - before <= UNWATCHED:
+            if whole and 0 < asked - before <= UNWATCHED:
                 ledger.add_watched(db, project, (before, asked))
-            running = [stretch[:-1] for stretch in ledger.running(db, project)]
+            running = [stretch._replace(end=0) for stretch in ledger.running(db, project)]
             return (ledger.marks(db), running), bool(running)
 
         outline, busy = await services.database.write(note)

@@ -70,7 +70,8 @@ def enter(db: Connection, stretch: Stretch) -> None:
     if stretch.start >= stretch.end:
         return
     taken = [other.span for other in of_life(db, stretch, stretch.start).values()]
-    if stretch.basis != SEEN and stretch.end - stretch.start > UNWATCHED:
+    long = stretch.end - stretch.start > UNWATCHED
+    if long and stretch.basis != SEEN and stretch.in_keepers_sight:
         taken += watched(db, stretch.project, stretch.span)
     rewrite(db, {}, without(stretch, taken))
 

@@ -25,8 +25,8 @@ class Before(NamedTuple):
 def sighting(slice: Slice, listed: Decimal | None, tabled: bool, at: int) -> Stretch:
     ref, rate = slice.ref, None if listed is None else format(listed.normalize(), "f")
     who = slice.owner or "", slice.incarnation, slice.lineage or ""
-    what = ref.project, ref.zone, slice.accelerator, slice.pricing, ref.name
-    return Stretch(*what, *who, rate, int(tabled), SEEN, at, at)
+    what = ref.project, ref.zone, slice.hardware, slice.pricing, ref.name
+    return Stretch(*what, *who, rate, int(tabled), SEEN, at, at, ref.source)
 
 
 def carries_on(running: Stretch, seen: Stretch) -> bool:
@@ -35,11 +35,12 @@ def carries_on(running: Stretch, seen: Stretch) -> bool:
     return recent and running[:10] == seen[:10]
 
 
-def extend(db: Connection, project: str, since: int, to: int) -> None:
-    """Nothing has changed since the look at that time."""
+def extend(db: Connection, project: str, provider: str, since: int, to: int) -> None:
+    """Nothing of that provider's has changed since the look at that time."""
     db.execute(
-        "UPDATE running SET end = :to WHERE project = :project AND end >= :since AND end < :to",
-        {"project": project, "since": since, "to": to},
+        "UPDATE running SET end = :to WHERE project = :project AND end >= :since AND end < :to"
+        " AND source || '/' LIKE :provider || '/%'",
+        {"project": project, "provider": provider, "since": since, "to": to},
     )
 
 

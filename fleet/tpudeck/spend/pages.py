@@ -10,7 +10,7 @@ from tpudeck.spend import ledger
 from tpudeck.spend.days import Span
 from tpudeck.spend.stretches import POSSIBLE, SEEN, UNWATCHED, Stretch, overlay, without
 
-FORMAT = 1
+FORMAT = 2  # the first had no source in its stretches
 
 
 class Page(Struct, frozen=True):
@@ -50,7 +50,8 @@ def merge(db: Connection, project: str, day: Span, page: Page) -> None:
         for stretch in ours[life]:
             # A slice can come and go between two of the keeper's looks.
             brief = stretch.start > day[0] and stretch.end - stretch.start <= UNWATCHED
-            missed = brief and stretch.basis != POSSIBLE and life not in theirs
+            missed = (brief and stretch.basis != POSSIBLE) or not stretch.in_keepers_sight
+            missed = missed and life not in theirs
             kept += without(stretch, () if missed else watched)
         merged += overlay([*theirs.get(life, ()), *kept])
     ledger.rewrite(db, old, merged)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tpudeck.errors import InvalidInput
 from tpudeck.model import accelerators
-from tpudeck.model.slices import Slice
+from tpudeck.model.slices import Slice, region_of
 from tpudeck.spend import catalogue, days, table, terms_file
 from tpudeck.spend.machines import MACHINES, machine_rate
 from tpudeck.spend.skus import Rates, tpu_rate
@@ -17,7 +17,7 @@ from tpudeck.store.database import Database
 
 
 def kind_of(slice: Slice) -> Kind:
-    return Kind(slice.ref.project, slice.ref.zone, slice.accelerator, slice.pricing)
+    return Kind(slice.ref.project, slice.ref.zone, slice.hardware, slice.pricing)
 
 
 class PriceBook:
@@ -46,12 +46,13 @@ class PriceBook:
         """Google's price. For a reserved slice, that of the same slice on demand."""
         if kind not in self._listed:
             pricing = "on-demand" if kind.pricing == "reserved" else kind.pricing
-            where, rate = (pricing, kind.zone.rpartition("-")[0]), None
-            if accelerator := accelerators.recognise(kind.accelerator):
+            where, rate = (pricing, region_of(kind.zone)), None
+            count, name = accelerators.counted(kind.accelerator)
+            if accelerator := accelerators.recognise(name):
                 rate = tpu_rate(self.rates, accelerator, *where)
-            elif machine := MACHINES.get(kind.accelerator):
+            elif machine := MACHINES.get(name):
                 rate = machine_rate(self.rates, machine, *where)
-            self._listed[kind] = rate
+            self._listed[kind] = None if rate is None else rate * count
         return self._listed[kind]
 
     @property

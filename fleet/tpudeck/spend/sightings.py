@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,44 +14,54 @@ from tpudeck.spend.days import ms
 from tpudeck.spend.prices import PriceBook, kind_of
 from tpudeck.spend.stretches import Stretch
 
-_KEY = "project = ? AND zone = ? AND name = ?"
+_KEY = "project = ? AND zone = ? AND name = ? AND source = ?"
+_Place = tuple[str, str, str]  # zone, name and source
+
+
+class Scope(NamedTuple):
+    """What a listing speaks for: all that a provider has in a project, or only one slice."""
+
+    project: str
+    provider: str
+    only: SliceRef | None = None
+
+    def has(self, place: _Place) -> bool:
+        if self.only:
+            return place == _place(self.only)
+        return place[2].partition("/")[0] == self.provider
 
 
 def note(
-    db: sqlite3.Connection,
-    prices: PriceBook,
-    project: str,
-    only: SliceRef | None,
-    listing: Listing,
-    asked: float,
+    db: sqlite3.Connection, prices: PriceBook, scope: Scope, listing: Listing, asked: float
 ) -> None:
-    """The listing speaks for the whole project, or only for that one slice."""
     now = time.time()
     look = looks.Look(ms(asked), ms(now))
-    where, key = (_KEY, (project, only.zone, only.name)) if only else ("project = ?", (project,))
-    rows = db.execute(f"SELECT zone, name, seen, slice FROM slices WHERE {where}", key)
-    stored = {(zone, name): (seen, data) for zone, name, seen, data in rows}
+    project, only = scope.project, scope.only
+    where, key = (_KEY, (project, *_place(only))) if only else ("project = ?", (project,))
+    rows = db.execute(f"SELECT zone, name, source, seen, slice FROM slices WHERE {where}", key)
+    stored = {row[:3]: row[3:] for row in rows if scope.has(row[:3])}
     running = {
-        (stretch.zone, stretch.name): stretch
+        place: stretch
         for stretch in ledger.running(db, project, only.name if only else None)
-        if only is None or stretch.zone == only.zone
+        if scope.has(place := _place(stretch))
     }
     for slice in listing.slices:
-        place = slice.ref.zone, slice.ref.name
+        place = _place(slice.ref)
         earlier, stretch = stored.pop(place, None), running.pop(place, None)
         if earlier and asked < earlier[0] <= now:
             continue  # another watcher has later news
         data = msgspec.json.encode(slice)
-        db.execute("REPLACE INTO slices VALUES (?, ?, ?, ?, ?)", (project, *place, asked, data))
+        row = project, *place[:2], asked, data, place[2]
+        db.execute("REPLACE INTO slices VALUES (?, ?, ?, ?, ?, ?)", row)
         if slice.state == "ready":
             _note_ready(db, prices, slice, stretch, look, earlier)
         elif stretch:
             replaced = slice.incarnation != stretch.incarnation and slice.created
             looks.unready(db, stretch, look, ms(replaced) if replaced else None)
-    for place in _outside(listing.unreachable, stored):
+    for place in _missing(listing, stored):
         if not asked < stored[place][0] <= now:
             db.execute(f"DELETE FROM slices WHERE {_KEY}", (project, *place))
-    for place in _outside(listing.unreachable, running):
+    for place in _missing(listing, running):
         looks.unready(db, running[place], look)
 
 
@@ -71,5 +82,9 @@ def _note_ready(
     looks.ready(db, running, seen, look, slice.created, before)
 
 
-def _outside(zones: frozenset[str], places: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [place for place in places if place[0] not in zones]
+def _place(of: SliceRef | Stretch) -> _Place:
+    return of.zone, of.name, of.source
+
+
+def _missing(listing: Listing, places: Iterable[_Place]) -> list[_Place]:
+    return [place for place in places if listing.speaks_for(place[0], place[2])]

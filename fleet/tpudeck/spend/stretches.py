@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tpudeck.model.slices import FIRST_SOURCE
 from tpudeck.spend.days import Span
 
 # How a stretch is known, from the weakest. A possible one is reported, and never charged.
@@ -24,6 +25,7 @@ class Stretch(NamedTuple):
     basis: int
     start: int
     end: int
+    source: str = FIRST_SOURCE
 
     @property
     def kind(self) -> tuple[str, str, str, str]:
@@ -38,8 +40,13 @@ class Stretch(NamedTuple):
     def span(self) -> Span:
         return self.start, self.end
 
+    @property
+    def in_keepers_sight(self) -> bool:
+        """A deployed keeper has no kubeconfig, and may not be allowed to list VMs."""
+        return self.source == FIRST_SOURCE
+
     def during(self, start: int, end: int, basis: int | None = None) -> "Stretch":
-        return Stretch(*self[:10], self.basis if basis is None else basis, start, end)
+        return Stretch(*self[:10], self.basis if basis is None else basis, start, end, self.source)
 
 
 def without(stretch: Stretch, spans: Iterable[Span]) -> list[Stretch]:

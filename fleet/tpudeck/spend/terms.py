@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tpudeck.model import accelerators
+from tpudeck.model.slices import region_of
 from tpudeck.spend.machines import MACHINES
 
 NOTICE = timedelta(days=7)  # of a grant's end
@@ -44,11 +45,11 @@ class Clause(Struct, frozen=True):
     usd_per_chip_hour: Decimal | None = None
 
     def covers(self, kind: Kind, day: date) -> bool:
-        known = accelerators.recognise(kind.accelerator)
-        names = (known.name, known.generation.name) if known else (kind.accelerator,)
+        known = accelerators.recognise(name := accelerators.counted(kind.accelerator)[1])
+        names = (known.name, known.generation.name) if known else (name,)
         wanted = (
             (self.types, names),
-            (self.zones, (kind.zone, kind.zone.rpartition("-")[0])),
+            (self.zones, (kind.zone, region_of(kind.zone))),
             (self.pricing, (kind.pricing,)),
             (self.projects, (kind.project,)),
         )
@@ -56,9 +57,10 @@ class Clause(Struct, frozen=True):
         return in_force and all(not some or set(some) & set(its) for some, its in wanted)
 
     def rate(self, kind: Kind) -> Decimal | None:
-        known, machine = accelerators.recognise(kind.accelerator), MACHINES.get(kind.accelerator)
+        count, name = accelerators.counted(kind.accelerator)
+        known, machine = accelerators.recognise(name), MACHINES.get(name)
         chips = known.chips if known else machine.gpus if machine else None
-        return None if chips is None else (self.usd_per_chip_hour or Decimal(0)) * chips
+        return None if chips is None else (self.usd_per_chip_hour or Decimal(0)) * chips * count
 
     def __str__(self) -> str:
         what = " ".join(filter(None, (" or ".join(self.pricing), ", ".join(self.types))))

@@ -29,6 +29,7 @@ def slice_json(view: SliceView) -> dict[str, Any]:
         "provider": slice.provider,
         "incarnation": slice.incarnation,
         "accelerator": slice.accelerator,
+        "slices": slice.count,
         "hosts": slice.hosts,
         "state": slice.state,
         "health": slice.health,

@@ -30,7 +30,7 @@ def _row(view: SliceView) -> list[object]:
         if run
         else [NONE] * 3
     )
-    about = [slice.ref.zone, slice.accelerator, slice.hosts, slice.pricing, slice.state]
+    about = [slice.ref.zone, slice.hardware, slice.hosts, slice.pricing, slice.state]
     return [
         view.name,
         *about,
@@ -50,6 +50,7 @@ async def list_(fleet: Fleet, as_json: bool) -> None:
     snapshot = await fleet.snapshot()
     warn(
         *snapshot.problems,
+        *snapshot.notices,
         wording.unkept(snapshot),
         (snapshot.slices and fleet.spend.price_notice) or None,
     )

@@ -42,7 +42,7 @@ class Changing(Doer):
             await self.fleet.recreate(view, say)
             return f"{view.name} is recreated."
 
-        views = self.chosen(lambda view: view.slice.require_recreatable())
+        views = self.chosen(lambda view: view.slice.require("recreate"))
         self.confirm(
             views, "Recreate", partial(stakes.losses, action="recreate"), recreate, "recreate"
         )

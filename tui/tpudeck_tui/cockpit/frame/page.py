@@ -121,6 +121,8 @@ class Page(Screen[None]):
         notices: list[tuple[str, str, Tone]] = [("!", wording.unkept(snapshot), "bad")]
         notices += [("!", problem, "bad") for problem in snapshot.problems]
         notices += [("i", cockpit.hint or "", "warn")]
+        if self.NAME == "fleet":
+            notices += [("i", notice, "quiet") for notice in snapshot.notices]
         self._notices.show(*self._signed(notices)[:_NOTICE_LINES])
         self._activity.show(*self._signed(cockpit.activities.lines())[-_ACTIVITY_LINES:])
         self._show_footer()

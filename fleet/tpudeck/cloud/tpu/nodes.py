@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 from typing import Any
 
+from tpudeck.errors import Conflict
 from tpudeck.model import accelerators
 from tpudeck.model.slices import (
     LINEAGE_LABEL,
@@ -126,6 +127,25 @@ def design(ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
         wait = f"{max(spec.max_wait / len(spec.zones), 1):.0f}s"
         blueprint[QUEUE] = {"queueingPolicy": {"validUntilDuration": wait}}
         blueprint[QUEUE] |= {"spot": {}} if spec.pricing == "spot" else {}
+    return blueprint
+
+
+def resized(slice: Slice, fresh: dict[str, Any]) -> dict[str, Any]:
+    """Its blueprint, with the type of a fresh one."""
+    wanted, was = (
+        accelerators.parse(fresh["acceleratorType"]),
+        accelerators.recognise(slice.accelerator),
+    )
+    blueprint = {key: value for key, value in slice.blueprint.items() if key != "acceleratorConfig"}
+    blueprint["acceleratorType"] = wanted.name
+    if was is None or was.generation != wanted.generation:
+        blueprint["runtimeVersion"] = fresh["runtimeVersion"]
+    disks = blueprint.get("dataDisks", ())
+    if wanted.hosts * slice.count > 1 and any(disk.get("mode") != "READ_ONLY" for disk in disks):
+        raise Conflict(
+            f"{slice.ref.name} writes to a data disk, which several hosts cannot."
+            " Create another slice."
+        )
     return blueprint
 
 

@@ -1,4 +1,4 @@
-"""The blocking calls to the Cloud TPU API. `tpu_api` runs them in threads.
+"""The blocking calls to the Cloud TPU API. `api` runs them in threads.
 
 Reads are plain REST: Google's client takes half a second to load, and another to parse a thousand
 nodes, with the interpreter's lock held.
@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from google.api_core import exceptions
 
-from tpudeck.cloud import clients, failures, tpu_nodes, tpu_queue
+from tpudeck.cloud import clients, failures
 from tpudeck.cloud.clients import READ
 from tpudeck.cloud.fitting import fitted
 from tpudeck.cloud.provider import Listing
+from tpudeck.cloud.tpu import nodes as tpu_nodes
+from tpudeck.cloud.tpu import queue as tpu_queue
 from tpudeck.errors import CloudError, CloudUnavailable, InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
@@ -23,7 +25,7 @@ from tpudeck.settings import gcloud_property
 from tpudeck.tasks import LOADING
 
 if TYPE_CHECKING:
-    from tpudeck.cloud.tpu_changes import TpuChanges
+    from tpudeck.cloud.tpu.changes import TpuChanges
 
 _PAGE = "500"
 
@@ -42,7 +44,7 @@ class TpuCalls:
     @functools.cached_property
     def changes(self) -> "TpuChanges":
         with LOADING:
-            from tpudeck.cloud.tpu_changes import TpuChanges
+            from tpudeck.cloud.tpu.changes import TpuChanges
         return TpuChanges(self._options)
 
     def list_slices(self, project: str) -> Listing:
@@ -113,12 +115,6 @@ class TpuCalls:
     def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
         wanted = accelerators.parse(spec.accelerator)
         generation = wanted.generation
-        if generation.runtime is None or spec.pricing == "flex-start":
-            what = spec.pricing if generation.runtime else wanted.name
-            raise InvalidInput(
-                f"tpudeck creates slices through the Cloud TPU API, version 2, which has no {what}."
-                " The nearest that it has is v6e, as spot or on demand."
-            )
         self.check_zone(ref.project, ref.zone)
         with _explained(f"list the accelerator types of {ref.zone}"):
             pages = self._plain.pages(f"{tpu_nodes.parent(ref)}/acceleratorTypes")
@@ -149,22 +145,24 @@ class TpuCalls:
         return bool(operation.get("done"))
 
     def host_keys(self, slice: Slice, worker: int) -> list[str]:
-        path = f"{tpu_nodes.path(slice.ref)}:getGuestAttributes"
-        request = {"queryPath": "hostkeys/", "workerIds": [str(worker)]}
         with _explained(f"read the host keys of {slice.ref.name}"):
             try:
-                reply = READ["retry"](self._plain.send)(
-                    "POST", path, {}, READ["timeout"], json=request
-                )
+                keys = self._guest_attributes(slice, worker, "hostkeys")
             except (exceptions.BadRequest, exceptions.Forbidden, exceptions.NotFound):
                 return []  # never published, or an organisation's policy hides them
-            values = [
-                entry.get("queryValue", {}) for entry in reply.json().get("guestAttributes", ())
-            ]
+        return [f"{kind} {key}" for kind, key in keys.items()]
+
+    def vm_name(self, slice: Slice, worker: int) -> str | None:
+        with _explained("learn its VM's name, which IAP needs"):
+            return self._guest_attributes(slice, worker, "deviceInfo").get("hostname")
+
+    def _guest_attributes(self, slice: Slice, worker: int, namespace: str) -> dict[str, str]:
+        path = f"{tpu_nodes.path(slice.ref)}:getGuestAttributes"
+        request = {"queryPath": f"{namespace}/", "workerIds": [str(worker)]}
+        reply = READ["retry"](self._plain.send)("POST", path, {}, READ["timeout"], json=request)
+        values = [entry.get("queryValue", {}) for entry in reply.json().get("guestAttributes", ())]
         items = [item for value in values for item in value.get("items", ())]
-        return [
-            f"{i['key']} {i.get('value', '')}" for i in items if i.get("namespace") == "hostkeys"
-        ]
+        return {i["key"]: i.get("value", "") for i in items if i.get("namespace") == namespace}
 
     def refit(self, slice: Slice, fitting: Fitting) -> str | None:
         # An update replaces whole maps and has no precondition, so read them at the last moment.

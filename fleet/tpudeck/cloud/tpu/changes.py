@@ -8,9 +8,11 @@ from google.api_core import exceptions
 from google.cloud import common, tpu_v2  # noqa: F401 (operations may carry a type from `common`)
 from google.protobuf import json_format
 
-from tpudeck.cloud import failures, tpu_nodes, tpu_queue
+from tpudeck.cloud import failures
 from tpudeck.cloud.clients import CHANGE
-from tpudeck.cloud.tpu_queue import Fields
+from tpudeck.cloud.tpu import nodes as tpu_nodes
+from tpudeck.cloud.tpu import queue as tpu_queue
+from tpudeck.cloud.tpu.queue import Fields
 from tpudeck.model.slices import QUEUE, Slice, SliceRef
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tpudeck.cloud import tpu_nodes
+from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.model.slices import QUEUE, Slice, SliceRef, SliceState
 
 _WAITING = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES")
@@ -39,7 +39,19 @@ def join(
             alone[ref] = _to_slice(ref, request, None, now)
         elif node.queued_resource == name:
             slices[ref] = _to_slice(ref, request, node, now)
-    return [*slices.values(), *alone.values()]
+    return [*map(_unless_whole, slices.values()), *alone.values()]
+
+
+def _unless_whole(node: Slice) -> Slice:
+    """Mark a node whose request asks for other nodes too."""
+    if not (request := node.queued_resource) or QUEUE in node.blueprint:
+        return node
+    why = (
+        f"{node.ref.name} belongs to the queued resource {request}, along with other slices."
+        " Recreate them with gcloud, and run without --recover."
+    )
+    remains = f"Its queued resource, {request}, holds quota until you delete that too."
+    return replace(node, unable={"recreate": why}, remains=remains)
 
 
 def _state(request: Fields) -> object:

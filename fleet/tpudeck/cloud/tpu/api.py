@@ -1,33 +1,42 @@
 """The Cloud TPU API as a Provider. Google's client is loaded and called in threads."""
 
-import ipaddress
-import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tpudeck.cloud.provider import Listing
+from tpudeck.cloud.tpu import nodes
+from tpudeck.errors import InvalidInput
+from tpudeck.model import accelerators
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
 from tpudeck.tasks import LOADING, in_thread
 
 if TYPE_CHECKING:
-    from tpudeck.cloud.tpu_calls import TpuCalls
+    from tpudeck.cloud.tpu.calls import TpuCalls
 
 T = TypeVar("T")
 
 
 class TpuApi:
+    name, title = "tpu", "the Cloud TPU API"
+
     def __init__(self) -> None:
         self._calls: TpuCalls | None = None
 
     async def _call(self, work: Callable[["TpuCalls"], T]) -> T:
         def load_and_work() -> T:
             with LOADING:
-                from tpudeck.cloud.tpu_calls import TpuCalls
+                from tpudeck.cloud.tpu.calls import TpuCalls
 
                 self._calls = calls = self._calls or TpuCalls()
             return work(calls)
 
         return await in_thread(load_and_work)
+
+    def refusal(self, spec: SliceSpec) -> str | None:
+        wanted = accelerators.recognise(spec.accelerator)
+        if wanted is None or wanted.generation.runtime is None:
+            return f"The Cloud TPU API has no {spec.accelerator}."
+        return None
 
     async def warm_up(self) -> None:
         await self._call(lambda api: api.changes)
@@ -43,6 +52,13 @@ class TpuApi:
 
     async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
         return await self._call(lambda api: api.design(ref, spec))
+
+    async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
+        ref = slice.ref
+        spec = SliceSpec(ref.name, accelerator, (ref.zone,))
+        if refusal := self.refusal(spec):
+            raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
+        return nodes.resized(slice, await self.design(ref, spec))
 
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
         return await self._call(lambda api: api.changes.create(ref, blueprint, lineage))
@@ -62,16 +78,8 @@ class TpuApi:
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         return await self._call(lambda api: api.host_keys(slice, worker))
 
+    async def vm_name(self, slice: Slice, worker: int) -> str | None:
+        return await self._call(lambda api: api.vm_name(slice, worker))
+
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
         return await self._call(lambda api: api.refit(slice, fitting))
-
-    def firewall_fix(self, slice: Slice, port: int) -> str:
-        networks = slice.blueprint.get("networkConfigs") or [
-            slice.blueprint.get("networkConfig", {})
-        ]
-        network = networks[0].get("network") or "default"
-        subnet = ipaddress.ip_network(f"{slice.endpoints[0].internal}/20", strict=False)
-        return (
-            f"gcloud compute firewall-rules create tpudeck-gang --project={slice.ref.project}"
-            f" --network={shlex.quote(network)} --allow=tcp:{port} --source-ranges={subnet}"
-        )

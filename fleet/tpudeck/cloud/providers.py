@@ -1,0 +1,61 @@
+"""Every provider, and which of them a slice or a request belongs to."""
+
+from collections.abc import Iterable, Iterator
+
+from tpudeck.cloud.provider import HostProvider, Provider
+from tpudeck.cloud.tpu.api import TpuApi
+from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError, did_you_mean
+from tpudeck.model.slices import SliceRef, SliceSpec
+
+
+def registered() -> list[Provider]:
+    """A new slice comes from the first that can create it. Making one must cost nothing."""
+    return [
+        TpuApi(),
+    ]
+
+
+class Providers:
+    def __init__(self, each: Iterable[Provider] | None = None) -> None:
+        self._named = {provider.name: provider for provider in each or registered()}
+
+    def __iter__(self) -> Iterator[Provider]:
+        return iter(self._named.values())
+
+    def of(self, ref: SliceRef) -> Provider:
+        if ref.provider not in self._named:
+            raise Conflict(f"{ref.name} is from {ref.provider}. Upgrade tpudeck to work with that.")
+        return self._named[ref.provider]
+
+    def of_hosts(self, ref: SliceRef) -> HostProvider:
+        if not isinstance(provider := self.of(ref), HostProvider):
+            raise Conflict(f"{ref.name} is on {provider.title}, which manages its machines itself.")
+        return provider
+
+    def to_create(self, spec: SliceSpec) -> HostProvider:
+        able = {each.name: each for each in self if isinstance(each, HostProvider)}
+        if spec.provider and spec.provider not in able:
+            hint = did_you_mean(spec.provider, able) or f" Choose from {', '.join(able)}."
+            raise InvalidInput(f"No provider called {spec.provider!r} creates slices.{hint}")
+        refusals = []
+        for provider in [able[spec.provider]] if spec.provider else able.values():
+            if (refusal := provider.refusal(spec)) is None:
+                return provider
+            refusals.append(refusal)
+        raise InvalidInput(" ".join(refusals))
+
+    async def check_zone(self, project: str, zone: str) -> None:
+        """It is enough that one provider has it. The first one's objection is raised."""
+        objections: list[TpudeckError] = []
+        for provider in self:
+            try:
+                return await provider.check_zone(project, zone)
+            except (InvalidInput, CloudError) as error:
+                objections.append(error)
+        raise objections[0]
+
+    async def close(self) -> None:
+        """For those that hold connections open."""
+        for provider in self:
+            if close := getattr(provider, "close", None):
+                await close()
