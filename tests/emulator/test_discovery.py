@@ -14,6 +14,8 @@ REASON = {"domain": "global", "reason": "invalid", "message": "No."}
 OLDER_REFUSAL = {"error": {"code": 400, "message": "No.", "errors": [REASON]}}
 OBJECT = "/storage/v1/b/b/o/runs%2Fa:1"
 INSTANCES = "/compute/v1/projects/p/zones/z/instances"
+QUEUE = "/v2alpha1/projects/p/locations/z/queuedResources"
+ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 
 
 def exchange(method="GET", path=NODES, query=None, request=None, status=200, response=None):
@@ -23,6 +25,10 @@ def exchange(method="GET", path=NODES, query=None, request=None, status=200, res
 
 def create(**fields):
     return exchange("POST", request=NODE | fields)
+
+
+def refusal(**fields):
+    return exchange(status=400, response={"error": REFUSAL["error"] | fields})
 
 
 def listing(query=None, **fields):
@@ -37,7 +43,9 @@ def listing(query=None, **fields):
         listing(state="PREEMPTED", id="12", createTime="2026-01-02T03:04:05.678Z"),
         listing(NUMBERS, state=16),
         exchange("PATCH", f"{NODES}/n", {"updateMask": "labels"}, {"labels": {"a": "b"}}),
-        exchange(status=400, response=REFUSAL),
+        refusal(details=[{"@type": ERROR_INFO, "reason": "SERVICE_DISABLED"}]),
+        exchange("POST", QUEUE, request={"provisioningModel": "FLEX_START"}),
+        exchange("DELETE", f"{QUEUE}/q", {"force": "True"}),
         exchange(path=OBJECT, status=400, response=OLDER_REFUSAL),
         exchange(path=OBJECT, query={"alt": "media"}) | {"response": None},
         exchange("POST", "/upload/storage/v1/b/b/o", {"uploadType": "media", "name": "a"}),
@@ -60,7 +68,7 @@ def test_proper_traffic_passes(proper):
         (create(schedulingConfig={"cheap": True}), "unknown field cheap"),
         (create(schedulingConfig={"spot": "yes"}), "expected boolean"),
         (create(labels={"size": 8}), "expected string"),
-        (create(health="FINE"), "not a value of this enum"),
+        (create(acceleratorConfig={"type": "V9", "topology": "2x2"}), "not a value of this enum"),
         (listing(NUMBERS, state=7), "not a value of this enum"),
         (listing(NUMBERS, state="READY"), "not a value of this enum"),
         (listing(state=2), "not a value of this enum"),
@@ -75,7 +83,27 @@ def test_proper_traffic_passes(proper):
         (exchange(path="/storage/v1/b/b/o/runs/a"), "unknown method"),
         (exchange(path=OBJECT, response={"generation": 7}), "expected string"),
         (exchange("DELETE", OBJECT), "expected one of (204,)"),
-        (exchange("POST", INSTANCES, request={"status": 5}), "not a value of this enum"),
+        (exchange("POST", INSTANCES, request={"keyRevocationActionType": 5}), "of this enum"),
+        (exchange("POST", INSTANCES, request={"name": "Box"}), "expected [a-z]"),
+        (exchange(path=f"{INSTANCES}/Box"), "{instance} in the path"),
+        (exchange(path=INSTANCES, query={"maxResults": "-1"}), "maxResults cannot be"),
+        (exchange(path=OBJECT, query={"generation": "latest"}), "generation cannot be"),
+        (exchange("PATCH", f"{NODES}/n", {"updateMask": "a b"}), "updateMask cannot be"),
+        (exchange(path=OBJECT, response={"componentCount": 2**31}), "expected int32"),
+        (exchange(path=f"{INSTANCES}/a", response={"fingerprint": "?"}), "expected byte"),
+        (listing(createTime="2026-01-02 03:04:05+00:00"), "expected google-datetime"),
+        (listing(createTime="2026-13-02T03:04:05Z"), "expected google-datetime"),
+        (create(state="READY"), "state is output only"),
+        (create(autocheckpointEnabled=True), "unknown field autocheckpointEnabled"),
+        (exchange("POST", QUEUE, request={"provisioningModel": "FLEX"}), "of this enum"),
+        (
+            exchange(path=f"{QUEUE}/q", response={"runDuration": {"maxRunDuration": "1h"}}),
+            "duration",
+        ),
+        (refusal(status="WRONG"), "unknown status"),
+        (refusal(details=[{"@type": "type.googleapis.com/google.rpc.Oops"}]), "unknown type"),
+        (refusal(details=[{"@type": ERROR_INFO, "why": "x"}]), 'no field named "why"'),
+        (create() | {"response": {"response": {"@type": "x/tpu.v1.Node", **NODE}}}, "unknown type"),
         (
             create() | {"response": {"response": {"@type": "x/tpu.v2.Node", **NODE, "hosts": 1}}},
             "unknown field hosts",

@@ -39,7 +39,8 @@ def _list(request: Request) -> Json:
 
 
 def _delete(request: Request) -> Json:
-    force = wire.decode({"true", "false"}, request.query.get("force", "false"), "force") == "true"
+    asked = request.query.get("force", "false").lower()  # gcloud sends "True"
+    force = wire.decode({"true", "false"}, asked, "force") == "true"
     return once(request, "delete", lambda: request.project.queue.delete(_find(request), force))
 
 
