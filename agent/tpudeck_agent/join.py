@@ -5,12 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import socket
 import sys
 from dataclasses import replace
 
-from tpudeck_agent import layers, wire
-from tpudeck_agent.bucket import Bucket, metadata
+from tpudeck_agent import layers, muster, wire
+from tpudeck_agent.bucket import Bucket
 from tpudeck_agent.client import LocalClient
 from tpudeck_agent.install import install
 from tpudeck_agent.layout import Layout
@@ -20,11 +19,7 @@ def join(layout: Layout, archive: str) -> None:
     run = wire.decode(wire.Assignment, json.load(sys.stdin)["run"])
     assert run.depot
     bucket = Bucket(run.depot.endpoint, run.depot.bucket, run.depot.prefix)
-    # Entries are name:id:address on older images, and bare host names on newer ones.
-    listed = metadata("attributes/worker-network-endpoints").split(",")
-    peers = tuple(socket.gethostbyname(entry.strip().rpartition(":")[2]) for entry in listed)
-    worker = int(metadata("attributes/agent-worker-number"))
-    run = replace(run, worker=worker, peers=peers, incarnation=wire.incarnation_of(peers))
+    run = run.placed(*muster.place(bucket, run))
     if run.code:
         _fetch_code(bucket, run.code, layout.code(run.code))
         for digest in layers.stack(layout.code(run.code), run.code)[:-1]:

@@ -20,6 +20,7 @@ from tpudeck_agent.diagnosis import Testimony, Verdict
 VERSION = 1
 MAX_FRAME = 4 * 1024 * 1024
 GANG_PORT = 8592
+MUSTER_KEY = "tpudeck-muster"  # in metadata: a name for this creation, and its count of hosts
 COORDINATOR_PORT = 8482  # where JAX itself puts it on a TPU
 CAP_GRACE = 120.0  # seconds to save in, once the budget is spent
 CAPPED = "its budget is spent"
@@ -81,6 +82,7 @@ class Guard:
     teardown: bool = False
     idle: float | None = None  # seconds
     collect: tuple[str, ...] = ()
+    slices: int = 1
 
     @property
     def deletes(self) -> bool:
@@ -132,6 +134,19 @@ class Assignment:
     setup_key: str = ""  # a host whose last setup had the same one does not repeat it
     secrets: dict[str, str] = field(default_factory=dict)  # by variable, the URL of each
     resume: Resume | None = None
+    slices: int = 1  # the peers are theirs in turn
+
+    def placed(self, worker: int, peers: tuple[str, ...]) -> Assignment:
+        """For that worker among those hosts."""
+        env = self.env
+        if self.slices > 1 and peers:
+            env = env | {
+                "MEGASCALE_COORDINATOR_ADDRESS": peers[0],
+                "MEGASCALE_NUM_SLICES": str(self.slices),
+                "MEGASCALE_SLICE_ID": str(worker * self.slices // len(peers)),
+            }
+        name = incarnation_of(peers)
+        return dataclasses.replace(self, worker=worker, peers=peers, incarnation=name, env=env)
 
     def watches(self, attempt: int) -> bool:
         """Whether that attempt only watches. With a command to take over with, the first does."""

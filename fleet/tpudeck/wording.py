@@ -89,7 +89,7 @@ def health(view: SliceView) -> str:
 def identity(view: SliceView) -> str:
     slice = view.slice
     where = f"{slice.ref.zone} of {slice.ref.project}"
-    return f"{slice.accelerator}, {slice.pricing}, {count(slice.hosts, 'host')}, in {where}"
+    return f"{slice.hardware}, {slice.pricing}, {count(slice.hosts, 'host')}, in {where}"
 
 
 def pace(throughput: float | None, unit: str) -> str:

@@ -37,7 +37,7 @@ def in_brief(view: SliceView) -> str:
         state = "IN USE" if is_in_use(view) else "idle" if view.idle_since else "ready, use unknown"
     whose = f", {view.owner}'s" * view.someone_elses
     where = f"{slice.ref.zone} of {slice.ref.project}"
-    return f"{view.name}: {state}{whose} ({short_type(slice.accelerator)}, {where})"
+    return f"{view.name}: {state}{whose} ({short_type(slice.hardware)}, {where})"
 
 
 def quote_lines(quote: Quote) -> list[str]:

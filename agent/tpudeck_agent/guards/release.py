@@ -17,18 +17,21 @@ def target(run: Assignment, guard: Guard) -> str | None:
 
     A node that lists this host's own address, while this host is alive, is this very incarnation.
     """
-    node = api.call("GET", url := f"{_place(guard)}/nodes/{guard.name}")
+    index = run.worker * run.slices // len(run.peers)
+    name = guard.name if run.slices == 1 else f"{guard.name}-{index}"
+    node = api.call("GET", url := f"{_place(guard)}/nodes/{name}")
     addresses = {entry.get("ipAddress") for entry in node.get("networkEndpoints", ())}
     if node.get("state") in ("DELETING", "PREEMPTED", "TERMINATED"):
         return None
     if run.peers[run.worker] not in addresses:
-        raise ApiError(409, f"the node called {guard.name} does not list this host")
+        raise ApiError(409, f"the node called {name} does not list this host")
     if request := node.get("queuedResource", "").rpartition("/")[2]:
         queued = api.call("GET", whole := f"{_place(guard)}/queuedResources/{request}")
         specs = queued.get("tpu", {}).get("nodeSpec", [])
         if queued.get("state", {}).get("state") in ("DELETING", "SUSPENDING"):
             return None
-        if len(specs) == 1 and "multisliceParams" not in specs[0]:  # else it has other slices too
+        counts = [spec.get("multisliceParams", {}).get("nodeCount", 1) for spec in specs]
+        if counts == [run.slices]:  # else it has slices that are not this run's
             return f"{whole}?force=true"
     return url
 
@@ -36,7 +39,7 @@ def target(run: Assignment, guard: Guard) -> str | None:
 def permission(guard: Guard) -> tuple[bool | None, str]:
     """Whether this host may, or None if that cannot be told; and what to do about it."""
     try:
-        api.call("GET", f"{_place(guard)}/nodes/{guard.name}")
+        api.call("GET", f"{_place(guard)}/nodes/{guard.name}{'-0' * (guard.slices > 1)}")
     except ApiError as error:
         if error.lasting:
             return False, f"{error}. {remedy(guard)}"

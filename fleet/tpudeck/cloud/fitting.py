@@ -1,11 +1,13 @@
 """Add tpudeck's key, labels and startup script to a blueprint, keeping everyone else's."""
 
 import re
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
 from tpudeck.errors import InvalidInput
 from tpudeck.model.slices import Fitting
+from tpudeck_agent.wire import MUSTER_KEY
 
 _BEGIN, _END = "# tpudeck: begin\n", "# tpudeck: end\n"
 _OURS = re.compile(f"{_BEGIN}.*?{_END}", re.S)
@@ -38,6 +40,12 @@ def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
         "labels": {**blueprint.get("labels", {}), **fitting.labels},
         "metadata": {key: value for key, value in metadata.items() if value or key not in ours},
     }
+
+
+def mustered(blueprint: dict[str, Any], hosts: int) -> dict[str, Any]:
+    """For hosts that the metadata server does not tell of each other. Call it at every create."""
+    muster = f"{secrets.token_hex(8)}:{hosts}"
+    return {**blueprint, "metadata": {**blueprint.get("metadata", {}), MUSTER_KEY: muster}}
 
 
 def _with_script(existing: str, ours: str) -> str:

@@ -120,7 +120,9 @@ def _miscounts(slice: Slice, hardware: str, checks: list[WorkerCheck]) -> Iterat
         return
     expected = sum(check.devices or 0 for check in checks)
     if hardware == "tpu" and (kind := accelerators.recognise(slice.accelerator)):
-        expected = kind.chips * (2 if kind.generation.name in _TWO_DEVICES_A_CHIP else 1)
+        expected = (
+            slice.count * kind.chips * (2 if kind.generation.name in _TWO_DEVICES_A_CHIP else 1)
+        )
     if short := [check for check in checks if check.total != expected]:
         yield (
             f"JAX sees {short[0].total} devices, not {expected}, on"

@@ -2,18 +2,18 @@
 
 from tpudeck.cloud.endpoints import endpoint
 from tpudeck.model.runs import Allowance, RunSpec
-from tpudeck.model.slices import SliceRef
+from tpudeck.model.slices import Slice
 from tpudeck_agent.wire import CAP_GRACE, Guard
 
 
 def guard_for(
-    ref: SliceRef, spec: RunSpec, allowance: Allowance | None, spent: float | None = None
+    slice: Slice, spec: RunSpec, allowance: Allowance | None, spent: float | None = None
 ) -> Guard | None:
     if not (allowance or spec.guarded):
         return None
     return Guard(
-        project=ref.project,
-        name=ref.name,
+        project=slice.ref.project,
+        name=slice.ref.name,
         tpu_api=endpoint("tpu").removesuffix("/v2"),
         iam_api=endpoint("cloudresourcemanager").removesuffix("/v1"),
         budget=allowance.budget if allowance else None,
@@ -23,4 +23,5 @@ def guard_for(
         teardown=spec.teardown,
         idle=spec.idle_timeout,
         collect=spec.collect,
+        slices=slice.count,
     )

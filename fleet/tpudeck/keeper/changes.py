@@ -40,6 +40,8 @@ def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
         return replace(record, slice=replace(known, state="deleting", endpoints=()))
     if not has_own_labels(seen):
         seen = replace(seen, labels=known.labels, blueprint=known.blueprint)
+    if seen.count > 1 and seen.state == "ready" and not record.peers:
+        record = replace(record, peers=seen.peers)
     return replace(record, slice=seen)
 
 
@@ -129,6 +131,7 @@ def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
         claim=None,
         expiries=0,
         replaces=(),
+        peers=(),
         recovered_at=past.step,
         dead_disk=record.status.disk or record.dead_disk,
         status=replace(status, reason="the new slice is being set up"),

@@ -155,6 +155,7 @@ class RunRecord(Struct, frozen=True):
     environment: str = ""  # as `tpudeck.environment` writes it
     setup_key: str = ""
     secured: int | None = None  # the epoch whose logs and files a keeper has copied
+    peers: tuple[str, ...] = ()  # of several slices, as they were when first ready
 
     def __repr__(self) -> str:
         return f"RunRecord({self.id!r}, ...)"  # as for RunSpec, and for the key

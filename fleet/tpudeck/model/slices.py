@@ -23,6 +23,8 @@ OWNER_LABEL, STORE_LABEL = "tpudeck-owner", "tpudeck-store"
 BUCKET_KEY, ORDERS_KEY, ZONES_KEY = "tpudeck-bucket", "tpudeck-orders", "tpudeck-zones"
 QUEUE = "queue"  # in a blueprint: the fields of the request that go beside its node
 MAX_WAIT = 24 * 3600.0
+FLEX_START_MOST = 7 * 86400.0
+MOST_SLICES = 256
 FIRST_SOURCE = "tpu"  # of whatever was stored without one
 
 _OWNER_LABELS = (OWNER_LABEL, "owner", "user", "creator", "created-by", "team")
@@ -83,6 +85,11 @@ class Slice(Struct, frozen=True):
         return accelerators.several(self.count, self.accelerator)
 
     @property
+    def peers(self) -> tuple[str, ...]:
+        """Where its workers reach each other."""
+        return tuple(endpoint.internal for endpoint in self.endpoints)
+
+    @property
     def metadata(self) -> dict[str, str]:
         return dict(self.blueprint.get("metadata", {}))
 
@@ -129,6 +136,19 @@ class SliceSpec(Struct, frozen=True):
     provider: str | None = None  # by default, the first that can create it
     slices: int = 1
     max_run: float | None = None  # seconds after which a flex-start slice is taken back
+
+    def check(self) -> None:
+        check_name(self.name)
+        if not 1 <= self.max_wait <= 365 * 86400:
+            raise InvalidInput("The longest wait must be from a second to a year, such as 24h.")
+        if not 1 <= self.slices <= MOST_SLICES:
+            raise InvalidInput(f"Ask for 1 to {MOST_SLICES} slices, not {self.slices}.")
+        if self.slices > 1 and len(last := f"{self.name}-{self.slices - 1}") > 63:
+            raise InvalidInput(f"{last} would have over 63 characters. Choose a shorter name.")
+        if self.max_run is not None and self.pricing != "flex-start":
+            raise InvalidInput("--max-run is for a flex-start slice. Add --flex-start.")
+        if self.max_run is not None and not 600 <= self.max_run <= FLEX_START_MOST:
+            raise InvalidInput("A flex-start slice runs for 10 minutes to 7 days, such as 48h.")
 
 
 class Fitting(Struct, frozen=True):

@@ -78,7 +78,7 @@ async def launch(
     if not theirs:
         allowance = await budget.take_over(services, slice, spec, previous, found, allowance, say)
     spec = replace(spec, budget=allowance.budget if allowance else None)
-    guard = guard_for(slice.ref, spec, allowance)
+    guard = guard_for(slice, spec, allowance)
     await _check_guards(services, slice, guard, found, say)
     doomed = slice.pricing == "spot" or (guard is not None and guard.deletes)
     if doomed and (path := disks.on_the_boot_disk(spec)):

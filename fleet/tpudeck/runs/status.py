@@ -29,7 +29,6 @@ from tpudeck_agent.wire import (
     Failure,
     Resume,
     Status,
-    incarnation_of,
 )
 
 _TREND_POINTS = 16
@@ -39,14 +38,13 @@ Answers = Mapping[int, Status | HostError]
 
 def assignment(record: RunRecord, worker: int) -> Assignment:
     """A worker that has the run already heeds only `epoch` and `stopped`."""
-    peers = tuple(place.internal for place in record.slice.endpoints)
     orders = record.slice.metadata.get(ORDERS_KEY, "")
     return Assignment(
         run_id=record.id,
         name=record.name,
-        incarnation=incarnation_of(peers),
+        incarnation="",
         worker=worker,
-        peers=peers,
+        peers=(),
         key=record.key,
         command=record.spec.command,
         setup=environment.setup_script(record.spec, record.environment),
@@ -68,7 +66,7 @@ def assignment(record: RunRecord, worker: int) -> Assignment:
         adoption=Adoption(record.attached_to[1], record.spec.log_files)
         if record.attached_to and record.watching
         else None,
-        guard=guard_for(record.ref, record.spec, record.allowance, record.spent(time.time())),
+        guard=guard_for(record.slice, record.spec, record.allowance, record.spent(time.time())),
         setup_key=record.setup_key,
         secrets={
             variable: f"{endpoint('secretmanager')}/projects/{record.ref.project}/secrets/{name}"
@@ -77,7 +75,8 @@ def assignment(record: RunRecord, worker: int) -> Assignment:
         resume=Resume(record.spec.resume_flag or RESUME_FLAG, folder, storage_endpoint())
         if (folder := record.spec.checkpoints)
         else None,
-    )
+        slices=record.slice.count,
+    ).placed(worker, record.slice.peers)
 
 
 def on_the_run(record: RunRecord, answers: Answers) -> list[Status]:

@@ -22,7 +22,7 @@ from tpudeck.errors import (
 from tpudeck.model import accelerators
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
-from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec, check_name
+from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec
 from tpudeck.project import network, quota
 from tpudeck.runs import orders, timeline
 from tpudeck.services import Say, Services
@@ -36,8 +36,9 @@ _YOUNG = 600.0  # seconds in the queue that may be given up without asking
 
 
 async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
-    check_name(spec.name)
+    spec.check()
     accelerator = accelerators.parse(spec.accelerator).name
+    hardware = accelerators.several(spec.slices, accelerator)
     settings, provider = services.settings, services.providers.to_create(spec)
     zones = spec.zones or ((settings.zone,) if settings.zone else ())
     if not zones:
@@ -47,8 +48,6 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     refs = [SliceRef(project, zone, spec.name, provider.name) for zone in dict.fromkeys(zones)]
     if spec.data_disk and len(refs) > 1:
         raise InvalidInput("A data disk is in one zone. Give only that --zone.")
-    if not 1 <= spec.max_wait <= 365 * 86400:
-        raise InvalidInput("The longest wait must be from a second to a year, such as 24h.")
     spec = replace(spec, zones=tuple(ref.zone for ref in refs))
     designs = {ref: await provider.design(ref, spec) for ref in refs}
     bucket = parse_bucket(spec.bucket).url if spec.bucket else settings.bucket
@@ -66,15 +65,20 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
                 f" that is going. To give the run up, `tpudeck down {spec.name}`."
             )
         if existing := await services.inventory.get(ref):
-            _require_same(existing, accelerator, spec)
+            _require_same(existing, hardware, spec)
             say(f"{spec.name} already exists in {ref.zone}.")
             return await _until_ready(services, ref, None, spec.queued)
+    hosts = accelerators.parse(accelerator).hosts * spec.slices
     for ref, blueprint in designs.items():
-        verb = "Queueing" if spec.queued else "Creating"
+        verb = "Queueing" if QUEUE in blueprint else "Creating"
         try:
-            await _check_network(ref, blueprint, accelerators.parse(accelerator).hosts, say)
-            say(f"{verb} {spec.name}, a {spec.pricing} {accelerator}, in {ref.zone}.")
-            return await _create(services, ref, fitted(blueprint, fitting), secrets.token_hex(8))
+            await _check_network(ref, blueprint, hosts, say)
+            say(f"{verb} {spec.name}, a {spec.pricing} {hardware}, in {ref.zone}.")
+            made = await _create(services, ref, fitted(blueprint, fitting), secrets.token_hex(8))
+            if spec.queued or made.state == "ready":
+                return made
+            say(f"Waiting for capacity. Ctrl-C leaves it in line, until `tpudeck down {ref.name}`.")
+            return await _until_ready(services, ref, None, queued=False)
         except (NoCapacity, QuotaExceeded) as error:
             if isinstance(error, QuotaExceeded) and ref == refs[-1]:
                 raise
@@ -83,7 +87,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
             existing = await services.inventory.get(ref)
             if existing is None or existing.state not in _COMING:
                 raise
-            _require_same(existing, accelerator, spec)
+            _require_same(existing, hardware, spec)
             return await _until_ready(services, ref, None, spec.queued)
     raise NoCapacity(
         f"There is no {spec.pricing} {accelerator} capacity in {' or '.join(zones)}."
@@ -108,13 +112,13 @@ async def _check_network(ref: SliceRef, blueprint: dict[str, Any], hosts: int, s
         say(f"Warning: {found.detail} To give it one:\n  {found.fix}")
 
 
-def _require_same(existing: Slice, accelerator: str, spec: SliceSpec) -> None:
+def _require_same(existing: Slice, hardware: str, spec: SliceSpec) -> None:
     name, there = spec.name, f"{spec.name} already exists in {existing.ref.zone}"
     if spec.exclusive:
         raise Exists(f"{there}. Choose another name.")
-    if (existing.accelerator, existing.pricing) != (accelerator, spec.pricing):
+    if (existing.hardware, existing.pricing) != (hardware, spec.pricing):
         raise Conflict(
-            f"{there}, as {existing.accelerator} ({existing.pricing})."
+            f"{there}, as {existing.hardware} ({existing.pricing})."
             f" Choose another name, or delete it with `tpudeck down {name}`."
         )
     if existing.state not in _COMING:
@@ -151,7 +155,8 @@ async def fit(
 async def recreate(services: Services, slice: Slice, record: RunRecord | None, say: Say) -> Slice:
     """For a slice with no run to start again. The keeper recreates the others."""
     name, lineage = slice.ref.name, slice.lineage or secrets.token_hex(8)
-    again = f"`tpudeck up {name} -a {slice.accelerator} --zone {slice.ref.zone} --{slice.pricing}`"
+    size = f"-a {slice.accelerator}" + f" --slices {slice.count}" * (slice.count > 1)
+    again = f"`tpudeck up {name} {size} --zone {slice.ref.zone} --{slice.pricing}`"
     try:
         await down(services, slice, record, say)
         say(f"Creating {name} again.")
@@ -181,7 +186,7 @@ async def _create(
             if not tries_left:
                 raise CloudUnavailable(f"{error} It may yet appear in `tpudeck list`.") from error
     made = await _until_ready(services, ref, operation, queued=QUEUE in blueprint)
-    text = f"{'Queued' if made.queued_resource else 'Created'} a {made.pricing} {made.accelerator}"
+    text = f"{'Queued' if made.queued_resource else 'Created'} a {made.pricing} {made.hardware}"
     await timeline.note_for_slice(services, ref, "created", text)
     return made
 

@@ -1,6 +1,6 @@
 """Commands about slices: list, status, up and down."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -92,6 +92,9 @@ async def status(fleet: Fleet, name: str, as_json: bool) -> None:
 @click.option("--spot", "--preemptible", is_flag=True, help="Cheap, and preemptible. The default.")
 @click.option("--on-demand", is_flag=True, help="Not preemptible.")
 @click.option("--reserved", is_flag=True, help="From the project's reservation.")
+@click.option("--flex-start", is_flag=True, help="Wait in line, then keep it for up to 7 days.")
+@click.option("--max-run", type=Duration(), help="With --flex-start, how long.  [default: 7 days]")
+@click.option("--slices", type=int, default=1, metavar="N", help="That many, for one run together.")
 @click.option("--queued", is_flag=True, help="Wait in line for capacity, and return at once.")
 @click.option(
     "--max-wait", type=Duration(), help="Leave the queue after this long.  [default: 24h]"
@@ -107,20 +110,19 @@ async def status(fleet: Fleet, name: str, as_json: bool) -> None:
 )
 @idle_yes_option
 @with_fleet
-async def up(
-    fleet: Fleet, name: str, spot: bool, on_demand: bool, reserved: bool, **given: Any
-) -> None:
+async def up(fleet: Fleet, name: str, **given: Any) -> None:
     """Create a slice and wait until it is ready.
 
     --zone may list several zones with commas, to be tried in order until one has capacity.
     """
-    if spot + on_demand + reserved > 1:
-        raise click.UsageError("Choose one of --spot, --on-demand and --reserved.")
+    chosen: list[Pricing] = [p for p in get_args(Pricing) if given.pop(p.replace("-", "_"))]
+    if len(chosen) > 1:
+        raise click.UsageError("Choose one of --spot, --on-demand, --reserved and --flex-start.")
+    pricing: Pricing = chosen[0] if chosen else "spot"
     if given["max_wait"] is None:
         del given["max_wait"]
-    elif not given["queued"]:
+    elif not (given["queued"] or given["slices"] > 1 or pricing == "flex-start"):
         raise click.UsageError("--max-wait is for a slice in the queue. Add --queued.")
-    pricing: Pricing = "on-demand" if on_demand else "reserved" if reserved else "spot"
     zones = tuple(filter(None, map(str.strip, (fleet.zone or "").split(","))))
     spec = SliceSpec(name, zones=zones, pricing=pricing, **given)
     warn(*dict.fromkeys(text for quote in await fleet.spend.quote(spec) for text in quote.warnings))

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_FLEX_START = ("v5e", "v5p", "v6e")
+
 
 class TpuApi:
     name, title = "tpu", "the Cloud TPU API"
@@ -36,6 +38,8 @@ class TpuApi:
         wanted = accelerators.recognise(spec.accelerator)
         if wanted is None or wanted.generation.runtime is None:
             return f"The Cloud TPU API has no {spec.accelerator}."
+        if spec.pricing == "flex-start" and wanted.generation.name not in _FLEX_START:
+            return f"The Cloud TPU API has flex-start only for {', '.join(_FLEX_START)}."
         return None
 
     async def warm_up(self) -> None:
@@ -61,7 +65,7 @@ class TpuApi:
         return nodes.resized(slice, await self.design(ref, spec))
 
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
-        return await self._call(lambda api: api.changes.create(ref, blueprint, lineage))
+        return await self._call(lambda api: api.create(ref, blueprint, lineage))
 
     async def delete(self, slice: Slice) -> str | None:
         return await self._call(lambda api: api.changes.delete(slice))

@@ -14,14 +14,15 @@ from google.api_core import exceptions
 
 from tpudeck.cloud import clients, failures
 from tpudeck.cloud.clients import READ
+from tpudeck.cloud.endpoints import endpoint
 from tpudeck.cloud.fitting import fitted
-from tpudeck.cloud.provider import Listing
+from tpudeck.cloud.provider import REQUEST_SECONDS, Listing
+from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.cloud.tpu import queue as tpu_queue
 from tpudeck.errors import CloudError, CloudUnavailable, InvalidInput, did_you_mean
 from tpudeck.model import accelerators
-from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
-from tpudeck.settings import gcloud_property
+from tpudeck.model.slices import QUEUE, Fitting, Slice, SliceRef, SliceSpec
 from tpudeck.tasks import LOADING
 
 if TYPE_CHECKING:
@@ -38,8 +39,9 @@ class TpuCalls:
     def __init__(self) -> None:
         with _explained("log in"):
             self._options = clients.options("tpu")
-        root = gcloud_property("api_endpoint_overrides", "tpu") or "https://tpu.googleapis.com"
-        self._plain = clients.Rest(self._options["credentials"], f"{root.rstrip('/')}/v2")
+        self._plain = clients.Rest(self._options["credentials"], endpoint("tpu"))
+        self._alpha = clients.Rest(self._options["credentials"], endpoint("tpu/v2alpha1"))
+        self._queue_api = self._alpha
 
     @functools.cached_property
     def changes(self) -> "TpuChanges":
@@ -60,15 +62,14 @@ class TpuCalls:
         return Listing(tuple(whole), frozenset(unreachable))
 
     def get(self, ref: SliceRef) -> Slice | None:
-        nodes = []
         with _explained(f"look up {ref.name} in {ref.zone}"):
-            with suppress(exceptions.NotFound):
-                nodes.append(
-                    tpu_nodes.from_fields(ref.project, self._plain.get(tpu_nodes.path(ref)))
-                )
+            nodes = self._nodes([ref])
             if nodes and not nodes[0].queued_resource:
                 return nodes[0]
             requests, _ = self._requests(ref.project, ref.zone)
+            counts = [tpu_queue.count_of(r) for r in requests if tpu_queue.name_of(r) == ref.name]
+            if not nodes and (count := max(counts, default=1)) > 1:
+                nodes = self._nodes(multislice.members(ref, count))
         slices = tpu_queue.join(ref.project, nodes, requests, time.time())
         found = next((slice for slice in slices if slice.ref == ref), None)
         named = {request["name"].rpartition("/")[2] for request in requests}
@@ -76,16 +77,34 @@ class TpuCalls:
             raise CloudUnavailable(f"{ref.name} changed while it was being looked up. Try again.")
         return found
 
+    def _nodes(self, refs: list[SliceRef]) -> list[Slice]:
+        """Those of them that exist. They are all of one zone."""
+        project, found = refs[0].project, []
+        if len(refs) > 1:
+            pages = self._plain.pages(f"{tpu_nodes.parent(refs[0])}/nodes", pageSize=_PAGE)
+            for page in pages:
+                if _unreachable(page):
+                    raise CloudUnavailable(f"{refs[0].zone} did not answer. Try again shortly.")
+                found += page.get("nodes", ())
+        else:
+            with suppress(exceptions.NotFound):
+                found.append(self._plain.get(tpu_nodes.path(refs[0])))
+        nodes = (tpu_nodes.from_fields(project, fields) for fields in found)
+        return [node for node in nodes if node.ref in refs]
+
     def _requests(self, project: str, zone: str) -> tuple[list[tpu_queue.Fields], set[str]]:
-        requests: list[tpu_queue.Fields] = []
-        unreachable: set[str] = set()
+        """Only v2alpha1 says which are flex-start, and v2 stands in if that is refused."""
         path = f"projects/{project}/locations/{zone}/queuedResources"
-        for page in self._plain.pages(path, pageSize=_PAGE):
-            requests += page.get("queuedResources", ())
-            unreachable.update(_unreachable(page))
-        if zone in unreachable:
+        try:
+            pages = list(self._queue_api.pages(path, pageSize=_PAGE))
+        except (exceptions.Forbidden, exceptions.NotFound, exceptions.MethodNotImplemented):
+            if self._queue_api is self._plain:
+                raise
+            pages = list(self._plain.pages(path, pageSize=_PAGE))
+            self._queue_api = self._plain
+        if zone in (unreachable := {each for page in pages for each in _unreachable(page)}):
             raise CloudUnavailable(f"{zone} did not answer. Try again shortly.")
-        return requests, unreachable
+        return [each for page in pages for each in page.get("queuedResources", ())], unreachable
 
     def _all_requests(self, project: str) -> tuple[list[tpu_queue.Fields], set[str]]:
         def in_zone(zone: str) -> list[tpu_queue.Fields]:
@@ -127,16 +146,37 @@ class TpuCalls:
             )
         return tpu_nodes.design(ref, spec)
 
+    def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
+        if not tpu_queue.is_flex_start(blueprint.get(QUEUE, {})):
+            return self.changes.create(ref, blueprint, lineage)
+        with _explained(f"create {ref.name} in {ref.zone}"):  # no client has these fields
+            started = self._alpha.send(
+                "POST",
+                f"{tpu_nodes.parent(ref)}/queuedResources",
+                {"queuedResourceId": tpu_queue.new_id(ref)},
+                REQUEST_SECONDS,
+                json=tpu_queue.to_request(ref, blueprint, lineage),
+            )
+            return str(started.json()["name"])
+
     def describe(self, slice: Slice) -> dict[str, Any]:
-        paths, found = {"node": tpu_nodes.path(slice.ref)}, {}
-        if slice.queued_resource:
-            paths["queuedResource"] = tpu_queue.path(slice.ref, slice.queued_resource)
-        for kind, path in paths.items():
-            with _explained(f"look up {slice.ref.name}"), suppress(exceptions.NotFound):
-                found[kind] = self._plain.get(path)
+        found = {}
+        with _explained(f"look up {slice.ref.name}"):
+            for ref in multislice.members(slice.ref, slice.count):
+                with suppress(exceptions.NotFound):
+                    kind = "node" if slice.count == 1 else f"node {ref.name}"
+                    found[kind] = self._plain.get(tpu_nodes.path(ref))
+            if slice.queued_resource:
+                with suppress(exceptions.NotFound):
+                    path = tpu_queue.path(slice.ref, slice.queued_resource)
+                    found["queuedResource"] = self._queue_api.get(path)
         return found
 
-    def finished(self, name: str) -> bool:
+    def finished(self, names: str) -> bool:
+        """An edit of several nodes has an operation for each."""
+        return all(map(self._finished, names.split()))
+
+    def _finished(self, name: str) -> bool:
         with _explained("ask how the operation is going"):
             operation = self._plain.get(name)
         if error := operation.get("error"):
@@ -157,7 +197,8 @@ class TpuCalls:
             return self._guest_attributes(slice, worker, "deviceInfo").get("hostname")
 
     def _guest_attributes(self, slice: Slice, worker: int, namespace: str) -> dict[str, str]:
-        path = f"{tpu_nodes.path(slice.ref)}:getGuestAttributes"
+        node, worker = multislice.home_of(slice, worker)
+        path = f"{tpu_nodes.path(node)}:getGuestAttributes"
         request = {"queryPath": f"{namespace}/", "workerIds": [str(worker)]}
         reply = READ["retry"](self._plain.send)("POST", path, {}, READ["timeout"], json=request)
         values = [entry.get("queryValue", {}) for entry in reply.json().get("guestAttributes", ())]
@@ -166,15 +207,16 @@ class TpuCalls:
 
     def refit(self, slice: Slice, fitting: Fitting) -> str | None:
         # An update replaces whole maps and has no precondition, so read them at the last moment.
-        if (current := self.get(slice.ref)) is None:
+        with _explained(f"look up {slice.ref.name} in {slice.ref.zone}"):
+            nodes = self._nodes(multislice.members(slice.ref, slice.count))
+        if not nodes:
             raise CloudError(f"{slice.ref.name} no longer exists. Create it with `tpudeck up`.")
-        wanted = fitted(current.blueprint, fitting)
-        changes = {
-            k: wanted[k] for k in ("labels", "metadata") if wanted[k] != current.blueprint.get(k)
-        }
-        if not changes:
-            return None
-        return self.changes.update(slice, changes)
+        operations = []
+        for node in nodes:
+            wanted, parts = fitted(node.blueprint, fitting), ("labels", "metadata")
+            if changes := {k: wanted[k] for k in parts if wanted[k] != node.blueprint.get(k)}:
+                operations.append(self.changes.update(node.ref, changes))
+        return " ".join(operations) or None
 
 
 def _unreachable(page: dict[str, Any]) -> list[str]:

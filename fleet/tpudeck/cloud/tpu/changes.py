@@ -1,6 +1,5 @@
 """Changes to nodes and queued resources, through Google's client. It is slow to import."""
 
-import secrets
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -28,11 +27,10 @@ class TpuChanges:
         parent = tpu_nodes.parent(ref)
         with _explained(f"create {ref.name} in {ref.zone}"):
             if QUEUE in blueprint:
-                # An id of its own means that a late delete of an earlier request cannot hit it.
                 started = self._client.create_queued_resource(
                     parent=parent,
-                    queued_resource_id=f"{ref.name[:56]}-{secrets.token_hex(3)}",
-                    queued_resource=_to_request(ref, blueprint, lineage),
+                    queued_resource_id=tpu_queue.new_id(ref),
+                    queued_resource=_to_request(tpu_queue.to_request(ref, blueprint, lineage)),
                     **CHANGE,
                 )
             else:
@@ -63,22 +61,16 @@ class TpuChanges:
         with _explained(f"{'start' if on else 'stop'} {slice.ref.name}"):
             return str(call({"name": tpu_nodes.path(slice.ref)}, **CHANGE).operation.name)
 
-    def update(self, slice: Slice, changes: Fields) -> str:
-        node = _to_node({"name": tpu_nodes.path(slice.ref), **changes})
-        with _explained(f"add tpudeck's key and labels to {slice.ref.name}"):
+    def update(self, ref: SliceRef, changes: Fields) -> str:
+        node = _to_node({"name": tpu_nodes.path(ref), **changes})
+        with _explained(f"add tpudeck's key and labels to {ref.name}"):
             started = self._client.update_node(
                 {"node": node, "update_mask": {"paths": list(changes)}}, **CHANGE
             )
         return str(started.operation.name)
 
 
-def _to_request(ref: SliceRef, blueprint: Fields, lineage: str) -> tpu_v2.QueuedResource:
-    node = {key: value for key, value in blueprint.items() if key != "schedulingConfig"}
-    spec = {"parent": tpu_nodes.parent(ref), "nodeId": ref.name}
-    spec |= {"node": tpu_nodes.to_fields(ref, node, lineage)}  # type: ignore[dict-item]
-    fields = {**blueprint[QUEUE], "tpu": {"nodeSpec": [spec]}}
-    if blueprint.get("schedulingConfig", {}).get("reserved") and "reservationName" not in fields:
-        fields["reservationName"] = f"{tpu_nodes.parent(ref)}/reservations/-"
+def _to_request(fields: Fields) -> tpu_v2.QueuedResource:
     message = json_format.ParseDict(
         fields, tpu_v2.QueuedResource.pb()(), ignore_unknown_fields=True
     )

@@ -1,12 +1,15 @@
 """Translate between the Cloud TPU API's nodes and tpudeck's slices."""
 
+import math
 import re
 from datetime import datetime
 from typing import Any
 
+from tpudeck.cloud.tpu.multislice import COUNT
 from tpudeck.errors import Conflict
 from tpudeck.model import accelerators
 from tpudeck.model.slices import (
+    FLEX_START_MOST,
     LINEAGE_LABEL,
     QUEUE,
     Endpoint,
@@ -100,6 +103,11 @@ def _blueprint(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: fields[key] for key in (*_INPUTS, accelerator, network) if key in fields}
 
 
+def hosts_of_shape(blueprint: dict[str, Any]) -> int:
+    axes = blueprint.get("acceleratorConfig", {}).get("topology", "1").split("x")
+    return max(math.prod(map(int, axes)) // 4, 1)
+
+
 def design(ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
     accelerator = accelerators.parse(spec.accelerator)
     blueprint: dict[str, Any] = {
@@ -121,12 +129,18 @@ def design(ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
     }
     if disk := spec.data_disk:
         source = disk if "/" in disk else f"projects/{ref.project}/zones/{ref.zone}/disks/{disk}"
-        mode = "READ_WRITE" if accelerator.hosts == 1 else "READ_ONLY"  # hosts cannot share writes
+        alone = accelerator.hosts * spec.slices == 1
+        mode = "READ_WRITE" if alone else "READ_ONLY"  # hosts cannot share writes
         blueprint["dataDisks"] = [{"sourceDisk": source, "mode": mode}]
-    if spec.queued:
+    if spec.slices > 1:
+        blueprint[COUNT] = spec.slices
+    if spec.queued or spec.slices > 1 or spec.pricing == "flex-start":
         wait = f"{max(spec.max_wait / len(spec.zones), 1):.0f}s"
         blueprint[QUEUE] = {"queueingPolicy": {"validUntilDuration": wait}}
         blueprint[QUEUE] |= {"spot": {}} if spec.pricing == "spot" else {}
+    if spec.pricing == "flex-start":
+        longest = {"maxRunDuration": f"{spec.max_run or FLEX_START_MOST:.0f}s"}
+        blueprint[QUEUE] |= {"provisioningModel": "FLEX_START", "runDuration": longest}
     return blueprint
 
 

@@ -1,13 +1,17 @@
 """Translate between queued resources and slices. A request and its node are one incarnation."""
 
+import secrets
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
 
+from tpudeck.cloud.fitting import mustered
+from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
-from tpudeck.model.slices import QUEUE, Slice, SliceRef, SliceState
+from tpudeck.model import accelerators
+from tpudeck.model.slices import FLEX_START_MOST, QUEUE, Slice, SliceRef, SliceState
 
 _WAITING = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES")
 _DEAD = ("SUSPENDING", "SUSPENDED", "FAILED")
@@ -31,15 +35,62 @@ def join(
         requests, key=lambda r: (_state(r) not in _DEAD, r.get("createTime", ""))
     ):
         specs = request.get("tpu", {}).get("nodeSpec", [])
-        if len(specs) != 1 or "multisliceParams" in specs[0]:
+        if len(specs) != 1:
             continue  # its nodes are listed as they are
         *_, zone, _, name = request["name"].split("/")
-        ref = SliceRef(project, zone, specs[0].get("nodeId") or name)
+        ref, count = SliceRef(project, zone, name_of(request)), count_of(request)
+        if count > 1 and ref not in slices:
+            named = filter(None, map(slices.get, multislice.members(ref, count)))
+            if own := [slices.pop(node.ref) for node in named if node.queued_resource == name]:
+                slices[ref] = multislice.as_one(ref, own, count)
         if (node := slices.get(ref)) is None:
             alone[ref] = _to_slice(ref, request, None, now)
         elif node.queued_resource == name:
             slices[ref] = _to_slice(ref, request, node, now)
-    return [*map(_unless_whole, slices.values()), *alone.values()]
+    return [
+        *map(_unless_whole, slices.values()),
+        *(alone[ref] for ref in alone if ref not in slices),
+    ]
+
+
+def name_of(request: Fields) -> str:
+    """That of the slice which it asks for."""
+    spec = (request.get("tpu", {}).get("nodeSpec") or [{}])[0]
+    named = spec.get("nodeId") or (multislice.parameters(spec) or {}).get("nodeIdPrefix")
+    return str(named or request["name"].rpartition("/")[2])
+
+
+def count_of(request: Fields) -> int:
+    spec = (request.get("tpu", {}).get("nodeSpec") or [{}])[0]
+    return int((multislice.parameters(spec) or {}).get("nodeCount", 1))
+
+
+def to_request(ref: SliceRef, blueprint: Fields, lineage: str) -> Fields:
+    """In the words of v2alpha1 if it is for flex-start, and otherwise of v2."""
+    apart = ("schedulingConfig", multislice.COUNT)
+    node = {key: value for key, value in blueprint.items() if key not in apart}
+    spec: Fields = {"parent": tpu_nodes.parent(ref)}
+    if (count := blueprint.get(multislice.COUNT, 1)) > 1:
+        field = "multiNodeParams" if is_flex_start(blueprint[QUEUE]) else "multisliceParams"
+        spec[field] = {"nodeCount": count, "nodeIdPrefix": ref.name}
+        kind = accelerators.recognise(node.get("acceleratorType", ""))
+        node = mustered(node, count * (kind.hosts if kind else tpu_nodes.hosts_of_shape(node)))
+    else:
+        spec["nodeId"] = ref.name
+    spec["node"] = tpu_nodes.to_fields(ref, node, lineage)
+    fields = {**blueprint[QUEUE], "tpu": {"nodeSpec": [spec]}}
+    if blueprint.get("schedulingConfig", {}).get("reserved") and "reservationName" not in fields:
+        fields["reservationName"] = f"{tpu_nodes.parent(ref)}/reservations/-"
+    return fields
+
+
+def new_id(ref: SliceRef) -> str:
+    """An id of its own means that a late delete of an earlier request cannot hit it."""
+    return f"{ref.name[:56]}-{secrets.token_hex(3)}"
+
+
+def is_flex_start(request: Fields) -> bool:
+    return request.get("provisioningModel") == "FLEX_START"
 
 
 def _unless_whole(node: Slice) -> Slice:
@@ -72,7 +123,14 @@ def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) ->
         key: request[key] for key in ("spot", "guaranteed", "reservationName") if key in request
     }
     queue |= {"queueingPolicy": {"validUntilDuration": f"{patience:.0f}s"}} if patience else {}
-    status, spot = request.get("state", {}), "spot" in request or base.pricing == "spot"
+    pricing, count = "reserved" if "reservationName" in request else base.pricing, count_of(request)
+    if "spot" in request or request.get("provisioningModel") == "SPOT":
+        pricing, queue["spot"] = "spot", {}
+    elif is_flex_start(request):
+        pricing = "flex-start"
+        longest = request.get("runDuration", {}).get("maxRunDuration", f"{FLEX_START_MOST:.0f}s")
+        queue |= {"provisioningModel": "FLEX_START", "runDuration": {"maxRunDuration": longest}}
+    status = request.get("state", {})
     error = status.get("failedData", {}).get("error", {})
 
     state: SliceState = "unknown"
@@ -86,7 +144,9 @@ def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) ->
         state, ending = ("failed", "expired") if late else ("preempted", None)
     elif _state(request) in _DEAD:
         initiator = status.get("stateInitiator")
-        by_google = initiator == "SERVICE" or (initiator != "USER" and spot)
+        by_google = initiator == "SERVICE" or (
+            initiator != "USER" and pricing in ("spot", "flex-start")
+        )
         state, ending = ("preempted", None) if by_google else ("failed", "deleted")
     elif node and node.state != "deleting":  # who is deleting it shows only once it is suspended
         state = node.state
@@ -96,9 +156,12 @@ def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) ->
         base,
         incarnation=f"queued-{queued_at:.3f}",
         state=state,
-        pricing="spot" if spot else "reserved" if "reservationName" in request else base.pricing,
+        pricing=pricing,
+        count=count,
+        hosts=len(base.endpoints) or base.hosts * count,
         created=base.created or queued_at,
-        blueprint={**base.blueprint, QUEUE: queue},
+        blueprint={**base.blueprint, QUEUE: queue}
+        | ({multislice.COUNT: count} if count > 1 else {}),
         queued_resource=request["name"].rpartition("/")[2],
         ending=ending,
         stoppable=False,

@@ -113,7 +113,7 @@ def fields(several_projects: bool, longest_name: int = 0) -> tuple[Field, ...]:
             lambda v: v.slice.ref.project,
         ),
         _text(Column("ZONE", 15, grows_to=17, optional=5), lambda v: v.slice.ref.zone),
-        _text(Column("TYPE", 8), lambda v: wording.short_type(v.slice.accelerator)),
+        _text(Column("TYPE", 8), lambda v: wording.short_type(v.slice.hardware)),
         _text(Column("PRICING", 9, optional=10), lambda v: v.slice.pricing),
         Field(
             Column("STATE", 12), lambda line: state(line.view), lambda line: state(line.view)[0][2:]

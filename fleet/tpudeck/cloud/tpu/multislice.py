@@ -1,0 +1,60 @@
+"""The nodes of one multislice request, as one slice whose workers count across them all."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from tpudeck.model.slices import Slice, SliceRef, SliceState
+
+COUNT = "nodeCount"  # in a blueprint, beside the fields of one node
+_WORST_FIRST: tuple[SliceState, ...] = ("preempted", "deleting", "creating", "ready")
+
+
+def parameters(spec: dict[str, Any]) -> dict[str, Any] | None:
+    return spec.get("multisliceParams") or spec.get("multiNodeParams")
+
+
+def members(ref: SliceRef, count: int) -> list[SliceRef]:
+    """Its nodes, in the order of their workers."""
+    if count == 1:
+        return [ref]
+    return [replace(ref, name=f"{ref.name}-{index}") for index in range(count)]
+
+
+def home_of(slice: Slice, worker: int) -> tuple[SliceRef, int]:
+    """The worker's node, and its number there."""
+    index, number = divmod(worker, max(slice.hosts // slice.count, 1))
+    return members(slice.ref, slice.count)[index], number
+
+
+def as_one(ref: SliceRef, nodes: Sequence[Slice], count: int) -> Slice:
+    """It has endpoints only while every node has, since workers are known by their position."""
+    first, states = nodes[0], {node.state for node in nodes}
+    whole = len(nodes) == count and all(node.endpoints for node in nodes)
+    state = next((each for each in _WORST_FIRST if each in states), "repairing")
+    if state == "ready" and (states != {"ready"} or not whole):
+        state = "repairing"  # Google replaces a slice that fails, capacity permitting
+    healths = [node.health for node in nodes]
+    shared = {part: _in_all(nodes, part) for part in ("labels", "metadata")}
+    return replace(
+        first,
+        ref=ref,
+        state=state,
+        health=next((each for each in healths if each not in (None, "healthy")), healths[0]),
+        endpoints=tuple(each for node in nodes for each in node.endpoints) if whole else (),
+        labels=shared["labels"],
+        blueprint=first.blueprint | shared,
+    )
+
+
+def _in_all(nodes: Sequence[Slice], part: str) -> dict[str, str]:
+    """So that an edit which reached only some of them is seen to be unfinished."""
+    first, *others = (node.blueprint.get(part, {}) for node in nodes)
+    shared = {
+        key: value for key, value in first.items() if all(o.get(key) == value for o in others)
+    }
+    if keys := first.get("ssh-keys"):
+        held = [other.get("ssh-keys", "").splitlines() for other in others]
+        shared["ssh-keys"] = "\n".join(k for k in keys.splitlines() if all(k in h for h in held))
+    return shared
