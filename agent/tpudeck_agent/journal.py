@@ -1,7 +1,8 @@
 """A worker's output for one run: append-only segments of numbered records.
 
 A segment is named `<its first number>.v1` and holds one JSON array a line:
-`[number, time, attempt, stream, text]`. Numbers start at 1 and never repeat.
+`[number, time, attempt, stream, text]`. Numbers start at 1 and never repeat, so a reader can count
+the records that are damaged or missing, and puts a note in their place.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ HELD_BYTES = 4 * 1024 * 1024
 _LAST_WORDS_BYTES = 48 * 1024
 NOTE = "tpudeck"  # the stream of what tpudeck itself has to say
 _SUFFIX = ".v1"
+_MARK = "last"  # a file that holds the number at which the last writer finished
+_SHAPES = {(int, time, int, str, str) for time in (float, int)}
 _BATCH_BYTES = 256 * 1024
 _TAIL_BYTES = 16 * 1024
 
@@ -31,27 +34,47 @@ def _segments(folder: str) -> list[int]:
         names = os.listdir(folder)
     except FileNotFoundError:
         return []
-    return sorted(int(name.removesuffix(_SUFFIX)) for name in names if name.endswith(_SUFFIX))
+    stems = (name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX))
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
 def _path(folder: str, first: int) -> str:
     return f"{folder}/{first:012}{_SUFFIX}"
 
 
-def _parse(line: bytes) -> Record | None:
+def _records(text: bytes) -> list[Record]:
+    """Of a JSON array; or none, if anything in it is not a record."""
     try:
-        number, at, attempt, stream, text = json.loads(line)
-    except (ValueError, TypeError):
-        return None  # torn by a power cut or a full disk
-    return number, at, attempt, stream, text
+        records = [(a, b, c, d, e) for a, b, c, d, e in json.loads(text)]
+    except (ValueError, TypeError, RecursionError):
+        return []
+    shapes = {(type(a), type(b), type(c), type(d), type(e)) for a, b, c, d, e in records}
+    return records if shapes <= _SHAPES else []
+
+
+def _parse(line: bytes) -> Record | None:
+    """A power cut can leave a run of zeros in front of a whole record."""
+    return next(iter(_records(b"[%s]" % line.rpartition(b"\0")[2])), None)
 
 
 def _parse_all(lines: list[bytes]) -> list[Record]:
-    """Together if none is torn, as that is several times quicker."""
-    try:
-        return [(a, b, c, d, e) for a, b, c, d, e in json.loads(b"[%s]" % b",".join(lines))]
-    except (ValueError, TypeError):
-        return [record for record in map(_parse, lines) if record]
+    """Together if none is damaged, as that is several times quicker."""
+    return _records(b"[%s]" % b",".join(lines)) or [r for r in map(_parse, lines) if r]
+
+
+def _in_order(records: list[Record], after: int) -> list[Record]:
+    """Those after that number. One whose own number is damaged must not hide all that follow."""
+    kept = []
+    for record, following in zip(records, [*records[1:], None], strict=False):
+        number = record[0]
+        if number == after + 1 or (number > after and not _undercuts(following, after, number)):
+            kept.append(record)
+            after = number
+    return kept
+
+
+def _undercuts(following: Record | None, after: int, number: int) -> bool:
+    return following is not None and after < following[0] <= number
 
 
 def _weight(line: str) -> int:
@@ -72,22 +95,43 @@ def last_number(folder: str) -> int:
     return 0
 
 
+def _marked(folder: str) -> int:
+    try:
+        with open(f"{folder}/{_MARK}") as file:
+            return int(file.read(20))
+    except (OSError, ValueError):
+        return 0
+
+
+def _is_torn(folder: str) -> bool:
+    for first in _segments(folder)[-1:]:
+        with open(_path(folder, first), "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 2, 0))
+            return file.read() not in (b"", b"]\n")
+    return False
+
+
 class Writer:
     """A journal has one writer at a time. On a full disk, it holds the latest lines in memory."""
 
     def __init__(self, folder: str, attempt: int, segment_bytes: int = SEGMENT_BYTES) -> None:
         self._folder, self._attempt, self._segment_bytes = folder, attempt, segment_bytes
-        self.last = last_number(folder)
+        # If the end is lost, its numbers are not used again: a reader may be past them already.
+        self.last = max(found := last_number(folder), _marked(folder))
         self._fd: int | None = None
         self._held: deque[tuple[float, str, str]] = deque()
         self._held_bytes = self._lost = 0
         self._retry_at = 0.0
+        self._torn = self.last == found and _is_torn(folder)
 
     @property
     def behind(self) -> bool:
         return bool(self._held)
 
     def append(self, stream: str, lines: list[str]) -> None:
+        if self._torn:
+            self._torn = False
+            self.append(NOTE, ["the end of the journal on the host was torn off, and is lost"])
         now = round(time.time(), 6)
         self._held.extend((now, stream, line) for line in lines)
         self._held_bytes += sum(map(_weight, lines))
@@ -107,6 +151,8 @@ class Writer:
             make_room()
             self._flush()
         self.close()
+        with contextlib.suppress(OSError), open(f"{self._folder}/{_MARK}", "w") as file:
+            file.write(str(self.last))
 
     def _flush(self) -> None:
         if not self._held:
@@ -139,8 +185,10 @@ class Writer:
             self._fd = None
 
     def _segment(self) -> int:
-        if self._fd is not None and os.fstat(self._fd).st_size < self._segment_bytes:
-            return self._fd
+        if self._fd is not None:
+            now = os.fstat(self._fd)
+            if now.st_nlink and now.st_size < self._segment_bytes:  # not deleted under us
+                return self._fd
         self.close()
         os.makedirs(self._folder, exist_ok=True)
         segments = _segments(self._folder)
@@ -177,7 +225,7 @@ class Reader:
                 self._segment, self._offset = first, 0
             with contextlib.suppress(FileNotFoundError):  # dropped since it was listed
                 if records := self._read_segment():
-                    return self._accept(records)
+                    return self._accept(records, segments)
         return []
 
     def _read_segment(self) -> list[Record]:
@@ -186,16 +234,23 @@ class Reader:
             while lines := [line for line in file.readlines(_BATCH_BYTES) if line[-1:] == b"\n"]:
                 self._offset += sum(map(len, lines))
                 file.seek(self._offset)
-                if (last := _parse(lines[-1])) and last[0] <= self.after:
+                if (last := _parse_all(lines[-2:])) and max(last)[0] <= self.after:
                     continue
-                if records := [r for r in _parse_all(lines) if r[0] > self.after]:
+                if records := _in_order(_parse_all(lines), self.after):
                     return records
         return []
 
-    def _accept(self, records: list[Record]) -> list[Record]:
-        number, at, attempt, _, _ = records[0]
-        if missing := number - self.after - 1:
-            text = f"{missing} earlier lines are gone: the journal on the host is capped"
-            records.insert(0, (number - 1, at, attempt, NOTE, text))
-        self.after = records[-1][0]
-        return records
+    def _accept(self, records: list[Record], segments: list[int]) -> list[Record]:
+        accepted: list[Record] = []
+        for record in records:
+            if missing := record[0] - self.after - 1:
+                number, at, attempt, _, _ = record
+                if number == segments[0] and len(segments) >= SEGMENTS - 1:
+                    text = f"{missing} earlier lines are gone: the journal on the host is capped"
+                else:
+                    lines = "1 line is" if missing == 1 else f"{missing} lines are"
+                    text = f"{lines} lost here: the journal on the host is damaged"
+                accepted.append((number - 1, at, attempt, NOTE, text))
+            accepted.append(record)
+            self.after = record[0]
+        return accepted

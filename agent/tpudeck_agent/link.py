@@ -21,7 +21,8 @@ from tpudeck_agent.wire import Assignment, Order, Report
 HEARTBEAT = 4.9  # just under two of the agent's ticks
 _SILENCE = 20.0
 _CONNECT_SECONDS = 3.0
-_MAX_FRAME = 256 * 1024
+MAX_FRAME = 256 * 1024
+MAX_STRANGERS = 64  # callers that have not shown the key, beyond one for each worker
 
 Sent = TypeVar("Sent", Order, Report)
 Heard = TypeVar("Heard", Order, Report)
@@ -36,7 +37,10 @@ def unseal(run: Assignment, kind: type[Heard], frame: bytes) -> Heard:
     signature, _, body = frame.rstrip(b"\n").partition(b" ")
     if not hmac.compare_digest(signature, _signature(run, body)):
         raise ValueError("not signed with this run's key")
-    *heading, message = json.loads(body)
+    try:
+        *heading, message = json.loads(body)
+    except (TypeError, RecursionError):
+        raise ValueError("not a message") from None
     if heading != [wire.VERSION, run.run_id, run.incarnation, kind.__name__]:
         raise ValueError("meant for another version, run or incarnation")
     return wire.decode(kind, message)
@@ -53,6 +57,7 @@ class Link(Generic[Sent, Heard]):
         self._on_message: Callable[[Heard], None] = on_message
         self._heard_at: dict[asyncio.StreamWriter, float] = {}
         self._peers: set[asyncio.StreamWriter] = set()
+        self._strangers: dict[asyncio.StreamWriter, None] = {}  # the oldest first
         self._latest = b""
         self._sent_at = 0.0
         self.trouble = ""
@@ -78,10 +83,10 @@ class Link(Generic[Sent, Heard]):
         while True:
             try:
                 server = await asyncio.start_server(
-                    self._converse,
+                    self._receive,
                     self._run.peers[0],
                     wire.GANG_PORT,
-                    limit=_MAX_FRAME,
+                    limit=MAX_FRAME,
                     backlog=1024,
                 )
             except OSError as error:  # the last run's listener, or at boot the address, may be late
@@ -102,7 +107,7 @@ class Link(Generic[Sent, Heard]):
             self.trouble = self.trouble or "no answer"
             try:
                 opening = asyncio.open_connection(
-                    self._run.peers[0], wire.GANG_PORT, limit=_MAX_FRAME
+                    self._run.peers[0], wire.GANG_PORT, limit=MAX_FRAME
                 )
                 reader, writer = await asyncio.wait_for(opening, _CONNECT_SECONDS)
             except (OSError, asyncio.TimeoutError) as error:
@@ -117,8 +122,20 @@ class Link(Generic[Sent, Heard]):
 
     def _admit(self, writer: asyncio.StreamWriter) -> None:
         if writer not in self._peers:
+            self._strangers.pop(writer, None)
             self._peers.add(writer)
             writer.write(self._latest)
+
+    async def _receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Each caller may fill a buffer, so the oldest stranger makes way for a new one."""
+        self._strangers[writer] = None
+        if len(self._strangers) > len(self._run.peers) + MAX_STRANGERS:
+            del self._strangers[oldest := next(iter(self._strangers))]
+            oldest.transport.abort()
+        try:
+            await self._converse(reader, writer)
+        finally:
+            self._strangers.pop(writer, None)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._heard_at[writer] = time.monotonic()

@@ -1,6 +1,10 @@
+import json
 import os
+import tempfile
+from pathlib import Path
 
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tpudeck_agent import journal
@@ -39,7 +43,75 @@ def test_a_record_torn_by_a_power_cut_costs_only_itself(tmp_path):
     (segment,) = tmp_path.iterdir()
     os.truncate(segment, segment.stat().st_size - 4)
     journal.Writer(str(tmp_path), 2).append("stdout", ["next"])
-    assert [(r[0], r[4]) for r in read_all(tmp_path)] == [(1, "whole"), (2, "next")]
+    whole, note, following = read_all(tmp_path)
+    assert (whole[4], following[4]) == ("whole", "next") and "torn off" in note[4]
+
+
+def written(folder):
+    """Three segments of ten lines."""
+    writer = journal.Writer(str(folder), 1, segment_bytes=1)
+    for first in (1, 11, 21):
+        writer.append("stdout", [f"line {n}" for n in range(first, first + 10)])
+    writer.finish(lambda: None)
+    return sorted(folder.glob("*.v1"))
+
+
+def texts(folder):
+    return [record[4] for record in read_all(folder)]
+
+
+def lines(first, last):
+    return [f"line {n}" for n in range(first, last + 1)]
+
+
+@pytest.mark.parametrize(
+    "garbage",
+    [b"\xff\0\xfe", b'"abcde"', b'["15", 1, 1, 1, 1]', b'[915, 1.0, 1, "", ""]', b"[" * 10**5],
+    ids=["noise", "five letters", "wrong types", "wrong number", "deep"],
+)
+def test_garbage_in_the_middle_costs_its_own_line_and_is_noted(tmp_path, garbage):
+    segment = written(tmp_path)[1]
+    rows = segment.read_bytes().split(b"\n")
+    segment.write_bytes(b"\n".join([*rows[:4], garbage, *rows[5:]]))
+    (tmp_path / "a copy.v1").touch()
+    note = "1 line is lost here: the journal on the host is damaged"
+    assert texts(tmp_path) == [*lines(1, 14), note, *lines(16, 30)]
+
+
+@pytest.mark.parametrize("which", [0, 1, 2])
+def test_a_missing_segment_is_noted_and_its_numbers_are_not_used_again(tmp_path, which):
+    written(tmp_path)[which].unlink()
+    journal.Writer(str(tmp_path), 2).append("stdout", ["line 31"])
+    note = "10 lines are lost here: the journal on the host is damaged"
+    assert texts(tmp_path) == [*lines(1, 10 * which), note, *lines(10 * which + 11, 31)]
+
+
+def test_a_writer_goes_on_when_its_segment_is_deleted_under_it(tmp_path):
+    writer = journal.Writer(str(tmp_path), 1)
+    writer.append("stdout", lines(1, 2))
+    next(tmp_path.iterdir()).unlink()
+    writer.append("stdout", ["line 3"])
+    assert texts(tmp_path) == [
+        "2 lines are lost here: the journal on the host is damaged",
+        "line 3",
+    ]
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 2), st.integers(0, 400), st.binary(min_size=1, max_size=60))
+def test_any_damage_spares_the_lines_that_it_did_not_touch(which, at, noise):
+    with tempfile.TemporaryDirectory() as name:
+        segments = written(folder := Path(name))
+        whole = segments[which].read_bytes()
+        segments[which].write_bytes(whole[:at] + noise + whole[at + len(noise) :])
+        intact = [row for each in segments for row in each.read_bytes().split(b"\n")[:-1]]
+        spared = {json.loads(row)[4] for row in whole.splitlines() if row in intact}
+        journal.Writer(name, 2).append("stdout", ["the end"])
+        records = read_all(folder)
+    numbers, found = [record[0] for record in records], {record[4] for record in records}
+    assert numbers == sorted(set(numbers))
+    assert found >= {*spared, *lines(1, 10 * which), *lines(10 * which + 11, 30), "the end"}
+    assert found >= set(lines(1, 30)) or len(records) >= 31 or any("lost" in text for text in found)
 
 
 @given(st.binary().filter(lambda data: b"\r" not in data), st.integers(1, 9))

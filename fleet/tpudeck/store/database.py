@@ -1,30 +1,41 @@
 """What this machine has observed, in one SQLite file that every tpudeck process shares."""
 
 import asyncio
+import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from tpudeck.errors import TpudeckError
+from tpudeck.store import schema
 
 T = TypeVar("T")
 
-# The Nth file takes the database to format N. Add files; never edit a released one.
-_MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 _BUSY_SECONDS = 30
+_SALVAGE_SECONDS = 300
 
 
 class Database:
-    """All work happens on one thread of its own, so a busy file never holds up the event loop."""
+    """All work happens on one thread of its own, so a busy file never holds up the event loop.
+
+    A damaged file is replaced by what can be salvaged from it, and the work is then done again.
+    Work holds a shared lock and a salvage an exclusive one, so no write goes to a replaced file.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread = ThreadPoolExecutor(1, "tpudeck-database")
         self._connection: sqlite3.Connection | None = None
+        self._lock: int | None = None
+        self._inode = 0  # of the file that the connection is to
+        self._found_sound = False
         self._beside: Database | None = None
 
     @property
@@ -46,31 +57,102 @@ class Database:
     async def close(self) -> None:
         if self._beside:
             await self._beside.close()
-        if self._connection:
-            await self.read(sqlite3.Connection.close)
+        if self._lock is not None:
+            await asyncio.wrap_future(self._thread.submit(self._close))
         self._thread.shutdown(wait=False)
+
+    def _close(self) -> None:
+        self._disconnect()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
 
     def _perform(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
-            self._connection = self._connection or self._open()
-            return work(self._connection)
+            try:
+                return self._attempt(work)
+            except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
+                if not self._replaced_because_of(error):
+                    raise
+            return self._attempt(work)
         except (sqlite3.DatabaseError, OSError) as error:
             raise TpudeckError(
-                f"Cannot use {self._path}: {error}. Free some disk space, or move a damaged file"
+                f"Cannot use {self._path}: {error}. Free some disk space, or move the file"
                 " aside: it holds copied logs and past spend, and no run depends on it."
             ) from error
 
+    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with self._locked(fcntl.LOCK_SH):
+            if self._is_replaced():
+                self._disconnect()
+            self._connection = self._connection or self._open()
+            return work(self._connection)
+
+    def _replaced_because_of(self, error: Exception) -> bool:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        certain = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        certain = certain or str(error) == "unsupported file format"
+        # A value that cannot be read may be damage too. That is looked into once.
+        doubtful = code in (0, sqlite3.SQLITE_ERROR) and not self._found_sound
+        if not (certain or doubtful):
+            return False
+        from tpudeck.store.salvage import salvage
+
+        with self._locked(fcntl.LOCK_EX):
+            replaced = self._is_replaced() or salvage(self._path, certain)
+        self._found_sound = not replaced
+        return replaced
+
+    @contextmanager
+    def _locked(self, how: int) -> Iterator[None]:
+        if self._lock is None:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(self._path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        deadline = time.monotonic() + _SALVAGE_SECONDS
+        while True:
+            try:
+                fcntl.flock(self._lock, how | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TpudeckError(
+                        f"{self._path} is damaged, and another tpudeck process has held up its"
+                        f" repair for {_SALVAGE_SECONDS}s. Resume or end any that is suspended."
+                    ) from None
+                time.sleep(0.005)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def _is_replaced(self) -> bool:
+        try:
+            return self._path.stat().st_ino != self._inode
+        except FileNotFoundError:  # a home that is being removed must not come back
+            return False
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
     def _open(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self._path.exists():  # closing any descriptor of it would drop our SQLite locks
             os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+        self._inode = self._path.stat().st_ino
         db = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
-        _use_write_ahead_log(db)
-        db.execute("PRAGMA synchronous = NORMAL")
-        if _format(db) > len(_MIGRATIONS):
-            raise TpudeckError(f"{self._path} was written by a newer tpudeck. Upgrade this one.")
-        if _format(db) < len(_MIGRATIONS):
-            _transaction(db, _migrate)
+        try:
+            _use_write_ahead_log(db)
+            db.execute("PRAGMA synchronous = NORMAL")
+            if schema.format_of(db) > schema.FORMAT:
+                raise TpudeckError(
+                    f"{self._path} was written by a newer tpudeck. Upgrade this one."
+                )
+            if schema.format_of(db) < schema.FORMAT:
+                _transaction(db, schema.migrate)
+        except BaseException:
+            db.close()
+            raise
         return db
 
 
@@ -91,14 +173,3 @@ def _transaction(db: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]
     db.execute("BEGIN IMMEDIATE")
     with db:
         return work(db)
-
-
-def _format(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _migrate(db: sqlite3.Connection) -> None:
-    for script in _MIGRATIONS[_format(db) :]:
-        for statement in script.read_text().split(";"):
-            db.execute(statement)
-    db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")

@@ -3,6 +3,8 @@
 import fcntl
 import os
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from tpudeck.errors import TpudeckError
@@ -21,6 +23,22 @@ def write_private(path: Path, data: bytes, later_than: int = 0) -> None:
         os.replace(draft.name, path)
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def leave_note(home: Path, text: str) -> None:
+    """For the user, who may not be there: the process that has news can be a keeper."""
+    write_private(home / "notes" / str(time.time_ns()), text.encode(errors="replace"))
+
+
+def take_notes(home: Path) -> list[str]:
+    """Each is given out once, however many processes ask."""
+    notes = []
+    for path in sorted((home / "notes").glob("[!.]*")):
+        with suppress(OSError):
+            text = path.read_text(encoding="utf-8", errors="replace")
+            path.unlink()
+            notes.append(text)
+    return notes
 
 
 def _unwritable(path: Path, error: OSError) -> TpudeckError:

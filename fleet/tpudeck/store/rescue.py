@@ -1,0 +1,83 @@
+"""Copy every readable row of a damaged database into a sound one."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+Row = tuple[Any, ...]
+
+_LAST_ROWID = 2**62
+# SQLite checks the shape of its pages, and not what a long value holds.
+_JSON_COLUMNS = {"slice", "rates", "event", "book", "lines"}
+_JSON = msgspec.json.Decoder()
+
+
+def tables(db: sqlite3.Connection) -> list[str]:
+    """SQLite's counters come last, as copying the other tables moves them."""
+    listed = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name LIKE 'sqlite%'"
+    return [name for (name,) in db.execute(listed)]
+
+
+def copy_table(damaged: sqlite3.Connection, sound: sqlite3.Connection, table: str) -> bool:
+    """Returns whether all of it could be read."""
+    columns = [column[1] for column in sound.execute(f"PRAGMA table_info({table})")]
+    checked = [at for at, column in enumerate(columns, 1) if column in _JSON_COLUMNS]
+    insert = f"INSERT INTO {table} (rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
+    if table == "sqlite_sequence":
+        insert = "INSERT INTO temp.counters SELECT ?2, ?3 WHERE ?1 NOT NULL"
+    whole = True
+    for row in _rows(damaged, f"SELECT rowid, {', '.join(columns)} FROM {table} NOT INDEXED"):
+        if row and all(_is_json(row[at]) for at in checked):
+            with suppress(sqlite3.IntegrityError):
+                sound.execute(insert, row)
+                continue
+        whole = False
+    return whole
+
+
+def _is_json(value: object) -> bool:
+    try:
+        return not isinstance(value, str | bytes) or bool(_JSON.decode_lines(value))
+    except (ValueError, msgspec.DecodeError):
+        return False
+
+
+def _rows(db: sqlite3.Connection, select: str) -> Iterator[Row | None]:
+    """None stands for a stretch that cannot be read.
+
+    Each row is asked for alone, since a cursor reads ahead and so fails one row too soon.
+    """
+
+    def nearest(where: str, rowid: int) -> Row | None:
+        row: Row | None = db.execute(f"{select} WHERE {where} LIMIT 1", (rowid,)).fetchone()
+        found_again = not row or db.execute(f"{select} WHERE rowid = ?", row[:1]).fetchone()
+        if not found_again:  # following a damaged rowid would pass over sound rows
+            raise sqlite3.DatabaseError("a row is out of order")
+        return row
+
+    done, leap = 0, 1
+    while done + leap < _LAST_ROWID:
+        try:
+            row = nearest("rowid >= ? ORDER BY rowid", done + leap)
+            if row and row[0] < done + leap:
+                raise sqlite3.DatabaseError("a row is out of order")
+        except (sqlite3.DatabaseError, UnicodeError):
+            if leap == 1:
+                yield None
+            leap += 1 + leap // 32
+            continue
+        if leap > 1:  # go back for what the last leap passed over
+            edge = done + leap
+            with suppress(sqlite3.DatabaseError, UnicodeError):
+                while (back := nearest("rowid < ? ORDER BY rowid DESC", edge)) and (
+                    done < back[0] < edge
+                ):
+                    yield back
+                    edge = back[0]
+        if row is None:
+            return
+        yield row
+        done, leap = row[0], 1

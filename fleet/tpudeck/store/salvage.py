@@ -1,0 +1,144 @@
+"""Put a sound database in the place of a damaged one, which is kept beside it."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from tpudeck.errors import TpudeckError
+from tpudeck.store import rescue, schema
+from tpudeck.store.files import leave_note
+
+_COMPANIONS = "-wal", "-shm"
+_HEADER_BYTES, _PAGE_COUNT, _FORMAT = 100, slice(28, 32), slice(60, 64)
+_HOLDS = {
+    "slices": "the last known slices",
+    "host_keys": "host keys",
+    "prices": "prices",
+    "events": "history",
+    **dict.fromkeys(("journals", "chunks", "chunk_lines", "lines"), "copied logs"),
+    **dict.fromkeys(("stretches", "running", "watched", "billed"), "past spend"),
+}
+# What one table says of another must hold again.
+_MENDING = """
+DELETE FROM chunks WHERE id NOT IN (SELECT id FROM chunk_lines);
+DELETE FROM chunk_lines WHERE id NOT IN (SELECT id FROM chunks);
+INSERT INTO journals (id, run, disk, worker, copied, head)
+SELECT journal, run, 'lost-' || journal, worker, max(last), max(last) FROM chunks
+WHERE journal NOT IN (SELECT id FROM journals) GROUP BY journal;
+-- Events and the team's spend are fetched again, as having them twice changes nothing.
+UPDATE journals SET copied = 0, head = 0 WHERE worker < 0;
+DELETE FROM spend_memos WHERE name LIKE 'gs://%';
+-- A leap in the count of voided rows makes every process sum the ledger afresh.
+DELETE FROM books;
+INSERT INTO counters SELECT * FROM sqlite_sequence;
+INSERT INTO counters VALUES ('voided', 0);
+DELETE FROM sqlite_sequence;
+INSERT INTO sqlite_sequence
+SELECT name, max(seq) + 1000000 * (name = 'voided') FROM counters
+WHERE typeof(seq) = 'integer' GROUP BY name;
+"""
+
+
+def salvage(path: Path, certain: bool) -> bool:
+    """Nobody else may use the file meanwhile. Unless `certain`, it stays if all of it reads well.
+
+    Returns whether it was replaced. If this is cut short, the next use of the file starts again.
+    """
+    for leftover in path.parent.glob(".salvage-*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=".salvage-", dir=path.parent) as folder:
+        draft = Path(folder, "sound")
+        draft.touch(0o600)
+        with closing(sqlite3.connect(draft)) as sound:
+            losses = _fill(sound, path, Path(folder))
+        if not (certain or losses):
+            return False
+        kept = _keep(path)
+        os.replace(draft, path)
+    leave_note(path.parent, _account(path, kept, losses))
+    return True
+
+
+def _fill(sound: sqlite3.Connection, path: Path, scratch: Path) -> dict[str, int]:
+    """Returns the tables that were not read whole, with the number of rows saved from each."""
+    with closing(_readable(path, scratch)) as damaged:
+        if (found := schema.format_of(damaged)) > schema.FORMAT:
+            raise TpudeckError(f"{path} was written by a newer tpudeck. Upgrade this one.")
+        schema.migrate(sound, found if found > 0 else schema.FORMAT)
+        sound.execute("CREATE TEMP TABLE counters (name, seq)")
+        losses = {
+            table: sound.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+            for table in rescue.tables(sound)
+            if not rescue.copy_table(damaged, sound, table)
+        }
+    schema.migrate(sound)
+    sound.executescript(_MENDING)
+    return losses
+
+
+def _readable(path: Path, scratch: Path) -> sqlite3.Connection:
+    """The file itself; or a copy with a new header; or, with its list of tables gone, nothing."""
+    with suppress(sqlite3.DatabaseError):
+        return _leniently(path)
+    copy = Path(shutil.copyfile(path, scratch / "copy"))
+    with suppress(FileNotFoundError):
+        shutil.copyfile(f"{path}-wal", f"{copy}-wal")
+    with copy.open("r+b") as file:
+        file.write(_header(scratch / "model"))
+    with suppress(sqlite3.DatabaseError):
+        return _leniently(copy)
+    return sqlite3.connect(":memory:")
+
+
+def _leniently(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+    try:
+        db.execute("PRAGMA writable_schema = ON")  # which lets it read a file that is cut short
+        db.execute("PRAGMA cell_size_check = ON")
+        db.execute("BEGIN")
+        schema.format_of(db)
+        db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
+    except sqlite3.DatabaseError:
+        db.close()
+        raise
+    return db
+
+
+def _header(model: Path) -> bytes:
+    """That of a file like ours, which leaves its length and its format unsaid."""
+    with closing(sqlite3.connect(model)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("CREATE TABLE anything (at_all)")
+    header = bytearray(model.read_bytes()[:_HEADER_BYTES])
+    header[_PAGE_COUNT] = header[_FORMAT] = bytes(4)
+    return bytes(header)
+
+
+def _keep(path: Path) -> Path:
+    """The name is never vacant, or another process could start an empty database there."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    kept = path.with_name(f"{path.name}.damaged-{stamp}-{os.urandom(2).hex()}")
+    try:
+        os.link(path, kept)
+    except OSError:  # a file system without links
+        shutil.copy(path, kept)
+    for ending in _COMPANIONS:
+        with suppress(FileNotFoundError):
+            os.replace(f"{path}{ending}", f"{kept}{ending}")
+    return kept
+
+
+def _account(path: Path, kept: Path, losses: dict[str, int]) -> str:
+    saved: dict[str, int] = {}
+    for table in losses.keys() & _HOLDS.keys():
+        saved[_HOLDS[table]] = saved.get(_HOLDS[table], 0) + losses[table]
+    lost = [f"{'some' if rows else 'all'} of {what}" for what, rows in sorted(saved.items())]
+    outcome = f"Lost: {', '.join(lost)}." if lost else "Nothing was lost."
+    return (
+        f"{path} was damaged, and has been rebuilt from what could be read. {outcome}"
+        f" No run depends on it. The damaged file is kept as {kept.name}; delete it when you like."
+    )

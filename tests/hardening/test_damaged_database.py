@@ -1,0 +1,174 @@
+"""A damaged state.db loses only what is damaged, and says so once."""
+
+import asyncio
+import json
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support.lab import ZONE
+from tests.support.waiting import eventually
+from tpudeck import SliceSpec, TpudeckError
+from tpudeck.logs.archive import Archive, Source
+from tpudeck.logs.entries import LogFilter
+from tpudeck.logs.selection import Selection
+from tpudeck.store import schema
+from tpudeck.store.database import Database
+from tpudeck.store.files import take_notes
+
+PAGE, EVENTS = 4096, 600
+ALL_EVENTS = "SELECT id, event FROM events NOT INDEXED"
+WRITER = """
+import asyncio, itertools, pathlib, sys
+from tpudeck.store.database import Database
+
+async def main(path):
+    database = Database(path)
+    for n in itertools.count():
+        if path.with_name("enough").exists():
+            return print(n)
+        await database.query("INSERT INTO host_keys VALUES ('busy', ?, '')", n)
+        await asyncio.sleep(0.001)
+
+asyncio.run(main(pathlib.Path(sys.argv[1])))
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state.db")) as db, db:
+        db.execute("PRAGMA journal_mode = WAL")
+        schema.migrate(db)
+        db.execute("INSERT INTO host_keys VALUES ('box', 0, 'key')")
+        rows = [(n, json.dumps(f"event {n:04} " + "x" * 100)) for n in range(EVENTS)]
+        db.executemany("INSERT INTO events VALUES ('run', ?, ?)", rows)
+    return tmp_path / "state.db"
+
+
+def overwrite(path, at, data):
+    with path.open("r+b") as file:
+        file.seek(at)
+        file.write(data)
+
+
+def spoil_page_of(path, text):
+    """Returns what the page held."""
+    content = path.read_bytes()
+    at = content.rindex(text) // PAGE * PAGE
+    overwrite(path, at, random.Random(at).randbytes(PAGE))
+    return content[at : at + PAGE]
+
+
+async def query(path, sql=ALL_EVENTS):
+    database = Database(path)
+    try:
+        return await database.query(sql)
+    finally:
+        await database.close()
+
+
+def numbers(rows):
+    return sorted(int(row[0]) for row in rows)
+
+
+def events_outside(spoiled):
+    return [n for n in range(EVENTS) if b"event %04d" % n not in spoiled]
+
+
+async def test_only_the_rows_of_damaged_pages_are_lost_and_the_file_is_kept(path):
+    spoiled = b"".join(spoil_page_of(path, b"event %04d" % n) for n in (100, 170, 400))
+    damaged = path.read_bytes()
+    assert numbers(await query(path)) == events_outside(spoiled)
+    assert await query(path, "SELECT keys FROM host_keys") == [("key",)]
+    assert await query(path, "PRAGMA integrity_check") == [("ok",)]
+    (note,) = take_notes(path.parent)
+    (kept,) = path.parent.glob("state.db.damaged-*-????")
+    assert "Lost: some of history." in note and kept.name in note
+    assert kept.read_bytes() == damaged and path.stat().st_mode & 0o777 == 0o600
+    assert take_notes(path.parent) == []
+
+
+async def test_a_file_that_is_cut_short_keeps_its_beginning(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: -5 * PAGE])
+    assert numbers(await query(path)) == events_outside(content[-5 * PAGE :])
+
+
+async def test_a_damaged_header_loses_nothing_and_a_file_of_noise_everything(path):
+    overwrite(path, 0, b"\xff" * 100)
+    assert len(await query(path)) == EVENTS
+    assert "Nothing was lost" in take_notes(path.parent)[0]
+    path.write_bytes(random.Random(0).randbytes(10 * PAGE))
+    assert await query(path) == []
+    assert "all of copied logs, all of history" in take_notes(path.parent)[0]
+
+
+async def test_whichever_page_is_damaged_the_database_works_again(path):
+    content = path.read_bytes()
+    for page in range(len(content) // PAGE):
+        (copy := path.parent / str(page) / "state.db").parent.mkdir()
+        copy.write_bytes(content)
+        overwrite(copy, page * PAGE, random.Random(page).randbytes(PAGE))
+        rows = await query(copy)
+        assert all(json.loads(event).startswith(f"event {int(n):04}") for n, event in rows)
+        assert len(rows) == EVENTS or "history" in take_notes(copy.parent)[0]
+
+
+async def test_logs_that_are_spoiled_inside_a_row_cost_one_chunk(tmp_path):
+    path, source = tmp_path / "state.db", Source("run", "disk", 0)
+    database = Database(path)
+    await Archive(database).add(
+        source, [(n, 1.0, 1, "stdout", f"line {n}.") for n in range(1, 769)]
+    )
+    await database.close()
+    overwrite(path, path.read_bytes().index(b"line 300."), b'\xff\0"]]')
+    database, lines = Database(path), Selection("run", LogFilter())
+    found = await database.read(lambda db: lines.entries(db, lines.chunks(db, "1")))
+    await database.close()
+    assert [entry.number for entry in found] == [*range(1, 257), *range(513, 769)]
+    assert "some of copied logs" in take_notes(tmp_path)[0]
+
+
+async def test_a_mistaken_query_is_not_taken_for_damage(path):
+    with pytest.raises(TpudeckError, match="no such table"):
+        await query(path, "SELECT * FROM nowhere")
+    assert not take_notes(path.parent) and not list(path.parent.glob("*damaged*"))
+
+
+async def test_a_process_that_is_writing_meanwhile_loses_no_row_and_one_salvage_serves_all(path):
+    spoiled = spoil_page_of(path, b"event 0300")
+    writer = subprocess.Popen([sys.executable, "-c", WRITER, path], stdout=subprocess.PIPE)
+    onlooker = Database(path)
+
+    async def written():
+        return (await onlooker.query("SELECT count(*) FROM host_keys WHERE keys = ''"))[0][0]
+
+    async def has_written_more(than):
+        return await written() > than + 20
+
+    try:
+        await eventually(written, "the other process to write")
+        for rows in await asyncio.gather(*(query(path) for _ in range(4))):
+            assert numbers(rows) == events_outside(spoiled)
+        so_far = await written()
+        await eventually(lambda: has_written_more(so_far), "it to write to the new file")
+    finally:
+        path.with_name("enough").touch()
+        acknowledged = writer.communicate()[0]
+    assert await written() == int(acknowledged)
+    await onlooker.close()
+    assert len(take_notes(path.parent)) == 1
+    assert await query(path, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_a_command_works_at_once_and_warns_once(lab, fleet):
+    await fleet.up(SliceSpec("box", "v4-8", (ZONE,)))
+    await fleet.__aexit__()
+    overwrite(fleet.settings.home / "state.db", 0, bytes(16))
+    first, second = lab("history", "box"), lab("list")
+    assert "Created a" in first.stdout and "box" in second.stdout
+    assert "state.db was damaged" in first.stderr and "damaged" not in second.stderr
