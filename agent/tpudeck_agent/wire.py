@@ -7,14 +7,12 @@ it does not know, a new field needs a default, and any other change needs a new 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import json
-import types
-import typing
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
+from tpudeck_agent.codec import decode as decode
+from tpudeck_agent.codec import encode as encode
 from tpudeck_agent.diagnosis import Testimony, Verdict
 
 VERSION = 1
@@ -344,43 +342,3 @@ class Bulletin:
     status: Status
     reports: tuple[Report, ...]  # of the workers that it hears
     format: int = 1
-
-
-T = TypeVar("T")
-
-
-def encode(content: Any) -> bytes:
-    return json.dumps(content, default=vars, separators=(",", ":")).encode()
-
-
-def decode(kind: type[T], data: Any) -> T:
-    """Build a wire type from parsed JSON. Raises ValueError if it does not fit."""
-    try:
-        return typing.cast(T, _convert(kind, data))
-    except (TypeError, AttributeError) as error:
-        raise ValueError(f"not a valid {kind.__name__}: {error}") from None
-
-
-@functools.cache
-def _fields(kind: Any) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
-
-
-def _convert(kind: Any, data: Any) -> Any:
-    if type(data) is kind:
-        return data
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # always `X | None`
-        return None if data is None else _convert(arguments[0], data)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        known = _fields(kind)
-        return kind(**{k: _convert(known[k], v) for k, v in data.items() if k in known})
-    if origin is tuple and isinstance(data, list):
-        return tuple(_convert(arguments[0], item) for item in data)
-    if origin is dict:
-        return {name: _convert(arguments[1], item) for name, item in data.items()}
-    if kind is float and type(data) is int:
-        return float(data)
-    if origin is Literal and data in arguments:
-        return data
-    raise TypeError(f"expected {getattr(kind, '__name__', kind)}, not {type(data).__name__}")
