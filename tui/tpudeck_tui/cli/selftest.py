@@ -1,0 +1,62 @@
+"""`tpudeck selftest`."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+
+import click
+
+from tpudeck import Fleet, wording
+from tpudeck_tui.cli import output
+from tpudeck_tui.cli.options import confirm, json_option, say, with_fleet, yes_option
+
+
+@click.command("selftest")
+@click.option("--accelerator", "-a", metavar="TYPE", help="By default, the zone's smallest.")
+@json_option
+@yes_option
+@with_fleet
+async def selftest_(fleet: Fleet, accelerator: str | None, as_json: bool, yes: bool) -> None:
+    """Try everything on a small spot slice, delete it, and print a report with nothing private."""
+    from tpudeck import selftest
+
+    plan = await selftest.plan(fleet, accelerator)
+    spec, rate = plan.spec, plan.usd_per_hour
+    cost = "Its price is unknown" if rate is None else f"It costs {wording.money(rate)} an hour"
+    question = f"Create {spec.name}, a spot {spec.accelerator} in {spec.zones[0]}?"
+    details = [f"{cost}. The test gives up after an hour, and always deletes it."]
+    if yes:
+        say(details[0])
+    await confirm(yes, None, question, details)
+
+    trial = selftest.Trial(fleet, plan, _say_if_anyone_hears)
+    work = asyncio.create_task(trial.run())
+
+    def interrupt() -> None:
+        work.cancel()
+        _say_if_anyone_hears(f"Deleting {spec.name} before this ends.")
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    await asyncio.wait([work])
+
+    report = trial.report
+    if as_json:
+        output.print_json(report)
+    else:
+        click.echo(", ".join(f"{name} {version}" for name, version in report.versions.items()))
+        click.echo(f"A spot {report.accelerator} in {report.zone}")
+        click.echo("\n".join(wording.check_lines(list(report.checks))))
+    if not report.cleaned_up:
+        say(f"{spec.name} may still be billed. Delete it: tpudeck down {spec.name}")
+    sys.exit(0 if report.ok else 1)
+
+
+def _say_if_anyone_hears(text: str) -> None:
+    """A terminal that has been closed must not stop the deletion."""
+    with contextlib.suppress(OSError):
+        say(text)
+
+
+COMMANDS = (selftest_,)
