@@ -2,6 +2,7 @@
 
 import secrets
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.api import wire
 from tpudeck_emulator.api.routing import PAGING, Request, Route
 from tpudeck_emulator.api.tpu_common import (
@@ -14,6 +15,7 @@ from tpudeck_emulator.api.tpu_common import (
     show_operation,
     zone_of,
 )
+from tpudeck_emulator.cloud import status
 from tpudeck_emulator.cloud.queued_resource import QueuedResource
 from tpudeck_emulator.cloud.status import Json
 
@@ -34,6 +36,8 @@ def _get(request: Request) -> Json:
 
 
 def _list(request: Request) -> Json:
+    if request.path["zone"] == "-" and flipped("no-queue-wildcard"):
+        raise status.invalid('The location "-" is not supported for queued resources.')
     everything = request.project.queue.requests
     return list_in_zones(request, "queuedResources", "QueuedResource", everything)
 

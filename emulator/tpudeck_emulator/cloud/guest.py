@@ -3,6 +3,7 @@
 import json
 from typing import TYPE_CHECKING
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud.status import Json
 from tpudeck_emulator.host.host import Host
 from tpudeck_emulator.settings import ProjectId
@@ -22,9 +23,7 @@ def metadata(node: "Node", host: Host) -> dict[str, str]:
         "agent-worker-number": worker,
         "instance-id": node.node_id,
         "tpu-env": _tpu_env(node, worker),
-        "worker-network-endpoints": ",".join(
-            f"{peer.name}:{peer.number}:{peer.internal_ip}" for peer in node.hosts
-        ),
+        "worker-network-endpoints": ",".join(map(_endpoint, node.hosts)),
     }
     if request := node.settings.get("queuedResource"):
         attributes["queued-resource-name"] = request
@@ -51,6 +50,12 @@ def metadata(node: "Node", host: Host) -> dict[str, str]:
     }
 
 
+def _endpoint(host: Host) -> str:
+    if flipped("bare-endpoints"):
+        return host.internal_ip  # Google gives a name, which nothing here could resolve
+    return f"{host.name}:{host.number}:{host.internal_ip}"
+
+
 def project_attributes(host: Host, project: ProjectId) -> dict[str, str]:
     items = host.machine.project_metadata.get(project.id, {})
     return {f"project/attributes/{key}": value for key, value in items.items()}
@@ -58,7 +63,8 @@ def project_attributes(host: Host, project: ProjectId) -> dict[str, str]:
 
 def service_account(host: Host, email: str, scopes: list[str]) -> dict[str, str]:
     """The keys under `instance/` that tell a host who it acts as, and give it a token."""
-    token = {"access_token": host.token, "expires_in": 3599, "token_type": "Bearer"}
+    lifetime = 30 if flipped("short-tokens") else 3599
+    token = {"access_token": host.token, "expires_in": lifetime, "token_type": "Bearer"}
     keys = {
         "aliases": "default",
         "email": email,
@@ -87,7 +93,7 @@ def attributes(host: Host, query_path: str) -> list[Json]:
 
 def _megascale(node: "Node") -> dict[str, str]:
     """What JAX reads to join slices. The coordinator is the first slice's first worker."""
-    if not (node.multislice and node.multislice[0].hosts):
+    if flipped("no-megascale") or not (node.multislice and node.multislice[0].hosts):
         return {}
     return {
         "MEGASCALE_COORDINATOR_ADDRESS": node.multislice[0].hosts[0].internal_ip,

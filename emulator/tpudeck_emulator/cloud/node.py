@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud import guest, node_rules
 from tpudeck_emulator.cloud.operations import Operation, timestamp
 from tpudeck_emulator.cloud.status import Json, wrong_state
@@ -13,7 +14,9 @@ from tpudeck_emulator.settings import ProjectId
 
 _NOTICE_LEAD = 0.1  # lets long polls deliver the notice before the SIGTERM
 _SOFT_OFF_LIMIT = 30
+_BARE_NOTICE = 3  # the warning that a host has when no soft-off follows it
 _RUNTIME_PORT = 8470
+_leases: dict[tuple[str, int], tuple[str, str]] = {}  # both addresses, by node name and worker
 IN_MAINTENANCE = {
     "health": "UNHEALTHY_MAINTENANCE",
     "healthDescription": "The TPU had a maintenance event.",
@@ -56,6 +59,11 @@ class Node:
             name, board = f"{stem}-w-{worker}", self.shape.board(worker)
             host = Host(machine, name, lambda host: guest.metadata(self, host), board)
             self.hosts.append(host)
+            if flipped("reused-addresses"):
+                internal, external = _leases.setdefault(
+                    (self.name, worker), (host.internal_ip, next(machine.addresses))
+                )
+                host.internal_ip, host.external_ip = internal, external if self.is_public else None
             others = self.settings["networkConfigs"][1:]
             self._other_interfaces[host] = [next(machine.addresses) for _ in others]
 
@@ -71,14 +79,19 @@ class Node:
             host.metadata_changed()
 
     def give_notice(self) -> None:
-        self.has_notice = True
+        self.has_notice = not flipped("no-notice")
         for host in self.hosts:
             host.metadata_changed()
 
     async def preempt(self, soft_off: bool) -> None:
         if self.operation:
             self.operation.abort(wrong_state("update", "PREEMPTED"))
-        if soft_off:
+        if flipped("no-notice"):
+            soft_off = False
+        elif soft_off and flipped("no-sigterm"):
+            await asyncio.sleep(_BARE_NOTICE)
+            soft_off = False
+        elif soft_off:
             await asyncio.sleep(_NOTICE_LEAD)
         await self.destroy_hosts(_SOFT_OFF_LIMIT - _NOTICE_LEAD if soft_off else 0)
         if not self.lost.is_set():
@@ -91,6 +104,10 @@ class Node:
     def resource(self) -> Json:
         """It shares the node's settings, so whoever keeps it must copy it."""
         settings = self.settings
+        endpoints = [entry for host in self.hosts for entry in self._endpoints(host)]
+        if not endpoints and self.state == "CREATING" and flipped("early-endpoints"):
+            count = self.shape.hosts * len(settings["networkConfigs"])
+            endpoints = [{"port": _RUNTIME_PORT, "accessConfig": {}}] * count
         return {
             "name": self.name,
             "id": self.uid,
@@ -102,7 +119,7 @@ class Node:
             "multisliceNode": bool(self.multislice),
             **settings,
             "networkConfig": settings["networkConfigs"][0],
-            "networkEndpoints": [entry for host in self.hosts for entry in self._endpoints(host)],
+            "networkEndpoints": endpoints,
             **(self.health if self.state == "READY" else {}),
         }
 

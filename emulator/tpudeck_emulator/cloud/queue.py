@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud import refusals, status
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.operations import (
@@ -72,7 +73,9 @@ class Queue:
             self._lives[request.name] = background(self._suspend_when_lost(request))
 
     def delete(self, request: QueuedResource, force: bool) -> Operation:
-        allowed = (*_DELETABLE, "ACTIVE") if force else _DELETABLE
+        allowed: tuple[str, ...] = (*_DELETABLE, "ACTIVE") if force else _DELETABLE
+        if force and flipped("force-always-deletes"):
+            allowed = (*allowed, "PROVISIONING", "SUSPENDING")
         _require(request, "Delete", *allowed)
         if life := self._lives.pop(request.name, None):
             life.cancel()
@@ -136,15 +139,17 @@ class Queue:
     async def _suspend_when_lost(self, request: QueuedResource) -> None:
         """The loss of any one node, or the end of its time, takes all the nodes."""
         losses = [asyncio.create_task(node.lost.wait()) for node in request.nodes]
+        # One that is not ACTIVE lost a node while provisioning, and cannot carry on.
+        carries_on = request.state == "ACTIVE" and flipped("slices-outlive-loss")
+        when = asyncio.ALL_COMPLETED if carries_on else asyncio.FIRST_COMPLETED
         try:
-            lost, _ = await asyncio.wait(
-                losses, timeout=request.seconds_to_run, return_when=asyncio.FIRST_COMPLETED
-            )
+            _, left = await asyncio.wait(losses, timeout=request.seconds_to_run, return_when=when)
         finally:
             for loss in losses:
                 loss.cancel()
         was_preempted = any(node.preempted_at for node in request.nodes)
-        initiator = "USER" if lost and not was_preempted else "SERVICE"
+        has_expired = bool(left) if carries_on else len(left) == len(losses)
+        initiator = "SERVICE" if was_preempted or has_expired else "USER"
         if was_preempted:
             await asyncio.sleep(SLOW_STEP)  # a poll may or may not catch the node PREEMPTED
         request.enter("SUSPENDING", initiator)

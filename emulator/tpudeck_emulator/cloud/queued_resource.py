@@ -6,6 +6,7 @@ import secrets
 import time
 from datetime import datetime
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.operations import timestamp
 from tpudeck_emulator.cloud.status import ApiError, Json, invalid
@@ -43,7 +44,8 @@ class QueuedResource:
             raise invalid("Two nodes of the request have the same ID.")
         for node in self.nodes:
             # The tier is the request's, and nothing promises that the node repeats it.
-            node.settings["schedulingConfig"] = {}
+            is_echoed = tier == "SPOT" and flipped("nodes-echo-spot")
+            node.settings["schedulingConfig"] = {"spot": True} if is_echoed else {}
             node.settings["queuedResource"] = request_name(project.number, zone, its_id)
             node.is_spot, node.is_flex_start = tier == "SPOT", tier == "FLEX_START"
             if node.is_flex_start and node.shape.generation.prefix not in _FLEX_GENERATIONS:

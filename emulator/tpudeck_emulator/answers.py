@@ -1,0 +1,45 @@
+"""Where Google's behaviour is not known for sure, a switch gives the other answer.
+
+The switches that are on are named in a variable, so that any test can be run under them. They
+hold for the life of an emulator.
+"""
+
+import os
+from collections.abc import Iterable
+from functools import cache
+from typing import Literal, get_args
+
+from tpudeck_emulator.errors import unknown
+
+VARIABLE = "EMULATOR_ANSWERS"
+
+Switch = Literal[
+    "bare-endpoints",  # worker-network-endpoints has no name and ID before each host
+    "early-endpoints",  # a CREATING node lists an endpoint for each host, with no address
+    "force-always-deletes",  # even a request that is PROVISIONING or SUSPENDING
+    "no-megascale",  # tpu-env says nothing of the other slices
+    "no-notice",  # a preempted host just vanishes
+    "no-queue-wildcard",  # queued resources cannot be listed in all zones at once
+    "no-sigterm",  # the notice comes by metadata alone, and then the power goes
+    "nodes-echo-spot",  # the node of a spot request says that it is spot
+    "reused-addresses",  # a recreated node has the old one's addresses, and new host keys
+    "short-tokens",  # a host's token is said to expire in 30 seconds
+    "slices-outlive-loss",  # a request stays ACTIVE, with its other nodes, until all are lost
+]
+SWITCHES: tuple[Switch, ...] = get_args(Switch)
+
+
+def parse(names: Iterable[str]) -> frozenset[str]:
+    chosen = frozenset(filter(None, map(str.strip, names)))
+    for name in chosen.difference(SWITCHES):
+        raise unknown("answer", name, SWITCHES)
+    return chosen
+
+
+@cache
+def from_environment() -> frozenset[str]:
+    return parse(os.environ.get(VARIABLE, "").split(","))
+
+
+def flipped(switch: Switch) -> bool:
+    return switch in from_environment()
