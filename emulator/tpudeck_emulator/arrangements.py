@@ -47,6 +47,35 @@ class Arrangements(Link):
             "set_network", region=region, nat=nat, private=private_google_access, project=project
         )
 
+    def fail_compute(
+        self,
+        method: str,
+        *,
+        times: int | None = None,
+        seconds: float | None = None,
+        status: int = 400,
+        in_operation: bool = False,
+        project: str | None = None,
+    ) -> None:
+        """Make a Compute Engine method, such as `instances.start`, fail and change nothing.
+
+        It fails once, or so many `times`, or for so many `seconds`. Zero of either clears it.
+        """
+        self._ask(
+            "fail_compute",
+            method=method,
+            times=times,
+            seconds=seconds,
+            status=status,
+            in_operation=in_operation,
+            project=project,
+        )
+
+    def compute_resources(self, *, project: str | None = None) -> list[str]:
+        """Every instance, disk, group, template and policy, such as `zones/Z/disks/NAME`."""
+        paths: list[str] = self._ask("compute_resources", project=project)
+        return paths
+
     def tunnel_address(
         self, instance: str, *, zone: str | None = None, project: str | None = None
     ) -> tuple[str, int]:

@@ -1,7 +1,12 @@
 """What the methods of `Arrangements` do, inside the emulator."""
 
+import math
+import time
+
+from tpudeck_emulator.api.compute.routes import ROUTES
 from tpudeck_emulator.cloud import limits
 from tpudeck_emulator.cloud.accelerators import REGIONS
+from tpudeck_emulator.cloud.compute.sabotage import REASONS, Sabotage
 from tpudeck_emulator.cloud.setup import AMPLE, APIS, TPU_METRICS, Setup
 from tpudeck_emulator.controls import Controls, require_range
 from tpudeck_emulator.errors import EmulatorError, unknown
@@ -48,6 +53,29 @@ class Arranging(Controls):
             raise unknown("region", region, REGIONS)
         _include(self._setup(project).nat_regions, region, nat)
         _include(self._setup(project).private_access_regions, region, private)
+
+    async def fail_compute(
+        self,
+        method: str,
+        times: int | None,
+        seconds: float | None,
+        status: int,
+        in_operation: bool,
+        project: str | None,
+    ) -> None:
+        if not (route := next((each for each in ROUTES if each.name == method), None)):
+            raise unknown("Compute Engine method", method, (each.name for each in ROUTES))
+        if status not in REASONS:
+            raise EmulatorError(f"A call cannot fail with {status}. Choose from {list(REASONS)}.")
+        if in_operation and "requestId" not in route.parameters:
+            raise EmulatorError(f"{method} starts no operation. Leave in_operation out.")
+        calls = (1 if seconds is None else math.inf) if times is None else times
+        ends = math.inf if seconds is None else time.monotonic() + seconds
+        engine = self._projects(project)[0].compute
+        engine.sabotage[method] = Sabotage(calls, ends, status, in_operation)
+
+    async def compute_resources(self, project: str | None) -> list[str]:
+        return sorted(each.path for each in self._projects(project)[0].compute.everything())
 
     async def tunnel_address(
         self, instance: str, zone: str | None, project: str | None

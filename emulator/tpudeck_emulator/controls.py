@@ -11,15 +11,18 @@ from tpudeck_emulator.choices import FAULTS
 from tpudeck_emulator.cloud import crowd
 from tpudeck_emulator.cloud.accelerators import ZONES
 from tpudeck_emulator.cloud.cloud import Cloud
-from tpudeck_emulator.cloud.instance import Instance
+from tpudeck_emulator.cloud.compute import machine_types
+from tpudeck_emulator.cloud.compute.group import Group
+from tpudeck_emulator.cloud.compute.instance import Instance
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.operations import timestamp
 from tpudeck_emulator.cloud.project import Project
+from tpudeck_emulator.compute_controls import ComputeSlice
 from tpudeck_emulator.errors import EmulatorError, unknown
 from tpudeck_emulator.host.host import Host
 from tpudeck_emulator.tasks import background
 
-T = TypeVar("T", Node, Instance)
+T = TypeVar("T", bound=Node | Instance | Group)
 _EVERYWHERE = ("expired-token", "billing-off", "read-only-hosts")
 _MOST_SLICES, _MOST_SKUS = 20_000, 200_000
 _TIMER_SLACK = 0.01  # a timer may fire a moment early
@@ -32,8 +35,13 @@ class Controls:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._preempted: dict[str, Node] = {}  # the latest of each name, deleted or not
+        self._preempted_vms: dict[str, Instance | Group] = {}
 
     async def preempt(self, name: str, notice: bool, zone: str | None, project: str | None) -> None:
+        if vms := self._in_compute(name, zone, project):
+            self._preempted_vms[vms.target.name] = vms.target
+            await vms.preempt(notice)
+            return
         node = _find(self._nodes(project).values(), name, zone)
         if node.state not in ("READY", "CREATING"):
             raise EmulatorError(
@@ -48,6 +56,8 @@ class Controls:
             await node.preempt(soft_off=False)
 
     async def preempted_at(self, name: str, zone: str | None, project: str | None) -> float | None:
+        if vms := self._in_compute(name, zone, project, self._preempted_vms):
+            return vms.preempted_at
         nodes = (self._nodes(project) | self._preempted).values()
         among = [node for node in nodes if project is None or project in node.project]
         return _find(among, name, zone).preempted_at
@@ -55,12 +65,10 @@ class Controls:
     async def reboot(
         self, name: str, worker: int | None, zone: str | None, project: str | None
     ) -> None:
-        nodes = self._nodes(project).values()
-        instances = [vm for each in self._projects(project) for vm in each.instances.all.values()]
-        if name in set(map(_short_name, instances)).difference(map(_short_name, nodes)):
-            await _reboot_instance(_find(instances, name, zone), worker)
+        if vms := self._in_compute(name, zone, project):
+            await asyncio.gather(*(instance.reboot() for instance in vms.running(worker)))
             return
-        node = _find(nodes, name, zone)
+        node = _find(self._nodes(project).values(), name, zone)
         if node.state != "READY" or node.has_notice:
             state = "being preempted" if node.state == "READY" else node.state
             raise EmulatorError(f"{name} is {state}, so it cannot reboot. Choose a READY slice.")
@@ -70,17 +78,20 @@ class Controls:
         self, name: str, seconds: float, worker: int | None, zone: str | None, project: str | None
     ) -> None:
         require_range("seconds of lock", seconds, 0, _OLDEST)
-        node = _find(self._nodes(project).values(), name, zone)
-        if node.state != "READY":
+        if vms := self._in_compute(name, zone, project):
+            hosts = [instance.host for instance in vms.running(worker)]
+        elif (node := _find(self._nodes(project).values(), name, zone)).state == "READY":
+            hosts = _workers(node, worker)
+        else:
             raise EmulatorError(f"{name} is {node.state}, so it runs no apt. Choose a READY slice.")
-        for host in _workers(node, worker):
+        for host in hosts:
             host.apt_locked_until = time.monotonic() + seconds
 
     async def fault(self, kind: str, seconds: float, zone: str | None) -> None:
         if kind not in FAULTS:
             raise unknown("fault", kind, FAULTS)
-        if zone is not None and zone not in ZONES:
-            raise unknown("zone", zone, ZONES)
+        if zone is not None and zone not in machine_types.ZONES:
+            raise unknown("zone", zone, machine_types.ZONES)
         if zone is not None and kind in _EVERYWHERE:
             raise EmulatorError(f"{kind} strikes every zone at once. Name no zone.")
         if seconds < 0 or math.isnan(seconds):
@@ -104,6 +115,9 @@ class Controls:
         self, name: str, seconds: float, zone: str | None, project: str | None
     ) -> None:
         require_range("seconds of age", seconds, 0, _OLDEST)
+        if vms := self._in_compute(name, zone, project):
+            vms.backdate(seconds)
+            return
         node = _find(self._nodes(project).values(), name, zone)
         node.create_time = timestamp(seconds_ago=seconds)
         for request in self._projects(node.project.id)[0].queue.requests.values():
@@ -135,6 +149,25 @@ class Controls:
             raise unknown("project", name, (each.identity.id for each in self._cloud.projects))
         return [project]
 
+    def _in_compute(
+        self,
+        name: str,
+        zone: str | None,
+        project: str | None,
+        past: dict[str, Instance | Group] | None = None,
+    ) -> ComputeSlice | None:
+        """The instance or group of that name, unless a node has it too."""
+        engines = {each.identity: each.compute for each in self._projects(project)}
+        known = {key: each for key, each in (past or {}).items() if each.project in engines}
+        for engine in engines.values():
+            known |= {each.name: each for each in engine.instances}
+            known |= {each.name: each for each in engine.groups}
+        nodes = (node for node in self._nodes(project).values() if zone in (None, node.zone))
+        if name in map(_short_name, nodes) or name not in map(_short_name, known.values()):
+            return None
+        target = _find(known.values(), name, zone)
+        return ComputeSlice(engines[target.project], target)
+
     def _nodes(self, project: str | None) -> dict[str, Node]:
         return {name: node for each in self._projects(project) for name, node in each.nodes.items()}
 
@@ -154,16 +187,7 @@ def _workers(node: Node, worker: int | None) -> list[Host]:
     return [node.hosts[worker]]
 
 
-async def _reboot_instance(instance: Instance, worker: int | None) -> None:
-    name = _short_name(instance)
-    if instance.status != "RUNNING":
-        raise EmulatorError(f"{name} is {instance.status}. Choose a RUNNING instance.")
-    if worker:
-        raise EmulatorError(f"{name} is an instance, which is one host. Name no worker.")
-    await instance.host.reboot()
-
-
-def _short_name(resource: Node | Instance) -> str:
+def _short_name(resource: Node | Instance | Group) -> str:
     return resource.name.rpartition("/")[2]
 
 

@@ -145,7 +145,7 @@ class Emulator(Arrangements):
     def backdate(
         self, name: str, seconds: float, *, zone: str | None = None, project: str | None = None
     ) -> None:
-        """Make a node's createTime that many seconds ago."""
+        """Make a slice's creation, and an instance's last start, that many seconds ago."""
         self._ask("backdate", name=name, seconds=float(seconds), zone=zone, project=project)
 
     def grow_catalogue(self, skus: int = 30_000) -> None:

@@ -1,6 +1,7 @@
 """Who is calling, and whether their token lets them."""
 
 import hmac
+import re
 from dataclasses import dataclass
 
 from tpudeck_emulator.cloud.cloud import Cloud
@@ -18,6 +19,7 @@ _TPU_READS = {
 }
 # Queued resources have no permissions of their own, and need those of nodes.
 _TPU_WRITES = {f"tpu.nodes.{verb}" for verb in ("create", "delete", "update", "start", "stop")}
+_COMPUTE_WRITE = re.compile(r"compute\.\w+\.(create|delete|update|start|stop|reset|set\w+)")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Caller:
     def may(self, permission: str) -> bool:
         if permission in self.denied:
             return False
-        if permission in _TPU_WRITES:
+        if permission in _TPU_WRITES or _COMPUTE_WRITE.fullmatch(permission):
             return not self.is_read_only
         return permission in _TPU_READS or not permission.startswith("tpu.")
 

@@ -5,6 +5,8 @@ The notation is that of `messages`. Any other field is refused, so that none is 
 
 from typing import Any
 
+from tpudeck_emulator.api.compute import messages as compute_messages
+
 MESSAGES: dict[str, dict[str, Any]] = {
     "TestIamPermissionsRequest": {"permissions": [str]},
     "SetIamPolicyRequest": {"policy": "Policy", "updateMask": str},
@@ -48,61 +50,5 @@ MESSAGES: dict[str, dict[str, Any]] = {
         "metadata": {str: str},
         "name": str,
     },
-    "compute.AccessConfig": {
-        "name": str,
-        "networkTier": {"PREMIUM", "STANDARD"},
-        "type": {"ONE_TO_ONE_NAT"},
-    },
-    "compute.AttachedDisk": {
-        "autoDelete": bool,
-        "boot": bool,
-        "deviceName": str,
-        "initializeParams": "compute.InitializeParams",
-        "mode": {"READ_WRITE"},
-        "type": {"PERSISTENT"},
-    },
-    "compute.InitializeParams": {
-        "diskName": str,
-        "diskSizeGb": int,
-        "diskType": str,
-        "labels": {str: str},
-        "sourceImage": str,
-    },
-    "compute.Instance": {
-        "canIpForward": bool,
-        "deletionProtection": bool,
-        "description": str,
-        "disks": ["compute.AttachedDisk"],
-        "labels": {str: str},
-        "machineType": str,
-        "metadata": "compute.Metadata",
-        "name": str,
-        "networkInterfaces": ["compute.NetworkInterface"],
-        "scheduling": "compute.Scheduling",
-        "serviceAccounts": ["compute.ServiceAccount"],
-        "shieldedInstanceConfig": "compute.ShieldedInstanceConfig",
-        "tags": "compute.Tags",
-    },
-    "compute.Metadata": {"fingerprint": str, "items": ["compute.MetadataItem"], "kind": str},
-    "compute.MetadataItem": {"key": str, "value": str},
-    "compute.NetworkInterface": {
-        "accessConfigs": ["compute.AccessConfig"],
-        "network": str,
-        "stackType": {"IPV4_ONLY"},
-        "subnetwork": str,
-    },
-    "compute.Scheduling": {
-        "automaticRestart": bool,
-        "instanceTerminationAction": {"DELETE", "STOP"},
-        "onHostMaintenance": {"MIGRATE", "TERMINATE"},
-        "preemptible": bool,
-        "provisioningModel": {"SPOT", "STANDARD"},
-    },
-    "compute.ServiceAccount": {"email": str, "scopes": [str]},
-    "compute.ShieldedInstanceConfig": {
-        "enableIntegrityMonitoring": bool,
-        "enableSecureBoot": bool,
-        "enableVtpm": bool,
-    },
-    "compute.Tags": {"items": [str]},
+    **compute_messages.MESSAGES,
 }

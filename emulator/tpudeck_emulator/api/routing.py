@@ -1,7 +1,7 @@
 """What a service's handlers are given, and how they are named."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -62,10 +62,11 @@ class Raw:
 class Route:
     method: str
     path: str  # with {name} for each variable segment
-    handle: Callable[[Request], Json | Raw]
+    handle: Callable[[Request], Json | Raw | Awaitable[Json]]
     parameters: tuple[str, ...] = ()
     may_lose_reply: bool = False
     permission: str | None = None
+    name: str = ""  # as in the discovery document, where a test can order it to fail
 
 
 def _read_token(field: str, token: str) -> str:

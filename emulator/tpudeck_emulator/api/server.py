@@ -1,5 +1,6 @@
 """The HTTP server: one call from its token to its reply, with faults and the traffic record."""
 
+import inspect
 import json
 import logging
 import re
@@ -12,11 +13,12 @@ from aiohttp import web
 
 from tpudeck_emulator.api import access, bodies
 from tpudeck_emulator.api.routing import Raw, Request
-from tpudeck_emulator.api.services import TPU, Service, service_at
+from tpudeck_emulator.api.services import COMPUTE, TPU, Service, service_at
 from tpudeck_emulator.api.unfamiliar import make_unfamiliar
 from tpudeck_emulator.cloud import refusals, status
 from tpudeck_emulator.cloud.buckets import NotModified
 from tpudeck_emulator.cloud.cloud import Cloud
+from tpudeck_emulator.cloud.compute import errors as compute_errors
 from tpudeck_emulator.cloud.status import ApiError, Code, Json, ReasonError
 
 
@@ -43,7 +45,8 @@ class _Api:
         body = None
         try:
             body, media = await bodies.read(request)
-            reply = self._call(service, request, access.authenticate(caller, header), body, media)
+            known = access.authenticate(caller, header)
+            reply = await self._call(service, request, known, body, media)
             code = reply.status if isinstance(reply, Raw) else 200
         except ConnectionError:  # the caller died while sending, so nothing has happened
             return web.Response(status=400)
@@ -73,14 +76,14 @@ class _Api:
         headers = {"WWW-Authenticate": "Bearer"} if code == Code.UNAUTHENTICATED.http else None
         return web.json_response(reply, status=code, headers=headers)
 
-    def _call(
+    async def _call(
         self, service: Service, http: web.Request, caller: access.Caller, body: Any, media: bytes
     ) -> Json | Raw:
         route, path = service.route(http.method, http.rel_url.raw_path)
         access.require_scope(caller, service.scopes_for(http.method))
         query = service.bind(route, http.query)
-        # A fault in one zone is the TPU API's alone.
-        faults, zone = self._cloud.faults, path.get("zone") if service is TPU else None
+        # A fault in one zone reaches only the services that have zones.
+        faults, zone = self._cloud.faults, path.get("zone")
         if faults.in_force("api-errors", zone):
             raise status.unavailable()
         named = path.get("project")
@@ -92,12 +95,14 @@ class _Api:
         access.require_permission(caller, route.permission, re.sub(r"^/v2\w*/", "", http.path))
         if service is TPU and faults.in_force("rate-limit", zone):
             raise refusals.rate_limited(project.identity)
+        if service is COMPUTE and faults.in_force("rate-limit", zone):
+            raise compute_errors.rate_limited(project.identity.number)
         body = {} if body is None else body
         request = Request(self._cloud, project, path, query, body, http.headers, media, caller)
         reply = route.handle(request)
         if route.may_lose_reply and faults.in_force("lost-reply", zone):
             raise status.unavailable()
-        return reply
+        return await reply if inspect.isawaitable(reply) else reply
 
 
 def _refusal(service: Service, error: ApiError | ReasonError) -> tuple[int, Json]:

@@ -9,9 +9,6 @@ from urllib.parse import unquote
 from tpudeck_emulator.api import (
     billing,
     bucket_access,
-    compute,
-    compute_network,
-    compute_project,
     identity,
     queued_resources,
     resource_manager,
@@ -21,8 +18,9 @@ from tpudeck_emulator.api import (
     tpu,
     wire,
 )
+from tpudeck_emulator.api.compute import routes as compute
 from tpudeck_emulator.api.routing import Route
-from tpudeck_emulator.cloud.instances import not_found
+from tpudeck_emulator.cloud.compute.errors import not_found
 from tpudeck_emulator.cloud.project import Project
 from tpudeck_emulator.cloud.status import ApiError, Code, ReasonError, error_info
 
@@ -98,6 +96,14 @@ _STORAGE = Service(
     write_scopes=("devstorage.read_write", "devstorage.full_control"),
     read_scopes=("devstorage.read_only", "cloud-platform.read-only"),
 )
+COMPUTE = Service(
+    "compute",
+    compute.ROUTES,
+    gives_reasons=True,
+    write_scopes=("compute",),
+    read_scopes=("compute.readonly",),
+    no_such_project=lambda project: not_found(f"projects/{project}"),
+)
 # By how their paths begin. The first that matches is the one.
 _BY_PREFIX = {
     "v1/projects/[^/]+/secrets": Service("secretmanager", secret_manager.ROUTES),
@@ -116,14 +122,7 @@ _BY_PREFIX = {
     "storage": _STORAGE,
     "upload": _STORAGE,
     "download": _STORAGE,
-    "compute": Service(
-        "compute",
-        (*compute.ROUTES, *compute_project.ROUTES, *compute_network.ROUTES),
-        gives_reasons=True,
-        write_scopes=("compute",),
-        read_scopes=("compute.readonly",),
-        no_such_project=lambda project: not_found(f"projects/{project}"),
-    ),
+    "compute": COMPUTE,
 }
 
 

@@ -6,8 +6,8 @@ from collections.abc import Coroutine, Iterator
 from typing import Any
 
 from tpudeck_emulator.cloud import node_rules, refusals, status
+from tpudeck_emulator.cloud.compute.engine import Engine
 from tpudeck_emulator.cloud.faults import Faults
-from tpudeck_emulator.cloud.instances import Instances
 from tpudeck_emulator.cloud.node import Node, node_name
 from tpudeck_emulator.cloud.operations import EMPTY, QUICK_STEP, SLOW_STEP, TPU_TYPES, Operation
 from tpudeck_emulator.cloud.queue import Queue
@@ -31,7 +31,7 @@ class Project:
         self.secrets: dict[str, Secret] = {}  # by ID
         self.setup, self.quotas = Setup(), Quotas(self)
         self.queue = Queue(self)
-        self.instances = Instances(identity, machine, self.quotas)
+        self.compute = Engine(identity, machine, self.quotas)
 
     def node(self, zone: str, node_id: str) -> Node:
         if not (node := self.nodes.get(name := node_name(self.identity, zone, node_id))):
@@ -41,7 +41,7 @@ class Project:
     def hosts(self) -> Iterator[tuple[str, Host]]:
         """The hosts of its nodes and instances, each after its zone."""
         yield from ((node.zone, host) for node in self.nodes.values() for host in node.hosts)
-        yield from ((instance.zone, instance.host) for instance in self.instances.all.values())
+        yield from ((instance.zone, instance.host) for instance in self.compute.instances)
 
     def check_room(self, node: Node) -> None:
         """Refuse a node whose name or addresses another one has."""

@@ -19,6 +19,12 @@ class Board(NamedTuple):
     first_chip: int  # chips and devices are numbered across the slice
     devices_per_chip: int
     device_bytes: int
+    gpu: str = ""  # its name in nvidia-smi, or nothing for a TPU
+
+    @property
+    def device(self) -> str:
+        """A chip's file, less its number."""
+        return "dev/nvidia" if self.gpu else "dev/accel"
 
 
 NO_BOARD = Board(0, 0, 1, 0)
@@ -62,6 +68,9 @@ class Chips:
             self._holder = max(self._holders(), key=lambda each: each.cpu_seconds, default=None)
         return self._holder is not None
 
+    def holders(self) -> list[int]:
+        return [holder.pid for holder in self._holders()]
+
     def duty_percent(self) -> list[float]:
         """One for each chip."""
         measured = 0.0
@@ -95,6 +104,6 @@ class Chips:
 
     def _is_chip(self, link: str) -> bool:
         try:
-            return os.readlink(link).startswith(f"{self._disk.root}/dev/accel")
+            return os.readlink(link).startswith(f"{self._disk.root}/{self.board.device}")
         except OSError:
             return False

@@ -4,10 +4,15 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tpudeck_emulator.folder import remove_tree
 from tpudeck_emulator.host import python
 
+if TYPE_CHECKING:
+    from tpudeck_emulator.host.chips import Board
+
+NVIDIA_SMI = "nvidia-smi"  # only on a host with GPUs
 STAND_INS = ("sudo", "systemctl", "loginctl", "who", "pip", "pip3", "apt", "apt-get")
 
 _CLIENT = Path(__file__).parent / "commands" / "client.py"
@@ -30,14 +35,14 @@ class Disk:
         self.chip_settings = self.tmp / "chips.json"
         self.search_path = f"{self.stand_ins}:{self.python.parent}:{_SYSTEM_PATH}"
 
-    def install(self, packages: Path, control: str, host_number: int, chips: int) -> None:
+    def install(self, packages: Path, control: str, host_number: int, board: "Board") -> None:
         for folder in _FOLDERS:
             (self.root / folder).mkdir(parents=True)
-        for chip in range(chips):  # plain files, for a process to hold as it would the chips
-            (self.root / f"dev/accel{chip}").touch()
+        for chip in range(board.chips):  # plain files, for a process to hold as it would the chips
+            (self.root / f"{board.device}{chip}").touch()
         python.make_environment(self.root / "usr", packages)
         self.stand_ins.mkdir(parents=True)
-        for name in STAND_INS:
+        for name in (*STAND_INS, *([NVIDIA_SMI] if board.gpu else [])):
             client = [sys.executable, "-IS", str(_CLIENT), control, str(host_number), name]
             script = self.stand_ins / name
             script.write_text(f'#!/bin/sh\nexec {shlex.join(client)} "$@"\n')

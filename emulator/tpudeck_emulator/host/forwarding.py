@@ -24,7 +24,7 @@ async def forward(
         raise asyncssh.ChannelOpenError(asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, reason)
     if not host.is_on or port not in range(1, 1 << 16):
         raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, "Connection refused")
-    if port == _METRICS_PORT and host.chips.are_held():
+    if port == _METRICS_PORT and not host.chips.board.gpu and host.chips.are_held():
         _, forwarder = await asyncio.get_running_loop().create_connection(
             asyncssh.SSHForwarder,
             *await machine.metrics.address(),

@@ -89,7 +89,7 @@ class Host:
             "TMUX_TMPDIR": str(sockets),
             "TPUDECK_EMULATOR_CHIPS": str(self.disk.chip_settings),
             # Otherwise these would mean the chips of the machine that runs the emulator.
-            "TPUDECK_DEVICES": f"{glob.escape(str(self.disk.root))}/dev/accel*",
+            "TPUDECK_DEVICES": f"{glob.escape(str(self.disk.root))}/{self.chips.board.device}*",
             "TPUDECK_LOCK_FILE": str(self.disk.tmp / "libtpu_lockfile"),
         }
 
@@ -150,10 +150,10 @@ class Host:
                 await (self.power_off() if hard else self.shut_down())
                 self.power_on()
 
-    async def stop(self) -> None:
+    async def stop(self, soft_off_limit: float = _SHUTDOWN_LIMIT) -> None:
         """Shut down and stay off, even if a reboot is under way."""
         async with self._rebooting:
-            await self.shut_down()
+            await (self.shut_down(soft_off_limit) if soft_off_limit else self.power_off())
 
     async def destroy(self, soft_off_limit: float = 0) -> None:
         """Power off for good, after a soft-off if given time for one, and remove the disk."""
@@ -172,9 +172,7 @@ class Host:
         if not self.boot:
             machine = self.machine
             if not self.disk.root.exists():
-                self.disk.install(
-                    machine.packages, machine.control, self.number, self.chips.board.chips
-                )
+                self.disk.install(machine.packages, machine.control, self.number, self.chips.board)
             self.disk.boot()
             metadata = MetadataServer(self.internal_ip, machine.metadata_port, self.metadata)
             self.boot = Boot(Systemd(self), metadata, machine.processes.new_group())

@@ -2,7 +2,7 @@
 
 import os
 
-from tpudeck_emulator.host.commands import apt, logins, packages, sudo, systemctl
+from tpudeck_emulator.host.commands import apt, logins, nvidia_smi, packages, sudo, systemctl
 from tpudeck_emulator.host.commands.call import Answer, Call, Refusal
 from tpudeck_emulator.host.machine import Machine
 
@@ -29,6 +29,8 @@ async def _answer(call: Call) -> Answer:
             return await systemctl.run(call)
         case "pip" | "pip3":
             return packages.pip(call)
+        case "nvidia-smi":
+            return nvidia_smi.run(call)
         case "who":
             return logins.who(call)
         case "loginctl":

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tpudeck_emulator import tracking
 from tpudeck_emulator.host.commands import files
 from tpudeck_emulator.host.commands.call import Answer, Call, Refusal, become
-from tpudeck_emulator.host.disk import STAND_INS
+from tpudeck_emulator.host.disk import NVIDIA_SMI, STAND_INS
 
 _LONG_OPTIONS = ["non-interactive", "set-home", "preserve-env", "validate", "user="]
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -42,7 +42,7 @@ def run(call: Call) -> Answer | Call:
 
     inner = replace(call, argv=argv, env=env, as_root=user == "root")
     name = os.path.basename(argv[0])
-    if name in STAND_INS:
+    if name in STAND_INS or (name == NVIDIA_SMI and call.host.chips.board.gpu):
         return inner
     if user != "root":
         return become(argv, env, host.disk.search_path)

@@ -1,12 +1,12 @@
-"""The Compute Engine API, v1: the default network's subnetworks, routers and firewall rules."""
+"""The default network's subnetworks, routers and firewall rules."""
 
-from tpudeck_emulator.api.compute_project import own_link, region_in
-from tpudeck_emulator.api.routing import Request, Route
-from tpudeck_emulator.cloud.instances import not_found
+from tpudeck_emulator.api.compute.calls import GLOBAL, REGION, place_of, read
+from tpudeck_emulator.api.compute.listing import LISTING, page
+from tpudeck_emulator.api.routing import Request
+from tpudeck_emulator.cloud.compute.errors import not_found
 from tpudeck_emulator.cloud.node_rules import subnet_range
 from tpudeck_emulator.cloud.status import Json
 
-_A_PAGE = 500
 _ANYWHERE = "0.0.0.0/0"
 _ICMP: Json = {"IPProtocol": "icmp"}
 _ALL_PORTS = [{"IPProtocol": protocol, "ports": ["0-65535"]} for protocol in ("tcp", "udp")]
@@ -20,16 +20,17 @@ _IAP_RANGE = "35.235.240.0/20"
 
 
 def _member(request: Request, kind: str, scope: str, name: str) -> Json:
+    site = request.project.compute.site
     return {
         "kind": f"compute#{kind}",
         "name": name,
-        "network": own_link(request, "global/networks/default"),
-        "selfLink": own_link(request, f"{scope}/{kind}s/{name}"),
-    } | ({} if scope == "global" else {"region": own_link(request, scope)})
+        "network": site.link("global/networks/default"),
+        "selfLink": site.link(f"{scope}/{kind}s/{name}"),
+    } | site.placed_in(scope)
 
 
 def _subnetwork(request: Request) -> Json:
-    project, region, name = request.project, region_in(request), request.path["id"]
+    project, region, name = request.project, place_of(request), request.path["id"]
     if name != "default":
         raise not_found(f"projects/{project.identity.id}/regions/{region}/subnetworks/{name}")
     return _member(request, "subnetwork", f"regions/{region}", name) | {
@@ -41,7 +42,7 @@ def _subnetwork(request: Request) -> Json:
 
 
 def _routers(request: Request) -> Json:
-    region = region_in(request)
+    region = place_of(request)
     nat = {
         "name": "nat",
         "type": "PUBLIC",
@@ -49,35 +50,25 @@ def _routers(request: Request) -> Json:
         "sourceSubnetworkIpRangesToNat": "ALL_SUBNETWORKS_ALL_IP_RANGES",
     }
     router = _member(request, "router", f"regions/{region}", "nat-router") | {"nats": [nat]}
-    routers = {"nat-router": router} if region in request.project.setup.nat_regions else {}
-    return {"kind": "compute#routerList"} | request.page("items", routers, dict, _A_PAGE)
+    routers = [router] if region in request.project.setup.nat_regions else []
+    return {"kind": "compute#routerList"} | page(request, routers)
 
 
 def _firewalls(request: Request) -> Json:
     rules = dict(_RULES)
     if request.project.faults.in_force("firewalled", None):
         rules["allow-ssh-from-iap"] = (_IAP_RANGE, rules.pop("default-allow-ssh")[1])
-    listed = {
-        name: _member(request, "firewall", "global", name)
+    listed = [
+        _member(request, "firewall", "global", name)
         | {"direction": "INGRESS", "priority": 65534, "disabled": False}
         | {"sourceRanges": [source], "allowed": allowed}
         for name, (source, allowed) in rules.items()
-    }
-    return {"kind": "compute#firewallList"} | request.page("items", listed, dict, _A_PAGE)
+    ]
+    return {"kind": "compute#firewallList"} | page(request, listed)
 
-
-_PROJECT = "/compute/v1/projects/{project}"
-_REGION = _PROJECT + "/regions/{region}"
-_LISTING = ("maxResults", "pageToken", "filter", "orderBy")
 
 ROUTES = (
-    Route("GET", _REGION + "/subnetworks/{id}", _subnetwork, permission="compute.subnetworks.get"),
-    Route("GET", _REGION + "/routers", _routers, _LISTING, permission="compute.routers.list"),
-    Route(
-        "GET",
-        _PROJECT + "/global/firewalls",
-        _firewalls,
-        _LISTING,
-        permission="compute.firewalls.list",
-    ),
+    read("subnetworks.get", REGION + "/subnetworks/{id}", _subnetwork),
+    read("routers.list", REGION + "/routers", _routers, LISTING),
+    read("firewalls.list", GLOBAL + "/firewalls", _firewalls, LISTING),
 )

@@ -1,0 +1,1 @@
+"""Compute Engine: instances, their disks, and the managed groups that form slices."""
