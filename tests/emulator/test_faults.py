@@ -27,16 +27,16 @@ def test_quota_refuses_the_call_itself_and_creates_nothing(user, fault):
     assert user.begin_create("greedy", zone="us-east1-d").metadata.verb == "create"
 
 
-def test_a_rate_limit_holds_up_only_the_tpu_api(user, fault):
+def test_a_rate_limit_holds_up_the_tpu_api_and_compute_engine(user, fault):
     fault("rate-limit")
     with pytest.raises(exceptions.TooManyRequests, match="per minute"):
         user.tpu.list_nodes(parent=user.location("-"))
-    assert other_services(user) == [200, 200]
+    assert other_services(user) == [200, 403]
 
 
-def test_api_errors_reach_every_service_unless_they_are_in_one_zone(user, fault):
+def test_api_errors_reach_every_service_or_those_that_have_zones(user, fault):
     fault("api-errors", zone=ZONE)
-    assert other_services(user) == [200, 200]
+    assert other_services(user) == [200, 503]
     fault("api-errors")
     assert other_services(user) == [503, 503]
 
