@@ -2,10 +2,9 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support import commands
 from tests.support.waiting import until
 from tpudeck import Settings
 from tpudeck.keeper.process import KeeperProcess
@@ -20,13 +19,7 @@ class Lab:
         self.emulator, self.bucket = emulator, emulator.bucket
 
     def __call__(self, *arguments, expect=0, timeout=200):
-        done = subprocess.run(
-            [sys.executable, "-m", "tpudeck_tui", *map(str, arguments)],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        done = commands.tpudeck(*arguments, timeout=timeout)
         assert done.returncode == expect, f"{arguments} gave {done.returncode}:\n{done.stderr}"
         return done
 
@@ -47,7 +40,7 @@ class Lab:
             status = self.json("status", name)
             return status["run"] and condition(status["run"]) and status
 
-        return until(met, what, timeout)
+        return until(met, what, timeout, every=0.4)
 
     def requests(self, method, of="nodes"):
         """What has been sent to that collection of the API with this HTTP method."""

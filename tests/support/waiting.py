@@ -5,12 +5,12 @@ import inspect
 import time
 
 
-def until(condition, what, timeout=60):
+def until(condition, what, timeout=60, every=0.05):
     """Return the condition's first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up after {timeout}s waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 

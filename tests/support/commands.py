@@ -1,0 +1,46 @@
+"""Run `tpudeck` in a process of its own, forked from one that has loaded the slow libraries.
+
+Loading them is most of a command's cost. tpudeck's own modules load as usual, and the tests in
+tmux and of the installed wheel start it from nothing.
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_SLOW = [
+    "asyncio", "asyncssh", "click", "google.api_core.retry", "google.auth.transport.requests",
+    "google.cloud.billing_v1", "google.cloud.tpu_v2", "msgspec", "psutil", "sqlite3",
+]  # fmt: skip
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(_SLOW)
+
+
+def tpudeck(*arguments, timeout=200):
+    """Like `subprocess.run`, with no input."""
+    arguments = ["tpudeck", *map(str, arguments)]
+    with tempfile.TemporaryDirectory() as folder:
+        out, err = Path(folder, "out"), Path(folder, "err")
+        process = _FORKS.Process(target=_main, args=(arguments, dict(os.environ), out, err))
+        process.start()
+        process.join(timeout)
+        if (status := process.exitcode) is None:
+            process.kill()
+            process.join()
+            raise subprocess.TimeoutExpired(arguments, timeout, stderr=err.read_text())
+        process.close()
+        return subprocess.CompletedProcess(arguments, status, out.read_text(), err.read_text())
+
+
+def _main(arguments, environment, out, err):
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, path in enumerate((os.devnull, out, err)):
+        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), number)
+    sys.argv, sys.stdin = arguments, os.fdopen(0, closefd=False)
+    from tpudeck_tui.cli import main
+
+    main()
