@@ -158,12 +158,16 @@ class Controls:
     ) -> ComputeSlice | None:
         """The instance or group of that name, unless a node has it too."""
         engines = {each.identity: each.compute for each in self._projects(project)}
-        known = {key: each for key, each in (past or {}).items() if each.project in engines}
+        known: dict[str, Instance | Group] = {}
         for engine in engines.values():
             known |= {each.name: each for each in engine.instances}
             known |= {each.name: each for each in engine.groups}
-        nodes = (node for node in self._nodes(project).values() if zone in (None, node.zone))
-        if name in map(_short_name, nodes) or name not in map(_short_name, known.values()):
+        known |= {key: each for key, each in (past or {}).items() if each.project in engines}
+        nodes, names = self._nodes(project).values(), set(map(_short_name, known.values()))
+        if past is None and name not in (everything := names.union(map(_short_name, nodes))):
+            raise unknown("slice", name, everything)
+        nodes_there = (node for node in nodes if zone in (None, node.zone))
+        if name not in names or name in map(_short_name, nodes_there):
             return None
         target = _find(known.values(), name, zone)
         return ComputeSlice(engines[target.project], target)

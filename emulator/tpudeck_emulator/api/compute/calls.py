@@ -111,7 +111,8 @@ _VERBS = {
 
 def _require_permission(request: Request, name: str) -> None:
     collection, _, verb = name.partition(".")
-    collection = collection.replace("regionInstance", "instance")  # these share their permissions
+    for regional, shared in (("regionInstance", "instance"), ("regionAuto", "auto")):
+        collection = collection.replace(regional, shared)
     permission = f"compute.{collection}.{_VERBS.get(verb, verb)}"
     if not request.caller.may(permission):
         message = f"Required '{permission}' permission for 'projects/{request.project.identity.id}'"

@@ -10,6 +10,7 @@ from tpudeck_emulator.api.compute.listing import (
     ALL_ZONES,
     LISTING,
     aggregating,
+    in_scope,
     member,
     page,
     reading,
@@ -61,6 +62,11 @@ def _errors(request: Request) -> Json:
     return page(request, member(request, _GROUPS).errors)
 
 
+def _autoscalers(request: Request) -> Json:
+    """No group has one, but gcloud looks before it describes or deletes a group."""
+    return in_scope(request, "autoscaler", ())
+
+
 def _routes() -> Iterator[Route]:
     for name, scope in (("instanceTemplates", GLOBAL), ("regionInstanceTemplates", REGION)):
         yield from reading(name, scope, "instanceTemplate", _TEMPLATES)
@@ -83,6 +89,8 @@ def _routes() -> Iterator[Route]:
         yield read(f"{name}.listErrors", f"{one}/listErrors", _errors, LISTING)
         verb = "listManagedInstances"
         yield read(f"{name}.{verb}", f"{one}/{verb}", _members, LISTING, "POST")
+    for name, scope in (("autoscalers", ZONE), ("regionAutoscalers", REGION)):
+        yield read(f"{name}.list", scope + "/autoscalers", _autoscalers, LISTING)
     yield aggregating(f"{kind}s", kind, [*ALL_REGIONS, *ALL_ZONES], _GROUPS)
 
 
