@@ -36,6 +36,13 @@ class Wheels:
             for file, text in files.items():
                 wheel.writestr(file, text)
 
+    def publish_uv(self):
+        self.publish("uv", "0.9")
+        with zipfile.ZipFile(next(self.folder.glob("uv-*")), "a") as wheel:
+            program = zipfile.ZipInfo("uv-0.9.data/scripts/uv")
+            program.external_attr = 0o100755 << 16
+            wheel.writestr(program, f'#!/bin/sh\nexec "{find_uv_bin()}" "$@"\n')
+
     def publish_jax(self, minor):
         self.publish("jax", f"0.{minor}", f'libtpu=={minor}; extra == "tpu"')
         self.publish("libtpu", str(minor))

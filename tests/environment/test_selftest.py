@@ -1,11 +1,7 @@
 import json
-import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
-
-from uv import find_uv_bin
 
 from tests.support.waiting import until
 from tpudeck import Settings
@@ -15,9 +11,7 @@ from tpudeck.selftest import report
 SELFTEST = ("selftest", "--zone", "us-east5-b")
 
 
-def test_it_shows_the_cost_tries_everything_and_leaves_nothing(wheels, monkeypatch, request):
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(find_uv_bin()).parent}")
-    lab = request.getfixturevalue("lab")
+def test_it_shows_the_cost_tries_everything_and_leaves_nothing(lab):
     assert "Add --yes" in lab(*SELFTEST, expect=1).stderr
     assert not lab.requests("POST")
 

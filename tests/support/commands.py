@@ -19,12 +19,13 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(_SLOW)
 
 
-def tpudeck(*arguments, timeout=200):
-    """Like `subprocess.run`, with no input."""
+def tpudeck(*arguments, timeout=200, typed=""):
+    """Like `subprocess.run`. Its input is no terminal."""
     arguments = ["tpudeck", *map(str, arguments)]
     with tempfile.TemporaryDirectory() as folder:
-        out, err = Path(folder, "out"), Path(folder, "err")
-        process = _FORKS.Process(target=_main, args=(arguments, dict(os.environ), out, err))
+        given, out, err = streams = [Path(folder, name) for name in ("in", "out", "err")]
+        given.write_text(typed)
+        process = _FORKS.Process(target=_main, args=(arguments, dict(os.environ), streams))
         process.start()
         process.join(timeout)
         if (status := process.exitcode) is None:
@@ -35,10 +36,10 @@ def tpudeck(*arguments, timeout=200):
         return subprocess.CompletedProcess(arguments, status, out.read_text(), err.read_text())
 
 
-def _main(arguments, environment, out, err):
+def _main(arguments, environment, streams):
     os.environ.clear()
     os.environ.update(environment)
-    for number, path in enumerate((os.devnull, out, err)):
+    for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), number)
     sys.argv, sys.stdin = arguments, os.fdopen(0, closefd=False)
     from tpudeck_tui.cli import main

@@ -7,10 +7,8 @@ import socket
 import subprocess
 import sys
 import threading
-import zipfile
 
 import pytest
-from uv import find_uv_bin
 
 from tests.environment.conftest import wheels  # noqa: F401
 from tests.support.lab import ZONE
@@ -33,11 +31,7 @@ pathlib.Path("results.json").write_text(json.dumps(len(os.environ.get("WANDB_API
 def project(wheels, lab, tmp_path, monkeypatch):  # noqa: F811
     """A folder to work in, and an index with what the hosts lack."""
     wheels.publish("flaxchat", "1.0")
-    wheels.publish("uv", "0.9")
-    with zipfile.ZipFile(next(wheels.folder.glob("uv-*")), "a") as wheel:
-        program = zipfile.ZipInfo("uv-0.9.data/scripts/uv")
-        program.external_attr = 0o100755 << 16
-        wheel.writestr(program, f'#!/bin/sh\nexec "{find_uv_bin()}" "$@"\n')
+    wheels.publish_uv()
     (tmp_path / "src").mkdir()
     (tmp_path / "src" / "train.py").write_text(TRAIN)
     monkeypatch.chdir(tmp_path)
