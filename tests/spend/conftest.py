@@ -7,4 +7,4 @@ from tests.spend.world import World
 async def world(tmp_path, monkeypatch):
     world = World(tmp_path, monkeypatch)
     yield world
-    await world.close()
+    await world.end()

@@ -38,7 +38,7 @@ def played(story):
             try:
                 await story(world)
             finally:
-                await world.close()
+                await world.end()
 
     asyncio.run(play())
 

@@ -63,7 +63,7 @@ class World:
             await machine.learn_price(chip_hour)
         return machine
 
-    async def close(self):
+    async def end(self):
         for machine in self.machines:
             await machine.services.close()
 
