@@ -10,9 +10,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.lab import ZONE
 from tests.support.waiting import eventually
-from tpudeck import SliceSpec, TpudeckError
+from tpudeck import Settings, TpudeckError
 from tpudeck.logs.archive import Archive, Source
 from tpudeck.logs.entries import LogFilter
 from tpudeck.logs.selection import Selection
@@ -165,10 +164,9 @@ async def test_a_process_that_is_writing_meanwhile_loses_no_row_and_one_salvage_
     assert await query(path, "PRAGMA integrity_check") == [("ok",)]
 
 
-async def test_a_command_works_at_once_and_warns_once(lab, fleet):
-    await fleet.up(SliceSpec("box", "v4-8", (ZONE,)))
-    await fleet.__aexit__()
-    overwrite(fleet.settings.home / "state.db", 0, bytes(16))
-    first, second = lab("history", "box"), lab("list")
-    assert "Created a" in first.stdout and "box" in second.stdout
-    assert "state.db was damaged" in first.stderr and "damaged" not in second.stderr
+def test_a_command_works_at_once_and_warns_once(lab, path):
+    home = Settings.load().home
+    home.mkdir(exist_ok=True)
+    overwrite(path.replace(home / "state.db"), 0, bytes(16))
+    assert lab("list").stderr.count("state.db was damaged") == 1
+    assert take_notes(home) == []

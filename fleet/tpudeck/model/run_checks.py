@@ -122,8 +122,8 @@ def _may_train(command: str) -> bool:
 
 
 def _check_guards(spec: "RunSpec") -> None:
-    if spec.budget is not None and not spec.budget > 0:
-        raise InvalidInput("A budget is a number of dollars above 0, such as 50.")
+    if spec.budget is not None and not 0 < spec.budget < 1e9:
+        raise InvalidInput("A budget is a number of dollars above 0, such as 50, up to a billion.")
     if spec.idle_timeout is not None and not 1 <= spec.idle_timeout < 1e9:
         raise InvalidInput("The idle timeout must be at least a second, such as 30m.")
     if spec.only_watches and (spec.teardown or spec.collect):

@@ -134,7 +134,7 @@ class Duration(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", str(value).strip().lower())
+        found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([smhd]?)", str(value).strip().lower())
         if not found or not (unit := found[2] or self._bare_unit or "s" * (found[1] == "0")):
             self.fail(f"{value!r} is not a duration. Write it like 45s, 30m or 2h.", param, ctx)
         return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[unit]

@@ -1,0 +1,178 @@
+"""Whatever a person writes is either read or refused with a reason, and never crashes a parser."""
+
+import contextlib
+import json
+import math
+from pathlib import Path
+
+import click
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from tests.library.values import RECORD
+from tpudeck import InvalidInput, RunSpec, Settings, SliceView, runfiles
+from tpudeck.model import accelerators
+from tpudeck.model.buckets import parse_bucket
+from tpudeck.model.query import matcher
+from tpudeck.runs import envfiles
+from tpudeck.spend import terms_file
+from tpudeck_agent.steps import StepReader
+from tpudeck_tui.cli.options import Duration
+
+bounded = settings(
+    max_examples=120,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+
+ODD = ["", " ", "\0", "\n", "²", "٣", "İ", "9" * 400, "9" * 5000, "..", "/", "~", "~nobody-at-all"]
+ODD += ["'", '"', "\\", "{", "$X", "-", "=", ":", "!", "x" * 300]
+
+
+def made_of(*pieces):
+    piece = st.sampled_from(pieces) | st.sampled_from(ODD) | st.text(max_size=3)
+    return st.lists(piece, max_size=4).map("".join)
+
+
+def toml_of(keys, *words):
+    """Files that are TOML and have the right keys, so that they get as far as the values."""
+    plain = st.sampled_from(["true", "0", "1", "-1", "1.5", "nan", "inf", "1e99", "9" * 30])
+    plain |= st.sampled_from(["2027-03-31", "0001-01-01", "9999-12-31", "07:00:00"])
+    plain |= (st.sampled_from(words) | made_of(*words)).map(
+        lambda text: json.dumps(text, ensure_ascii=False)
+    )
+
+    def entries(values, glue):
+        pairs = st.dictionaries(st.sampled_from(keys), values, max_size=3)
+        return pairs.map(lambda table: glue.join(f"{k} = {v}" for k, v in table.items()))
+
+    def holding(values):
+        lists = st.lists(values, max_size=2).map(lambda items: f"[{', '.join(items)}]")
+        return lists | entries(values, ", ").map("{{{}}}".format)
+
+    return entries(plain | holding(plain) | holding(holding(plain)), "\n").map(str.encode)
+
+
+@contextlib.contextmanager
+def read_or_refused():
+    try:
+        yield
+    except InvalidInput as refusal:
+        assert len(str(refusal).split()) > 3
+
+
+@bounded
+@given(made_of("1", "0", "2.5", "s", "m", "h", "d", "e9"))
+@example("9" * 400 + "d")
+def test_a_duration_is_a_finite_time_or_refused(text):
+    with contextlib.suppress(click.BadParameter):
+        assert 0 <= Duration().convert(text, None, None) < math.inf
+
+
+@bounded
+@given(st.integers(0, 9999), st.sampled_from([("s", 1), ("M", 60), (" h", 3600), ("d", 86400)]))
+def test_a_duration_means_what_it_says(number, unit):
+    assert Duration().convert(f" {number}{unit[0]} ", None, None) == number * unit[1]
+
+
+@bounded
+@given(made_of("gs://", "lab", "gs://lab/", "runs", "."))
+@example("gs://lab/../other")
+def test_a_bucket_reads_back_as_itself_and_stays_inside_its_folder(text):
+    with read_or_refused():
+        found = parse_bucket(text)
+        assert parse_bucket(found.url) == found
+        assert not {".", "..", ""} & {*found.prefix.split("/")[:-1]}
+
+
+@bounded
+@given(made_of("v4-", "V5E_", "v5litepod-", "v6e-", "tpu7x-", "8", "16", "0", "2x"))
+def test_an_accelerator_reads_back_as_itself(text):
+    accelerators.recognise(text)
+    with read_or_refused():
+        found = accelerators.parse(text)
+        assert accelerators.parse(found.name) == found and 1 <= found.hosts <= found.chips
+
+
+@bounded
+@given(made_of("name:", "zone:", "label:", "box", "us-", "v4", "spot"))
+def test_a_filter_and_its_opposite_divide_the_slices_between_them(query):
+    view = SliceView(RECORD.slice)
+    with read_or_refused():
+        matched = matcher(query)(view)
+        if len(words := query.split()) == 1 and words[0][0] != "!" and words[0][-1] != ":":
+            assert matcher(f"!{words[0]}")(view) != matched
+
+
+SETTINGS = "format project zone ssh_user ssh_port ssh_route ssh_bastion notify bucket projects keys"
+
+
+@bounded
+@given(toml_of(SETTINGS.split(), "lab", "iap", "gs://lab", "http://", "[", "a@b") | st.binary())
+def test_settings(tmp_path, monkeypatch, content):
+    monkeypatch.setenv("TPUDECK_HOME", str(tmp_path))
+    (tmp_path / "settings.toml").write_bytes(content)
+    with read_or_refused():
+        assert 0 < Settings.load().ssh_port < 65536
+
+
+RUN_KEYS = [*RunSpec.__struct_fields__, "arguments", "options", "required", "extends", "when"]
+RUN_KEYS.remove("command")
+
+
+@settings(bounded, max_examples=300)
+@given(toml_of(RUN_KEYS, "30m", "reference", "a=b", "gs://lab", "(?P<step>", "run.toml"))
+def test_run_files(tmp_path, content):
+    (path := tmp_path / "run.toml").write_bytes(b'command = "train {name}"\n' + content)
+    with read_or_refused():
+        runfiles.load(path).check()
+
+
+SPEND_KEYS = "daily_budget time_zone rate grant reservation types zones pricing starts ends"
+
+
+@bounded
+@given(toml_of(SPEND_KEYS.split(), "v4", "us-east5", "spot", "UTC", "$5", "Europe") | st.binary())
+def test_spend_files(tmp_path, content):
+    for heading in (b"", b"[[reservation]]\n"):
+        (path := tmp_path / "spend.toml").write_bytes(heading + content)
+        with read_or_refused():
+            assert (terms_file.read(path).daily_budget or 0) >= 0
+
+
+@bounded
+@given(made_of("A=", "export ", "#", "\r\n", "\ufeff").map(str.encode) | st.binary())
+def test_env_files(tmp_path, content):
+    (path := tmp_path / "env").write_bytes(content)
+    with read_or_refused():
+        assert all(map(str.isidentifier, envfiles.read(path)))
+
+
+@bounded
+@given(st.dictionaries(st.sampled_from(["A", "b_2", "export"]), made_of("#", "\t", "value")))
+def test_any_value_can_be_written_in_an_env_file(tmp_path, variables):
+    variables = {key: value.replace("\r", "") for key, value in variables.items()}
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"'})
+    text = "".join(f'{key}="{value.translate(escapes)}"\n' for key, value in variables.items())
+    Path(tmp_path / "env").write_text(text, encoding="utf-8")
+    assert envfiles.read(tmp_path / "env") == variables
+
+
+@bounded
+@given(
+    st.sampled_from(["step {} | loss {}", '{{"step": {}, "loss": {}}}', "iter {}: loss {}, lr 3"]),
+    st.integers(0, 10**12),
+    st.floats(-1e9, 1e9),
+)
+def test_a_step_line_gives_back_its_numbers(form, step, loss):
+    reading = StepReader().feed(form.format(step, loss))
+    assert (reading.step, reading.loss) == (step, loss)
+
+
+@pytest.mark.parametrize("budget", [math.inf, math.nan, 1e300])
+def test_a_budget_that_could_not_be_stored_is_refused(budget):
+    with pytest.raises(InvalidInput, match="budget"):
+        RunSpec("true", budget=budget).check()
