@@ -97,10 +97,12 @@ async def test_a_file_that_is_cut_short_keeps_its_beginning(path):
     assert numbers(await query(path)) == events_outside(content[-5 * PAGE :])
 
 
-async def test_a_damaged_header_loses_nothing_and_a_file_of_noise_everything(path):
-    overwrite(path, 0, b"\xff" * 100)
-    assert len(await query(path)) == EVENTS
-    assert "Nothing was lost" in take_notes(path.parent)[0]
+async def test_a_damaged_first_page_loses_nothing_and_a_file_of_noise_everything(path):
+    formats = [(60, bytes(4)), (60, b"junk")]
+    for at, noise in [*formats, *((0, b"\xff" * size) for size in (100, 512, PAGE))]:
+        overwrite(path, at, noise)
+        assert len(await query(path)) == EVENTS
+        assert "Nothing was lost" in take_notes(path.parent)[0]
     path.write_bytes(random.Random(0).randbytes(10 * PAGE))
     assert await query(path) == []
     assert "all of copied logs, all of history" in take_notes(path.parent)[0]

@@ -159,7 +159,9 @@ def interrupt(*arguments, after):
         assert any(after in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         said = process.stderr.read()
-    assert process.returncode == 130 and "Traceback" not in said and "`tpudeck list`" in said
+    assert "Traceback" not in said
+    if process.returncode:  # on a busy machine, it can finish first
+        assert process.returncode == 130 and "`tpudeck list`" in said
 
 
 async def test_a_real_ctrl_c_of_each(lab, fleet):

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _BUSY_SECONDS = 30
 _SALVAGE_SECONDS = 300
+_BAD_FORMAT = "unsupported file format"  # SQLite's words, for which it has no code
 
 
 class Database:
@@ -91,7 +92,7 @@ class Database:
     def _replaced_because_of(self, error: Exception) -> bool:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         certain = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        certain = certain or str(error) == "unsupported file format"
+        certain = certain or str(error) == _BAD_FORMAT
         # A value that cannot be read may be damage too. That is looked into once.
         doubtful = code in (0, sqlite3.SQLITE_ERROR) and not self._found_sound
         if not (certain or doubtful):
@@ -144,12 +145,16 @@ class Database:
         try:
             _use_write_ahead_log(db)
             db.execute("PRAGMA synchronous = NORMAL")
+            if schema.has_senseless_format(db):
+                raise sqlite3.DatabaseError(_BAD_FORMAT)
             if schema.format_of(db) > schema.FORMAT:
                 raise TpudeckError(
                     f"{self._path} was written by a newer tpudeck. Upgrade this one."
                 )
-            if schema.format_of(db) < schema.FORMAT:
+            if behind := schema.format_of(db) < schema.FORMAT:
                 _transaction(db, schema.migrate)
+            if behind or not schema.tables_file(self._path).exists():
+                schema.keep_tables(db, self._path)
         except BaseException:
             db.close()
             raise

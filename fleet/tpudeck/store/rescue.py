@@ -27,7 +27,7 @@ def copy_table(damaged: sqlite3.Connection, sound: sqlite3.Connection, table: st
     checked = [at for at, column in enumerate(columns, 1) if column in _JSON_COLUMNS]
     insert = f"INSERT INTO {table} (rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
     if table == "sqlite_sequence":
-        insert = "INSERT INTO temp.counters SELECT ?2, ?3 WHERE ?1 NOT NULL"
+        insert = "INSERT INTO temp.counters (rowid, name, seq) VALUES (?, ?, ?)"
     whole = True
     for row in _rows(damaged, f"SELECT rowid, {', '.join(columns)} FROM {table} NOT INDEXED"):
         if row and all(_is_json(row[at]) for at in checked):

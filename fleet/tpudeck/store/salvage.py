@@ -8,12 +8,16 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import msgspec
+
 from tpudeck.errors import TpudeckError
 from tpudeck.store import rescue, schema
 from tpudeck.store.files import leave_note
 
 _COMPANIONS = "-wal", "-shm"
-_HEADER_BYTES, _PAGE_COUNT, _FORMAT = 100, slice(28, 32), slice(60, 64)
+# From SQLite's file format: the header, and the start of a table's page with no rows.
+_HEADER_BYTES, _PAGE_SIZE, _PAGE_COUNT, _FORMAT = 100, slice(16, 18), slice(28, 32), slice(60, 64)
+_EMPTY_LEAF = b"\x0d\0\0\0\0"
 _HOLDS = {
     "slices": "the last known slices",
     "host_keys": "host keys",
@@ -58,6 +62,7 @@ def salvage(path: Path, certain: bool) -> bool:
         if not (certain or losses):
             return False
         kept = _keep(path)
+        schema.tables_file(path).unlink(missing_ok=True)
         os.replace(draft, path)
     leave_note(path.parent, _account(path, kept, losses))
     return True
@@ -66,9 +71,10 @@ def salvage(path: Path, certain: bool) -> bool:
 def _fill(sound: sqlite3.Connection, path: Path, scratch: Path) -> dict[str, int]:
     """Returns the tables that were not read whole, with the number of rows saved from each."""
     with closing(_readable(path, scratch)) as damaged:
-        if (found := schema.format_of(damaged)) > schema.FORMAT:
+        found = 0 if schema.has_senseless_format(damaged) else schema.format_of(damaged)
+        if found > schema.FORMAT:
             raise TpudeckError(f"{path} was written by a newer tpudeck. Upgrade this one.")
-        schema.migrate(sound, found if found > 0 else schema.FORMAT)
+        schema.migrate(sound, found or schema.FORMAT)
         sound.execute("CREATE TEMP TABLE counters (name, seq)")
         losses = {
             table: sound.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
@@ -81,17 +87,31 @@ def _fill(sound: sqlite3.Connection, path: Path, scratch: Path) -> dict[str, int
 
 
 def _readable(path: Path, scratch: Path) -> sqlite3.Connection:
-    """The file itself; or a copy with a new header; or, with its list of tables gone, nothing."""
+    """The file itself; or a copy with a new header, or a new first page; or else nothing."""
     with suppress(sqlite3.DatabaseError):
         return _leniently(path)
     copy = Path(shutil.copyfile(path, scratch / "copy"))
     with suppress(FileNotFoundError):
         shutil.copyfile(f"{path}-wal", f"{copy}-wal")
     with copy.open("r+b") as file:
-        file.write(_header(scratch / "model"))
+        file.write(header := _header(scratch / "model"))
     with suppress(sqlite3.DatabaseError):
         return _leniently(copy)
+    with suppress(sqlite3.DatabaseError, FileNotFoundError, msgspec.DecodeError):
+        listed = msgspec.json.decode(schema.tables_file(path).read_bytes(), type=schema.Tables)
+        _list_again(copy, header, listed)
+        return _leniently(copy)
     return sqlite3.connect(":memory:")
+
+
+def _list_again(copy: Path, header: bytes, tables: schema.Tables) -> None:
+    with copy.open("r+b") as file:
+        file.write(header + _EMPTY_LEAF + header[_PAGE_SIZE] + b"\0")
+    rows = [(name, name, page, sql) for name, page, sql in tables.rows]
+    with closing(sqlite3.connect(copy)) as db, db:
+        db.execute("PRAGMA writable_schema = ON")
+        db.execute(f"PRAGMA user_version = {tables.format}")
+        db.executemany("INSERT INTO sqlite_master VALUES ('table', ?, ?, ?, ?)", rows)
 
 
 def _leniently(path: Path) -> sqlite3.Connection:
@@ -101,7 +121,7 @@ def _leniently(path: Path) -> sqlite3.Connection:
         db.execute("PRAGMA cell_size_check = ON")
         db.execute("BEGIN")
         schema.format_of(db)
-        db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
+        db.execute("SELECT * FROM sqlite_master").fetchall()
     except sqlite3.DatabaseError:
         db.close()
         raise
