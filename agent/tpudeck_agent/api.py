@@ -43,8 +43,13 @@ def account() -> str:
 
 
 def zone() -> str:
+    return fact("zone").rpartition("/")[2]
+
+
+def fact(key: str) -> str:
+    """About this host."""
     try:
-        return metadata("zone").rpartition("/")[2]
+        return metadata(key)
     except (OSError, http.client.HTTPException) as error:
         raise ApiError(0, f"the metadata server did not answer: {error}") from None
 

@@ -18,10 +18,14 @@ from tpudeck_agent.wire import Holder
 _FLOCK = "hhqqi4x"  # struct flock: type, whence, start, length, pid
 _METRICS_PORT = 8431
 _MAX_HOLDERS = 8
+_DEVICES = "/dev/accel[0-9]*:/dev/vfio/[0-9]*:/dev/nvidia[0-9]*"
+_SMI_SECONDS = 5
 
 
 def holder() -> str:
     """Who has the chips, or nothing. A lock file that nobody holds is removed on the way."""
+    if _are_gpus():
+        return next((str(describe(pid)) for pid in _on_gpus() or ()), "")
     if pids := _with_open(devices()) or _locking():
         return str(describe(pids[0]))
     try:
@@ -37,20 +41,22 @@ def holder() -> str:
 
 def holders() -> tuple[Holder, ...]:
     """Oldest first. It takes no lock and removes nothing, so it is safe beside anyone's trainer."""
-    pids = _with_open(devices()) or _locking() or [0] * _serves_metrics()
+    if _are_gpus():
+        pids = [0] if (found := _on_gpus()) is None else found  # unknown is not idle
+    else:
+        pids = _with_open(devices()) or _locking() or [0] * _serves_metrics()
     return tuple(map(describe, pids[:_MAX_HOLDERS]))
 
 
 def devices() -> set[str]:
-    patterns = os.environ.get("TPUDECK_DEVICES", "/dev/accel[0-9]*:/dev/vfio/[0-9]*").split(":")
+    patterns = os.environ.get("TPUDECK_DEVICES", _DEVICES).split(":")
     return {os.path.realpath(path) for pattern in patterns for path in glob.glob(pattern)}
 
 
 def are_real() -> bool:
     """Whether this host has an accelerator, and not a file that stands for one."""
-    gpus = [] if "TPUDECK_DEVICES" in os.environ else glob.glob("/dev/nvidia[0-9]*")
     with contextlib.suppress(OSError):
-        return any(stat.S_ISCHR(os.stat(path).st_mode) for path in (*devices(), *gpus))
+        return any(stat.S_ISCHR(os.stat(path).st_mode) for path in devices())
     return False
 
 
@@ -68,6 +74,23 @@ def describe(pid: int) -> Holder:
     words = words if words[1:2] == ["-m"] else words[:2]
     program = " ".join(os.path.basename(word.partition("=")[0]) for word in words).strip()
     return Holder(pid, user, program[:80])
+
+
+def _are_gpus() -> bool:
+    return any(os.path.basename(path).startswith("nvidia") for path in devices())
+
+
+def _on_gpus() -> list[int] | None:
+    """Every user's, or None if the driver does not say.
+
+    An open device file would prove nothing: monitors such as nvidia-smi itself have those.
+    """
+    ask = ["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]
+    try:
+        said = subprocess.check_output(ask, stderr=subprocess.DEVNULL, timeout=_SMI_SECONDS)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return sorted({int(word) for word in said.split() if word.isdigit()}, key=processes.started)
 
 
 def _lock_file() -> str:

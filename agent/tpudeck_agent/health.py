@@ -1,4 +1,4 @@
-"""How loaded the host is. It reads /proc alone, and so never touches the chips."""
+"""How loaded the host is. It reads /proc and asks nvidia-smi, and so never takes the chips."""
 
 from __future__ import annotations
 

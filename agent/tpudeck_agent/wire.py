@@ -81,6 +81,7 @@ class Guard:
     idle: float | None = None  # seconds
     collect: tuple[str, ...] = ()
     slices: int = 1
+    compute_api: str = ""  # set if the slice is a Compute Engine VM or group
 
     @property
     def deletes(self) -> bool:

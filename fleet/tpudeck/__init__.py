@@ -43,10 +43,12 @@ if TYPE_CHECKING:
         WorkerView,
     )
     from tpudeck.settings import Settings
+    from tpudeck.simple.gce import GCE
     from tpudeck.simple.storage import GCS, SecretManager
     from tpudeck.simple.tpu import TPU
 
 __all__ = [
+    "GCE",
     "GCS",
     "TPU",
     "Amount",
@@ -104,6 +106,7 @@ _HOMES = (
     "guards.regions",
     "simple.storage",
     "simple.tpu",
+    "simple.gce",
 )
 
 

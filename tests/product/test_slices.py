@@ -66,7 +66,7 @@ def test_bad_input_is_refused_with_the_nearest_choice_before_anything_is_created
         ([*up, "v4-30"], 2, "Did you mean v4-32?"),
         ([*up, "v6-e8"], 2, "Did you mean v6e-8?"),
         ([*up, "v6e-8"], 2, "us-east5-b"),
-        ([*up, "tpu7x-8"], 2, "Cloud TPU API"),
+        ([*up, "tpu7x-8"], 2, "Try tpu7x in us-central1-c"),
         ([*up, "v4-8", "--zone", f"{ZONE},us-centrl2-b"], 2, f"Did you mean {ZONE}?"),
         ([*up, "v4-8", "--spot", "--reserved"], 2, "Choose one"),
         (["up", "box", "-a", "v4-8"], 2, f"usually in {ZONE}"),

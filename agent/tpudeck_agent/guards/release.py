@@ -7,6 +7,7 @@ import sys
 
 from tpudeck_agent import api, wire
 from tpudeck_agent.api import ApiError
+from tpudeck_agent.guards import instances
 from tpudeck_agent.wire import Assignment, Guard
 
 _NEEDED = ["tpu.nodes.get", "tpu.nodes.delete"]
@@ -17,6 +18,8 @@ def target(run: Assignment, guard: Guard) -> str | None:
 
     A node that lists this host's own address, while this host is alive, is this very incarnation.
     """
+    if guard.compute_api:
+        return instances.target(guard)
     index = run.worker * run.slices // len(run.peers)
     name = guard.name if run.slices == 1 else f"{guard.name}-{index}"
     node = api.call("GET", url := f"{_place(guard)}/nodes/{name}")
@@ -38,25 +41,31 @@ def target(run: Assignment, guard: Guard) -> str | None:
 
 def permission(guard: Guard) -> tuple[bool | None, str]:
     """Whether this host may, or None if that cannot be told; and what to do about it."""
+    needed = _NEEDED
     try:
-        api.call("GET", f"{_place(guard)}/nodes/{guard.name}{'-0' * (guard.slices > 1)}")
+        if guard.compute_api:
+            needed = instances.own(guard)[1]
+        else:
+            api.call("GET", f"{_place(guard)}/nodes/{guard.name}{'-0' * (guard.slices > 1)}")
     except ApiError as error:
         if error.lasting:
             return False, f"{error}. {remedy(guard)}"
-        return None, f"the Cloud TPU API gave {error}"
+        service = "Compute Engine" if guard.compute_api else "the Cloud TPU API"
+        return None, f"{service} gave {error}"
     url = f"{guard.iam_api}/v1/projects/{guard.project}:testIamPermissions"
     try:
-        held = api.call("POST", url, {"permissions": _NEEDED}).get("permissions", [])
+        held = api.call("POST", url, {"permissions": needed}).get("permissions", [])
     except ApiError as error:
         return None, str(error)
-    lacking = [name for name in _NEEDED if name not in held]
+    lacking = [name for name in needed if name not in held]
     return not lacking, f"it lacks {' and '.join(lacking)}. {remedy(guard)}" if lacking else ""
 
 
 def remedy(guard: Guard) -> str:
+    role = "compute.instanceAdmin.v1" if guard.compute_api else "tpu.admin"
     return (
         "It needs the cloud-platform scope, and: gcloud projects add-iam-policy-binding"
-        f" {guard.project} --member=serviceAccount:{api.account()} --role=roles/tpu.admin"
+        f" {guard.project} --member=serviceAccount:{api.account()} --role=roles/{role}"
     )
 
 

@@ -25,7 +25,9 @@ from tpudeck.errors import (
 _RATE = re.compile(r"per ?(minute|second)|rate ?limit", re.I)
 _QUOTA = re.compile(r"quota .*(exhausted|exceeded)|reached \w+ limit", re.I)
 _STOCK_OUT = re.compile(
-    r"no more capacity|insufficient (reserved )?capacity|in state PREEMPTED", re.I
+    r"no more capacity|insufficient (reserved )?capacity|in state PREEMPTED"
+    r"|does not have enough resources available",
+    re.I,
 )
 _DISABLED = re.compile(r"SERVICE_DISABLED|has not been used in project|it is disabled")
 _REQUEST_LINE = re.compile(r"^[A-Z]+ https?://\S+: ")
@@ -74,6 +76,8 @@ def _explain(error: BaseException, doing: str, service: str) -> CloudError:
     said = _REQUEST_LINE.sub("", str(getattr(error, "message", error))).strip().rstrip(".")
     if answered and (known := _by_words(said)):
         return known
+    if isinstance(error, exceptions.Forbidden) and _RATE.search(said):  # Compute Engine's way
+        return RateLimited(f"Could not {doing}: {said}. Try again shortly.")
     if isinstance(error, TRANSIENT):
         said = said if answered else f"{service} did not answer ({type(error).__name__})"
         kind = RateLimited if isinstance(error, exceptions.TooManyRequests) else CloudUnavailable

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from tpudeck.cloud.compute.api import ComputeEngine
 from tpudeck.cloud.provider import HostProvider, Provider
 from tpudeck.cloud.tpu.api import TpuApi
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError, did_you_mean
@@ -12,6 +13,7 @@ def registered() -> list[Provider]:
     """A new slice comes from the first that can create it. Making one must cost nothing."""
     return [
         TpuApi(),
+        ComputeEngine(),
     ]
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tpudeck.environment import remote
 from tpudeck.environment.installing import has_live_run
 from tpudeck.errors import Conflict, HostError
-from tpudeck.model import accelerators
+from tpudeck.model import accelerators, gpus
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import SliceView
 from tpudeck.services import Say, quiet
@@ -92,7 +92,7 @@ def _unfit(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
         yield f"JAX is missing on {remote.named(bare)}. Install it: tpudeck setup {name}"
         return
     chipless = [w for w, s in seen.items() if s["hardware"] == "cpu" and not s["device_files"]]
-    if chipless and accelerators.recognise(slice.accelerator):
+    if chipless and (accelerators.recognise(slice.accelerator) or gpus.has_gpus(slice.accelerator)):
         yield (
             f"No chips show on {remote.named(chipless)}."
             f" Replace the slice: tpudeck restart {name} --recreate"
@@ -123,6 +123,8 @@ def _miscounts(slice: Slice, hardware: str, checks: list[WorkerCheck]) -> Iterat
         expected = (
             slice.count * kind.chips * (2 if kind.generation.name in _TWO_DEVICES_A_CHIP else 1)
         )
+    elif hardware == "gpu" and (machine := gpus.MACHINES.get(slice.accelerator)):
+        expected = machine.gpus
     if short := [check for check in checks if check.total != expected]:
         yield (
             f"JAX sees {short[0].total} devices, not {expected}, on"

@@ -1,5 +1,6 @@
 """A run's guards, in the form that its hosts are given."""
 
+from tpudeck.cloud.compute import places
 from tpudeck.cloud.endpoints import endpoint
 from tpudeck.model.runs import Allowance, RunSpec
 from tpudeck.model.slices import Slice
@@ -24,4 +25,5 @@ def guard_for(
         idle=spec.idle_timeout,
         collect=spec.collect,
         slices=slice.count,
+        compute_api=endpoint("compute") if slice.ref.provider == places.SOURCE else "",
     )

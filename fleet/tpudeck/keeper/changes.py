@@ -5,7 +5,7 @@ import secrets
 from msgspec.structs import replace
 
 from tpudeck.errors import CloudError, NoCapacity, QuotaExceeded
-from tpudeck.keeper.decide import End, has_own_labels
+from tpudeck.keeper.decide import End, has_own_labels, is_shedding
 from tpudeck.model.runs import Recovery, RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.runs.status import with_state
@@ -42,6 +42,8 @@ def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
         seen = replace(seen, labels=known.labels, blueprint=known.blueprint)
     if seen.count > 1 and seen.state == "ready" and not record.peers:
         record = replace(record, peers=seen.peers)
+    if record.ended and is_shedding(seen) and not record.deleting:
+        record = replace(record, leftover=True)
     return replace(record, slice=seen)
 
 
@@ -50,7 +52,8 @@ def ending(record: RunRecord, how: End, seen: Slice | None = None) -> RunRecord:
         return record
     if seen and record.belongs_on(seen):  # a successor stays known as this run's slice
         minded = record.recover or bool(seen.queued_resource and seen.lineage)
-        record = replace(record, slice=seen, leftover=seen.dead and minded and not record.deleting)
+        leftover = (is_shedding(seen) or (seen.dead and minded)) and not record.deleting
+        record = replace(record, slice=seen, leftover=leftover)
     return replace(with_state(record, how.state, how.reason), recovery=None)
 
 
@@ -58,7 +61,7 @@ def swept(record: RunRecord, seen: Slice | None) -> RunRecord:
     if not record.ended:
         return record
     record = with_sighting(record, seen)
-    return replace(record, leftover=record.slice.dead)
+    return replace(record, leftover=record.slice.dead or bool(seen and record.leftover))
 
 
 def new_recovery(slice: Slice, requested: bool = False) -> Recovery:
@@ -67,10 +70,13 @@ def new_recovery(slice: Slice, requested: bool = False) -> Recovery:
 
 def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     recovery, expired = record.recovery, slice.ending == "expired"
+    if recovery and recovery.reviving and not record.ended:
+        return replace(record, recovery=replace(new_recovery(slice), moving=True))
     if record.ended or (recovery and recovery.condemned == slice.incarnation):
         return record
     if recovery:  # the successor died before it was of any use
-        failures, spent = recovery.failures + 1, int(not expired)
+        never_formed = slice.has_parts and slice.state == "failed" and not slice.endpoints
+        failures, spent = recovery.failures + 1, int(not (expired or never_formed))
         record = replace(record, recoveries=record.recoveries + spent)
         record = replace(record, fruitless=record.fruitless + spent)
         recovery = Recovery(slice.incarnation, recovery.lineage)
@@ -91,6 +97,22 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     )
 
 
+def reviving(record: RunRecord, slice: Slice, now: float) -> RunRecord:
+    """It counts as a recovery, and is slowed like one when recoveries gain no step."""
+    if record.recovery:
+        return record
+    record = condemning(record, slice, now)
+    assert record.recovery
+    return replace(record, recovery=replace(record.recovery, reviving=True))
+
+
+def releasing(record: RunRecord) -> RunRecord:
+    state = record.slice.state
+    reason = "its VM was started again" if state == "ready" else f"the slice is {state}"
+    record = with_state(record, "restarting" if state == "ready" else "waiting", reason)
+    return replace(record, recovery=None, claim=None, recovered_at=record.status.step)
+
+
 def creating(record: RunRecord, operation: str | None) -> RunRecord:
     recovery = record.recovery and replace(record.recovery, operation=operation)
     return replace(record, recovery=recovery)
@@ -101,7 +123,7 @@ def backing_off(record: RunRecord, error: CloudError, now: float) -> RunRecord:
     if (recovery := record.recovery) is None:
         return record
     zones, failures = len(record.slice.zones), recovery.failures + 1
-    moving = zones > 1 and isinstance(error, NoCapacity | QuotaExceeded)
+    moving = not recovery.reviving and zones > 1 and isinstance(error, NoCapacity | QuotaExceeded)
     pause = _pause(failures // zones) if not moving or failures % zones == 0 else 0
     recovery = replace(recovery, operation=None, failures=failures, not_before=now + pause)
     recovery = replace(recovery, moving=recovery.moving or moving)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tpudeck.errors import Cancelled, CloudError
+from tpudeck.errors import Cancelled, CloudError, NoCapacity
 from tpudeck.model.runs import Recovery, RunRecord, RunState
-from tpudeck.model.slices import STORE_LABEL, Slice
+from tpudeck.model.slices import STOPPING, STORE_LABEL, Slice
 from tpudeck_agent.wire import CAPPED
 
 
@@ -26,6 +26,7 @@ class Absent:
 class Present:
     slice: Slice
     busy: bool = False  # an agent answers, and its trainer is alive
+    start: bool | CloudError | None = None  # how our last request to start it stands
 
 
 Sighting = Unreachable | Absent | Present
@@ -60,6 +61,18 @@ class Create:
 
 
 @dataclass(frozen=True)
+class Start:
+    """A preempted VM, with its disk. Its agent then starts the run."""
+
+    slice: Slice
+
+
+@dataclass(frozen=True)
+class Release:
+    """The VM that was being started is up, or a person has stopped it."""
+
+
+@dataclass(frozen=True)
 class BackOff:
     error: CloudError
 
@@ -79,8 +92,9 @@ class Forget:
     """Nothing of an ended run is left to remove."""
 
 
-Step = Wait | End | Deliver | Delete | Create | BackOff | Move | Adopt | Forget
+Step = Wait | End | Deliver | Delete | Create | Start | Release | BackOff | Move | Adopt | Forget
 
+_STARTS = 3  # that find no room, before a slice with other zones gives up its disk
 _DELETED = End("stopped", "its slice was deleted")
 _STOPPED = End("stopped", "it was stopped on request")
 _CAPPED = End("stopped", CAPPED)
@@ -110,6 +124,8 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
         match seen:
             case Present(slice) if run.leftover and ours and slice.dead:
                 return Delete(slice, "a dead slice of its own still held quota")
+            case Present(slice) if run.leftover and ours and is_shedding(slice):
+                return Wait("its hosts are being deleted")
             case _ if run.leftover:
                 return Forget()
         return Wait("the run has ended")
@@ -118,6 +134,8 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
             return End("stopped", "its slice was deleted, and another now has the name")
         if has_own_labels(seen.slice) and seen.slice.labels.get(STORE_LABEL) != run.store_label:
             return End("stopped", "its slice now belongs to another run store")
+    if run.recovery and run.recovery.reviving:
+        return _reviving(run, run.recovery, seen, now)
     if run.recovery:
         return _recovering(run, run.recovery, seen, now)
     if isinstance(seen, Absent):
@@ -131,14 +149,21 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
             return _STOPPED
         case "preempted" if seen.busy:
             return Wait("a trainer is still saving")
+        case "preempted" if seen.slice.revivable and run.recoverable:
+            return _start(seen.slice)
         case "preempted" | "failed":
             return _when_dead(run, seen.slice)
     return Wait(f"the slice is {seen.slice.state}")
 
 
 def has_own_labels(slice: Slice) -> bool:
-    """A queued request with no node shows the labels that it was made with, not later ones."""
-    return not slice.queued_resource or bool(slice.endpoints)
+    """A request or a group with no hosts shows the labels that it was made with, not later ones."""
+    return not (slice.queued_resource or slice.has_parts) or bool(slice.endpoints)
+
+
+def is_shedding(slice: Slice) -> bool:
+    """Whether someone has to come back for its parts, whoever deleted its hosts."""
+    return slice.remnant or (slice.has_parts and slice.state == "deleting")
 
 
 def _gone(run: RunRecord) -> End:
@@ -169,12 +194,41 @@ def _when_dead(run: RunRecord, slice: Slice) -> Step:
     under_way = run.recovery and run.recoveries < run.spec.max_recoveries
     if under_way or (slice.state == "preempted" and run.recoverable):
         return Delete(slice, "its request failed" if slice.note else "it was preempted")
+    if slice.note and not slice.queued_resource:
+        return End("failed", f"its slice failed: {slice.note}")
     if slice.note:
         return End("failed", f"its queued request failed: {slice.note}")
     if slice.state == "failed":
         return End("failed", "Google terminated the slice")
     limit = "its recoveries are used up" if run.recover else "recovery is off"
     return End("failed", f"the slice was preempted, and {limit}")
+
+
+def _start(slice: Slice) -> Step:
+    return Wait("the VM is still powering off") if slice.health == STOPPING else Start(slice)
+
+
+def _reviving(run: RunRecord, recovery: Recovery, seen: Absent | Present, now: float) -> Step:
+    if isinstance(seen, Absent) or seen.slice.state == "deleting":
+        return _gone(run)
+    slice = seen.slice
+    if slice.incarnation != recovery.condemned:
+        return End("stopped", "its slice was deleted, and another now has the name")
+    if slice.state == "ready":
+        return Release()
+    if seen.start is False or slice.state not in ("preempted", "stopped"):
+        return Wait("the VM is being started")
+    if not slice.revivable:
+        return Release()
+    if not run.wanted:
+        return _unwanted(run)
+    no_room = isinstance(seen.start, NoCapacity) and recovery.failures + 1 >= _STARTS
+    if no_room and len(slice.zones) > 1:
+        return Delete(slice, "its zone had no room to start it")
+    if seen.start is not None:
+        again = CloudError("It was preempted again as it started.")
+        return BackOff(seen.start if isinstance(seen.start, CloudError) else again)
+    return Wait("waiting before the next try") if now < recovery.not_before else _start(slice)
 
 
 def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now: float) -> Step:
@@ -196,12 +250,18 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
             return Move(zones[(zones.index(run.ref.zone) + 1) % len(zones)])
         case Present(slice) if slice.state == "deleting":
             return Wait("the old slice is being deleted")
-        case Present(slice) if slice.incarnation != recovery.condemned and slice.state == "ready":
+        case Present(slice) if slice.incarnation != recovery.condemned and _has_booted(slice):
             return Adopt(slice)
+        case Present(slice) if slice.incarnation == recovery.condemned and _is_spared(
+            recovery, slice
+        ):
+            return Release()
         case _ if now < recovery.not_before:
             return Wait("waiting before the next try")
         case Absent():
             return Create()
+        case Present(slice) if slice.incarnation == recovery.condemned and slice.revivable:
+            return Delete(slice, "a new slice is to take its place")
         case Present(slice) if slice.incarnation == recovery.condemned and recovery.requested:
             return Delete(slice, "a new slice was requested")
         case Present(slice) if slice.incarnation == recovery.condemned and slice.dead:
@@ -209,3 +269,12 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
         case Present(slice) if slice.dead:
             return _when_dead(run, slice)
     return Wait("the new slice is on its way")
+
+
+def _has_booted(slice: Slice) -> bool:
+    return slice.state == "ready" or slice.revivable
+
+
+def _is_spared(recovery: Recovery, slice: Slice) -> bool:
+    """A person started or stopped a preempted VM before it could be given up for another zone."""
+    return slice.stoppable and slice.state in ("ready", "stopped") and not recovery.requested

@@ -26,6 +26,7 @@ from tpudeck_agent.wire import Past
 SEND_WITHIN = 15.0
 TAKEOVER = SEND_WITHIN + REQUEST_SECONDS
 CHURN = 3
+_CHURNING = f"{CHURN} recoveries in a row have gained no step"
 
 
 class World(Protocol):
@@ -39,6 +40,7 @@ class World(Protocol):
     async def finished(self, ref: SliceRef, operation: str) -> bool: ...
     async def delete(self, slice: Slice) -> object: ...
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str: ...
+    async def start(self, slice: Slice) -> str: ...
     async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         """The record, with whatever the slice's agents reported before they died."""
 
@@ -93,13 +95,13 @@ class Reconciler:
             slice = await self._world.look(record.ref)
         except CloudError as error:
             return Unreachable(error)
-        return Present(slice, busy) if slice else Absent(create)
+        return Present(slice, busy, create) if slice else Absent(create)
 
     async def _take_in(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         if changes.with_sighting(record, seen) != record:
             record = await self._commit(record, lambda r: changes.with_sighting(r, seen))
         dealt_with = record.recovery and (not seen or seen.incarnation == record.recovery.condemned)
-        if record.ended or dealt_with or (seen and not seen.dead):
+        if record.ended or dealt_with or (seen and not (seen.dead or seen.revivable)):
             return record
         # It may have finished just before it went, while nobody was watching.
         heard = await self._world.last_word(record, seen)
@@ -124,6 +126,14 @@ class Reconciler:
                     await world.note(
                         record, "creating", f"Asked for a new slice in {ref.zone}", "recovery"
                     )
+            case decide.Start(slice):
+                await self._start(record, slice)
+            case decide.Release():
+                record = await self._commit(record, changes.releasing)
+                if record.slice.state == "ready":
+                    await world.note(
+                        record, "resumed", "The VM is up again, with its disk", "recovery"
+                    )
             case decide.BackOff(error):
                 await self._commit(record, lambda r: changes.backing_off(r, error, now))
                 await self._note_refusal(record, error)
@@ -142,16 +152,32 @@ class Reconciler:
         world, now = self._world, self._world.wall_time()
         record, deadline = await self._lease(before, lambda r: changes.condemning(r, slice, now))
         if record.fruitless == CHURN > before.fruitless:
-            text = f"{CHURN} recoveries in a row have gained no step"
-            await world.note(record, "churn", text, "progress")
+            await world.note(record, "churn", _CHURNING, "progress")
         # A delete goes by name alone, so look once more at what has the name.
         again = await self._look(record, busy=False)
         still = again.slice if isinstance(again, Present) else None
         same = still and still.incarnation == slice.incarnation and (still.dead or not slice.dead)
-        if await self._send(
+        same = same and still and (still.revivable or not slice.revivable)
+        sent = await self._send(
             record, deadline if same else 0, lambda: world.delete(slice), creates=False
-        ):
+        )
+        if sent and not slice.remnant:
             await world.note(record, "deleting", f"Deleting the slice in {slice.ref.zone}", rule)
+
+    async def _start(self, before: RunRecord, slice: Slice) -> None:
+        world, now = self._world, self._world.wall_time()
+        if before.recovery is None:
+            before = await self._commit(before, lambda r: changes.reviving(r, slice, now))
+            if before.fruitless == CHURN:
+                await world.note(before, "churn", _CHURNING, "progress")
+        if before.recovery and now >= before.recovery.not_before:
+            record, deadline = await self._lease(before, lambda r: r)
+            # A person may have stopped it since, and is not to be overruled.
+            again = await self._look(record, busy=False)
+            still = again.slice if isinstance(again, Present) else None
+            same = still and still.incarnation == slice.incarnation and still.revivable
+            if await self._send(record, deadline if same else 0, lambda: world.start(slice)):
+                await world.note(record, "creating", "Asked for the VM to start again", "recovery")
 
     async def _lease(self, record: RunRecord, intent: Change) -> tuple[RunRecord, float]:
         claim, deadline = secrets.token_hex(8), self._world.clock() + SEND_WITHIN

@@ -98,12 +98,17 @@ async def _warm_up(services: Services) -> None:
 
 
 async def _sweep(services: Services) -> None:
-    """A queued slice of ours that dies after its run's end leaves a request that holds quota."""
+    """A queued slice of ours that goes after its run's end leaves a request, and a group parts."""
     while True:
         for record in (await services.runs.latest()).values():
             slice = record.slice
-            ours = slice.queued_resource and slice.lineage and services.runs.is_own(record.bucket)
-            if ours and record.ended and slice.state != "deleting":
+            ours = slice.lineage and services.runs.is_own(record.bucket)
+            if (
+                ours
+                and record.ended
+                and slice.state != "deleting"
+                and (slice.queued_resource or slice.has_parts)
+            ):
                 with contextlib.suppress(TpudeckError):
                     seen = await services.inventory.get(record.ref)
                     await services.runs.update(record.id, partial(changes.swept, seen=seen))

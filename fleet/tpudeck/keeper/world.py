@@ -55,6 +55,9 @@ class RealWorld:
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
         return await self._services.providers.of_hosts(ref).create(ref, blueprint, lineage)
 
+    async def start(self, slice: Slice) -> str:
+        return await self._services.providers.of_hosts(slice.ref).switch(slice, True)
+
     async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         answers = await bulletins.read(self._services, record, however_old=True)
         if record.allowance and not answers:  # the hosts' own count went with them

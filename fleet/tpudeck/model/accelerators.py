@@ -63,6 +63,14 @@ class Accelerator:
         return f"{self.generation.prefix}-{self.size}"
 
     @property
+    def chip(self) -> str:
+        return self.generation.name
+
+    @property
+    def zones(self) -> tuple[str, ...]:
+        return self.generation.zones
+
+    @property
     def chips(self) -> int:
         return max(self.size // self.generation.units_per_chip, 1)
 

@@ -105,6 +105,7 @@ class Recovery(Struct, frozen=True):
     not_before: float = 0.0
     enqueued: bool = False  # the successor was seen there, so only a person can make it vanish
     moving: bool = False  # to the next zone, once nothing is left in this one
+    reviving: bool = False  # the condemned slice is to be started again, and not replaced
 
 
 class Allowance(Struct, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tpudeck.errors import Conflict, InvalidInput
-from tpudeck.model import accelerators
+from tpudeck.model import accelerators, hardware
 from tpudeck.model.workloads import Workload
 
 SliceState = Literal[
@@ -22,6 +22,7 @@ OWNER_LABEL, STORE_LABEL = "tpudeck-owner", "tpudeck-store"
 # In metadata, since a label cannot hold a URL or a list.
 BUCKET_KEY, ORDERS_KEY, ZONES_KEY = "tpudeck-bucket", "tpudeck-orders", "tpudeck-zones"
 QUEUE = "queue"  # in a blueprint: the fields of the request that go beside its node
+STOPPING = "stopping"  # the health of a VM that is still powering off
 MAX_WAIT = 24 * 3600.0
 FLEX_START_MOST = 7 * 86400.0
 MOST_SLICES = 256
@@ -79,6 +80,9 @@ class Slice(Struct, frozen=True):
     unable: dict[Ability, str] = {}  # what cannot be done to it, each with why and what to do
     remains: str = ""  # a sentence on what its deletion leaves behind
     workload: Workload | None = None
+    revivable: bool = False  # it was preempted, and can be started again with its disk
+    has_parts: bool = False  # made for it, which can be deleted only once its hosts have gone
+    remnant: bool = False  # only those parts are left
 
     @property
     def hardware(self) -> str:
@@ -101,7 +105,7 @@ class Slice(Struct, frozen=True):
 
     @property
     def dead(self) -> bool:
-        return self.state in ("preempted", "failed")
+        return self.state in ("preempted", "failed") and not self.revivable
 
     @property
     def owner(self) -> str | None:
@@ -136,6 +140,15 @@ class SliceSpec(Struct, frozen=True):
     provider: str | None = None  # by default, the first that can create it
     slices: int = 1
     max_run: float | None = None  # seconds after which a flex-start slice is taken back
+    # These four are for Compute Engine.
+    topology: str | None = None
+    image: str | None = None
+    disk_gb: int | None = None
+    reservation: str | None = None
+
+    @property
+    def wanted(self) -> hardware.Hardware:
+        return hardware.parse(self.accelerator, self.topology)
 
     def check(self) -> None:
         check_name(self.name)

@@ -5,14 +5,17 @@ from decimal import Decimal
 from msgspec import Struct
 
 from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.compute import offerings, recipes
+from tpudeck.cloud.compute.api import ComputeEngine
+from tpudeck.cloud.compute.reads import Reads
 from tpudeck.errors import InvalidInput
-from tpudeck.model import accelerators
+from tpudeck.model import hardware
+from tpudeck.model.slices import SliceRef, SliceSpec
 from tpudeck.services import Services
 from tpudeck.spend.terms import Kind
 
 _CAPACITY = (
     "Google does not say what is free: only a create finds that out, and it needs quota too."
-    " `tpudeck up --queued` waits for room."
 )
 
 
@@ -35,25 +38,32 @@ async def runtimes(services: Services, zone: str | None = None) -> list[str]:
 async def availability(
     services: Services, accelerator: str, zone: str | None = None
 ) -> Availability:
-    wanted = accelerators.parse(accelerator)
-    name, usual = wanted.name, ", ".join(wanted.generation.zones)
+    wanted = hardware.parse(accelerator)
+    name, usual = wanted.name, ", ".join(wanted.zones)
     if not (zone := zone or services.settings.zone):
         raise InvalidInput(f"No zone is set. Pass --zone: {name} is usually in {usual}.")
-    types = await _listed(services, zone, "acceleratorTypes", "accelerator types")
-    offered = any(entry.get("type") == name for entry in types)
+    project, spec = services.settings.require_project(), SliceSpec("any", name)
+    if on_compute := is_on_compute(services, wanted):
+        offered = await offerings.is_offered(Reads(), SliceRef(project, zone, ""), recipes.of(spec))
+    else:
+        types = await _listed(services, zone, "acceleratorTypes", "accelerator types")
+        offered = any(entry.get("type") == name for entry in types)
     await services.prices.refresh()
-    project = services.settings.require_project()
     spot, on_demand = (
         services.prices.charge(Kind(project, zone, name, pricing)).rate if offered else None
         for pricing in ("spot", "on-demand")
     )
     if offered:
-        note = f"{_CAPACITY} {services.prices.notice or ''}".strip()
-    elif wanted.generation.runtime is None:
-        note = f"The Cloud TPU API has no {wanted.generation.name}. Compute Engine and GKE do."
+        waits = "--flex-start" if on_compute and wanted.hosts == 1 else "--queued"
+        note = f"{_CAPACITY} `tpudeck up {waits}` waits for room. {services.prices.notice or ''}"
     else:
-        note = f"{wanted.generation.name} is usually in {usual}."
-    return Availability(name, zone, offered, spot, on_demand, note)
+        note = f"{wanted.chip} is usually in {usual}."
+    return Availability(name, zone, offered, spot, on_demand, note.strip())
+
+
+def is_on_compute(services: Services, wanted: hardware.Hardware) -> bool:
+    """Whether that is where `up` would get it. Its quotas and permissions are apart."""
+    return isinstance(services.providers.to_create(SliceSpec("any", wanted.name)), ComputeEngine)
 
 
 async def _listed(services: Services, zone: str, kind: str, words: str) -> list[dict[str, str]]:

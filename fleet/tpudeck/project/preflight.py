@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Awaitable
 
 from tpudeck.cloud.apis import Apis, status_of
+from tpudeck.cloud.compute import places
 from tpudeck.cloud.credentials import find_source
 from tpudeck.cloud.fitting import network_config
 from tpudeck.errors import AuthError, CloudError, HostError, InvalidInput, TpudeckError
 from tpudeck.hosts import logins
-from tpudeck.model import accelerators
+from tpudeck.model import hardware
+from tpudeck.model.accelerators import Accelerator
 from tpudeck.model.slices import Slice
-from tpudeck.project import network, quota, rights
+from tpudeck.project import catalogue, network, quota, rights
 from tpudeck.project.buckets import Buckets, split
 from tpudeck.project.checks import Check, or_unknown
 from tpudeck.runs.launch import require_ready
@@ -36,7 +38,7 @@ async def check(
 ) -> list[Check]:
     """For the slice if it exists, and otherwise for creating one."""
     settings, apis = services.settings, Apis()
-    wanted = accelerators.parse(accelerator) if accelerator else None
+    wanted = hardware.parse(accelerator) if accelerator else None
     if bucket := bucket or settings.bucket:
         split(bucket)
     account, first = await _who_and_where(services, apis)
@@ -59,17 +61,28 @@ async def check(
     region = zone.rpartition("-")[0] if zone else None
     os_login = await logins.uses_os_login(settings, apis, project, slice.metadata if slice else {})
 
-    checks[rights.APIS] = rights.apis_on(apis, project, os_login)
+    needs = rights.NODES
+    if (
+        slice.provider == places.SOURCE
+        if slice
+        else wanted and catalogue.is_on_compute(services, wanted)
+    ):
+        grouped = slice.hosts > 1 if slice else wanted and wanted.hosts > 1
+        needs = rights.GROUPS if grouped else rights.VMS
+    checks[rights.APIS] = rights.apis_on(apis, project, os_login, needs)
     iap = settings.ssh_route == "iap"
-    checks[rights.PERMISSIONS] = rights.permissions(apis, project, account, os_login, iap)
+    checks[rights.PERMISSIONS] = rights.permissions(apis, project, account, os_login, iap, needs)
     if slice:
         config = network_config(slice.blueprint)
         if not config.get("enableExternalIps"):
             checks[network.OUTBOUND] = network.outbound(apis, project, slice.ref.region, config)
         checks[network.SSH] = _reach(services, slice)
     else:
-        if zone and wanted:
-            checks[quota.CHIPS] = quota.chips(apis, project, zone, wanted, slices)
+        if zone and isinstance(wanted, Accelerator) and needs is rights.NODES:
+            nodes = [each for each in slices if each.provider != places.SOURCE]
+            checks[quota.CHIPS] = quota.chips(apis, project, zone, wanted, nodes)
+        elif region and wanted:
+            checks[quota.COMPUTE] = quota.on_compute(apis, project, region, wanted)
         else:
             checks[quota.CHIPS] = _unasked(quota.CHIPS, "It needs an accelerator and a zone.")
         if region:

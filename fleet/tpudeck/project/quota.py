@@ -5,10 +5,14 @@ from collections.abc import Iterable
 from tpudeck.cloud.apis import Apis, Json
 from tpudeck.model import accelerators
 from tpudeck.model.accelerators import Accelerator
+from tpudeck.model.gpus import GpuVm
+from tpudeck.model.hardware import Hardware
 from tpudeck.model.slices import Slice
 from tpudeck.project.checks import Check
 
-ADDRESSES, CHIPS = "address quota", "TPU quota"
+ADDRESSES, CHIPS, COMPUTE = "address quota", "TPU quota", "accelerator quota"
+# Later GPUs, and TPUs, are counted by family in Cloud Quotas, which a region does not tell.
+_GPU_METRICS = {"t4": "T4", "l4": "L4", "a100": "A100", "a100-80gb": "A100_80GB"}
 _METRICS = {"v5e": "v5s-litepod"}  # the others go by their generation's name
 
 
@@ -16,10 +20,38 @@ def _ask_for_more(project: str) -> str:
     return f"https://console.cloud.google.com/iam-admin/quotas?project={project}"
 
 
-async def addresses(apis: Apis, project: str, region: str, hosts: int) -> Check:
+async def _of_region(apis: Apis, project: str, region: str) -> dict[str, Json]:
     path = f"projects/{project}/regions/{region}"
     found = await apis.get(f"read the quotas of {region}", "compute", path) or {}
-    quota = next((q for q in found.get("quotas", ()) if q["metric"] == "IN_USE_ADDRESSES"), None)
+    return {quota["metric"]: quota for quota in found.get("quotas", ())}
+
+
+async def on_compute(apis: Apis, project: str, region: str, wanted: Hardware) -> Check:
+    quotas, metric = (
+        await _of_region(apis, project, region),
+        f"NVIDIA_{_GPU_METRICS.get(wanted.chip)}_GPUS",
+    )
+    if not isinstance(wanted, GpuVm) or metric not in quotas:
+        detail = (
+            f"{region} does not tell its limit on {wanted.chip}, which is apart from the TPU API's."
+        )
+        return Check(COMPUTE, None, detail, f"Look it up at {_ask_for_more(project)}")
+    # With no quota of their own, spot VMs use the ordinary one.
+    spot = quotas.get(f"PREEMPTIBLE_{metric}", {})
+    kinds = {"spot": spot if spot.get("limit") else quotas[metric], "on-demand": quotas[metric]}
+    counts = {p: (int(q.get("usage", 0)), int(q.get("limit", 0))) for p, q in kinds.items()}
+    told = ", and ".join(f"{used} of {limit} {p}" for p, (used, limit) in counts.items())
+    needed = wanted.machine.gpus
+    fits = [p for p, (used, limit) in counts.items() if limit < 0 or used + needed <= limit]
+    detail = f"{wanted.name} has {needed} of the {wanted.chip}. {region} has in use {told}."
+    if "spot" in fits:
+        return Check(COMPUTE, True, detail)
+    fix = f"{'Add --on-demand to `tpudeck up`, or ask' if fits else 'Ask'} for more {metric} at"
+    return Check(COMPUTE, None if fits else False, detail, f"{fix} {_ask_for_more(project)}")
+
+
+async def addresses(apis: Apis, project: str, region: str, hosts: int) -> Check:
+    quota = (await _of_region(apis, project, region)).get("IN_USE_ADDRESSES")
     if quota is None:
         return Check(ADDRESSES, None, f"{region} does not tell its limit on external addresses.")
     limit, used = int(quota.get("limit", 0)), int(quota.get("usage", 0))

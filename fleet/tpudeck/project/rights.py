@@ -10,7 +10,17 @@ from tpudeck.project.checks import Check
 
 APIS, PERMISSIONS, BUCKET, HOSTS = "APIs", "permissions", "bucket", "bucket for hosts"
 _OPTIONAL = {"cloudbilling": "current prices", "secretmanager": "secrets"}
-_TPU = [f"tpu.nodes.{verb}" for verb in ("list", "get", "create", "update", "delete")]
+# What each kind of slice needs, with the role that gives it.
+NODES = {f"tpu.nodes.{verb}": "tpu.admin" for verb in ("list", "get", "create", "update", "delete")}
+VMS = {
+    f"compute.instances.{verb}": "compute.instanceAdmin.v1"
+    for verb in ("list", "get", "create", "delete", "start", "setMetadata", "setLabels")
+}
+GROUPS = VMS | {
+    f"compute.{kind}.{verb}": "compute.instanceAdmin.v1"
+    for kind in ("instanceGroupManagers", "instanceTemplates", "resourcePolicies")
+    for verb in ("get", "create", "delete")
+}
 _ACT_AS = "iam.serviceAccounts.actAs"
 _OBJECTS = [f"storage.objects.{verb}" for verb in ("list", "get", "create", "delete")]
 
@@ -20,8 +30,8 @@ def member(account: str | None) -> str:
     return f"{kind}:{account or 'YOU'}"
 
 
-async def apis_on(apis: Apis, project: str, os_login: bool) -> Check:
-    needed = ["tpu", "compute", *["oslogin"] * os_login]
+async def apis_on(apis: Apis, project: str, os_login: bool, needs: dict[str, str]) -> Check:
+    needed = [*["tpu"] * (needs is NODES), "compute", *["oslogin"] * os_login]
     parent = f"projects/{project}/services"
     names = urlencode(
         [("names", f"{parent}/{api}.googleapis.com") for api in [*needed, *_OPTIONAL]]
@@ -41,9 +51,9 @@ async def apis_on(apis: Apis, project: str, os_login: bool) -> Check:
 
 
 async def permissions(
-    apis: Apis, project: str, account: str | None, os_login: bool, iap: bool
+    apis: Apis, project: str, account: str | None, os_login: bool, iap: bool, needs: dict[str, str]
 ) -> Check:
-    roles = dict.fromkeys(_TPU, "tpu.admin") | {_ACT_AS: "iam.serviceAccountUser"}
+    roles = needs | {_ACT_AS: "iam.serviceAccountUser"}
     roles |= {"compute.instances.osAdminLogin": "compute.osAdminLogin"} if os_login else {}
     roles |= {"iap.tunnelInstances.accessViaIAP": "iap.tunnelResourceAccessor"} if iap else {}
     request, asked = f"POST projects/{project}:testIamPermissions", {"permissions": list(roles)}

@@ -1,1 +1,1 @@
-"""`TPU`, `GCS` and `SecretManager`: a blocking face on the Fleet, with tpuz's names."""
+"""`TPU`, `GCE`, `GCS` and `SecretManager`: a blocking face on the Fleet, with tpuz's names."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tpudeck import environment, wording
 from tpudeck.errors import HostError, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
-from tpudeck.model import accelerators
+from tpudeck.model import hardware
 from tpudeck.model.slices import SliceSpec, check_name
 from tpudeck.model.views import Answer, SliceView
 from tpudeck.services import Say
@@ -37,14 +37,14 @@ class Machine:
     ) -> None:
         """Nothing is asked of the cloud until a method is called."""
         check_name(name)
-        self.name, self.zone, self.accelerator = name, zone, accelerators.parse(accelerator).name
+        self.name, self.zone, self.accelerator = name, zone, hardware.parse(accelerator).name
         self.preemptible, self.runtime = preemptible, runtime
         self._bridge = Bridge(project)
         self._bridge.fleet.zone = zone
         self.project = self._bridge.fleet.settings.project
 
     def __repr__(self) -> str:
-        return f"TPU({self.name!r}, {self.accelerator!r}, {self.zone!r})"
+        return f"{type(self).__name__}({self.name!r}, {self.accelerator!r}, {self.zone!r})"
 
     def _call(self, work: Callable[[Fleet, Say], Awaitable[T]]) -> T:
         return self._bridge.call(work)
@@ -103,7 +103,7 @@ class Machine:
 
     def scale(self, new_accelerator: str) -> None:
         self._call(lambda fleet, say: fleet.scale(self.name, new_accelerator, say))
-        self.accelerator = accelerators.parse(new_accelerator).name
+        self.accelerator = hardware.parse(new_accelerator).name
 
     def setup(self, extra_pip: str = "", python_version: str | None = None) -> None:
         self._call(lambda f, say: environment.setup(f, self.name, extra_pip, python_version, say))

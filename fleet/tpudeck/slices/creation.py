@@ -3,13 +3,17 @@
 import asyncio
 import secrets
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from msgspec.structs import replace
 
 from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.compute.api import ComputeEngine
 from tpudeck.cloud.fitting import fitted, network_config
 from tpudeck.cloud.polling import poll
+from tpudeck.cloud.provider import Provider
 from tpudeck.errors import (
     CloudError,
     CloudUnavailable,
@@ -25,7 +29,7 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec
 from tpudeck.project import network, quota
 from tpudeck.runs import orders, timeline
-from tpudeck.services import Say, Services
+from tpudeck.services import Say, Services, quiet
 from tpudeck.slices import access
 from tpudeck.slices.deletion import down
 
@@ -37,12 +41,13 @@ _YOUNG = 600.0  # seconds in the queue that may be given up without asking
 
 async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     spec.check()
-    accelerator = accelerators.parse(spec.accelerator).name
+    spec = replace(spec, accelerator=(accelerator := spec.wanted.name))
     hardware = accelerators.several(spec.slices, accelerator)
     settings, provider = services.settings, services.providers.to_create(spec)
+    _check_options(spec, provider)
     zones = spec.zones or ((settings.zone,) if settings.zone else ())
     if not zones:
-        usual = ", ".join(accelerators.parse(accelerator).generation.zones)
+        usual = ", ".join(spec.wanted.zones)
         raise InvalidInput(f"No zone is set. Pass --zone: {accelerator} is usually in {usual}.")
     project = spec.project or settings.require_project()
     refs = [SliceRef(project, zone, spec.name, provider.name) for zone in dict.fromkeys(zones)]
@@ -64,21 +69,26 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
                 f"{spec.name} is being recreated for its run: `tpudeck status {spec.name}` says how"
                 f" that is going. To give the run up, `tpudeck down {spec.name}`."
             )
-        if existing := await services.inventory.get(ref):
+        if (existing := await services.inventory.get(ref)) and existing.remnant:
+            await down(services, existing, None, quiet)
+        elif existing:
             _require_same(existing, hardware, spec)
             say(f"{spec.name} already exists in {ref.zone}.")
             return await _until_ready(services, ref, None, spec.queued)
-    hosts = accelerators.parse(accelerator).hosts * spec.slices
+    hosts = spec.wanted.hosts * spec.slices
     for ref, blueprint in designs.items():
         verb = "Queueing" if QUEUE in blueprint else "Creating"
         try:
             await _check_network(ref, blueprint, hosts, say)
             say(f"{verb} {spec.name}, a {spec.pricing} {hardware}, in {ref.zone}.")
-            made = await _create(services, ref, fitted(blueprint, fitting), secrets.token_hex(8))
+            made = await _create(
+                services, ref, fitted(blueprint, fitting), secrets.token_hex(8), say
+            )
             if spec.queued or made.state == "ready":
                 return made
             say(f"Waiting for capacity. Ctrl-C leaves it in line, until `tpudeck down {ref.name}`.")
-            return await _until_ready(services, ref, None, queued=False)
+            async with _undone(services, ref, made.lineage, say, CloudError):
+                return await _until_ready(services, ref, None, queued=False)
         except (NoCapacity, QuotaExceeded) as error:
             if isinstance(error, QuotaExceeded) and ref == refs[-1]:
                 raise
@@ -89,10 +99,23 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
                 raise
             _require_same(existing, hardware, spec)
             return await _until_ready(services, ref, None, spec.queued)
+    one_vm = isinstance(provider, ComputeEngine) and hosts == 1
     raise NoCapacity(
         f"There is no {spec.pricing} {accelerator} capacity in {' or '.join(zones)}."
-        " Wait in line with --queued, or add zones to --zone."
+        f" Wait in line with {'--flex-start' if one_vm else '--queued'}, or add zones to --zone."
     )
+
+
+def _check_options(spec: SliceSpec, provider: Provider) -> None:
+    """Another provider would pass over them in silence."""
+    options = {"--topology": spec.topology, "--image": spec.image, "--disk-size": spec.disk_gb}
+    options["--reservation"] = spec.reservation
+    given = [flag for flag, value in options.items() if value is not None]
+    if given and not isinstance(provider, ComputeEngine):
+        raise InvalidInput(
+            f"{given[0]} is for {ComputeEngine.title}, and this would come from {provider.title}."
+            f" Leave it out, or add --provider {ComputeEngine.name}."
+        )
 
 
 async def _check_network(ref: SliceRef, blueprint: dict[str, Any], hosts: int, say: Say) -> None:
@@ -121,6 +144,8 @@ def _require_same(existing: Slice, hardware: str, spec: SliceSpec) -> None:
             f"{there}, as {existing.hardware} ({existing.pricing})."
             f" Choose another name, or delete it with `tpudeck down {name}`."
         )
+    if existing.revivable or (existing.stoppable and existing.state == "stopped"):
+        raise Conflict(f"{there}, and is {existing.state}. `tpudeck start {name}` starts it.")
     if existing.state not in _COMING:
         raise Conflict(
             f"{there}, and is {existing.state}. `tpudeck restart {name} --recreate` replaces it."
@@ -161,7 +186,7 @@ async def recreate(services: Services, slice: Slice, record: RunRecord | None, s
         await down(services, slice, record, say)
         say(f"Creating {name} again.")
         try:
-            return await _create(services, slice.ref, slice.blueprint, lineage)
+            return await _create(services, slice.ref, slice.blueprint, lineage, say)
         except CloudError as error:
             raise type(error)(
                 f"{name} was deleted, but could not be created again: {error} Try {again} later."
@@ -172,23 +197,53 @@ async def recreate(services: Services, slice: Slice, record: RunRecord | None, s
 
 
 async def _create(
-    services: Services, ref: SliceRef, blueprint: dict[str, Any], lineage: str
+    services: Services, ref: SliceRef, blueprint: dict[str, Any], lineage: str, say: Say
 ) -> Slice:
-    operation = None
+    async with _undone(services, ref, lineage, say, CloudError, asyncio.CancelledError):
+        operation = await _send(services, ref, blueprint, lineage)
+        made = await _until_ready(services, ref, operation, queued=QUEUE in blueprint)
+    text = f"{'Queued' if made.queued_resource else 'Created'} a {made.pricing} {made.hardware}"
+    await timeline.note_for_slice(services, ref, "created", text)
+    return made
+
+
+async def _send(
+    services: Services, ref: SliceRef, blueprint: dict[str, Any], lineage: str
+) -> str | None:
     for tries_left in reversed(range(_SEND_TRIES)):
         try:
-            operation = await services.providers.of_hosts(ref).create(ref, blueprint, lineage)
-            break
+            return await services.providers.of_hosts(ref).create(ref, blueprint, lineage)
         except CloudUnavailable as error:  # it may have gone through
             await asyncio.sleep(2)
             if (seen := await services.inventory.get(ref)) and seen.lineage == lineage:
                 break
             if not tries_left:
                 raise CloudUnavailable(f"{error} It may yet appear in `tpudeck list`.") from error
-    made = await _until_ready(services, ref, operation, queued=QUEUE in blueprint)
-    text = f"{'Queued' if made.queued_resource else 'Created'} a {made.pricing} {made.hardware}"
-    await timeline.note_for_slice(services, ref, "created", text)
-    return made
+    return None
+
+
+@asynccontextmanager
+async def _undone(
+    services: Services, ref: SliceRef, lineage: str | None, say: Say, *on: type[BaseException]
+) -> AsyncIterator[None]:
+    """A half-made slice with parts is removed. Left alone, its hosts could come hours later."""
+    try:
+        yield
+    except on:
+        provider = services.providers.of(ref)
+        if isinstance(provider, ComputeEngine):  # nobody else's Ctrl-C waits for the cloud
+            try:
+                seen = await services.inventory.get(ref)
+                if seen and seen.has_parts and seen.lineage == lineage and seen.state != "ready":
+                    say(
+                        f"Removing what there is of {ref.name}. Ctrl-C leaves it to `tpudeck down`."
+                    )
+                    if operation := await provider.delete(seen):
+                        await poll(lambda: provider.finished(operation))
+                    await services.inventory.get(ref)
+            except CloudError as error:
+                say(f"{error} `tpudeck down {ref.name}` removes anything that is left.")
+        raise
 
 
 async def _until_ready(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tpudeck.errors import HostError
+from tpudeck.model import gpus
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Chip
 from tpudeck.runs.status import Answers
@@ -25,22 +26,20 @@ async def read(
 ) -> dict[int, tuple[Chip, ...]]:
     if not (workers := list(workers)) or not services.is_direct(record):
         return {}
-    pool, libtpu, slots = (
-        (await services.workers()).ssh,
-        await in_thread(_load),
-        asyncio.Semaphore(_AT_ONCE),
-    )
+    pool, slots = (await services.workers()).ssh, asyncio.Semaphore(_AT_ONCE)
+    source = "nvidia" if gpus.has_gpus(record.slice.accelerator) else "libtpu"
+    gauge = await in_thread(lambda: _load(source))
 
     async def one(worker: int) -> tuple[Chip, ...]:
         async with slots:
             try:
-                return tuple(await libtpu.read(await pool.connection(record.slice, worker)))
+                return tuple(await gauge.read(await pool.connection(record.slice, worker)))
             except HostError:
                 return ()
 
     return dict(zip(workers, await asyncio.gather(*map(one, workers)), strict=True))
 
 
-def _load() -> Any:
+def _load(source: str) -> Any:
     with LOADING:
-        return importlib.import_module("tpudeck.hosts.libtpu")
+        return importlib.import_module(f"tpudeck.hosts.{source}")

@@ -1,10 +1,14 @@
 """Stop a slice and start it again, where the cloud allows that."""
 
+from msgspec.structs import replace
+
 from tpudeck.cloud.polling import poll
 from tpudeck.errors import Conflict
 from tpudeck.model.slices import Slice
-from tpudeck.runs import timeline
+from tpudeck.runs import orders, timeline
+from tpudeck.runs.delivery import deliver
 from tpudeck.services import Say, Services
+from tpudeck.slices.access import SSH_PATIENCE
 
 
 def check(slice: Slice, on: bool) -> None:
@@ -12,9 +16,9 @@ def check(slice: Slice, on: bool) -> None:
     if not slice.stoppable:
         raise Conflict(
             f"Google stops and starts only one-host slices that are neither spot nor queued, and"
-            f" {name} is not one. Deleting it is what ends its bill."
+            f" spot GPU VMs. {name} is not one. Deleting it is what ends its bill."
         )
-    if slice.state != (needed := "stopped" if on else "ready"):
+    if slice.state != (needed := "stopped" if on else "ready") and not (on and slice.revivable):
         raise Conflict(f"{name} is {slice.state}, and must be {needed} for that.")
 
 
@@ -24,7 +28,22 @@ async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
     provider = services.providers.of_hosts(slice.ref)
     operation = await provider.switch(slice, on)
     await poll(lambda: provider.finished(operation))
-    await services.inventory.get(slice.ref)  # for the ledger
+    seen = await services.inventory.get(slice.ref)  # for the ledger too
     kind = "resumed" if on else "paused"
     text = f"The slice was {'started' if on else 'stopped'} on request"
     await timeline.note_for_slice(services, slice.ref, kind, text)
+    if seen and slice.revivable:
+        await _call_off_ended_run(services, seen, say)
+
+
+async def _call_off_ended_run(services: Services, slice: Slice, say: Say) -> None:
+    """Its agent was off when the run ended, and would start it again."""
+    record = (await services.runs.latest()).get(slice.ref)
+    if record and record.ended and record.belongs_on(slice) and record.status.state != "succeeded":
+        record = await services.runs.update(
+            record.id, lambda r: replace(r, slice=slice, stopped=True)
+        )
+        await orders.publish(services, record)
+        if services.is_direct(record):
+            await deliver(services, record, range(slice.hosts), SSH_PATIENCE)
+        say(f"Its run stays ended. `tpudeck restart {slice.ref.name}` starts it again.")

@@ -117,7 +117,7 @@ class Spend:
     async def quote(self, spec: SliceSpec) -> list[Quote]:
         """One for each of the spec's zones, at stored prices: the catalogue is not waited for."""
         settings, prices = self._services.settings, self._services.prices
-        accelerator = accelerators.several(spec.slices, accelerators.parse(spec.accelerator).name)
+        accelerator = accelerators.several(spec.slices, spec.wanted.name)
         await prices.load()
 
         def in_zone(zone: str) -> Quote:

@@ -2,10 +2,8 @@
 
 from collections import defaultdict
 
-from tpudeck.errors import InvalidInput, did_you_mean
-from tpudeck.model import accelerators
+from tpudeck.model import hardware
 from tpudeck.model.spend import Offer
-from tpudeck.spend.machines import MACHINES
 from tpudeck.spend.prices import PriceBook
 from tpudeck.spend.terms import Charge, Kind
 
@@ -14,17 +12,12 @@ _MODES = ("on-demand", "spot", "flex-start", "reserved")
 
 def recognise(name: str) -> str:
     """A TPU type or a GPU machine type, as the cloud spells it."""
-    if (word := name.strip().lower()) in MACHINES:
-        return word
-    if not accelerators.recognise(word) and (hint := did_you_mean(word, MACHINES, 0.6)):
-        raise InvalidInput(f"{name!r} is not a machine type that tpudeck can price.{hint}")
-    return accelerators.parse(name).name
+    return hardware.parse(name).name
 
 
 def compare(prices: PriceBook, name: str, project: str, only: str | None) -> list[Offer]:
     """The cheapest first. A zone that is documented to have it is listed even without a price."""
-    known, terms = accelerators.recognise(name), prices.tariff.terms
-    documented = known.generation.zones if known else ()
+    documented, terms = hardware.parse(name).zones, prices.tariff.terms
     named = {z for c in (*terms.rates, *terms.grants, *terms.reservations) for z in c.zones}
     zones = {*documented, *(place for place in named if place.count("-") > 1)}
     regions = {key.rpartition(" ")[2] for key in prices.rates} | (named - zones)

@@ -1,10 +1,12 @@
 """Commands about slices: list, status, up and down."""
 
+import re
 from typing import Any, get_args
 
 import click
 
 from tpudeck import Fleet, SliceSpec, SliceView, wording
+from tpudeck.model import gpus
 from tpudeck.model.slices import Pricing
 from tpudeck.slices import power
 from tpudeck.wording import NONE
@@ -40,6 +42,14 @@ def _row(view: SliceView) -> list[object]:
         view.owner or NONE,
         view.attention.text if view.attention else "",
     ]
+
+
+def _gigabytes(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (size := re.fullmatch(r"([0-9]{1,6}) ?(?:gb?|(tb?))?", text.lower())):
+        raise click.BadParameter("Write a whole number of gigabytes, such as 200 or 200GB.")
+    return int(size[1]) * (1024 if size[2] else 1)
 
 
 @click.command("list")
@@ -88,10 +98,15 @@ async def status(fleet: Fleet, name: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--accelerator", "-a", required=True, metavar="TYPE", help="Such as v6e-8 or v4-32.")
+@click.option("--accelerator", "-a", metavar="TYPE", help="Such as v6e-8, v4-32 or tpu7x-16.")
+@click.option("--topology", metavar="AxBxC", help="Of the chips, as in -a tpu7x --topology 2x2x2.")
+@click.option("--gpu", metavar="GPU[:N]", help=f"In place of -a: {', '.join(gpus.ZONES)}.")
+@click.option("--machine-type", metavar="TYPE", help="For GPUs, such as g2-standard-16.")
+@click.option("--provider", metavar="NAME", help="compute takes v5p and v6e from Compute Engine.")
 @click.option("--spot", "--preemptible", is_flag=True, help="Cheap, and preemptible. The default.")
 @click.option("--on-demand", is_flag=True, help="Not preemptible.")
 @click.option("--reserved", is_flag=True, help="From the project's reservation.")
+@click.option("--reservation", metavar="NAME", help="On Compute Engine, which reservation.")
 @click.option("--flex-start", is_flag=True, help="Wait in line, then keep it for up to 7 days.")
 @click.option("--max-run", type=Duration(), help="With --flex-start, how long.  [default: 7 days]")
 @click.option("--slices", type=int, default=1, metavar="N", help="That many, for one run together.")
@@ -101,6 +116,14 @@ async def status(fleet: Fleet, name: str, as_json: bool) -> None:
 )
 @bucket_option
 @click.option("--runtime", metavar="VERSION", help="By default, the usual one for the type.")
+@click.option("--image", metavar="PROJECT/FAMILY", help="On Compute Engine, in place of the usual.")
+@click.option(
+    "--disk-size",
+    "disk_gb",
+    metavar="GB",
+    callback=_gigabytes,
+    help="Of the boot disk, on Compute Engine.",
+)
 @click.option("--internal-ips", is_flag=True, help="Give the hosts no external addresses.")
 @click.option("--network", metavar="NAME")
 @click.option("--subnetwork", metavar="NAME")
@@ -115,6 +138,12 @@ async def up(fleet: Fleet, name: str, **given: Any) -> None:
 
     --zone may list several zones with commas, to be tried in order until one has capacity.
     """
+    gpu, machine_type = given.pop("gpu"), given.pop("machine_type")
+    if bool(given["accelerator"]) == bool(gpu or machine_type):
+        raise click.UsageError("Give a TPU type with -a, such as v6e-8, or else --gpu, such as l4.")
+    if gpu or machine_type:
+        given["accelerator"] = gpus.parse(gpu or machine_type, gpu and machine_type).name
+    given["reserved"] |= bool(given["reservation"])
     chosen: list[Pricing] = [p for p in get_args(Pricing) if given.pop(p.replace("-", "_"))]
     if len(chosen) > 1:
         raise click.UsageError("Choose one of --spot, --on-demand, --reserved and --flex-start.")
@@ -153,7 +182,7 @@ async def down(fleet: Fleet, name: str, yes: bool) -> None:
 @yes_option
 @with_fleet
 async def stop(fleet: Fleet, name: str, yes: bool) -> None:
-    """Power off a one-host, on-demand slice, keeping its disk."""
+    """Power off a GPU VM or a one-host, on-demand slice, keeping its disk."""
     view = await fleet.status(name, prices=False)
     power.check(view.slice, on=False)
     await confirm(yes, view, f"Stop {name}?", stakes.losses(view, "stop"), word=name)
@@ -166,7 +195,7 @@ async def stop(fleet: Fleet, name: str, yes: bool) -> None:
 @idle_yes_option
 @with_fleet
 async def start(fleet: Fleet, name: str) -> None:
-    """Start a stopped slice."""
+    """Start a stopped slice, or a preempted GPU VM."""
     view = await fleet.status(name)
     await fleet.start(view, say)
     say(f"{name} is started, and costs {wording.price(view)}.")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tpudeck import Conflict, InvalidInput, RunSpec, SliceSpec, SliceView, runfiles, wording
 from tpudeck.errors import did_you_mean
 from tpudeck.guards.regions import CrossRegion
-from tpudeck.model import accelerators
+from tpudeck.model import accelerators, gpus, hardware
 from tpudeck.model.slices import Pricing, check_name
 from tpudeck.services import Say
 from tpudeck_tui import promises, stakes
@@ -18,14 +18,15 @@ from tpudeck_tui.cockpit.dialogs.form import Field, Form
 from tpudeck_tui.cockpit.doers.doer import Doer, anything
 
 _TOLD = "Start", "Recovery", "Budget"
-_PRICINGS: tuple[Pricing, ...] = ("spot", "on-demand", "reserved")
+_PRICINGS: tuple[Pricing, ...] = ("spot", "on-demand", "reserved", "flex-start")
 _TYPES = [
-    f"{g.name}-{size}"
-    for g in reversed(accelerators.GENERATIONS)
-    if g.runtime
-    for size in g.sizes[:8]
+    *(f"{g.name}-{size}" for g in reversed(accelerators.GENERATIONS) for size in g.sizes[:8]),
+    *gpus.ZONES,
+    *gpus.MACHINES,
 ]
-_ZONES = sorted({zone for generation in accelerators.GENERATIONS for zone in generation.zones})
+_ZONES = sorted(
+    {zone for g in accelerators.GENERATIONS for zone in g.zones}.union(*gpus.ZONES.values())
+)
 
 
 def _run_fields(command_hint: str) -> list[Field]:
@@ -60,7 +61,7 @@ class Making(Doer):
         projects = settings.require_projects()
         fields = [
             Field("name", "Name"),
-            Field("type", "Type", hint="such as v6e-8", suggestions=_TYPES),
+            Field("type", "Type", hint="such as v6e-8, tpu7x-16 or a100:2", suggestions=_TYPES),
             Field(
                 "zones", "Zones", self.fleet.zone or settings.zone or "", "tried in order", _ZONES
             ),
@@ -103,9 +104,9 @@ class Making(Doer):
 
     def _parse_slice(self, typed: dict[str, str]) -> tuple[SliceSpec, RunSpec | None]:
         check_name(typed["name"])
-        accelerator = accelerators.parse(typed["type"])
+        accelerator = hardware.parse(typed["type"])
         if not (zones := tuple(typed["zones"].replace(",", " ").split())):
-            usual = ", ".join(accelerator.generation.zones)
+            usual = ", ".join(accelerator.zones)
             raise InvalidInput(f"Give a zone: {accelerator.name} is usually in {usual}.")
         projects = self.fleet.settings.require_projects()
         spec = SliceSpec(

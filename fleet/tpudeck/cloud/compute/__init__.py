@@ -1,0 +1,1 @@
+"""Compute Engine: GPU VMs, and TPUs as one instance or as a managed group."""

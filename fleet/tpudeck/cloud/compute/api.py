@@ -1,0 +1,188 @@
+"""Compute Engine as a Provider.
+
+An operation is its path. Where more has to follow, it is
+`PATH#STEP/PROJECT/ZONE/NAME/INCARNATION`.
+"""
+
+from typing import Any
+
+from tpudeck.cloud.apis import status_of
+from tpudeck.cloud.compute import bodies, offerings, places, recipes, refits
+from tpudeck.cloud.compute.assembly import Assembly
+from tpudeck.cloud.compute.changes import Changes, deadline, explain
+from tpudeck.cloud.compute.groups import GROUP, MEMBERS
+from tpudeck.cloud.compute.places import Json
+from tpudeck.cloud.compute.reads import Reads
+from tpudeck.cloud.compute.survey import Survey
+from tpudeck.cloud.fitting import mustered
+from tpudeck.cloud.provider import Listing
+from tpudeck.errors import CloudError, Conflict, InvalidInput
+from tpudeck.model.gpus import GpuVm
+from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
+
+_DONE = "#done"  # of a change that was seen through
+
+
+class ComputeEngine:
+    name, title = places.SOURCE, "Compute Engine"
+
+    def __init__(self) -> None:
+        self._reads = Reads()
+        self._survey, self._changes = Survey(self._reads), Changes(self._reads)
+        self._assembly = Assembly(self._reads, self._changes)
+
+    def refusal(self, spec: SliceSpec) -> str | None:
+        wanted = spec.wanted
+        if isinstance(wanted, GpuVm) or wanted.generation.name in recipes.TPU_MACHINES:
+            return None
+        return f"Compute Engine has no {spec.accelerator}: its TPUs are v5p, v6e and tpu7x."
+
+    async def warm_up(self) -> None:
+        await self._changes.load()
+
+    async def list_slices(self, project: str) -> Listing:
+        return await self._survey.listing(project)
+
+    async def get(self, ref: SliceRef) -> Slice | None:
+        return await self._survey.get(ref)
+
+    async def check_zone(self, project: str, zone: str) -> None:
+        await offerings.check_zone(self._reads, project, zone)
+
+    async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
+        recipe = recipes.of(spec)
+        await offerings.require(self._reads, ref, recipe)
+        await offerings.require_free(self._reads, ref)
+        return bodies.blueprint(spec, recipe)
+
+    async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
+        if refusal := self.refusal(SliceSpec(slice.ref.name, accelerator)):
+            raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
+        recipe = recipes.resized(_recipe(slice.ref, slice.blueprint), accelerator)
+        await offerings.require(self._reads, slice.ref, recipe)
+        return recipes.written(slice.blueprint, recipe)
+
+    async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
+        recipe = _recipe(ref, blueprint)
+        blueprint = mustered(blueprint, recipe.hosts)
+        if recipe.topology:
+            return _then(await self._assembly.make(ref, blueprint, recipe, lineage), "form", ref)
+        body = bodies.instance(ref, blueprint, recipe, lineage)
+        operation = await self._changes.send("insert", places.instance(ref), deadline(), body=body)
+        assert operation
+        return _then(operation, "queue", ref) if recipe.wait else operation
+
+    async def delete(self, slice: Slice) -> str | None:
+        by, ref = deadline(), slice.ref
+        await self._changes.load()  # first, so that the look is the last thing before the request
+        now = await self.get(ref)
+        if now is None or now.incarnation != slice.incarnation:
+            return None
+        operation = None
+        if now.state != "deleting" and (GROUP in now.blueprint or not now.has_parts):
+            path = now.blueprint.get(GROUP) or places.instance(ref)
+            operation = await self._changes.send("delete", path, by)
+        if not now.has_parts:
+            return operation
+        if GROUP in now.blueprint:
+            return _then(operation or "", "sweep", ref, now.incarnation)
+        await self._assembly.sweep(ref, now.incarnation, by)
+        return _DONE
+
+    async def finished(self, operation: str) -> bool:
+        path, _, then = operation.partition("#")
+        done = not path or await self._changes.finished(path)
+        if "/" not in then:
+            return done
+        step, project, zone, name, incarnation = then.split("/")
+        ref = SliceRef(project, zone, name, self.name)
+        if step == "queue":  # the operation lasts for as long as the VM waits
+            return done or await self._reads.get(places.instance(ref)) is not None
+        if step == "form":
+            return done and await self._has_formed(ref)
+        if not done:
+            return False
+        now = await self.get(ref)
+        if now and now.incarnation == incarnation and GROUP in now.blueprint:
+            return False
+        await self._assembly.sweep(ref, incarnation, deadline())
+        return True
+
+    async def _has_formed(self, ref: SliceRef) -> bool:
+        """A group's operation ends before its hosts are made, and a stock-out shows only later."""
+        group = await self._survey.group(ref, places.group(ref))
+        if group is None or group.recipe is None or group.recipe.wait:
+            return True
+        if obstacle := group.obstacle:
+            raise explain(obstacle)
+        return not group.is_filling and group.formation != "ACTIVATING"
+
+    async def switch(self, slice: Slice, on: bool) -> str:
+        by, path, more = deadline(), places.instance(slice.ref), {}
+        await self._changes.load()
+        (vm,) = await self._vms(slice)
+        if not on and any(disk.get("type") == "SCRATCH" for disk in vm.get("disks", ())):
+            more["discard_local_ssd"] = True  # Google refuses a stop that does not say
+        verb = "resume" if on and vm["status"] == "SUSPENDED" else "start" if on else "stop"
+        return await self._changes.send(verb, path, by, **more) or _DONE
+
+    async def describe(self, slice: Slice) -> dict[str, Any]:
+        ref = slice.ref
+        if GROUP not in slice.blueprint and not slice.has_parts:
+            vm = await self._reads.get(places.instance(ref))
+            return {"instance": vm} if vm else {}
+        group = await self._survey.group(ref, slice.blueprint.get(GROUP, places.group(ref)))
+        policy = (
+            group.manager["resourcePolicies"]["workloadPolicy"] if group else places.policy(ref)
+        )
+        found = {
+            "instanceGroupManager": group and group.manager,
+            "instanceTemplate": group.template
+            if group
+            else await self._reads.get(places.template(ref)),
+            "resourcePolicy": await self._reads.get(places.path_of(policy)),
+            "instances": group and group.members,
+        }
+        return {kind: record for kind, record in found.items() if record}
+
+    async def host_keys(self, slice: Slice, worker: int) -> list[str]:
+        path = f"{places.instance(slice.ref, await self.vm_name(slice, worker))}/getGuestAttributes"
+        try:
+            found = await self._reads.get(path, queryPath="hostkeys/") or {}
+        except CloudError as error:
+            if status_of(error) not in (400, 403, 412):  # switched off, or hidden by a policy
+                raise
+            return []
+        items = found.get("queryValue", {}).get("items", ())
+        return [
+            f"{i['key']} {i.get('value', '')}" for i in items if i.get("namespace") == "hostkeys"
+        ]
+
+    async def vm_name(self, slice: Slice, worker: int) -> str | None:
+        names: list[str] = slice.blueprint.get(MEMBERS, [slice.ref.name])
+        return names[worker] if worker < len(names) else None
+
+    async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
+        changed = await refits.refit(self._reads, self._changes, await self._vms(slice), fitting)
+        return _DONE if changed else None
+
+    async def _vms(self, slice: Slice) -> list[Json]:
+        """Of this incarnation, as they are now."""
+        ref = slice.ref
+        if GROUP in slice.blueprint:
+            group = await self._survey.group(ref, slice.blueprint[GROUP])
+            if group and group.members and group.anchor["id"] == slice.incarnation:
+                return group.members
+        elif (vm := await self._reads.get(places.instance(ref))) and vm["id"] == slice.incarnation:
+            return [vm]
+        raise CloudError(f"{ref.name} has been deleted or replaced. Look again, then decide.")
+
+
+def _recipe(ref: SliceRef, blueprint: Json) -> recipes.Recipe:
+    if recipe := recipes.read(blueprint.get("metadata", {})):
+        return recipe
+    raise Conflict(f"tpudeck did not create {ref.name}, and cannot make the same again.")
+
+
+def _then(operation: str, step: str, ref: SliceRef, incarnation: str = "") -> str:
+    return f"{operation}#{step}/{ref.project}/{ref.zone}/{ref.name}/{incarnation}"

@@ -1,0 +1,179 @@
+"""Read a managed group of TPU hosts, or what is left of one, as a slice. Pure functions."""
+
+import re
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tpudeck.cloud.compute import instances, places, recipes
+from tpudeck.cloud.compute.instances import OFF, PREEMPTED
+from tpudeck.cloud.compute.places import Json, leaf, path_of, seconds
+from tpudeck.model import hardware
+from tpudeck.model.slices import Slice, SliceRef, SliceState
+
+GROUP, MEMBERS = "group", "members"  # in a blueprint: its path, and its VMs' names in order
+_RECORDING = 120.0
+_MAKING = 60.0  # seconds after its template within which a group is made, if it is going to be
+
+
+@dataclass(frozen=True)
+class Group:
+    ref: SliceRef
+    manager: Json
+    template: Json | None  # None if it may not be read
+    members: list[Json]  # in name order
+
+    @property
+    def recipe(self) -> recipes.Recipe | None:
+        """None unless tpudeck made it."""
+        return recipe_of(self.ref, self.template) if self.template else None
+
+    @property
+    def anchor(self) -> Json:
+        """What stands for the incarnation. A template of ours is made first and deleted last."""
+        return self.template if self.template and self.recipe else self.manager
+
+    @property
+    def sample(self) -> Json:
+        """Keys and labels are added to members, since a template cannot be changed."""
+        return self.members[0] if self.members else (self.template or {}).get("properties", {})
+
+    @property
+    def hosts(self) -> int:
+        if recipe := self.recipe:
+            return recipe.hosts
+        topology = self._applied.get("acceleratorTopology", "")
+        shaped = hardware.chips_in(topology) // 4 if re.fullmatch(r"\d+(x\d+)+", topology) else 0
+        return max(self.manager.get("targetSize", 0), len(self.members)) or shaped or 1
+
+    @property
+    def _applied(self) -> Json:
+        return dict((self.manager.get("status", {}).get("appliedAcceleratorTopologies") or [{}])[0])
+
+    @property
+    def formation(self) -> str | None:
+        return self._applied.get("state")
+
+    @property
+    def is_whole(self) -> bool:
+        running = [vm for vm in self.members if vm.get("status") == "RUNNING"]
+        going = self.manager.get("currentActions", {}).get("deleting")
+        return len(running) == self.hosts and self.formation in (None, "ACTIVE") and not going
+
+    @property
+    def is_filling(self) -> bool:
+        actions = self.manager.get("currentActions", {})
+        creating = actions.get("creating") or actions.get("creatingWithoutRetries")
+        return bool(creating or _bulk(self.manager).get("inProgress"))
+
+    @property
+    def obstacle(self) -> Json | None:
+        """The error for which its hosts have not been made yet. Google goes on trying."""
+        errors = _bulk(self.manager).get("lastProgressCheck", {}).get("error", {}).get("errors", ())
+        waiting = self.is_filling and all(vm.get("status") == "PENDING" for vm in self.members)
+        return errors[0] if errors and waiting else None
+
+
+def has_topology(manager: Json) -> bool:
+    """Without one, its VMs have nothing to do with each other."""
+    return bool(manager.get("resourcePolicies", {}).get("workloadPolicy"))
+
+
+def recipe_of(ref: SliceRef, template: Json) -> recipes.Recipe | None:
+    ours = places.marked(ref.project, template) == ref
+    return recipes.read(instances.metadata_of(template["properties"])) if ours else None
+
+
+def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: float) -> Slice:
+    """Unless it `is_whole`, its own operations and its zone's preemptions are needed."""
+    ref, manager, recipe = group.ref, group.manager, group.recipe
+    slice = instances.base(ref, group.sample, group.anchor, group.hosts, recipe is not None)
+    state, note = _state(group, history, preemptions, now)
+    if state == "queued" and recipe and recipe.wait:
+        if now - seconds(manager["creationTimestamp"]) > recipe.wait:
+            state, slice = "failed", replace(slice, ending="expired")
+    elif state == "queued" and recipe and note and len(slice.zones) > 1:
+        state = "failed"  # it was not to wait while another zone may have room
+    endpoints = tuple(filter(None, map(instances.endpoint_of, group.members)))
+    placed = len(endpoints) == group.hosts and state not in ("queued", "creating")
+    members = [vm["name"] for vm in group.members]
+    policy = manager["resourcePolicies"]["workloadPolicy"]
+    theirs = [f"template, {leaf(manager.get('instanceTemplate', ''))},"] * (recipe is None)
+    theirs += [f"workload policy, {leaf(policy)},"] * (
+        recipe is None or leaf(policy) != leaf(places.policy(ref))
+    )
+    return replace(
+        slice,
+        state=state,
+        note=note,
+        endpoints=endpoints if placed else (),
+        blueprint={**slice.blueprint, GROUP: path_of(manager["selfLink"]), MEMBERS: members},
+        has_parts=recipe is not None,
+        remains=f"Its {' and its '.join(theirs)} will stay, at no cost." if theirs else "",
+    )
+
+
+def _state(
+    group: Group, history: list[Json], preemptions: list[Json], now: float
+) -> tuple[SliceState, str]:
+    if group.is_whole:
+        return "ready", ""
+    if any(op["operationType"].endswith("delete") and not op.get("error") for op in history):
+        return "deleting", ""
+    born, prefix = group.manager["creationTimestamp"], group.manager.get("baseInstanceName")
+    for op in preemptions:
+        ours = leaf(op["targetLink"]).rpartition("-")[0] == prefix
+        ours = ours or any(op.get("targetId") == vm["id"] for vm in group.members)
+        if ours and op["operationType"] == PREEMPTED and seconds(op["insertTime"]) >= seconds(born):
+            return "preempted", ""
+    # A preemption may be recorded only after its effects show, and a failure would end the run.
+    spot = instances.pricing_of(group.sample) == "spot"
+    if off := [vm for vm in group.members if vm.get("status") in OFF]:
+        if spot and any(_has_just_stopped(vm, now) for vm in off):
+            return "stopped", ""
+        return "failed", f"Its host {off[0]['name']} was stopped or deleted."
+    if group.formation == "FAILED" and not (spot and len(group.members) == group.hosts):
+        return "failed", "Google reports that its hosts no longer form a slice."
+    states = {instances.state_of(vm) for vm in group.members}
+    if "repairing" in states or group.formation == "REACTIVATING":
+        return "repairing", ""
+    if obstacle := group.obstacle:
+        return "queued", str(obstacle.get("message") or obstacle.get("code"))
+    if group.is_filling or group.formation == "ACTIVATING" or states - {"ready"}:
+        return "queued" if states == {"queued"} else "creating", ""
+    if any(op["status"] != "DONE" for op in history):
+        return "creating", ""
+    size = group.manager.get("targetSize", 0)
+    if not size and not group.recipe:
+        return "stopped", "Its group has been resized to zero."
+    if size < group.hosts or (group.formation == "INCOMPLETE" and group.members):
+        return "failed", f"Its group has {len(group.members)} of {group.hosts} hosts."
+    return "unknown", ""  # the group and its members were read a moment apart
+
+
+def _has_just_stopped(vm: Json, now: float) -> bool:
+    stopped = seconds(vm["lastStopTimestamp"]) if "lastStopTimestamp" in vm else 0
+    return vm["status"] in instances.GOING_OFF or now - stopped < _RECORDING
+
+
+def remnant(ref: SliceRef, template: Json, history: list[Json], now: float) -> Slice | None:
+    """A template of ours with no group. `history` has the operations on any group of that name."""
+    if (recipe := recipe_of(ref, template)) is None:
+        return None
+    slice = instances.base(ref, template["properties"], template, recipe.hosts, ours=True)
+    slice, made = replace(slice, has_parts=True), seconds(template["creationTimestamp"])
+    since = [op for op in history if seconds(op["insertTime"]) >= made]
+    deleted = any(op["operationType"].endswith("delete") for op in since)
+    if not deleted and not any(op.get("error") for op in since) and now - made < _MAKING:
+        return replace(slice, state="creating")
+    return replace(
+        slice,
+        state="failed",
+        remnant=True,
+        ending="deleted" if deleted else None,
+        note=f"It has no hosts, and costs nothing. `tpudeck down {ref.name}` removes its template.",
+    )
+
+
+def _bulk(manager: Json) -> Json:
+    return dict(manager.get("status", {}).get("bulkInstanceOperation", {}))

@@ -1,0 +1,57 @@
+"""Whether a zone exists, offers a type, and has a name free."""
+
+from tpudeck.cloud.apis import status_of
+from tpudeck.cloud.compute import bodies, groups, instances, places
+from tpudeck.cloud.compute.places import Json
+from tpudeck.cloud.compute.reads import Reads, each
+from tpudeck.cloud.compute.recipes import Recipe
+from tpudeck.errors import CloudError, Conflict, InvalidInput, did_you_mean
+from tpudeck.model.slices import SliceRef
+
+
+async def check_zone(reads: Reads, project: str, zone: str) -> None:
+    zones = [found["name"] for found in await reads.items(f"projects/{project}/zones")]
+    if zone not in zones:
+        hint = did_you_mean(zone, zones) or " `gcloud compute zones list` shows them."
+        raise InvalidInput(f"{project} has no zone called {zone!r}.{hint}")
+
+
+async def is_offered(reads: Reads, ref: SliceRef, recipe: Recipe) -> bool:
+    async def look_up(path: str) -> Json | None:
+        try:
+            return await reads.get(f"{places.zone(ref)}/{path}")
+        except CloudError as error:
+            if status_of(error) != 400:  # its answer to an unknown zone
+                raise
+            return None
+
+    if not await look_up(f"machineTypes/{recipe.machine_type}"):
+        await check_zone(reads, ref.project, ref.zone)
+        return False
+    cards = await look_up("acceleratorTypes") if recipe.chip == "t4" else None
+    return cards is None or any(card["name"] == bodies.T4 for card in cards.get("items", ()))
+
+
+async def require(reads: Reads, ref: SliceRef, recipe: Recipe) -> None:
+    if not await is_offered(reads, ref, recipe):
+        others = ", ".join(zone for zone in recipe.hardware.zones if zone != ref.zone)
+        raise InvalidInput(
+            f"{ref.zone} does not offer {recipe.accelerator} on Compute Engine."
+            + (f" Try {recipe.chip} in {others}." if others else "")
+        )
+
+
+async def require_free(reads: Reads, ref: SliceRef) -> None:
+    """Of what is not a slice, and so would not be found by a look for one."""
+    vm, manager = await each(map(reads.get, (places.instance(ref), places.group(ref))))
+    what = ""
+    if vm and instances.is_gkes(vm):
+        what = "a node of a GKE cluster"
+    elif vm and instances.accelerator_of(vm) is None:
+        what = "a VM without accelerators"
+    elif manager and not groups.has_topology(manager):
+        what = "an instance group that is not a TPU slice"
+    if what:
+        raise Conflict(
+            f"{ref.name} in {ref.zone} is {what}, which tpudeck leaves alone. Choose another name."
+        )
