@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         Why,
         WorkerView,
     )
+    from tpudeck.model.workloads import Workload, WorkloadSpec
     from tpudeck.settings import Settings
     from tpudeck.simple.gce import GCE
     from tpudeck.simple.storage import GCS, SecretManager
@@ -91,6 +92,8 @@ __all__ = [
     "TpudeckError",
     "Why",
     "WorkerView",
+    "Workload",
+    "WorkloadSpec",
     "diagnose_folder",
 ]
 
@@ -100,6 +103,7 @@ _HOMES = (
     "model.runs",
     "model.spend",
     "model.views",
+    "model.workloads",
     "settings",
     "logs.folder",
     "fleet",

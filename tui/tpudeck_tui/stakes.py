@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tpudeck import Quote, RunView, SliceView, wording
+from tpudeck import Quote, RunView, SliceView, Workload, wording
 from tpudeck.wording import count, money, price, rough_money, short_type, whole
 
 _DONE = ("succeeded", "stopped")
@@ -72,7 +72,9 @@ def _teardown_after_kill(view: SliceView, run: RunView) -> str:
 def losses(
     view: SliceView, action: Literal["restart", "replace", "kill", "stop", "recreate", "delete"]
 ) -> list[str]:
-    """What a person gives up by confirming."""
+    """What a person gives up by confirming. Nobody is asked to confirm what a workload refuses."""
+    if view.slice.workload:
+        return _workload_losses(view, view.slice.workload, action)
     run, lines = view.run, []
     if run and not run.ended and run.attached:
         if action in ("kill", "replace"):
@@ -120,4 +122,28 @@ def losses(
         )
     if action == "kill":
         lines.append(f"The slice stays, and goes on costing {price(view)}.")
+    return lines
+
+
+def _workload_losses(view: SliceView, workload: Workload, action: str) -> list[str]:
+    if action == "replace":
+        view.slice.require("ssh")
+    elif action == "kill":
+        view.require_killable()
+    lines, step = [], view.run.step if view.run else None
+    if view.slice.state == "queued" and action != "restart":
+        lines.append("Its place in the queue is lost.")
+    elif workload.pods and not workload.over:
+        at = f" at step {whole(step)}" if step is not None else ""
+        lines.append(
+            f"SIGTERM goes to its {count(workload.workers, 'pod')}{at}. Work since the last"
+            " checkpoint is lost, unless it saves in time."
+        )
+    if action == "delete":
+        lines += ["The last lines of its logs are kept on this machine.", view.slice.remains]
+    elif action == "restart" and not workload.over:
+        lines.append("New pods then start, and it keeps its turn in the cluster.")
+    else:
+        back = f", at the back of the queue {workload.queue}" * bool(workload.queue)
+        lines.append(f"It is deleted, and submitted again{back}.")
     return lines

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tpudeck.cloud.compute.api import ComputeEngine
+from tpudeck.cloud.gke.provider import Gke
 from tpudeck.cloud.provider import HostProvider, Provider
 from tpudeck.cloud.tpu.api import TpuApi
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError, did_you_mean
@@ -14,6 +15,7 @@ def registered() -> list[Provider]:
     return [
         TpuApi(),
         ComputeEngine(),
+        Gke(),
     ]
 
 

@@ -102,6 +102,11 @@ class Archive:
 
         return await self._database.write(insert)
 
+    async def close_gap(self, source: Source) -> None:
+        """Nothing comes before the records that were added `ahead`, after all."""
+        sql = "UPDATE journals SET copied = head WHERE run = ? AND disk = ? AND worker = ?"
+        await self._database.write(lambda db: db.execute(sql, source))
+
     def pages(self, run: str, only: LogFilter = _EVERYTHING) -> Pages:
         return Pages(self._database.beside, run, only)
 

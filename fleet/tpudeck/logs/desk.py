@@ -4,23 +4,23 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from tpudeck.errors import InvalidInput
-from tpudeck.logs import metrics, reading
-from tpudeck.logs.copying import catch_up
+from tpudeck.logs import reading
 from tpudeck.logs.entries import LogFilter, as_lines
 from tpudeck.logs.feed import Feed
 from tpudeck.logs.folding import Row
 from tpudeck.logs.scrollback import Scrollback
-from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import LogLine, Metric, SliceView
+from tpudeck.runs.protocol import Run
 from tpudeck.services import Say, Services
+from tpudeck.workloads.memory import is_workload
 
 
 class LogDesk:
     def __init__(
-        self, services: Services, find: Callable[[str | SliceView], Awaitable[RunRecord]]
+        self, services: Services, find: Callable[[str | SliceView], Awaitable[Run]]
     ) -> None:
         self._services, self._find = services, find
-        self._whole: set[tuple[str, int]] = set()  # ended runs, with their epochs, fully copied
+        self._whole: set[object] = set()  # ended runs whose steps are all here
 
     async def read(
         self, target: str | SliceView, worker: int | None, last: int | None, follow: bool, say: Say
@@ -34,8 +34,8 @@ class LogDesk:
         self, target: str | SliceView, only: LogFilter, last: int | None, follow: bool, say: Say
     ) -> reading.Batches:
         """Like `read`, with any filter, and with each line's level."""
-        record = await self._checked(target, only)
-        batches = reading.read(self._services, record, only, last, follow, say)
+        run = await self._checked(target, only)
+        batches = reading.read(self._services, run, only, last, follow, say)
         async with aclosing(batches):
             async for batch in batches:
                 if batch:
@@ -45,32 +45,30 @@ class LogDesk:
         self, target: str | SliceView, only: LogFilter, last: int | None, follow: bool, say: Say
     ) -> AsyncGenerator[list[tuple[Row, bool]]]:
         """Like `entries`, in rows, each with whether it is odd. `last` counts rows."""
-        record = await self._checked(target, only)
-        hosts = len(only.workers) if only.workers else record.slice.hosts
+        run = await self._checked(target, only)
+        hosts = len(only.workers) if only.workers else run.workers
         lines = None if last is None else 2 * last  # so that the first rows are whole
-        batches = reading.read(self._services, record, only, lines, follow, say, of_each=True)
+        batches = reading.read(self._services, run, only, lines, follow, say, of_each=True)
         async with aclosing(reading.folded(batches, hosts, last)) as rows:
             async for batch in rows:
                 yield batch
 
     def browse(self, run: str, hosts: int, only: LogFilter) -> tuple[Scrollback, Feed]:
         """The log of the run with this id to scroll through, and what brings its new lines."""
-        return Scrollback(self._services.archive, run, hosts, only), Feed(self._services, run)
+        kind = Feed
+        if is_workload(run):
+            from tpudeck.workloads.feed import PodFeed
+
+            kind = PodFeed
+        return Scrollback(self._services.archive, run, hosts, only), kind(self._services, run)
 
     async def metrics(self, target: str | SliceView) -> list[Metric]:
         """Cheap to call again: only new lines are copied and parsed."""
-        record = await self._find(target)
-        if not record.ended or (record.id, record.epoch) not in self._whole:
-            missed = await catch_up(self._services, record)
-            if record.ended and not missed:
-                self._whole.add((record.id, record.epoch))
-        return await metrics.read(self._services.archive, record)
+        return await (await self._find(target)).metrics(self._whole)
 
-    async def _checked(self, target: str | SliceView, only: LogFilter) -> RunRecord:
-        record = await self._find(target)
+    async def _checked(self, target: str | SliceView, only: LogFilter) -> Run:
+        run = await self._find(target)
         for worker in only.workers or ():
-            if not 0 <= worker < (hosts := record.slice.hosts):
-                raise InvalidInput(
-                    f"{record.ref.name} has no worker {worker}. Its last is {hosts - 1}."
-                )
-        return record
+            if not 0 <= worker < (hosts := run.workers):
+                raise InvalidInput(f"{run.name} has no worker {worker}. Its last is {hosts - 1}.")
+        return run

@@ -9,7 +9,7 @@ from tpudeck.logs.fetching import fetch
 from tpudeck.runs.watch import RunWatch
 from tpudeck.services import Services
 
-_FIRST_LINES = 200  # of each worker
+FIRST_LINES = 200  # of each worker
 _HEAD_START = 1.0
 
 
@@ -18,7 +18,7 @@ class Feed:
         self._services, self._run = services, run
         self._answered = asyncio.Event()
         self.to_come = 0  # earlier lines that are still to be copied
-        self.trouble = ""  # why the bucket cannot be read
+        self.trouble = ""  # why the bucket, or the cluster, cannot be read
 
     @property
     def asking(self) -> bool:
@@ -51,7 +51,7 @@ class Feed:
 
     async def _fetch_from_each_incarnation(self, watch: RunWatch) -> None:
         """The last words of a slice that has gone are only in the bucket."""
-        await catch_up(self._services, watch.record, last=_FIRST_LINES)
+        await catch_up(self._services, watch.record, last=FIRST_LINES)
         self._answered.set()
         fetched = None
         while True:

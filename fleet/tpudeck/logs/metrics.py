@@ -63,8 +63,10 @@ class _Series:
 class RunMetrics:
     """One run's. No line is parsed twice, and few of any worker but one."""
 
-    def __init__(self, archive: Archive, record: RunRecord) -> None:
-        self._archive, self._run, self._pattern = archive, record.id, record.spec.step_pattern
+    def __init__(self, archive: Archive, record: RunRecord | str) -> None:
+        """A workload has no record, and is given by its run's id."""
+        self._archive, self._run = archive, _id(record)
+        self._pattern = None if isinstance(record, str) else record.spec.step_pattern
         self._attempts: dict[int, dict[int, _Series]] = defaultdict(dict)
         self._mark = 0
         self._reading = asyncio.Lock()
@@ -113,10 +115,14 @@ def _speaker(candidates: list[_Series]) -> _Series:
     return min(seasoned, key=rank)
 
 
-async def read(archive: Archive, record: RunRecord) -> list[Metric]:
+def _id(record: RunRecord | str) -> str:
+    return record if isinstance(record, str) else record.id
+
+
+async def read(archive: Archive, record: RunRecord | str) -> list[Metric]:
     """Cheap to call again. An attempt's come from the worker that prints them most often."""
-    kept = archive.metrics
-    kept[record.id] = known = kept.pop(record.id, None) or RunMetrics(archive, record)
+    kept, run = archive.metrics, _id(record)
+    kept[run] = known = kept.pop(run, None) or RunMetrics(archive, record)
     if len(kept) > _RUNS_KEPT:
         del kept[next(iter(kept))]
     return await known.read()

@@ -8,11 +8,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from tpudeck.logs.clocks import SECOND
-from tpudeck.logs.copying import catch_up, gathering
+from tpudeck.logs.copying import gathering
 from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
 from tpudeck.logs.folding import HORIZON, NEARBY, Folder, Row, is_odd
-from tpudeck.model.runs import RunRecord
-from tpudeck.runs.overseer import overseeing
+from tpudeck.runs.protocol import Run
 from tpudeck.services import Say, Services
 
 _POLL = 0.1
@@ -30,7 +29,7 @@ def settled(hosts: int) -> int:
 
 async def read(
     services: Services,
-    record: RunRecord,
+    run: Run,
     only: LogFilter,
     last: int | None,
     follow: bool,
@@ -43,34 +42,34 @@ async def read(
     `of_each`, it reaches back far enough for the `last` of every worker, unless one lags badly.
     """
     sparse = only.level or only.attempt is not None  # so the last of them may be anywhere
-    if errors := await catch_up(services, record, last=None if sparse else last):
+    if errors := await run.catch_up(None if sparse else last):
         more = f" ({len(errors)} workers in all)" if errors[1:] else ""
         say(f"The newest lines may be missing{more}: {errors[0]}")
-    pages = services.archive.pages(record.id, only)
+    pages = services.archive.pages(run.id, only)
     cursors = await pages.pin()
     if last and of_each:
-        last = (last + _LAG_LINES) * record.slice.hosts
+        last = (last + _LAG_LINES) * run.workers
     async for entries in pages.scan() if last is None else pages.tail(last):
         if entries:
             yield entries
     if follow:
-        async with aclosing(_follow(services, record, only, cursors)) as batches:
+        async with aclosing(_follow(services, run, only, cursors)) as batches:
             async for batch in batches:
                 yield batch
 
 
 async def _follow(
-    services: Services, record: RunRecord, only: LogFilter, cursors: dict[int, int]
+    services: Services, run: Run, only: LogFilter, cursors: dict[int, int]
 ) -> Batches:
-    pages = services.archive.pages(record.id, LogFilter(workers=only.workers))
+    pages = services.archive.pages(run.id, LogFilter(workers=only.workers))
     held: list[Entry] = []
     services.archive.defer_to_keepers()
-    async with overseeing(services, record, copy_logs=True) as watch:
+    async with run.copying() as watch:
         while True:
             yield []
             if ended := watch.at_rest:
-                await catch_up(services, watch.record)
-            due, more = END_OF_TIME if ended else settled(record.slice.hosts), True
+                await run.catch_up()
+            due, more = END_OF_TIME if ended else settled(run.workers), True
             while more:
                 entries, moved = await pages.following(cursors)
                 cursors |= moved

@@ -70,12 +70,15 @@ def _concerns(view: SliceView, now: float) -> Iterator[tuple[str, str]]:
     if run and run.state == "failed" and not view.duty_percent and not slice.dead:
         yield "failed", f"failed: {run.why.kind if run.why else run.reason}"
     if run and not run.ended:
-        if run.stalled:
+        if run.looping:
+            yield "failed", f"crash loop: {run.why.kind if run.why else 'unknown'}"
+        elif run.stalled:
             yield "stalled", f"stalled at {run.step or 0:,}"
         elif run.nan:
             yield "nan", "loss is not finite"
         elif run.why and run.why.ongoing and run.why.kind != "peer_lost":
-            yield "stalled", run.why.summary
+            waits = slice.workload and run.why.action == "wait"  # as while nodes are being added
+            yield "unhealthy" if waits else "stalled", run.why.summary
     odd = odd_workers(view)
     if len(silent := [w for w in odd if view.workers[w].reachable is False]) > 1:
         yield "workers", f"{len(silent)}/{slice.hosts} workers down"

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from tpudeck.errors import Conflict
 from tpudeck.model.runs import ENDED, RunState
 from tpudeck.model.slices import Slice
 from tpudeck.model.spend import Cost
@@ -32,6 +33,8 @@ class WorkerView(Struct, frozen=True):
     holders: tuple[Holder, ...] | None = None  # of the chips; None if unknown
     idle_since: float | None = None
     chips: tuple[Chip, ...] = ()  # libtpu reports them only while a program uses them
+    pod: str | None = None  # in a workload
+    node: str | None = None
 
     @property
     def duty_percent(self) -> float | None:
@@ -93,6 +96,7 @@ class RunView(Struct, frozen=True):
     teardown: bool = False
     idle_timeout: float | None = None
     collected_in: str | None = None  # where its requested files go
+    looping: bool = False  # its attempts keep ending soon after they start
 
     @property
     def ended(self) -> bool:
@@ -126,6 +130,11 @@ class SliceView(Struct, frozen=True):
     @property
     def billing(self) -> bool:
         return self.exists and self.slice.state == "ready"
+
+    def require_killable(self) -> None:
+        """A workload's nodes are its own only while it runs."""
+        if self.slice.workload and self.run and not self.run.ended:
+            raise Conflict(f"A workload stops only by being deleted: `tpudeck down {self.name}`.")
 
 
 class Snapshot(Struct, frozen=True):

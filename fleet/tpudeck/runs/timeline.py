@@ -13,11 +13,12 @@ from tpudeck.logs.archive import event_key
 from tpudeck.logs.copying import catch_up
 from tpudeck.logs.fetching import fetch_events
 from tpudeck.model.runs import RunRecord
-from tpudeck.model.slices import SliceRef
+from tpudeck.model.slices import FIRST_SOURCE, SliceRef
 from tpudeck.model.views import HistoryEntry
 from tpudeck.runs.status import to_why
 from tpudeck.services import Services
 from tpudeck.tasks import in_thread
+from tpudeck.workloads import memory
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.timeline import NOTIFIED
 from tpudeck_agent.wire import Event
@@ -49,7 +50,10 @@ async def note(
 async def note_for_slice(services: Services, ref: SliceRef, kind: str, text: str) -> None:
     """For what is done to a slice that has no run."""
     event = Event(secrets.token_hex(8), kind, text, 0, time.time(), by=services.settings.owner)
-    await services.archive.add_event(f"{ref.project}/{ref.zone}/{ref.name}", event.id, event)
+    subject = f"{ref.project}/{ref.zone}/{ref.name}" + f"/{ref.source}" * (
+        ref.source != FIRST_SOURCE
+    )
+    await services.archive.add_event(subject, event.id, event)
 
 
 async def _spread(services: Services, record: RunRecord, key: str, event: Event) -> None:
@@ -81,7 +85,8 @@ async def read(
     project = project or services.settings.require_project()
 
     def wanted(ref: SliceRef) -> bool:
-        return ref.project == project and zone in (None, ref.zone) and name in (None, ref.name)
+        named = name is None or ref.answers_to(name)
+        return ref.project == project and zone in (None, ref.zone) and named
 
     async def refresh(record: RunRecord) -> None:
         await catch_up(services, record, logs=False, over_ssh=record is latest[record.ref])
@@ -92,8 +97,9 @@ async def read(
     latest = {record.ref: record for record in records}
     await asyncio.gather(*map(refresh, records))
     subjects = {record.id: record.ref for record in records}
+    subjects |= {run: ref for run, ref in await memory.runs(services, project) if wanted(ref)}
     for key in await services.archive.slices_with_events():
-        if wanted(ref := SliceRef(*key.split("/"))):
+        if wanted(ref := SliceRef(*key.split("/", 3))):
             subjects[key] = ref
     entries = [
         HistoryEntry(

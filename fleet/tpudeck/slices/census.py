@@ -23,6 +23,8 @@ async def take(services: Services, zone: str | None) -> Snapshot:
         return await services.inventory.take(project)
 
     async def look(entry: survey.Entry) -> SliceView:
+        if entry.slice.workload:
+            return await viewing.looked_at(services, entry)
         if entry.record is None or entry.record.ended:
             return viewing.view(services, entry)
         return viewing.view(services, *await survey.ask_agents(services, entry))

@@ -20,6 +20,8 @@ from tpudeck.model.slices import Slice
 from tpudeck.runs import timeline
 from tpudeck.runs.overseer import end
 from tpudeck.services import Say, Services
+from tpudeck.workloads import memory
+from tpudeck.workloads.looking import keep_last_lines
 
 
 async def down(services: Services, slice: Slice, record: RunRecord | None, say: Say) -> None:
@@ -42,6 +44,8 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
                 f"{ref.name} is no longer the slice that you chose: another has taken its name."
                 " Nothing was deleted. Look again before you decide."
             )
+        if seen and seen.workload:
+            await keep_last_lines(services, seen)
         say(f"Deleting {ref.name} in {ref.zone}.")
         sending = True
         operation = await _send_delete(services, seen) if seen else None
@@ -54,6 +58,8 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
         await timeline.note(services, record, "deleted", "The slice was deleted on request")
         await end(services, record, End("stopped", "its slice was deleted"))
         await runs.update(record.id, lambda r: with_sighting(r, None))
+    elif slice.workload:
+        await memory.note_request(services, slice, "deleted", "The workload was deleted on request")
     else:
         await timeline.note_for_slice(services, ref, "deleted", "The slice was deleted on request")
 

@@ -3,7 +3,10 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
+from functools import partial
+from typing import Protocol, runtime_checkable
 
 from tpudeck.errors import TpudeckError
 from tpudeck.keeper import heartbeat
@@ -16,6 +19,7 @@ from tpudeck.slices import gauges, survey, viewing
 from tpudeck.slices.polling import QUIET_POLL, Poller
 from tpudeck.spend.meter import Meter
 from tpudeck.tasks import Breather, cancel
+from tpudeck.workloads.lookout import Lookout
 
 _FRAME = 0.5
 _ANSWERS_A_SECOND = 100  # from all workers together, besides what they report at once
@@ -24,12 +28,27 @@ _SAMPLE_EVERY = 15.0
 _FOCUS_EVERY = 2.0
 
 
+@runtime_checkable
+class Watchable(Protocol):
+    """A provider that can tell when its slices change."""
+
+    name: str
+
+    def watched(self, changed: Callable[[], None]) -> AbstractAsyncContextManager[None]: ...
+
+
+class _Poller(Poller):
+    def nudge(self, provider: str) -> None:
+        """That provider has news. The others are not asked."""
+        self._stirred[provider].set()
+
+
 class Monitor:
     def __init__(self, services: Services, zone: str | None) -> None:
         self._services, self._zone = services, zone
         self._meter = Meter(services, zone)
         self._pollers = [
-            Poller(services, project, zone, self._meter)
+            _Poller(services, project, zone, self._meter)
             for project in services.settings.require_projects()
         ]
         self._watches: dict[str, RunWatch] = {}
@@ -37,6 +56,7 @@ class Monitor:
         self._plain: dict[SliceRef, SliceView] = {}  # of slices with no run, which seldom change
         self._priced: object = None
         self._landmarks: object = None
+        self._lookout = Lookout(services)
         self._unkept: tuple[str, ...] = ()
         self.focus: str | None = None  # the run whose every chip is wanted
 
@@ -45,6 +65,20 @@ class Monitor:
             poller.stir()
 
     async def snapshots(self) -> AsyncGenerator[Snapshot]:
+        async with AsyncExitStack() as stack:
+            for provider in self._services.providers:
+                if isinstance(provider, Watchable):
+                    await stack.enter_async_context(
+                        provider.watched(partial(self._nudge, provider.name))
+                    )
+            async for snapshot in await stack.enter_async_context(aclosing(self._snapshots())):
+                yield snapshot
+
+    def _nudge(self, provider: str) -> None:
+        for poller in self._pollers:
+            poller.nudge(provider)
+
+    async def _snapshots(self) -> AsyncGenerator[Snapshot]:
         work = [poller.run(each) for poller in self._pollers for each in self._services.providers]
         work += [self._meter.keep_priced(self.stir), self._poll_keepers(), self._poll_chips()]
         tasks = list(map(asyncio.create_task, work))
@@ -61,6 +95,7 @@ class Monitor:
                     task.result()
         finally:
             await cancel(*tasks)
+            await self._lookout.close()
             for watch in self._watches.values():
                 await watch.close()
 
@@ -97,8 +132,13 @@ class Monitor:
             self._priced, self._plain = priced, {}
         breather, views = Breather(), []
         for entry in entries:
-            views.append(await self._view(entry) if entry.record else self._plain_view(entry))
+            if entry.slice.workload:
+                news = self._lookout.news(entry.slice, entry.stale_since is None, self.focus)
+                views.append(viewing.of_workload(services, entry, news))
+            else:
+                views.append(await self._view(entry) if entry.record else self._plain_view(entry))
             await breather.breathe()
+        await self._lookout.keep_only(entry.slice for entry in entries if entry.slice.workload)
         self._plain = {view.slice.ref: view for view in views if not view.run}
         landmarks = (
             [(record.id, record.slice.incarnation, record.recovery) for record in records.values()],

@@ -22,6 +22,7 @@ from tpudeck.runs import status
 from tpudeck.runs.watch import ask_once
 from tpudeck.services import Services
 from tpudeck.slices.stock import Stock
+from tpudeck.workloads import memory
 
 _AGENT_PATIENCE = 6.0
 _THROUGH_IAP = 15.0  # gcloud has to start first
@@ -100,8 +101,12 @@ async def find(
     if found and found[0].record:
         return dataclasses.replace(found[0], stale_reason=str(outage or ""))
     past = [r for ref, r in records.items() if (ref == found[0].slice.ref if found else named(ref))]
-    if gone_too and past:
-        record = with_sighting(max(past, key=lambda record: record.created), None)
+    record = max(past, key=lambda record: record.created, default=None)
+    gone = await memory.last_called(services, project, named) if gone_too and not found else None
+    if gone and (gone.created or 0) > (record.created if record else -1):
+        return Entry(gone, exists=False)
+    if gone_too and record:
+        record = with_sighting(record, None)
         return Entry(record.slice, record, exists=False)
     if found and not outage:
         return found[0]

@@ -13,6 +13,9 @@ from tpudeck.model.views import Chip, SliceView, WorkerView
 from tpudeck.runs import status
 from tpudeck.services import Services
 from tpudeck.slices.survey import Entry
+from tpudeck.workloads import views as workload_views
+from tpudeck.workloads.looking import look
+from tpudeck.workloads.memory import News, recall
 from tpudeck_agent.wire import Status
 
 Chips = Mapping[int, tuple[Chip, ...]]  # by worker
@@ -51,6 +54,22 @@ def view(
         duty_percent=sum(duties) / len(duties) if duties else None,
     )
     return replace(shown, attention=attention.of_slice(shown, now))
+
+
+def of_workload(services: Services, entry: Entry, news: News) -> SliceView:
+    shown = replace(
+        view(services, entry),
+        run=workload_views.run(entry.slice, news, now := time.time()),
+        workers=workload_views.workers(entry.slice, news),
+    )
+    return replace(shown, attention=attention.of_slice(shown, now))
+
+
+async def looked_at(services: Services, entry: Entry, everyone: bool = False) -> SliceView:
+    """A workload, with what its pods' logs say now."""
+    fresh = entry.exists and entry.stale_since is None
+    news = await (look(services, entry.slice, everyone) if fresh else recall(services, entry.slice))
+    return of_workload(services, entry, news)
 
 
 def _worker(

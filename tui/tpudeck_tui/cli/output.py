@@ -8,7 +8,12 @@ import click
 import msgspec
 from msgspec.structs import asdict
 
-from tpudeck import SliceView, wording
+from tpudeck import SliceView, Workload, wording
+
+_WORKLOAD_KEYS = (
+    "cluster", "namespace", "tool", "image", "queue", "priority", "submitted", "ended", "restarts",
+    "max_restarts",
+)  # fmt: skip
 
 
 def print_json(data: object) -> None:
@@ -43,7 +48,12 @@ def slice_json(view: SliceView) -> dict[str, Any]:
         "attention": view.attention and {"kind": view.attention.kind, "text": view.attention.text},
         "idle_since": view.idle_since,
         "run": view.run,
+        "workload": slice.workload and _workload_json(slice.workload),
     }
+
+
+def _workload_json(workload: Workload) -> dict[str, Any]:
+    return {key: getattr(workload, key) for key in _WORKLOAD_KEYS}
 
 
 def print_table(heading: str, rows: Sequence[Sequence[object]]) -> None:

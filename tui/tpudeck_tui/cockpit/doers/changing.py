@@ -18,6 +18,7 @@ def _has_own_run(view: SliceView) -> None:
 def _has_live_run(view: SliceView) -> None:
     if view.run is None or (view.run.ended and not view.run.teardown):  # which it would call off
         raise Conflict(f"{view.name} has no live run from tpudeck.")
+    view.require_killable()
 
 
 class Changing(Doer):

@@ -24,6 +24,8 @@ def _is_ready(view: SliceView) -> None:
 
 
 def _can_be_attached(view: SliceView) -> None:
+    if view.slice.workload:
+        raise Conflict(f"{view.name} needs no attaching: its logs are read from its pods.")
     if view.run and not view.run.ended:
         raise Conflict(f"tpudeck already {'watches' if view.run.attached else 'runs'} {view.name}.")
     _is_ready(view)

@@ -43,6 +43,13 @@ def state(view: SliceView) -> Cell:
     word, run = view.slice.state, view.run
     if run and not run.ended and (view.billing or run.state == "recovering"):
         word = "attached" if run.attached and run.state in ("running", "waiting") else run.state  # type: ignore[assignment]
+    elif (
+        run
+        and view.slice.workload
+        and word != "deleting"
+        and (run.ended or run.state == "restarting")
+    ):
+        word = run.state  # type: ignore[assignment]
     sign, tone = _STATES.get(word, ("?", "warn"))
     return f"{sign} {word}", "quiet" if view.stale_since else tone
 

@@ -33,7 +33,7 @@ def details(view: SliceView, gone: bool, log: Scrollback, feed: Feed) -> list[Ro
         return [[(f"This slice {lost}. These are the lines that were copied from it.", "quiet")]]
     rows: list[Row] = [[(line, "quiet")] for line in wording.run_lines(run)]
     silent = [worker for worker in view.workers if worker.error and run.state != "recovering"]
-    if silent:
+    if silent and not view.slice.workload:  # a pod that has failed is not tried again
         whose = wording.worker_ranges([worker.worker for worker in silent])
         rows.append([(f"! No new lines from worker {whose}; retrying. {silent[0].error}", "bad")])
     if feed.trouble:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from tpudeck import Chip, HistoryEntry, SliceView, WorkerView, wording
+from tpudeck.workloads import wording as workload_wording
 from tpudeck_tui.cockpit.fleet import columns
 from tpudeck_tui.cockpit.frame.lines import Cell, Row, fit
 from tpudeck_tui.cockpit.frame.theme import Tone
@@ -29,7 +30,11 @@ def of_slice(view: SliceView, history: Sequence[HistoryEntry]) -> list[Row]:
             f"recovered {wording.count(run.recoveries, 'time')}" if run.recover else "recovery off"
         )
         rows.append(_labelled("Run", wording.run_line(run, saved=False)))
-        rows.append(_labelled("Saved", f"{_checkpoint(view, history)}; {recovery}"))
+        if workload := view.slice.workload:
+            rows.append(_labelled("Saved", _checkpoint(view, history)))
+            rows.append(_labelled("Pods", workload_wording.summary(workload)))
+        else:
+            rows.append(_labelled("Saved", f"{_checkpoint(view, history)}; {recovery}"))
         rows += [_labelled("Guard", f"deleted {guards}")] if (guards := wording.guards(run)) else []
         rows += [_labelled("Why", wording.why_line(run.why))] if run.why else []
     return rows
@@ -55,7 +60,7 @@ def roll(view: SliceView, odd: Mapping[int, tuple[str, str]]) -> Row:
         glyph, tone = sign(view.workers[worker], kind)
         row.append((f"  {glyph} w{worker} {text}", tone))
     if not odd and view.workers and all(worker.reachable for worker in view.workers):
-        row.append((", all answering", "quiet"))
+        row.append((", all running" if view.slice.workload else ", all answering", "quiet"))
     return row
 
 
@@ -66,6 +71,10 @@ def chip_rows(view: SliceView, width: int) -> int:
 
 def of_worker(worker: WorkerView, width: int) -> list[Row]:
     head: list[Cell] = [(f"w{worker.worker}", "strong"), (f" {worker.address or ''}", "quiet")]
+    if worker.pod:
+        head += [("  step ", "quiet"), wording.whole(worker.step)]
+        place = f"Pod {worker.pod}" + f" on {worker.node}" * bool(worker.node)
+        return [head, [(f"{worker.error}. " * bool(worker.error), "bad"), (place, "quiet")]]
     if not worker.reachable:
         return [head, [(worker.error or "", "bad")]]
     loads = {

@@ -122,7 +122,7 @@ class OneSlicePage(SlicePage):
             wording.whole(worker.step),
             wording.loss(worker.loss),
             *map(wording.percent, (*loads, worker.duty_percent, worker.hbm_percent)),
-            (note, tone) if note else (wording.holders(worker) if worker.holders else "", "quiet"),
+            (note, tone) if note else (_remark(worker), "quiet"),
         ]
 
     def _show_worker(self) -> None:
@@ -153,6 +153,10 @@ class OneSlicePage(SlicePage):
         across = f", across {attempts} attempts" * (attempts > 1)
         self._loss.show(f"Loss{across}", curves.losses(metrics), empty)
         self._pace.show("Step time", curves.step_times(metrics))
+
+
+def _remark(worker: WorkerView) -> str:
+    return wording.holders(worker) if worker.holders else worker.pod or ""
 
 
 def _step(step: float) -> str:

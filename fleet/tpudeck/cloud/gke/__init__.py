@@ -1,0 +1,1 @@
+"""JobSets on GKE clusters, reached through the user's kubeconfig."""

@@ -1,0 +1,209 @@
+"""Requests to one cluster's API server, with its failures put into words.
+
+lightkube would let a credential plugin prompt, and has neither a deletion's preconditions nor a
+log's `sinceTime`. Without those, this file is all that it would do.
+"""
+
+import asyncio
+import base64
+import ssl
+import urllib.request
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from tpudeck.cloud.gke.kubeconfig import Context, Server
+from tpudeck.cloud.gke.login import Login
+from tpudeck.cloud.gke.objects import Page
+from tpudeck.errors import AuthError, CloudError, CloudUnavailable
+
+T = TypeVar("T")
+Query = Mapping[str, str]
+
+CONNECT_SECONDS = 3.0
+STREAM_SECONDS = 45.0  # a stream that is silent for longer is opened again
+_READ_SECONDS = 20.0
+_PAGE = 500
+
+
+class Refused(CloudError):
+    """The server understood, and said no."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Forbidden(Refused, AuthError):
+    pass
+
+
+class Client:
+    def __init__(self, context: Context) -> None:
+        self.context, self._login = context, Login(context)
+        self._session: aiohttp.ClientSession | None = None
+        self._answering = False
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def get(self, path: str, kind: type[T], query: Query | None = None) -> T | None:
+        try:
+            return self.decode(await self.send("GET", path, query), kind)
+        except Refused as error:
+            if error.code == 404:
+                return None
+            raise
+
+    async def every(self, path: str, kind: type[T], query: Query) -> tuple[list[T], str]:
+        """The objects, and the version from which to watch. A kind that is unknown has none."""
+        items: list[T] = []
+        query = {**query, "limit": str(_PAGE)}
+        while page := await self.get(path, Page[kind], query):  # type: ignore[valid-type]
+            items += page.items
+            if not page.metadata.continue_:
+                return items, page.metadata.resource_version
+            query = {**query, "continue": page.metadata.continue_}
+        return [], ""
+
+    async def send(
+        self, method: str, path: str, query: Query | None = None, body: object = None
+    ) -> bytes:
+        if not self._answering and path != "/version":
+            await self._probe()
+        async with self._request(method, path, query, body, _READ_SECONDS) as response:
+            return await response.read()
+
+    async def lines(
+        self, path: str, query: Query, patience: float = STREAM_SECONDS
+    ) -> AsyncGenerator[list[bytes]]:
+        """Whole lines, as they come. One that a broken connection cuts short is never given."""
+        async with self._request("GET", path, query, None, patience) as response:
+            rest = b""
+            async for data in response.content.iter_any():
+                *whole, rest = (rest + data).split(b"\n")
+                if whole:
+                    yield whole
+
+    def decode(self, data: bytes | msgspec.Raw, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.DecodeError as error:
+            raise CloudUnavailable(
+                f"The cluster {self.context.cluster} gave an answer that cannot be read: {error}."
+            ) from None
+
+    async def _probe(self) -> None:
+        """A listing may take long, so a small request shows first whether anybody is there."""
+        await self._login.token()
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await self.send("GET", "/version")
+        except TimeoutError as error:
+            raise self._unreachable(error) from None
+        except Refused:
+            pass
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, query: Query | None, body: object, patience: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        server, token = self.context.server, None
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        # Many streams open at once, and their handshakes wait for each other.
+        timeout = aiohttp.ClientTimeout(sock_connect=_READ_SECONDS, sock_read=patience)
+        try:
+            for last_try in (False, True):
+                token = await self._login.token(refused=token)
+                async with self._connected().request(
+                    method,
+                    server.server.rstrip("/") + path,
+                    params=query,
+                    data=None if body is None else msgspec.json.encode(body),
+                    headers={"Authorization": f"Bearer {token}", "Content-Type": kind},
+                    timeout=timeout,
+                    proxy=_proxy(server),
+                    server_hostname=server.tls_server_name,
+                    allow_redirects=False,
+                ) as response:
+                    self._answering = True
+                    if response.status < 300:
+                        yield response
+                        return
+                    if response.status != 401 or last_try:
+                        raise self._refusal(response.status, await response.read())
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._answering = False
+            raise self._unreachable(error) from None
+
+    def _connected(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            try:
+                connector = aiohttp.TCPConnector(ssl=_trust(self.context.server), limit=0)
+            except (OSError, ValueError) as error:
+                raise AuthError(
+                    f"The kubeconfig's certificate for {self.context.cluster} cannot be used"
+                    f" ({error}). Run: {self.context.renewal}"
+                ) from None
+            self._session = aiohttp.ClientSession(
+                connector=connector, headers={"User-Agent": "tpudeck"}
+            )
+        return self._session
+
+    def _unreachable(self, error: Exception) -> CloudError:
+        context = self.context
+        if isinstance(error, aiohttp.ClientSSLError):
+            return AuthError(
+                f"The certificate of the cluster {context.cluster} is not the one in the"
+                f" kubeconfig. If the cluster was made again, run: {context.renewal}"
+            )
+        return CloudUnavailable(
+            f"The cluster {context.cluster} does not answer. Check the network; if it is gone, run:"
+            f" kubectl config delete-context {context.name}"
+        )
+
+    def _refusal(self, code: int, body: bytes) -> CloudError:
+        cluster = self.context.cluster
+        try:
+            status: Any = msgspec.json.decode(body)
+            said = str(status["message"])
+        except (msgspec.DecodeError, KeyError, TypeError):
+            said = body[:300].decode(errors="replace").strip()
+        if code == 401:
+            return AuthError(f"The cluster {cluster} does not accept you. Run: gcloud auth login")
+        message = f"The cluster {cluster} says: {said.rstrip('.')}."
+        if code == 429 or code >= 500:
+            return CloudUnavailable(message)
+        return (Forbidden if code == 403 else Refused)(message, code)
+
+
+def _trust(server: Server) -> ssl.SSLContext | bool:
+    """Not Python's default context, which since 3.13 can be too strict for a cluster's own."""
+    if server.insecure_skip_tls_verify:
+        return False
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if data := server.certificate_authority_data:
+        context.load_verify_locations(cadata=base64.b64decode(data).decode())
+    elif server.certificate_authority:
+        context.load_verify_locations(server.certificate_authority)
+    else:  # a DNS endpoint. Python on macOS may know no authorities of its own.
+        from requests.utils import DEFAULT_CA_BUNDLE_PATH
+
+        context.load_default_certs()
+        context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)
+    return context
+
+
+def _proxy(server: Server) -> str | None:
+    if server.proxy_url:
+        return server.proxy_url
+    url = urllib.request.getproxies_environment().get("https")
+    host = urlsplit(server.server).hostname or ""
+    if not url or host.startswith("127.") or urllib.request.proxy_bypass(host):
+        return None
+    return url if "://" in url else f"http://{url}"

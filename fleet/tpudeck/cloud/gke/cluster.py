@@ -1,0 +1,207 @@
+"""One cluster's workloads: listed on request, or kept up to date by watches."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+
+from tpudeck.cloud.gke import objects, reading
+from tpudeck.cloud.gke.client import Client, Forbidden
+from tpudeck.cloud.gke.hardware import Labels
+from tpudeck.cloud.gke.kubeconfig import Context
+from tpudeck.cloud.gke.mirror import Mirror
+from tpudeck.cloud.gke.objects import JOBSET_API, JOBSET_NAME, KUEUE, JobSet, Object, Pod, Ticket
+from tpudeck.cloud.gke.together import gathered
+from tpudeck.errors import CloudError
+from tpudeck.model.slices import Slice
+from tpudeck.tasks import cancel
+
+_TICKET_SECONDS = 5.0
+_TICKETS_AT_ONCE = 50
+_MOST_NAMESPACES = 50
+_LOGS_AT_ONCE = 16
+_CALM = 0.2  # pods change in bursts
+
+
+class _Version(objects.Part, frozen=True):
+    group_version: str
+
+
+class _Group(objects.Part, frozen=True):
+    preferred_version: _Version
+
+
+class _Scope:
+    """The JobSets and their pods: everywhere, in one namespace, or of one name."""
+
+    def __init__(self, client: Client, namespace: str | None, name: str | None = None) -> None:
+        self.namespace = namespace
+        named = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        owned = {"labelSelector": f"{JOBSET_NAME}={name}" if name else JOBSET_NAME}
+        self.jobsets = Mirror(client, objects.path(JOBSET_API, "jobsets", namespace), JobSet, named)
+        self.pods = Mirror(client, objects.path("v1", "pods", namespace), Pod, owned)
+
+    async def load(self) -> None:
+        await gathered(self.jobsets.load(), self.pods.load())
+
+    def watch(self, changed: Callable[[], None]) -> list[asyncio.Task[None]]:
+        return [asyncio.create_task(each.keep(changed)) for each in (self.jobsets, self.pods)]
+
+    def check(self) -> None:
+        if trouble := self.jobsets.trouble or self.pods.trouble:
+            raise trouble.with_traceback(None)
+
+
+class Cluster:
+    def __init__(self, context: Context) -> None:
+        self.context, self.client = context, Client(context)
+        self.readers = asyncio.Semaphore(_LOGS_AT_ONCE)  # of logs, apart from those that follow
+        self._scopes: list[_Scope] = []
+        self._watches: list[asyncio.Task[None]] = []
+        self._listing = asyncio.Lock()
+        self._nodes: dict[str, Labels] = {}
+        self._tickets: dict[str, tuple[float, Ticket | None]] = {}  # by JobSet, with their age
+        self._read: dict[str, tuple[object, Slice | None]] = {}  # likewise, with what went in
+        self._kueue: str | None = None
+
+    @property
+    def watched(self) -> bool:
+        return bool(self._watches)
+
+    async def close(self) -> None:
+        await self.stop_watching()
+        await self.client.close()
+
+    async def stop_watching(self) -> None:
+        watches, self._watches = self._watches, []
+        await cancel(*watches)
+
+    async def listing(self, changed: Callable[[], None] | None) -> list[Slice]:
+        """With `changed`, watches are started, and later listings ask the cluster nothing."""
+        async with self._listing:
+            if not self._watches:
+                self._scopes = await self._permitted()
+                if changed:
+                    self._watches = [task for s in self._scopes for task in s.watch(changed)]
+            for task in filter(asyncio.Task.done, self._watches):
+                task.result()
+            slices = [slice for scope in self._scopes for slice in await self._slices(scope)]
+            listed = {uid for scope in self._scopes for uid in scope.jobsets.objects}
+            self._read = {uid: kept for uid, kept in self._read.items() if uid in listed}
+            return slices
+
+    async def within(self, namespace: str, name: str | None = None) -> list[Slice]:
+        await (scope := _Scope(self.client, namespace, name)).load()
+        return await self._slices(scope)
+
+    async def follow(self, namespace: str, name: str) -> AsyncGenerator[Slice | CloudError | None]:
+        """Whatever has the name, now and after each change; or why that is not known."""
+        await (scope := _Scope(self.client, namespace, name)).load()
+        changed = asyncio.Event()
+        watches = scope.watch(changed.set)
+        try:
+            while True:
+                changed.clear()
+                try:
+                    yield next(iter(await self._slices(scope)), None)
+                except CloudError as error:
+                    yield error
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_TICKET_SECONDS):
+                        await changed.wait()
+                await asyncio.sleep(_CALM)
+        finally:
+            await cancel(*watches)
+
+    async def kueue_api(self) -> str | None:
+        """None if the cluster has no Kueue."""
+        if not self._kueue and (group := await self.client.get(f"/apis/{KUEUE}", _Group)):
+            self._kueue = group.preferred_version.group_version
+        return self._kueue
+
+    async def _permitted(self) -> list[_Scope]:
+        try:
+            await (everywhere := _Scope(self.client, None)).load()
+            return [everywhere]
+        except Forbidden as error:
+            refusal = error
+        names = [*self.context.namespaces, "default"]
+        with suppress(Forbidden):
+            found, _ = await self.client.every(objects.path("v1", "namespaces"), Object, {})
+            names += [each.metadata.name for each in found]
+
+        async def load(namespace: str) -> _Scope | None:
+            with suppress(Forbidden):
+                await (scope := _Scope(self.client, namespace)).load()
+                return scope
+            return None
+
+        tried = await gathered(*map(load, [*dict.fromkeys(names)][:_MOST_NAMESPACES]))
+        if scopes := [scope for scope in tried if scope]:
+            return scopes
+        raise refusal
+
+    async def _slices(self, scope: _Scope) -> list[Slice]:
+        scope.check()
+        jobsets, by_name = [*scope.jobsets.objects.values()], defaultdict(list)
+        for pod in scope.pods.objects.values():
+            by_name[pod.metadata.namespace, pod.metadata.labels[JOBSET_NAME]].append(pod)
+        own = {
+            j.metadata.uid: _own(j, by_name[j.metadata.namespace, j.metadata.name]) for j in jobsets
+        }
+        samples = {node for pods in own.values() if (node := _a_node(pods))} - self._nodes.keys()
+        queued = [j.metadata.uid for j in jobsets if j.spec.suspend]
+        await gathered(self._learn_tickets(scope, queued), *map(self._learn_node, samples))
+        slices = []
+        for jobset in jobsets:
+            uid = jobset.metadata.uid
+            ticket = self._tickets[uid][1] if jobset.spec.suspend else None
+            given = jobset, own[uid], ticket, self._nodes.get(_a_node(own[uid]))
+            if uid not in self._read or self._read[uid][0] != given:
+                nodes = {_a_node(own[uid]): given[3] or {}}
+                self._read[uid] = given, reading.read(self.context, jobset, own[uid], nodes, ticket)
+            slices.append(self._read[uid][1])
+        return [slice for slice in slices if slice]
+
+    async def _learn_node(self, name: str) -> None:
+        """Its labels say how it is billed. One who may not read nodes goes by the selectors."""
+        node = None
+        with suppress(Forbidden):
+            node = await self.client.get(objects.path("v1", "nodes", name=name), Object)
+        self._nodes[name] = node.metadata.labels if node else {}
+
+    async def _learn_tickets(self, scope: _Scope, uids: list[str]) -> None:
+        now, label = time.monotonic(), f"{KUEUE}/job-uid"
+        due = [
+            u
+            for u in uids
+            if u not in self._tickets or now - self._tickets[u][0] >= _TICKET_SECONDS
+        ]
+        found: dict[str, Ticket] = {}
+        with suppress(CloudError):  # all that is lost is the queue's reason
+            for at in range(0, len(due) if due and await self.kueue_api() else 0, _TICKETS_AT_ONCE):
+                path = objects.path(self._kueue or "", "workloads", scope.namespace)
+                among = {
+                    "labelSelector": f"{label} in ({','.join(due[at : at + _TICKETS_AT_ONCE])})"
+                }
+                tickets, _ = await self.client.every(path, Ticket, among)
+                found |= {ticket.metadata.labels[label]: ticket for ticket in tickets}
+        self._tickets |= {uid: (now, found.get(uid)) for uid in due}
+
+
+def _own(jobset: JobSet, pods: list[Pod]) -> list[Pod]:
+    """The pods of an earlier namesake may linger. Older controllers give them no uid to go by."""
+    about = jobset.metadata
+    born = objects.seconds(about.creation_timestamp) or 0
+    return [
+        pod
+        for pod in pods
+        if pod.metadata.labels.get(objects.JOBSET_UID, about.uid) == about.uid
+        and (objects.seconds(pod.metadata.creation_timestamp) or born) >= born
+    ]
+
+
+def _a_node(pods: list[Pod]) -> str:
+    powered = (p for p in pods if p.spec.asks_for(objects.TPU) or p.spec.asks_for(objects.GPU))
+    return min((pod.spec.node_name for pod in powered if pod.spec.node_name), default="")

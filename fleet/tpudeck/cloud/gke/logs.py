@@ -1,0 +1,59 @@
+"""A container's log, as its kubelet serves it."""
+
+import functools
+import re
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import datetime
+
+from tpudeck.cloud.gke import objects
+from tpudeck.cloud.gke.client import STREAM_SECONDS, Client, Refused
+from tpudeck.model.workloads import NANO, Life, Line, Pod
+
+_STAMPED = re.compile(
+    rb"(\d{4}-[-\d]{5}T[:\d]{8})(?:\.(\d{1,9}))?(Z|[-+]\d\d:\d\d) ?(.*)", re.DOTALL
+)
+_SILENCE = 10.0  # the server itself waits far longer for a node that has gone
+_NOT_THERE = (400, 404)
+
+
+async def read(
+    client: Client,
+    namespace: str,
+    pod: Pod,
+    life: Life,
+    since: int = 0,
+    last: int | None = None,
+    follow: bool = False,
+) -> AsyncGenerator[list[Line]]:
+    """From the second `since` on. It gives nothing if the log has gone."""
+    query = {"container": life.container, "timestamps": "true"}
+    query |= {"previous": "true"} if life.replaced else {"follow": "true"} if follow else {}
+    query |= {"tailLines": str(last)} if last else {}
+    query |= {"sinceTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since))} if since else {}
+    # A container may have been restarted since it was seen, and then the answer is another life's.
+    until = (life.ended + 2) * NANO if life.replaced and life.ended else float("inf")
+    path = objects.path("v1", "pods", namespace, pod.name) + "/log"
+    try:
+        async with aclosing(
+            client.lines(path, query, STREAM_SECONDS if follow else _SILENCE)
+        ) as raw:
+            async for batch in raw:
+                found = filter(None, map(_STAMPED.match, batch))  # the kubelet's remarks have none
+                if lines := [line for line in map(_line, found) if line[0] < until]:
+                    yield lines
+    except Refused as error:
+        if error.code not in _NOT_THERE:
+            raise
+
+
+def _line(found: re.Match[bytes]) -> Line:
+    whole, fraction, zone, text = found.groups()
+    at = _second(whole + zone) * NANO + int((fraction or b"").ljust(9, b"0"))
+    return at, text.decode(errors="replace")
+
+
+@functools.lru_cache(1024)
+def _second(stamp: bytes) -> int:
+    return int(datetime.fromisoformat(stamp.decode()).timestamp())

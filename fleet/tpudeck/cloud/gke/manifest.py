@@ -1,0 +1,199 @@
+"""The JobSet for a new workload, and for one that is submitted again. Pure functions."""
+
+import copy
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tpudeck.cloud.gke import objects
+from tpudeck.cloud.gke.hardware import NODE_POOL, SPOT, Demand
+from tpudeck.cloud.gke.objects import GPU, KUEUE, LAST_APPLIED
+from tpudeck.errors import InvalidInput
+from tpudeck.model.slices import OWNER_LABEL, check_name, label_value
+from tpudeck.model.workloads import WorkloadSpec
+
+Manifest = dict[str, Any]
+
+KEPT_SECONDS = 12 * 3600  # after its end, and with it its pods' logs
+_JOB = "slice-job"  # as xpk has it, whose links to logs count on that
+_LONGEST_NAME = 40  # that xpk accepts
+_COORDINATOR_PORT = "6002"
+# A container's first process is the only one to get SIGTERM, and a shell would keep it to itself.
+PASS_ON_SIGTERM = """\
+set -m; bash -c "$1" & job=$!; set +m
+trap 'kill -TERM -- -$job; while kill -0 -- -$job 2>/dev/null; do sleep 0.2; done; exit 143' TERM
+wait $job
+"""
+# What Kueue writes into a pod's template when it admits a JobSet.
+_ADMISSION = (f"{KUEUE}/workload", f"{KUEUE}/podset", f"{KUEUE}/topology", f"{KUEUE}/tas")
+_PROVISIONING = "autoscaling."
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What the cluster has to offer a workload."""
+
+    demand: Demand
+    namespace: str
+    queue: str | None = None
+    priority: str | None = None
+    policy: str | None = None  # the placement policy by which nodes are provisioned
+
+
+def shape(spec: WorkloadSpec, demand: Demand) -> tuple[int, int]:
+    """How many jobs, of how many pods."""
+    if demand.resource == GPU:
+        if spec.slices > 1:
+            raise InvalidInput(f"{demand.name} has GPUs. Give --num-nodes, not --num-slices.")
+        return 1, spec.nodes or 1
+    if spec.nodes not in (None, demand.hosts):
+        raise InvalidInput(
+            f"A {demand.name} slice has {demand.hosts} hosts. Give --num-slices, not --num-nodes."
+        )
+    return spec.slices, demand.hosts
+
+
+def check(spec: WorkloadSpec, demand: Demand) -> None:
+    check_name(spec.name)
+    jobs, pods = shape(spec, demand)
+    longest = min(_LONGEST_NAME, 63 - len(f"-{_JOB}-{jobs - 1}-{pods - 1}-abcde"))
+    if len(spec.name) > longest:
+        raise InvalidInput(
+            f"{spec.name} has {len(spec.name)} characters, and its pods' names leave room for"
+            f" {longest}. Choose a shorter name."
+        )
+    if min(jobs, pods, spec.max_restarts + 1) < 1:
+        raise InvalidInput("A workload needs a slice or a node, and no fewer than 0 restarts.")
+    if not spec.command.strip():
+        raise InvalidInput("The command is empty. Give one with --command.")
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*\w", spec.image) or "//" in spec.image:
+        raise InvalidInput(
+            f"{spec.image!r} is not an image. Write it like gcr.io/PROJECT/NAME:TAG."
+        )
+    if spec.namespace is not None and not re.fullmatch(r"[a-z0-9][-a-z0-9]*", spec.namespace):
+        raise InvalidInput(f"{spec.namespace!r} is not the name of a namespace.")
+
+
+def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
+    demand = place.demand
+    jobs, pods = shape(spec, demand)
+    env: list[Manifest] = (
+        _rendezvous(spec.name, pods, demand.each) if demand.resource == GPU else []
+    )
+    env = [variable for variable in env if variable["name"] not in spec.env]
+    env += [{"name": name, "value": _literal(value)} for name, value in spec.env.items()]
+    container = {
+        "name": "gpu-image" if demand.resource == GPU else "jax-tpu",
+        "image": spec.image,
+        "command": ["bash", "-c", PASS_ON_SIGTERM, "tpudeck", _literal(spec.command)],
+        "env": env,
+        "resources": {"limits": {demand.resource: demand.each}},
+        "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
+    }
+    policy = {"cloud.google.com/placement-policy-name": place.policy}
+    pod = {
+        "restartPolicy": "Never",
+        "hostNetwork": True,
+        "dnsPolicy": "ClusterFirstWithHostNet",
+        "priorityClassName": place.priority,
+        "serviceAccountName": spec.service_account,
+        "nodeSelector": demand.selector | _given(policy),
+        "tolerations": [{"key": key, "operator": "Exists"} for key in (demand.resource, SPOT)],
+        "containers": [_given(container)],
+        "volumes": [{"name": "shared-memory", "emptyDir": {"medium": "Memory"}}],
+    }
+    disrupted = {"type": "DisruptionTarget", "status": "True"}
+    job = {
+        "completionMode": "Indexed",
+        "parallelism": pods,
+        "completions": pods,
+        "backoffLimit": 0,
+        "podFailurePolicy": {"rules": [{"action": "FailJob", "onPodConditions": [disrupted]}]},
+        "template": {"metadata": {"labels": {objects.XPK_LABEL: spec.name}}, "spec": _given(pod)},
+    }
+    preemptions_are_free = {
+        "name": "preempted",
+        "action": "RestartJobSetAndIgnoreMaxRestarts",
+        "onJobFailureReasons": ["PodFailurePolicy"],
+    }
+    labels = {
+        objects.XPK_LABEL: spec.name,
+        objects.QUEUE_NAME: place.queue,
+        objects.MANAGED_BY: "tpudeck",
+        OWNER_LABEL: label_value(owner).strip("_-"),
+    }
+    # Slices of one host may share a node pool, and would wait for each other if it were exclusive.
+    alone = {"alpha.jobset.sigs.k8s.io/exclusive-topology": NODE_POOL} if demand.hosts > 1 else {}
+    about = {"name": spec.name, "namespace": place.namespace, "labels": _given(labels)}
+    return {
+        "apiVersion": objects.JOBSET_API,
+        "kind": "JobSet",
+        "metadata": about | _given({"annotations": alone}),
+        "spec": {
+            "ttlSecondsAfterFinished": KEPT_SECONDS,
+            "failurePolicy": {"maxRestarts": spec.max_restarts, "rules": [preemptions_are_free]},
+            "replicatedJobs": [{"name": _JOB, "replicas": jobs, "template": {"spec": job}}],
+        },
+    }
+
+
+def remembering(manifest: Manifest) -> Manifest:
+    """With a copy of itself, where `kubectl apply` keeps one, since Kueue edits the original."""
+    about = manifest["metadata"]
+    notes = about.get("annotations", {}) | {LAST_APPLIED: json.dumps(manifest)}
+    return manifest | {"metadata": about | {"annotations": notes}}
+
+
+def afresh(stored: Manifest) -> Manifest:
+    """A JobSet as it was submitted, from the cluster's record of it."""
+    about = stored["metadata"]
+    notes = dict(about.get("annotations") or {})
+    try:
+        spec = dict(json.loads(notes.pop(LAST_APPLIED))["spec"])
+    except (KeyError, TypeError, ValueError):
+        spec = _before_admission(stored["spec"])
+    kept = {"labels": about.get("labels"), "annotations": notes}
+    named = {"name": about["name"], "namespace": about["namespace"]}
+    kind = {"apiVersion": stored["apiVersion"], "kind": stored["kind"]}
+    return kind | {"metadata": named | _given(kept), "spec": spec}
+
+
+def _before_admission(admitted: Manifest) -> Manifest:
+    spec = copy.deepcopy(admitted)
+    spec.pop("suspend", None)
+    for job in spec["replicatedJobs"]:
+        pod = job["template"]["spec"]["template"]
+        about, body = pod.get("metadata") or {}, pod["spec"]
+        for marks in (about.get("labels"), about.get("annotations"), body.get("nodeSelector")):
+            for key in [k for k in marks or () if k in _ADMISSION or k.startswith(_PROVISIONING)]:
+                del marks[key]  # type: ignore[union-attr]
+        if gates := body.get("schedulingGates"):
+            body["schedulingGates"] = [gate for gate in gates if gate["name"] not in _ADMISSION]
+    return spec
+
+
+def _rendezvous(name: str, nodes: int, gpus: int) -> list[Manifest]:
+    """What MaxText and torchrun need to find each other. On TPUs, GKE sets the like itself."""
+    first = f"{name}-{_JOB}-0-0.{name}"
+    values = {
+        "NNODES": str(nodes),
+        "GPUS_PER_NODE": str(gpus),
+        "JAX_COORDINATOR_ADDRESS": first,
+        "JAX_COORDINATOR_IP": first,
+        "JAX_COORDINATOR_PORT": _COORDINATOR_PORT,
+        "MASTER_ADDR": first,
+        "MASTER_PORT": _COORDINATOR_PORT,
+    }
+    rank = {"fieldRef": {"fieldPath": f"metadata.annotations['{objects.COMPLETION_INDEX}']"}}
+    fixed = [{"name": name, "value": value} for name, value in values.items()]
+    return [*fixed, {"name": "NODE_RANK", "valueFrom": rank}]
+
+
+def _literal(text: str) -> str:
+    """Kubernetes reads `$$` as `$`."""
+    return re.sub(r"\${2,}", lambda run: 2 * run[0], text)
+
+
+def _given(fields: Manifest) -> Manifest:
+    return {key: value for key, value in fields.items() if value}

@@ -1,0 +1,90 @@
+"""A copy of one collection of a cluster, which a watch can keep up to date."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Generic, TypeVar
+
+import msgspec
+
+from tpudeck.cloud.gke.client import STREAM_SECONDS, Client, Query, Refused
+from tpudeck.cloud.gke.objects import Object
+from tpudeck.errors import CloudError
+
+T = TypeVar("T", bound=Object)
+
+_EXPIRED = 410
+_REST = 2.0
+_WITHOUT_A_WATCH = 10.0  # between listings, for one who may list but not watch
+
+
+class _Change(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+class Mirror(Generic[T]):
+    def __init__(self, client: Client, path: str, kind: type[T], query: Query) -> None:
+        self._client, self._path, self._kind, self._query = client, path, kind, query
+        self._version = ""
+        self.objects: dict[str, T] = {}  # by uid
+        self.trouble: CloudError | None = None  # why they may be out of date
+
+    async def load(self) -> None:
+        found, self._version = await self._client.every(self._path, self._kind, self._query)
+        self.objects, self.trouble = {each.metadata.uid: each for each in found}, None
+
+    async def keep(self, changed: Callable[[], None]) -> None:
+        """After `load`, until cancelled.
+
+        A watch that breaks is taken up where it was. One that has expired, or breaks again at once,
+        is made good by a listing, since nothing else would show what was deleted meanwhile.
+        """
+        broke_at = None
+        while True:
+            try:
+                await self._watch(changed)
+                broke_at = None
+                await asyncio.sleep(0.1)
+                continue
+            except Refused as error:
+                await asyncio.sleep(0.1 if error.code == _EXPIRED else _WITHOUT_A_WATCH)
+            except CloudError:
+                await asyncio.sleep(0.5)
+                if broke_at != (broke_at := self._version):
+                    continue
+            while not await self._reload(changed):
+                await asyncio.sleep(_REST)
+
+    async def _reload(self, changed: Callable[[], None]) -> bool:
+        try:
+            await self.load()
+        except CloudError as error:
+            self.trouble = error
+        changed()
+        return self.trouble is None
+
+    async def _watch(self, changed: Callable[[], None]) -> None:
+        """The server is asked to end it before its silence would count as a broken connection."""
+        query = {**self._query, "watch": "true", "allowWatchBookmarks": "true"}
+        query |= {"resourceVersion": self._version, "timeoutSeconds": f"{STREAM_SECONDS - 15:.0f}"}
+        decode = self._client.decode
+        async with aclosing(self._client.lines(self._path, query)) as batches:
+            async for lines in batches:
+                for change in (decode(line, _Change) for line in lines):
+                    if change.type == "ERROR":
+                        failure = decode(change.object, _Failure)
+                        raise Refused(failure.message, failure.code)
+                    about = decode(change.object, Object).metadata
+                    if change.type == "DELETED":
+                        self.objects.pop(about.uid, None)
+                    elif change.type != "BOOKMARK":
+                        self.objects[about.uid] = decode(change.object, self._kind)
+                    self._version = about.resource_version
+                    if change.type != "BOOKMARK":
+                        changed()

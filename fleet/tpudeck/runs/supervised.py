@@ -1,0 +1,54 @@
+"""A run that tpudeck's agents supervise."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from tpudeck.errors import TpudeckError
+from tpudeck.logs import metrics
+from tpudeck.logs.copying import catch_up
+from tpudeck.model.runs import RunRecord
+from tpudeck.model.views import Metric, RunView
+from tpudeck.runs import status, steering
+from tpudeck.runs.overseer import overseeing
+from tpudeck.runs.watch import RunWatch
+from tpudeck.services import Say, Services
+
+
+def run_view(record: RunRecord) -> RunView:
+    return status.run_view(record, record.slice)
+
+
+class SupervisedRun:
+    def __init__(self, services: Services, record: RunRecord) -> None:
+        self._services, self._record = services, record
+        self._watch: RunWatch | None = None
+        self.id, self.name, self.workers = record.id, record.ref.name, record.slice.hosts
+
+    async def explained(self) -> RunView:
+        return run_view(self._record)
+
+    async def wait(self, say: Say) -> RunView:
+        return run_view(await steering.wait(self._services, self._record, say))
+
+    async def restart(self, say: Say) -> RunView:
+        return run_view(await steering.restart(self._services, self._record, say))
+
+    async def kill(self) -> RunView:
+        return run_view(await steering.kill(self._services, self._record))
+
+    async def catch_up(self, last: int | None = None) -> list[TpudeckError]:
+        record = self._watch.record if self._watch else self._record
+        return await catch_up(self._services, record, last=last)
+
+    @asynccontextmanager
+    async def copying(self) -> AsyncIterator[RunWatch]:
+        async with overseeing(self._services, self._record, copy_logs=True) as self._watch:
+            yield self._watch
+
+    async def metrics(self, whole: set[object]) -> list[Metric]:
+        record = self._record
+        if not record.ended or (record.id, record.epoch) not in whole:
+            missed = await self.catch_up()
+            if record.ended and not missed:
+                whole.add((record.id, record.epoch))
+        return await metrics.read(self._services.archive, record)

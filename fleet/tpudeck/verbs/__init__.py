@@ -1,0 +1,1 @@
+"""The methods of `Fleet`, a family to a file."""

@@ -1,0 +1,44 @@
+"""Serve as the keeper, or deploy one."""
+
+from typing import TYPE_CHECKING
+
+from tpudeck.errors import InvalidInput
+from tpudeck.keeper import deploy, heartbeat, service
+from tpudeck.model.buckets import parse_bucket
+from tpudeck.services import Say, quiet
+from tpudeck.verbs.base import Base
+
+if TYPE_CHECKING:
+    pass
+
+
+class Keeping(Base):
+    async def keep(self) -> None:
+        """Serve as the keeper, in this process, until cancelled."""
+        self._services.require_writable()
+        await service.serve(self._services)
+
+    async def deploy_keeper(
+        self, bucket: str | None = None, service_account: str | None = None, say: Say = quiet
+    ) -> None:
+        """Start a keeper for the bucket on a VM, replacing any, and wait for its heartbeat."""
+        self._services.require_writable()
+        await deploy.deploy(self._services, self.bucket(bucket), self.zone, service_account, say)
+
+    async def remove_keeper(self, bucket: str | None = None, say: Say = quiet) -> bool:
+        """Delete the bucket's keeper VM. Returns whether there was one."""
+        self._services.require_writable()
+        return await deploy.remove(self._services, self.bucket(bucket), say)
+
+    async def deployed_keepers(self) -> list[str]:
+        """The user's buckets in which a deployed keeper's heartbeat is fresh."""
+        own = sorted(self._services.runs.own_buckets())
+        return [url for url in own if await heartbeat.is_deployed(self._services, url)]
+
+    def bucket(self, named: str | None = None) -> str:
+        """The one named, or in the settings, or else the only one that has been used from here."""
+        if named or self.settings.bucket:
+            return parse_bucket(named or self.settings.bucket or "").url
+        if len(own := self._services.runs.own_buckets()) != 1:
+            raise InvalidInput("A deployed keeper serves one bucket. Name it: --bucket gs://BUCKET")
+        return own.pop()

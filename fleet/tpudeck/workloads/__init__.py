@@ -1,0 +1,1 @@
+"""Runs that a cluster schedules and restarts: their progress, logs and failures."""

@@ -1,0 +1,220 @@
+"""Commands for GKE's workloads, with the flags of xpk and of Cluster Toolkit."""
+
+import shlex
+from typing import Any
+
+import click
+
+from tpudeck import Fleet, InvalidInput, SliceView, WorkloadSpec, wording
+from tpudeck.workloads import wording as workload_wording
+from tpudeck.workloads.memory import workload_of
+from tpudeck_tui import stakes
+from tpudeck_tui.cli import output
+from tpudeck_tui.cli.options import (
+    Invocation,
+    confirm,
+    idle_yes_option,
+    json_option,
+    say,
+    warn,
+    with_fleet,
+    yes_option,
+)
+
+
+def _locate(context: click.Context, _: click.Parameter, location: str | None) -> None:
+    if location:
+        context.ensure_object(Invocation).zone = location
+
+
+_name = click.option("--workload", "--name", "name", metavar="NAME", help="The workload's name.")
+_cluster = click.option("--cluster", metavar="NAME", help="One that the kubeconfig has.")
+_namespace = click.option("--namespace", metavar="NAME")
+_location = click.option(
+    "--location",
+    metavar="ZONE",
+    expose_value=False,
+    callback=_locate,
+    help="The cluster's zone or region, as --zone is.",
+)
+
+
+@click.group()
+def workload() -> None:
+    """Submit, list and delete JobSets on GKE. The other commands take their names too."""
+
+
+@workload.command()
+@_name
+@_cluster
+@_location
+@_namespace
+@click.option("--docker-image", "--image", "image", metavar="IMAGE", help="One that is pushed.")
+@click.option("--base-docker-image", metavar="IMAGE", help="Print the xpk command that builds it.")
+@click.option(
+    "--tpu-type",
+    "--device-type",
+    "--compute-type",
+    "hardware",
+    required=True,
+    metavar="TYPE",
+    help="Such as v5litepod-256, h100-80gb-8 or tpu7x-standard-4t.",
+)
+@click.option("--topology", metavar="XxYxZ", help="Of each slice, such as 4x4x8.")
+@click.option("--num-slices", "slices", type=click.IntRange(1), default=1, metavar="N")
+@click.option("--num-nodes", "nodes", type=click.IntRange(1), metavar="N", help="For GPUs.")
+@click.option("--command", required=True, help="Run under bash in every pod.")
+@click.option("--env", multiple=True, metavar="K=V", help="Stored in the JobSet, in plain text.")
+@click.option("--queue", metavar="NAME", help="By default multislice-queue, or the only one.")
+@click.option("--priority", metavar="CLASS", help="By default medium, if the cluster has it.")
+@click.option("--service-account", metavar="NAME", help="One of Kubernetes', for the pods.")
+@click.option(
+    "--max-restarts",
+    type=click.IntRange(0),
+    default=3,
+    metavar="N",
+    help="After failures; 3 by default. Preemptions do not count.",
+)
+@click.option("--no-pool-check", is_flag=True, help="For a cluster that adds nodes on demand.")
+@click.option("--dry-run", is_flag=True, help="Have the cluster check the JobSet, and print it.")
+@json_option
+@idle_yes_option
+@with_fleet
+async def create(
+    fleet: Fleet,
+    name: str | None,
+    image: str | None,
+    base_docker_image: str | None,
+    env: tuple[str, ...],
+    no_pool_check: bool,
+    dry_run: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Submit a JobSet, and return once the cluster has accepted it."""
+    if not name:
+        raise click.UsageError("Name the workload: --workload NAME.")
+    if bool(image) == bool(base_docker_image):
+        raise click.UsageError("Give one image: --docker-image IMAGE.")
+    if bad := [pair for pair in env if "=" not in pair[1:]]:
+        raise click.UsageError(f"--env takes NAME=VALUE, and {bad[0]!r} is not that.")
+    variables = dict(pair.split("=", 1) for pair in env)
+    image = image or base_docker_image or ""
+    spec = WorkloadSpec(name, image, env=variables, check_pool=not no_pool_check, **given)
+    if base_docker_image:
+        click.echo(_for_xpk(fleet, spec))
+        raise InvalidInput(
+            "tpudeck builds no images, so nothing was submitted. Run that xpk command, and its"
+            " workload appears in `tpudeck list`; or push an image, and give --docker-image."
+        )
+    if dry_run:
+        jobset = await fleet.workloads.dry_run(spec, say)
+        output.print_json(jobset) if as_json else click.echo(_yaml(jobset), nl=False)
+        return say("The cluster would accept this. Nothing was submitted.")
+    view = await fleet.workloads.create(spec, say)
+    if as_json:
+        output.print_json(output.slice_json(view))
+    place = workload_wording.place(workload_of(view.slice))
+    say(f"{name} is submitted: {view.slice.hardware}, {place}.")
+    return say(
+        f"Follow it with `tpudeck logs {name}`. JobSet restarts it, with this machine asleep too."
+    )
+
+
+def _yaml(jobset: dict[str, Any]) -> str:
+    import yaml
+
+    return yaml.safe_dump(jobset, sort_keys=False, width=100)
+
+
+def _for_xpk(fleet: Fleet, spec: WorkloadSpec) -> str:
+    from tpudeck.cloud.gke import hardware
+
+    demand = hardware.demand(spec.hardware, spec.topology)
+    flags = {
+        "project": fleet.settings.project,
+        "zone": fleet.zone,
+        "cluster": spec.cluster or "CLUSTER",
+        "workload": spec.name,
+        "base-docker-image": spec.image,
+        "priority": spec.priority,
+    }
+    if demand.topology is None:
+        flags |= {"device-type": demand.name, "num-nodes": str(spec.nodes or 1)}
+    else:
+        shaped = f"{demand.name.partition('-')[0]}-{demand.topology}"
+        flags |= {
+            "tpu-type": shaped if demand.exact else demand.name,
+            "num-slices": str(spec.slices),
+        }
+    words = [word for flag, value in flags.items() if value for word in (f"--{flag}", value)]
+    words += [word for pair in spec.env.items() for word in ("--env", "=".join(pair))]
+    words += ["--max-restarts", str(spec.max_restarts), "--command", spec.command]
+    return shlex.join(["xpk", "workload", "create", *words])
+
+
+def _row(view: SliceView) -> list[object]:
+    slice, run, about = view.slice, view.run, workload_of(view.slice)
+    assert run
+    return [
+        view.name,
+        f"{about.cluster}/{about.namespace}",
+        slice.hardware,
+        slice.hosts,
+        about.queue or wording.NONE,
+        "queued" if slice.state == "queued" else wording.run_state(run),
+        about.restarts,
+        wording.whole(run.step),
+        wording.loss(run.loss),
+        wording.rate(view),
+        wording.age(about.submitted),
+        about.tool or wording.NONE,
+        view.attention.text if view.attention else "" if run.ended else run.reason,
+    ]
+
+
+@workload.command("list")
+@_cluster
+@_location
+@_namespace
+@json_option
+@with_fleet
+async def list_(fleet: Fleet, cluster: str | None, namespace: str | None, as_json: bool) -> None:
+    """List the workloads of one cluster, or of all."""
+    views = await fleet.workloads.every(cluster, namespace, warn)
+    if as_json:
+        output.print_json([output.slice_json(view) for view in views])
+    elif views:
+        heading = "NAME WHERE TYPE HOSTS> QUEUE STATE RESTARTS> STEP> LOSS> $/H> AGE> FROM NOTE"
+        output.print_table(heading, [_row(view) for view in views])
+    else:
+        say(f"No workloads in {cluster or 'any cluster'}. Submit one: tpudeck workload create")
+
+
+@workload.command()
+@click.argument("word", required=False, metavar="[NAME]")
+@_name
+@_cluster
+@_location
+@_namespace
+@yes_option
+@with_fleet
+async def delete(
+    fleet: Fleet,
+    word: str | None,
+    name: str | None,
+    cluster: str | None,
+    namespace: str | None,
+    yes: bool,
+) -> None:
+    """Delete one workload, and wait until its pods have gone."""
+    if bool(word) == bool(name):
+        raise click.UsageError("Name one workload: --workload NAME.")
+    view = await fleet.workloads.find(word or name or "", cluster, namespace)
+    question = f"Delete {view.name} ({wording.identity(view)})?"
+    await confirm(yes, view, question, stakes.losses(view, "delete"), word=view.name)
+    await fleet.down(view, say)
+    say(f"{view.name} is deleted.")
+
+
+COMMANDS = (workload,)
