@@ -14,10 +14,6 @@ from urllib.parse import parse_qsl, urlsplit
 @dataclass
 class Log:
     lines: list = field(default_factory=list)  # each with its time in nanoseconds
-<<<<<<< Updated upstream
-    rotated: int = 0  # so many are no longer served
-=======
->>>>>>> Stashed changes
     ended: bool = False
 
 
@@ -94,11 +90,7 @@ class Kubelet:
             return request.send_error(400, "the container is waiting to start")
         log, cuts, follows = lives[index], self._cuts, query.get("follow") == "true"
         since = datetime.fromisoformat(query.get("sinceTime", "1970-01-01T00:00:00Z")).timestamp()
-<<<<<<< Updated upstream
-        sent = max(log.rotated, len(log.lines) - int(query.get("tailLines", len(log.lines))))
-=======
         sent = max(len(log.lines) - int(query.get("tailLines", len(log.lines))), 0)
->>>>>>> Stashed changes
         request.send_response(200)
         request.send_header("Transfer-Encoding", "chunked")
         request.end_headers()
