@@ -30,6 +30,19 @@ def test_the_demo_fleet_is_varied_and_comes_in_pages(user):
     assert {State.READY, State.PREEMPTED, State.STOPPED} <= {node.state for node in nodes}
 
 
+def test_the_demo_has_a_gpu_vm_a_tpu7x_slice_and_a_plain_vm(user):
+    def listed(kind):
+        scopes = user.http("GET", f"../compute/v1/{user.project}/aggregated/{kind}").json()["items"]
+        return [each for scope in scopes.values() for each in scope.get(kind, [])]
+
+    running = [each for each in listed("instances") if each["status"] == "RUNNING"]
+    machines = sorted(each["machineType"].rpartition("/")[2] for each in running)
+    assert machines == ["a2-highgpu-1g", "e2-small", "tpu7x-standard-4t", "tpu7x-standard-4t"]
+    (group,) = listed("instanceGroupManagers")
+    (topology,) = group["status"]["appliedAcceleratorTopologies"]
+    assert topology == {"acceleratorTopology": "2x2x2", "state": "ACTIVE"}
+
+
 def test_enums_are_names_unless_numbers_are_asked_for(user):
     path = f"{user.location('europe-west4-a')}/nodes/notebook"
     assert user.http("GET", path).json()["state"] == "STOPPED"

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tpudeck_emulator.cloud.accelerators import usual_runtime
+from tpudeck_emulator.cloud.compute import demo
 from tpudeck_emulator.cloud.node import IN_MAINTENANCE, Node
 from tpudeck_emulator.cloud.operations import timestamp
 from tpudeck_emulator.cloud.project import Project
@@ -36,6 +37,8 @@ _SCENARIOS = {"empty": (), "demo": _DEMO}
 
 
 def populate(project: Project, scenario: str) -> None:
+    if scenario == "demo":
+        demo.populate(project.compute)
     for wanted in _SCENARIOS[scenario]:
         request = {
             "acceleratorType": wanted.accelerator,
