@@ -25,7 +25,8 @@ async def test_maxtext_trains_is_preempted_and_resumes(lab, fleet):
         return (run.step or 0) >= 20
 
     spec = tiny_run()
-    offline = {"UV_OFFLINE": "1", "UV": find_uv_bin()}
+    # The tests forbid any index, which would hide the cache too. Offline, uv connects to none.
+    offline = {"UV_OFFLINE": "1", "PIP_NO_INDEX": "0", "UV": find_uv_bin()}
     lab.up("box", "v4-16")
     await fleet.run("box", replace(spec, env=spec.env | offline), say=tell)
     await eventually(has_stepped, "MaxText's first steps", PATIENCE)
