@@ -15,10 +15,10 @@ from tpudeck_agent.dispatcher import Dispatcher
 from tpudeck_agent.health import HealthProbe
 from tpudeck_agent.herald import Herald
 from tpudeck_agent.host import RealHost
+from tpudeck_agent.intake import Intake
 from tpudeck_agent.layout import SOCKET, Layout
 from tpudeck_agent.link import Link
 from tpudeck_agent.sentry import Sentry
-from tpudeck_agent.server import Server
 from tpudeck_agent.wire import Assignment, Order, Report, Status
 from tpudeck_agent.worker import Worker
 
@@ -39,7 +39,8 @@ class Daemon:
         bundle = os.path.dirname(archive)
         self._layout, self._bundle = layout, os.path.basename(bundle)
         self._woken = asyncio.Event()
-        self._worker = Worker(RealHost(layout, bundle))
+        self._host = RealHost(layout, bundle)
+        self._worker = Worker(self._host)
         self._herald = Herald(self._worker, layout, archive)
         self._couriers = Dispatcher(layout, archive)
         self._sentry = Sentry(self._worker, layout, archive, self._woken.set)
@@ -61,7 +62,7 @@ class Daemon:
             signal.SIGTERM, loop.call_later, _FAREWELL, self._leave, _EXTENSIONS
         )
         self._step()
-        server = Server(self._layout, self._status, self._assign, self._news, self._roll)
+        server = Intake(self._layout, self._status, self._assign, self._news, self._roll)
         await asyncio.start_unix_server(server.converse, SOCKET, limit=wire.MAX_FRAME)
         os.chmod(SOCKET, 0o600)
         await asyncio.gather(metadata.watch_preemption(self._hear_metadata), self._loop())
@@ -105,6 +106,8 @@ class Daemon:
             again = False
         run, job = self._worker.memory.run, self._worker.job
         self._health.attend(job.busy and not (run and run.watches(job.progress.attempt)))
+        if (order := self._worker.memory.order) and order.phase in wire.ENDED and not job.busy:
+            self._host.dismiss_runner()
         self._herald.attend()
         self._sentry.attend()
         self._couriers.attend(self._worker.memory.run)

@@ -28,13 +28,13 @@ def write(path: str, content: dict[str, Any]) -> None:
     data = json.dumps({**content, "format": FORMAT}).encode()
     while True:
         try:
-            return _replace(path, data)
+            return replace(path, data)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not drop_ballast(path):
                 raise
 
 
-def _replace(path: str, data: bytes) -> None:
+def replace(path: str, data: bytes) -> None:
     draft = f"{path}.{os.getpid()}"
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(data)

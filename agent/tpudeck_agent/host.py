@@ -50,6 +50,9 @@ class RealHost:
     def stop(self, stop: Stop) -> None:
         self._jobs.stop(stop)
 
+    def dismiss_runner(self) -> None:
+        self._jobs.dismiss()
+
     def holder(self) -> str:
         return chips.holder()
 

@@ -8,7 +8,7 @@ import os
 import time
 from typing import Any
 
-from tpudeck_agent import files, units
+from tpudeck_agent import files, standby, units
 from tpudeck_agent.bell import Bell
 from tpudeck_agent.duty import Stop
 from tpudeck_agent.journal import NOTE, Writer
@@ -35,6 +35,10 @@ class Jobs:
     def start(self, job: dict[str, Any]) -> None:
         self._request(job)
         self.outcome, self._settled, self._next_call = {}, False, 0.0
+        self._bell.ring()
+
+    def dismiss(self) -> None:
+        standby.dismiss(self._layout, self._bell)
 
     def stop(self, stop: Stop) -> None:
         asked = self.job.get("stop", {}).get("grace", float("inf"))
@@ -61,7 +65,8 @@ class Jobs:
         try:  # no runner can begin the job while we hold the lock
             self._read_outcome()
             if not self.outcome and "stop" not in self.job and waited < _START_PATIENCE:
-                self._call("start")
+                if not standby.is_manned(self._layout):
+                    self._call("start")
                 return True
             if not self.outcome:
                 self._abandon()

@@ -1,4 +1,4 @@
-"""What /proc says about processes."""
+"""What the kernel says about processes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 
 # Fields of /proc/PID/stat, counted from the one after the name.
 STATE, PARENT, GROUP, USER_TICKS, SYSTEM_TICKS, THREADS, STARTED = 0, 1, 2, 11, 12, 17, 19
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def everyone() -> list[int]:
@@ -49,6 +50,33 @@ def has_members(group: int) -> bool:
         with contextlib.suppress(OSError):
             if os.getpgid(pid) == group and stat(pid):
                 return True
+    return False
+
+
+def adopt_orphans() -> bool:
+    """If this succeeds, whatever we start stays our descendant, however it detaches itself."""
+    try:
+        import ctypes
+    except ImportError:
+        return False
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
+def reap() -> dict[int, int]:
+    """The wait status of each child that has ended."""
+    ended = {}
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            ended[child[0]] = child[1]
+    return ended
+
+
+def is_childless() -> bool:
+    reap()
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return True
     return False
 
 

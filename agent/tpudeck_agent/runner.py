@@ -1,4 +1,4 @@
-"""Runs one job, the setup or an attempt, and owns its process group, output and exit status.
+"""Runs a job, the setup or an attempt, and owns its process group, output and exit status.
 
 It lives in a unit of its own, so the agent can die or be upgraded under it. It and its children
 hold `runner.lock`: while that is taken a job may be alive, and once it is free none is.
@@ -7,18 +7,17 @@ hold `runner.lock`: while that is taken a job may be alive, and once it is free 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import select
 import signal
 import time
 
 from tpudeck_agent import files, prelude, processes
-from tpudeck_agent.bell import Bell
 from tpudeck_agent.journal import NOTE, Writer
 from tpudeck_agent.layout import Layout
 from tpudeck_agent.lines import LineCutter
 from tpudeck_agent.masking import Masker
+from tpudeck_agent.standby import Standby
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,31 +31,24 @@ _POLL = 0.02
 
 
 def run(layout: Layout) -> None:
-    lock = os.open(layout.runner_lock, os.O_RDWR | os.O_CREAT, 0o600)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    os.set_inheritable(lock, True)
-    job = files.read(layout.job)
-    if job and (files.read(layout.outcome) or {}).get("id") != job["id"]:
-        Runner(layout, job).supervise()
+    standby = Standby(layout)
+    for job in standby.jobs():
+        Runner(layout, job, standby).supervise()
     os._exit(0)  # the lock and the unit should end together
 
 
 class Runner:
-    def __init__(self, layout: Layout, job: dict[str, Any]) -> None:
-        self._layout, self._job = layout, job
+    def __init__(self, layout: Layout, job: dict[str, Any], standby: Standby) -> None:
+        self._layout, self._job, self._standby = layout, job, standby
         self._journal = Writer(layout.journal(job["run_id"]), job["attempt"])
         self._outcome: dict[str, Any] = {"id": job["id"], "after": self._journal.last}
-        self._agent, self._bell = Bell(layout.agent_bell), Bell(layout.runner_bell)
+        self._agent, self._bell = standby.agent, standby.bell
         self._pipes: dict[int, tuple[str, Masker, LineCutter]] = {}
         self._group = 0
         self._code: int | None = None
-        self._noticed = False
         self._kill_at: float | None = None
 
     def supervise(self) -> None:
-        signal.signal(signal.SIGTERM, self._on_notice)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(self._bell.fd, warn_on_full_buffer=False)
         files.write(self._layout.outcome, self._outcome)  # a job never starts twice
         self._note(self._job["banner"])
         oom_kills = processes.oom_kills()
@@ -74,9 +66,6 @@ class Runner:
         self._note(f"{self._job['title']} {describe_exit(self._code)}")
         self._journal.finish(lambda: files.drop_ballast(self._layout.outcome))
         self._publish(code=self._code, ended=True, oom=processes.oom_kills() > oom_kills)
-
-    def _on_notice(self, *_: object) -> None:
-        self._noticed = True
 
     def _spawn(self) -> int:
         os.makedirs(self._job["cwd"], exist_ok=True)
@@ -131,11 +120,13 @@ class Runner:
 
     def _take(self, fd: int, data: bytes) -> None:
         stream, masker, cutter = self._pipes[fd] if data else self._pipes.pop(fd)
+        if not data:
+            os.close(fd)
         lines = cutter.feed(masker.feed(data), time.monotonic())
         self._record(stream, lines if data else lines + cutter.finish())
 
     def _heed_requests(self) -> None:
-        if self._noticed and not self._outcome.get("notice"):
+        if self._standby.noticed and not self._outcome.get("notice"):
             self._publish(notice=True)
             self._interrupt("this host is shutting down", _NOTICE_GRACE)
         if stop := (files.read(self._layout.job) or {}).get("stop"):
@@ -176,10 +167,7 @@ class Runner:
         self._bell.ring()  # for what was cleared above
 
     def _reap(self) -> None:
-        if self._code is not None:
-            return
-        pid, status = os.waitpid(self._group, os.WNOHANG)
-        if pid:
+        if (status := processes.reap().get(self._group)) is not None and self._code is None:
             self._code = os.waitstatus_to_exitcode(status)
             if self._kill_at is None and processes.has_members(self._group):
                 self._note("the command has ended; stopping what it left in the background")

@@ -9,16 +9,19 @@ import stat
 import tarfile
 import time
 import zlib
-from typing import Any
 
 from tpudeck_agent import files, layers
 from tpudeck_agent.layout import Layout
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Known = dict[str, list[Any]]  # by name: what was put there, and how it looked just afterwards
+    Source = tuple[tarfile.TarFile, tarfile.TarInfo]
+
 _UNUSED_FOR = 86400.0  # a younger archive may be for a launch that is under way
 _FOLDER = [0]  # the look of every folder
-
-Known = dict[str, list[Any]]  # by name: what was put there, and how it looked just afterwards
-Source = tuple[tarfile.TarFile, tarfile.TarInfo]
 
 
 def unpack(layout: Layout, digest: str) -> list[str]:

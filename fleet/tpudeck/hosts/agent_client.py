@@ -1,6 +1,7 @@
 """Talk to one agent, through a relay on one SSH channel."""
 
 import asyncio
+import base64
 import contextlib
 import itertools
 import json
@@ -64,6 +65,9 @@ class AgentClient:
 
     async def assign(self, run: wire.Assignment) -> wire.Status:
         return self._status(await self._ask("assign", run=run))
+
+    async def store_code(self, digest: str, archive: bytes) -> None:
+        await self._ask("code", digest=digest, data=base64.b64encode(archive).decode())
 
     async def journal(self, run_id: str, after: int, wait: float = 0) -> list[Record]:
         records: list[Record] = await self._ask("journal", run_id=run_id, after=after, wait=wait)

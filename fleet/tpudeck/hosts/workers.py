@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import asyncssh
 
@@ -20,13 +21,15 @@ from tpudeck.settings import Settings
 from tpudeck.store.database import Database
 from tpudeck.tasks import in_thread
 from tpudeck_agent.layout import ROOT, Layout
-from tpudeck_agent.wire import Status
+from tpudeck_agent.wire import Assignment, Status
 
 _LAYOUT = Layout(ROOT)
 _UPLOADS = 8
+_EDIT = 32 * 1024  # so little goes through the agent, without holding up its other answers
 _PIECE = 256 * 1024
 _TRUSTED_FOR = 600.0
 
+T = TypeVar("T")
 Count = Callable[[int], None]  # is told of the bytes that are sent
 
 
@@ -37,7 +40,7 @@ class Workers:
         self._agents: dict[tuple[str, int], AgentClient] = {}
         self._opening: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._uploads = asyncio.Semaphore(_UPLOADS)
-        self._sent: dict[tuple[str, int], tuple[str, str, float]] = {}  # a disk, its code, when
+        self._equipped: dict[tuple[str, int], tuple[AgentClient, list[Path], float]] = {}
 
     def public_key(self) -> str:
         """Makes the key if there is none, so only actions call this, never a look."""
@@ -60,18 +63,30 @@ class Workers:
         count: Count = lambda _: None,
     ) -> Status:
         """See that the worker has this version of the agent, and the layers. Safe to repeat."""
-        deadline, delay = time.monotonic() + patience, 0.25
-        while True:
-            try:
-                status = await self._with_agent(slice, worker)
-                if code:
-                    await self._upload(slice, worker, status, code, count)
-                return status
-            except NotAnswering:
-                if time.monotonic() + delay > deadline:
-                    raise
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, 5)
+
+        async def equip() -> Status:
+            status = await self._with_agent(slice, worker)
+            if code:
+                await self._upload(slice, worker, status, code, count)
+            agent = self._agents[slice.incarnation, worker]
+            self._equipped[slice.incarnation, worker] = agent, list(code or ()), time.monotonic()
+            return status
+
+        return await _patiently(equip, patience)
+
+    async def assign(
+        self, slice: Slice, run: Assignment, code: Sequence[Path], patience: float
+    ) -> None:
+        """Equip the worker, unless that has just been done, and give it the run."""
+
+        async def assign() -> None:
+            # A relay ends with its agent, so one that is open still leads to the same.
+            agent, has, at = self._equipped.get((slice.incarnation, run.worker), (None, [], 0.0))
+            if not agent or agent.closed or has != code or time.monotonic() - at > _TRUSTED_FOR:
+                await self.equip(slice, run.worker, code, 0)
+            await (await self.agent(slice, run.worker)).assign(run)
+
+        await _patiently(assign, patience)
 
     def close(self) -> None:
         self.ssh.close()
@@ -98,10 +113,6 @@ class Workers:
     ) -> None:
         digests = [archive.name.partition(".")[0] for archive in stack]
         start = digests.index(status.code) + 1 if status.code in digests else 0
-        place = slice.incarnation, worker
-        disk, top, at = self._sent.get(place, ("", "", 0.0))
-        if (disk, top) == (status.disk, digests[-1]) and time.monotonic() - at < _TRUSTED_FOR:
-            return
         for digest, archive in zip(digests[start:], stack[start:], strict=True):
             try:
                 await self._send(slice, worker, digest, archive, count)
@@ -109,11 +120,13 @@ class Workers:
                 raise HostError(
                     f"The run's stored code is gone ({error}). Launch it again."
                 ) from None
-        self._sent[place] = status.disk, digests[-1], time.monotonic()
 
     async def _send(
         self, slice: Slice, worker: int, digest: str, archive: Path, count: Count
     ) -> None:
+        if (size := archive.stat().st_size) <= _EDIT:
+            await (await self.agent(slice, worker)).store_code(digest, archive.read_bytes())
+            return count(size)
         target = _LAYOUT.code(digest)
         # A dropped connection looks like the end of the input, hence the checksum.
         script = (
@@ -122,7 +135,7 @@ class Workers:
             f" && exec mv {target}.$$ {target}"
             f" || {{ rm -f {target}.$$; exit 1; }}"
         )
-        if (size := archive.stat().st_size) <= _PIECE:
+        if size <= _PIECE:
             await self._run(slice, worker, "copy the code", script, archive.read_bytes())
             return count(size)
         if not (
@@ -147,6 +160,18 @@ class Workers:
     async def _run(self, slice: Slice, worker: int, doing: str, script: str, stdin: bytes) -> None:
         done = await self.ssh.run(slice, worker, script, stdin)
         _require_success(done, f"{doing} on {label(slice, worker)}")
+
+
+async def _patiently(work: Callable[[], Awaitable[T]], patience: float) -> T:
+    deadline, delay = time.monotonic() + patience, 0.25
+    while True:
+        try:
+            return await work()
+        except NotAnswering:
+            if time.monotonic() + delay > deadline:
+                raise
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, 5)
 
 
 def _require_success(done: asyncssh.SSHCompletedProcess, doing: str) -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Collection, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 from tpudeck.errors import HostError
@@ -16,6 +17,7 @@ from tpudeck_agent.wire import Status
 T = TypeVar("T")
 
 _SAY_EVERY = 1.0
+_HEAD_START = 0.5
 
 
 async def equip(
@@ -43,14 +45,19 @@ async def equip(
 
 
 async def deliver(
-    services: Services, record: RunRecord, to: Iterable[int], patience: float
+    services: Services, record: RunRecord, to: Collection[int], patience: float
 ) -> None:
     workers = await services.workers()
     stack = archives(services.runs, record.code) if record.code and not record.stopped else []
 
+    led = asyncio.Event()
+
     async def one(worker: int) -> None:
-        await workers.equip(record.slice, worker, stack, patience)
-        await (await workers.agent(record.slice, worker)).assign(assignment(record, worker))
+        if worker and 0 in to:  # or it would call the last run's leader, and have to call again
+            with suppress(TimeoutError):
+                await asyncio.wait_for(led.wait(), _HEAD_START)
+        await workers.assign(record.slice, assignment(record, worker), stack, patience)
+        led.set()
 
     await _on_each(map(one, to))
 
