@@ -47,10 +47,9 @@ def lay_ballast(folder: str) -> None:
     """Set space aside, to be given up piece by piece when state must be saved on a full disk."""
     try:
         os.makedirs(f"{folder}/ballast", exist_ok=True)
-        for piece in range(_BALLAST_FILES):
-            if not os.path.exists(path := f"{folder}/ballast/{piece}"):
-                with open(path, "wb") as file:
-                    os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+        for piece in set(map(str, range(_BALLAST_FILES))) - set(os.listdir(f"{folder}/ballast")):
+            with open(f"{folder}/ballast/{piece}", "wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
     except OSError:
         pass  # already full: what was laid will have to do
 

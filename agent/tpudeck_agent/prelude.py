@@ -24,13 +24,17 @@ class Refusal(Exception):
     """Its arguments are a verdict's kind, summary, action and advice."""
 
 
-def prepare(layout: Layout, job: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
-    """Returns the secrets by variable, and notes for the log."""
+def prepare(layout: Layout, job: dict[str, Any], again: bool) -> tuple[dict[str, str], list[str]]:
+    """Returns the secrets by variable, and notes for the log. `again` if it is not our first job."""
     code = (
         job.get("code") if (files.read(layout.unpacked) or {}).get("run") != job["run_id"] else ""
     )
     if not (code or job.get("secrets")):
         return {}, []
+    if code and again:  # someone is editing, so this is worth its memory
+        import gzip  # noqa: F401
+
+        import tpudeck_agent.unpacking  # noqa: F401
     ours, theirs = os.pipe()
     if not (child := os.fork()):
         try:

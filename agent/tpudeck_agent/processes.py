@@ -32,10 +32,17 @@ def started(pid: int) -> int:
 def open_files(pid: int) -> dict[int, str]:
     """By descriptor. Another user's process shows none."""
     found = {}
+    try:
+        folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY)
+    except OSError:
+        return {}
     with contextlib.suppress(OSError):
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                found[int(fd)] = os.readlink(f"/proc/{pid}/fd/{fd}")
+        for fd in os.listdir(folder):
+            try:  # noqa: SIM105 (every descriptor of the host passes here before each attempt)
+                found[int(fd)] = os.readlink(fd, dir_fd=folder)
+            except OSError:
+                pass
+    os.close(folder)
     return found
 
 

@@ -70,7 +70,7 @@ class Runner:
     def _spawn(self) -> int:
         os.makedirs(self._job["cwd"], exist_ok=True)
         os.chdir(self._job["cwd"])
-        secrets, notes = prelude.prepare(self._layout, self._job)
+        secrets, notes = prelude.prepare(self._layout, self._job, self._standby.reused)
         self._record(NOTE, notes)
         ends = [os.pipe(), os.pipe()]
         for (ours, _), stream in zip(ends, self._job["streams"], strict=True):

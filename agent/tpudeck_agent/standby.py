@@ -32,7 +32,7 @@ class Standby:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.agent, self.bell = Bell(layout.agent_bell), Bell(layout.runner_bell)
-        self.noticed = False
+        self.noticed = self.reused = False
         signal.signal(signal.SIGTERM, self._on_notice)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.bell.fd, warn_on_full_buffer=False)
@@ -61,6 +61,7 @@ class Standby:
             self.agent.ring()
             if not self._is_called(job["id"]):
                 return
+            self.reused = True
 
     def _take_post(self) -> bool:
         with contextlib.suppress(OSError):  # a full disk

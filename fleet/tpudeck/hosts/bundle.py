@@ -47,7 +47,7 @@ def _archive(members: dict[str, bytes]) -> bytes:
             info = tarfile.TarInfo(name)
             info.size = len(content)
             tar.addfile(info, io.BytesIO(content))
-    return gzip.compress(packed.getvalue(), mtime=0)
+    return gzip.compress(packed.getvalue(), compresslevel=3, mtime=0)
 
 
 def _sources(package: str) -> dict[str, bytes]:

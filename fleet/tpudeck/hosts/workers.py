@@ -39,6 +39,7 @@ class Workers:
         self.ssh = SshPool(settings, HostKeys(providers, database))
         self._agents: dict[tuple[str, int], AgentClient] = {}
         self._opening: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._packing, self._packed = asyncio.Lock(), False
         self._uploads = asyncio.Semaphore(_UPLOADS)
         self._equipped: dict[tuple[str, int], tuple[AgentClient, list[Path], float]] = {}
 
@@ -92,7 +93,9 @@ class Workers:
         self.ssh.close()
 
     async def _with_agent(self, slice: Slice, worker: int) -> Status:
-        ours = await in_thread(bundle)
+        async with self._packing:  # or each worker's thread would pack it
+            self._packed = self._packed or bool(await in_thread(bundle))
+        ours = bundle()
         agent = await self.agent(slice, worker)
         try:
             if (status := await agent.status()).bundle == ours.digest:

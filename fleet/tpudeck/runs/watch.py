@@ -16,6 +16,7 @@ from tpudeck.tasks import cancel
 from tpudeck_agent.wire import Status
 
 _REREAD = 0.5  # other processes change the record too
+_BREATH_A_HOST = 0.01
 _BUCKET_EVERY = 3.0
 _SAVE_SPEND_EVERY = 60.0
 
@@ -152,14 +153,17 @@ class RunWatch:
 
     async def _listen(self, record: RunRecord, worker: int) -> None:
         workers, delay = await self._services.workers(), 0.1
+        breath = min(record.slice.hosts * _BREATH_A_HOST * self.status_every, _REREAD)
         while True:
             if self.record.slice.state == "ready":
                 try:
                     agent, since = await workers.agent(record.slice, worker), None
                     while True:
                         answer = await agent.status(since, self.status_every)
-                        since, delay = answer.change, 0.1
                         self._hear(worker, answer)
+                        # A start is several changes in a row on every worker, best heard together.
+                        await asyncio.sleep(breath if answer.change != since else 0)
+                        since, delay = answer.change, 0.1
                 except HostError as error:
                     self._hear(worker, error)
             await asyncio.sleep(delay)
