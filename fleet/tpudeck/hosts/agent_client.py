@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 import asyncssh
+import msgspec
 
 from tpudeck.errors import HostError
 from tpudeck.hosts.ssh import NotAnswering
@@ -80,8 +81,8 @@ class AgentClient:
 
     def _status(self, reply: object) -> wire.Status:
         try:
-            return wire.decode(wire.Status, reply)
-        except ValueError as error:
+            return msgspec.convert(reply, wire.Status)  # many times quicker than wire.decode
+        except msgspec.ValidationError as error:
             raise HostError(
                 f"The agent on {self._who} is newer than this tpudeck: {error}"
             ) from None

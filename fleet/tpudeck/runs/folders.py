@@ -53,10 +53,12 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _walk(top: Path, inside: str, rules: list[_Rule]) -> Iterator[tuple[str, os.stat_result]]:
-    rules = rules + _read(top / inside / ".gitignore", inside)
-    for entry in sorted(os.scandir(top / inside), key=lambda entry: entry.name):
-        name, is_folder = inside + entry.name, entry.is_dir(follow_symlinks=False)
-        if entry.name in _NEVER or _ignored(name, is_folder, rules):
+    entries = {entry.name: entry for entry in os.scandir(f"{top}/{inside}")}
+    if ".gitignore" in entries:
+        rules = rules + _read(top / inside / ".gitignore", inside)
+    for last, entry in sorted(entries.items()):
+        name, is_folder = inside + last, entry.is_dir(follow_symlinks=False)
+        if last in _NEVER or (rules and _ignored(name, is_folder, rules)):
             continue
         if entry.is_symlink() or entry.is_file():
             yield name, entry.stat(follow_symlinks=False)
