@@ -1,7 +1,12 @@
-"""Take in a small layer of code on the agent's socket, so that an edit starts no process."""
+"""The requests that make a relaunch quick.
+
+`code` takes in a small layer, so that an edit starts no process. `forget` ends a request that waits
+for news which nobody wants any more, and that each step of the next run would otherwise wake.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import hashlib
 import os
@@ -12,12 +17,26 @@ from tpudeck_agent.server import Server
 
 
 class Intake(Server):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._pending: dict[tuple[int, object], asyncio.Task[Any] | None] = {}
+
     async def _perform(self, request: dict[str, Any], cursors: list[journal.Reader]) -> object:
-        if request["op"] != "code":
+        if request["op"] == "code":
+            return self._store(base64.b64decode(request["data"]), request["digest"])
+        if request["op"] == "forget":
+            task = self._pending.get((id(cursors), request["which"]))
+            return task is not None and task.cancel()
+        key = id(cursors), request.get("id")  # each connection has cursors and ids of its own
+        self._pending[key] = asyncio.current_task()
+        try:
             return await super()._perform(request, cursors)
-        archive = base64.b64decode(request["data"])
-        if (digest := hashlib.sha256(archive).hexdigest()) != request["digest"]:
+        finally:
+            self._pending.pop(key, None)
+
+    def _store(self, archive: bytes, digest: str) -> bool:
+        if hashlib.sha256(archive).hexdigest() != digest:
             raise ValueError("the code does not match its checksum")
         os.makedirs(os.path.dirname(path := self._layout.code(digest)), exist_ok=True)
         files.replace(path, archive)
-        return None
+        return True

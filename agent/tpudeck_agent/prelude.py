@@ -1,6 +1,7 @@
 """What a runner needs before its command can start: the code in place, and the secrets.
 
-The work is done in a fork, so that the runner, which lives as long as the job, stays small.
+The work is done in a fork, so that the runner, which lives as long as the job, stays small. One that
+is given new code after its first job serves someone who is editing, and unpacks it by itself, for speed.
 """
 
 from __future__ import annotations
@@ -25,16 +26,14 @@ class Refusal(Exception):
 
 
 def prepare(layout: Layout, job: dict[str, Any], again: bool) -> tuple[dict[str, str], list[str]]:
-    """Returns the secrets by variable, and notes for the log. `again` if it is not our first job."""
+    """Returns the secrets by variable, and notes for the log. `again` after a first job."""
     code = (
         job.get("code") if (files.read(layout.unpacked) or {}).get("run") != job["run_id"] else ""
     )
     if not (code or job.get("secrets")):
         return {}, []
-    if code and again:  # someone is editing, so this is worth its memory
-        import gzip  # noqa: F401
-
-        import tpudeck_agent.unpacking  # noqa: F401
+    if again and code and not job.get("secrets"):
+        return {}, _unpack(layout, job["run_id"], code)
     ours, theirs = os.pipe()
     if not (child := os.fork()):
         try:

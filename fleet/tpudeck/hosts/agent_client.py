@@ -24,6 +24,7 @@ _RELAY = (
     f" exec python3 -I -S {ROOT}/current/{COMPILED} relay {ROOT}"
 )
 _REPLY_SECONDS = 20
+_SHORT_WAIT = 5
 
 
 class NoAgent(HostError):
@@ -90,14 +91,16 @@ class AgentClient:
     async def _ask(self, op: str, **fields: Any) -> Any:
         number = next(self._ids)
         reply = self._waiting[number] = asyncio.get_running_loop().create_future()
-        request = {"v": wire.VERSION, "id": number, "op": op, **fields}
         asked = time.time()
         try:
-            with contextlib.suppress(asyncssh.Error, OSError):  # the listener learns why
-                self._process.stdin.write(wire.encode(request) + b"\n")
+            self._send(number, op, **fields)
             outcomes: list[asyncio.Future[Any]] = [reply, self._listening]
             patience = fields.get("wait", 0) + _REPLY_SECONDS
             await asyncio.wait(outcomes, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            if fields.get("wait", 0) > _SHORT_WAIT:
+                self._send(next(self._ids), "forget", which=number)
+            raise
         finally:
             del self._waiting[number]
         if not reply.done():
@@ -109,6 +112,11 @@ class AgentClient:
         if "error" in reply.result():
             raise HostError(f"The agent on {self._who} refused: {reply.result()['error']}")
         return reply.result()["result"]
+
+    def _send(self, number: int, op: str, **fields: Any) -> None:
+        request = {"v": wire.VERSION, "id": number, "op": op, **fields}
+        with contextlib.suppress(asyncssh.Error, OSError):  # the listener learns why
+            self._process.stdin.write(wire.encode(request) + b"\n")
 
     async def _listen(self) -> HostError:
         """Hand out replies until the channel ends, and return the reason why it did."""
