@@ -1,7 +1,7 @@
 """What a runner needs before its command can start: the code in place, and the secrets.
 
-The work is done in a fork, so that the runner, which lives as long as the job, stays small. One that
-is given new code after its first job serves someone who is editing, and unpacks it by itself, for speed.
+The work is done in a fork, so that the runner, which lives as long as the job, stays small. One
+that gets new code after its first job serves someone who is editing, and unpacks it itself, sooner.
 """
 
 from __future__ import annotations

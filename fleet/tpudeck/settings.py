@@ -46,6 +46,14 @@ _CHOICES = {
 }
 _PROJECT = re.compile(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]*")
 _USER = re.compile(r"[a-z_][a-z0-9_.-]{0,31}", re.I)
+_NUMBERS = ("format", "ssh_port")  # taken in quotes too
+_PASTED = re.compile(
+    r"(?P<kept>"  # texts and comments
+    r'"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\\n]|\\.)*"'
+    r"|'''[\s\S]*?'{3,5}|'[^'\n]*'|#.*"
+    r")|[^\S\n\t ]|[\u200b\ufeff]|^```\w*[^\S\n]*$",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -194,13 +202,23 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         utf16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return tomllib.loads("\n".join(raw.decode("utf-16" if utf16 else "utf-8-sig").splitlines()))
+        return parse_toml(raw.decode("utf-16" if utf16 else "utf-8-sig"))
     except FileNotFoundError:
         return {}
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InvalidInput(
             f"Cannot read {path}: {error}. It is TOML in UTF-8, such as: {example}"
         ) from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """It may have been pasted from a web page, with that page's spaces and its code fence."""
+    content = tomllib.loads(_PASTED.sub(lambda x: x["kept"] or " ", "\n".join(text.splitlines())))
+    return content | {key: int(content[key]) for key in _NUMBERS if _is_digits(content.get(key))}
+
+
+def _is_digits(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r" *[0-9]{1,9} *", value))
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -9,7 +9,9 @@ import psutil
 import pytest
 
 from tests.environment.conftest import PYTHON
+from tests.support.screen import shows
 from tpudeck import HostError, notebooks
+from tpudeck_tui.cockpit.app import Cockpit
 
 HF_TOKEN = "hf_n0t4r3alt0k3n"
 TENSORBOARD = """
@@ -74,6 +76,20 @@ async def test_a_real_jupyterlab_answers_through_the_tunnel(box, fleet, monkeypa
     with pytest.raises(HostError, match="running without this HF_TOKEN"):
         async with notebooks.notebook(fleet, "box", secrets=["HF_TOKEN=other"]):
             pass
+
+    app = Cockpit(fleet)
+    async with app.run_test(size=(160, 40)) as pilot, aiohttp.ClientSession() as web:
+        await shows(app, "1 slice")
+        await pilot.press(":", *"setup", "enter")
+        await shows(app, "Set up box?")
+        await pilot.press("y")
+        await shows(app, "box is set up.")
+        await pilot.press(":", *"notebook", "enter")
+        await shows(app, "Open a notebook on box?")
+        await pilot.press("y")
+        await shows(app, "JupyterLab on box, until you quit")
+        assert "<title>JupyterLab</title>" in await (await web.get(app.clipboard)).text()
+
     assert await notebooks.stop(fleet, "box", "jupyterlab")
     assert not await notebooks.stop(fleet, "box", "jupyterlab")
 

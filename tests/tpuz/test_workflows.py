@@ -1,6 +1,9 @@
 """What one launch takes from the last, and what a workflow leaves behind."""
 
 import asyncio
+import re
+import signal
+import socket
 import subprocess
 import sys
 
@@ -13,6 +16,7 @@ from tpudeck.services import quiet
 from tpudeck.workflows import training
 
 BUCKET = "gs://emulated-bucket"
+LEADS = r"127\.0\.0\.1:(\d+) leads"
 BOX = SliceSpec("box", "v4-8", (ZONE,))
 
 
@@ -47,13 +51,40 @@ async def test_an_interrupted_setup_and_a_scale_say_what_is_left_to_do(fleet, mo
     assert "`tpudeck setup box`" in said[-1]
 
 
+async def test_run_once_says_where_a_clash_has_put_its_files(fleet, tmp_path):
+    (folder := tmp_path / "got").mkdir()
+    (folder / "model").write_text("older")
+    spec = RunSpec("echo newer > model", setup="true", collect=("model",), collect_to=str(folder))
+    said = []
+    await training.run_once(fleet, BOX, spec, said.append)
+    (aside,) = folder.glob("box-*")
+    assert f"in {aside}, since {folder} has others of the same names" in said[-1]
+    assert ((folder / "model").read_text(), (aside / "model").read_text()) == ("older", "newer\n")
+
+
 async def test_run_once_brings_its_files_here_from_the_bucket(fleet, tmp_path):
     spec = RunSpec("echo weights > model", setup="true", bucket=BUCKET, collect=("model",))
     await training.run_once(fleet, BOX, replace(spec, collect_to=str(tmp_path / "got")), quiet)
     assert (tmp_path / "got/model").read_text() == "weights\n"
 
 
-def test_a_script_that_still_holds_its_tpu_exits_quietly(lab):
-    script = f"import tpudeck; tpu = tpudeck.TPU('box', zone={ZONE!r}); tpu.info()"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+async def test_a_script_tunnels_until_ctrl_c_and_exits_quietly_holding_its_tpu(fleet):
+    address = (await fleet.up(BOX)).slice.endpoints[0].internal
+    with socket.create_server((address, 0)) as server:
+        server.settimeout(60)
+        script = (
+            "import signal, tpudeck; signal.signal(signal.SIGINT, signal.default_int_handler);"
+            f"tpu = tpudeck.TPU('box', zone={ZONE!r}); tpu.tunnel({server.getsockname()[1]}, 0);"
+            "print('closed')"
+        )
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", script], **pipes) as user:
+            try:
+                port = next(x[1] for line in user.stdout if (x := re.match(LEADS, line)))
+                with socket.create_connection(("127.0.0.1", port)) as near:
+                    with server.accept()[0] as far:
+                        far.sendall(b"!")
+                    assert near.recv(1) == b"!"
+            finally:
+                user.send_signal(signal.SIGINT)
+            assert (user.communicate(), user.returncode) == (("closed\n", ""), 0)

@@ -12,6 +12,7 @@ from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.hosts import logins, ssh_config
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Answer, SliceView
+from tpudeck.model.worker_numbers import require_workers
 from tpudeck.runs.launch import require_ready
 from tpudeck.services import Say, Services, quiet
 from tpudeck.slices import access
@@ -135,8 +136,5 @@ class Hosts:
             raise InvalidInput("The command is empty, or has a NUL. Give one, such as 'uptime'.")
         slice = await self._find(target) if isinstance(target, str) else target.slice
         require_ready(slice)
-        if wrong := [worker for worker in workers if not 0 <= worker < slice.hosts]:
-            raise InvalidInput(
-                f"{slice.ref.name} has no worker {wrong[0]}. Its last is {slice.hosts - 1}."
-            )
+        require_workers(slice.ref.name, slice.hosts, workers)
         return slice, await access.patience(self._services, slice, min(workers, default=0), say)

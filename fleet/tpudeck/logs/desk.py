@@ -3,13 +3,13 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
-from tpudeck.errors import InvalidInput
 from tpudeck.logs import reading
 from tpudeck.logs.entries import LogFilter, as_lines
 from tpudeck.logs.feed import Feed
 from tpudeck.logs.folding import Row
 from tpudeck.logs.scrollback import Scrollback
 from tpudeck.model.views import LogLine, Metric, SliceView
+from tpudeck.model.worker_numbers import require_workers
 from tpudeck.runs.protocol import Run
 from tpudeck.services import Say, Services
 from tpudeck.workloads.memory import is_workload
@@ -68,7 +68,5 @@ class LogDesk:
 
     async def _checked(self, target: str | SliceView, only: LogFilter) -> Run:
         run = await self._find(target)
-        for worker in only.workers or ():
-            if not 0 <= worker < (hosts := run.workers):
-                raise InvalidInput(f"{run.name} has no worker {worker}. Its last is {hosts - 1}.")
+        require_workers(run.name, run.workers, only.workers or ())
         return run

@@ -96,7 +96,8 @@ def _checked(content: Table, types: dict[str, Any], path: Path) -> Table:
         if key in layer:
             raise InvalidInput(f"{path} gives {key} twice. Remove one.")
         try:
-            layer[key] = msgspec.convert(_as_meant(key, value, types[key]), types[key])
+            meant = _as_meant(key, value, types[key])
+            layer[key] = msgspec.convert(meant, types[key], strict=not isinstance(meant, str))
         except msgspec.ValidationError as error:
             form = _FORMS.get(str(error).partition("`")[2].partition("`")[0].split(" ")[0])
             form = 'a duration, such as "30m"' if key.endswith("_timeout") else form

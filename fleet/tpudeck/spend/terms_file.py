@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.slices import Pricing
-from tpudeck.settings import read_toml
+from tpudeck.settings import parse_toml, read_toml
 from tpudeck.spend.machines import MACHINES
 from tpudeck.spend.terms import Clause, Terms
 from tpudeck.store.files import write_private
@@ -60,7 +60,7 @@ def add_grant(path: Path, table: Mapping[str, str]) -> None:
     ending = "\r\n" if "\r\n" in text else "\n"
     text = ending.join([text.rstrip("\r\n"), *lines, ""])
     try:
-        tomllib.loads("\n".join(text.splitlines()))
+        parse_toml(text)
     except tomllib.TOMLDecodeError:
         raise InvalidInput(
             f"In {path}, write each grant under [[grant]]. Then try again."

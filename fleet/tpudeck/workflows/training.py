@@ -82,6 +82,10 @@ async def run_once(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> 
         say(f"Its files are kept in {run.collected_in}.")
         if spec.collect_to and run.state != "stopped":
             await _download(fleet, run.collected_in, spec.collect_to, view.slice.hosts, say)
+    elif spec.collect and run.state != "stopped":
+        for event in await fleet.history(view):  # only now is it known where they went
+            if view.run and (event.run, event.kind) == (view.run.id, "collected"):
+                say(f"{event.text}.")
     return run
 
 

@@ -37,7 +37,23 @@ def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) ->
     for pair in pairs:
         if "=" not in pair:
             raise click.BadParameter(f"{pair!r} has no value. Write it as {pair}=VALUE.")
-    return dict(pair.partition("=")[::2] for pair in pairs)
+    return dict(each.partition("=")[::2] for pair in pairs for each in _listed(pair))
+
+
+def _listed(pair: str) -> list[str]:
+    """tpuz takes A=1,B=2 for two variables, while MESH=1,2,4 and VMODULE=a=1,b=2 are each one."""
+    name, _, value = pair.partition("=")
+    if "=" in value.partition(",")[0]:  # its value is itself a list of settings
+        return [pair]
+    pieces = re.split(r", ?(?=[A-Z_][A-Z0-9_]*=)", pair)
+    if len(pieces) > 1:
+        names = ", ".join(piece.partition("=")[0] for piece in pieces)
+        say(f"--env sets {names}. If that was all one value of {name}, put it in an --env-file.")
+    for piece in pieces:
+        if found := re.search(r",([a-z_]\w*)=", piece):
+            whole = piece.partition("=")[0]
+            say(f"--env takes {found[1]}= as part of {whole}. To set it apart, repeat --env.")
+    return pieces
 
 
 _CODE = (
@@ -47,7 +63,8 @@ _CODE = (
         multiple=True,
         metavar="K=V",
         callback=_variables,
-        help="Set a variable. It is stored in plain text, here and on the hosts.",
+        help="Set a variable, or several as A=1,B=2."
+        " It is stored in plain text, here and on the hosts.",
     ),
     click.option("--setup", metavar="COMMAND", help="Run this first, and again on each new slice."),
     click.option("--rerun-setup", is_flag=True, default=None, help="Even if it has not changed."),
