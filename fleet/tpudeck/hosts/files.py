@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from tpudeck.errors import InvalidInput
 from tpudeck.hosts.desk import Hosts
 from tpudeck.model.views import SliceView
 from tpudeck.services import Say, quiet
@@ -56,6 +57,8 @@ class Files:
         say: Say = quiet,
     ) -> list[Path]:
         """Files, folders or patterns. It never writes outside the folder."""
+        if os.path.isfile(os.path.expanduser(folder)):
+            raise InvalidInput(f"{folder} is a file. Name a folder to collect into.")
         pool, slice = await self._hosts.enter(target, say, [worker])
         from tpudeck.hosts import transfers
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Collection, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
+from tpudeck import wording
 from tpudeck.errors import HostError
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
@@ -32,7 +33,8 @@ async def equip(
         sent += size
         if time.monotonic() - said >= _SAY_EVERY:
             said = time.monotonic()
-            say(f"{done} of {len(everyone)} workers are ready, and {sent / 1e6:,.1f} MB sent.")
+            so_far = f", and {sent / 1e6:,.1f} MB sent" * (sent >= 100_000)
+            say(f"Ready: {done} of {wording.count(len(everyone), 'worker')}{so_far}.")
 
     async def one(worker: int) -> Status:
         nonlocal done

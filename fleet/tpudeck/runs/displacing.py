@@ -65,4 +65,8 @@ def _any_live(found: list[Status]) -> bool:
 
 
 def _already_running(slice: Slice) -> Conflict:
-    return Conflict(f"{slice.ref.name} already has a live run. Add --replace to stop it first.")
+    name = slice.ref.name
+    return Conflict(
+        f"{name} already has a live run. `tpudeck run --replace` stops it first, and so does"
+        f" `tpudeck kill {name}`."
+    )

@@ -1,5 +1,6 @@
 """A Python prompt, and a debugger, on a slice."""
 
+import asyncio
 import re
 import shlex
 
@@ -8,8 +9,10 @@ from msgspec.structs import replace
 from tpudeck import environment
 from tpudeck.errors import InvalidInput
 from tpudeck.fleet import Fleet
+from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import RunView
 from tpudeck.services import Say
+from tpudeck.tasks import cancel
 from tpudeck.workflows.training import carried_on
 from tpudeck_agent.layout import WORKDIR
 
@@ -23,6 +26,11 @@ if [ "$TPUDECK_WORKER" = 0 ]; then
 else
   {command}
 fi"""
+# It is not called, since debugpy would take the caller for the debugger.
+_UNTIL_LISTENING = (
+    "for _ in $(seq 600); do grep -q ':{port:04X} 0*:0000 0A' /proc/net/tcp && break;"
+    " sleep 0.2; done"
+)
 _PYTHON = re.compile(r"(\s*(?:\w+=\S*\s+)*\S*python[\d.]*(?:\s+-[uBO]+)*)\s+(\S.*)", re.S)
 
 
@@ -41,7 +49,8 @@ async def repl(fleet: Fleet, name: str, setup: str | None, say: Say) -> int:
 async def debug(fleet: Fleet, name: str, command: str, port: int, say: Say) -> RunView:
     """Run it with worker 0 under debugpy, and keep a tunnel to that until the run ends.
 
-    The other workers run it plainly, since JAX waits for all of them.
+    The other workers run it plainly, since JAX waits for all of them. If it is being debugged
+    already, this only opens the tunnel again.
     """
     if not (parts := _PYTHON.fullmatch(command)):
         raise InvalidInput("The command must start Python itself, as in 'python train.py'.")
@@ -49,12 +58,27 @@ async def debug(fleet: Fleet, name: str, command: str, port: int, say: Say) -> R
     async with fleet.hosts.tunnel(view, port, port, say=say) as local:
         own = view.slice.endpoints[0].internal
         listen = f"{own if own.startswith('127.') else '127.0.0.1'}:{port}"
-        debugged = f"{parts[1]} -m debugpy --listen {listen} --wait-for-client {parts[2]}"
+        python = f"{parts[1]} -Xfrozen_modules=off"  # or debugpy can miss breakpoints
+        debugged = f"{python} -m debugpy --listen {listen} --wait-for-client {parts[2]}"
         script = _DEBUGGED.format(python=parts[1], debugged=debugged, command=command)
-        last = await carried_on(fleet, name, script)
-        # A breakpoint is no hang, and nobody wants a debugger to come back by itself.
-        spec = replace(last, retries=0, hang_timeout=0, recover=False, notify=(), debugging=True)
-        # The command is run as it was typed, with no flag added.
-        view = await fleet.run(view, replace(spec, checkpoints=None, resume_flag=None), say=say)
-        say(f"Attach your debugger to 127.0.0.1:{local}. The code is in ~/{WORKDIR}.")
-        return await fleet.wait(view, say)
+        if not (view.run and not view.run.ended and view.run.command == script):
+            view = await fleet.run(
+                view, _for_debugging(await carried_on(fleet, name, script)), say=say
+            )
+
+        async def invite() -> None:
+            await fleet.hosts.execute(view, _UNTIL_LISTENING.format(port=port), [0])
+            say(f"Attach your debugger to 127.0.0.1:{local}. The code is in ~/{WORKDIR}.")
+
+        say(f"Waiting for debugpy. Ctrl-C closes only the tunnel; `tpudeck kill {name}` ends it.")
+        inviting = asyncio.create_task(invite())
+        try:
+            return await fleet.wait(view, say)
+        finally:
+            await cancel(inviting)
+
+
+def _for_debugging(last: RunSpec) -> RunSpec:
+    # A breakpoint is no hang, and nobody wants a debugger to come back by itself.
+    spec = replace(last, retries=0, hang_timeout=0, recover=False, notify=(), debugging=True)
+    return replace(spec, checkpoints=None, resume_flag=None)  # it runs as typed, with no flag added
