@@ -12,22 +12,23 @@ import hashlib
 import os
 from typing import Any
 
-from tpudeck_agent import files, journal
+from tpudeck_agent import files, journal, wire
 from tpudeck_agent.server import Server
 
 
 class Intake(Server):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self._pending: dict[tuple[int, object], asyncio.Task[Any] | None] = {}
+        self._pending: dict[tuple[int, str], asyncio.Task[Any] | None] = {}
 
     async def _perform(self, request: dict[str, Any], cursors: list[journal.Reader]) -> object:
-        if request["op"] == "code":
+        op = request.get("op") if request.get("v") == wire.VERSION else None
+        if op == "code":
             return self._store(base64.b64decode(request["data"]), request["digest"])
-        if request["op"] == "forget":
-            task = self._pending.get((id(cursors), request["which"]))
+        if op == "forget":
+            task = self._pending.get((id(cursors), str(request["which"])))
             return task is not None and task.cancel()
-        key = id(cursors), request.get("id")  # each connection has cursors and ids of its own
+        key = id(cursors), str(request.get("id"))  # cursors and ids are a connection's own
         self._pending[key] = asyncio.current_task()
         try:
             return await super()._perform(request, cursors)

@@ -57,10 +57,14 @@ async def run(
     Without COMMAND, repeat the last launch with the code as it is now. With -f, launch a run file
     or a recipe, which KEY=VALUE words and these options override.
     """
-    name, base = await _starting_point(fleet, name, words, file)
+    if name is None or "=" in name:
+        raise click.UsageError("Name the slice first: tpudeck run NAME 'COMMAND', or NAME -f FILE.")
+    view = None
+    if (base := _given(words, file)) is None:  # together, since each asks the cloud
+        base, view = await asyncio.gather(fleet.last_launch(name), fleet.status(name, prices=False))
     spec = amended(base, options)
     fleet.check(spec)
-    view = await fleet.status(name, prices=False)
+    view = view or await fleet.status(name, prices=False)
     if live := bool(view.run and not view.run.ended and view.run.command):
         question, details = f"Replace the live run on {name}?", stakes.losses(view, "replace")
         await confirm(replacing or yes, view, question, details, flag="--replace")
@@ -73,18 +77,14 @@ async def run(
         _exit_as(await fleet.wait(view))
 
 
-async def _starting_point(
-    fleet: Fleet, name: str | None, words: tuple[str, ...], file: str | None
-) -> tuple[str, RunSpec]:
-    if name is None or "=" in name:
-        raise click.UsageError("Name the slice first: tpudeck run NAME 'COMMAND', or NAME -f FILE.")
+def _given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
     if file is not None:
         from tpudeck import runfiles  # only this form pays for loading it
 
-        return name, runfiles.load(file, words)
+        return runfiles.load(file, words)
     if len(words) > 1:
         raise click.UsageError(f"Put the command in quotes: {shlex.quote(' '.join(words))}")
-    return name, RunSpec(words[0]) if words else await fleet.last_launch(name)
+    return RunSpec(words[0]) if words else None
 
 
 @click.command()
