@@ -71,7 +71,7 @@ async def test_the_form_prices_a_slice_and_starts_its_run_and_a_command_is_group
 async def test_clearing_stopping_starting_and_deleting_several(lab, fleet):
     app = Cockpit(fleet)
     async with app.run_test(size=(120, 30)) as pilot:
-        await shows(app, "11 slices")
+        await shows(app, "13 slices")
         await pilot.press("C", *"long-context", "enter")
         await shows(app, "long-context is cleared")
         await pilot.press("/", *"notebook", "enter", "U", "y")
@@ -80,12 +80,12 @@ async def test_clearing_stopping_starting_and_deleting_several(lab, fleet):
         await pilot.press("S", *"notebook", "enter")
         await shows(app, "notebook is stopped")
 
-        await pilot.press("escape", "/", *"owner:tuning !creating", "enter", "ctrl+a", "S")
+        await pilot.press("escape", "/", *"owner:tuning !creating !a2-", "enter", "ctrl+a", "S")
         await shows(app, "2 of the marked slices are left out")
         await pilot.press("ctrl+d", *"delete", "enter")
         await shows(app, "That is not delete 2")
         await pilot.press(*" 2", "enter")
-        await shows(app, "0 of 8 slices")
+        await shows(app, "0 of 10 slices")
     deleted = {call["path"].split("?")[0].rpartition("/")[2] for call in lab.requests("DELETE")}
     assert deleted == {"long-context", "sft-chat", "reward-model"}
     with pytest.raises(Conflict, match="not known to be dead"):

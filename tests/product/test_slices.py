@@ -8,7 +8,7 @@ from tests.support.lab import ZONE
 @pytest.mark.demo_fleet
 def test_looking_covers_every_zone_and_changes_nothing(lab):
     listed = {entry["name"]: entry for entry in lab.json("list")}
-    assert len(listed) == 11
+    assert len(listed) == 13
     assert listed["moe-ablation"] | {"incarnation": "", "created": 0} == {
         "name": "moe-ablation",
         "project": "emulated-project",
@@ -16,6 +16,7 @@ def test_looking_covers_every_zone_and_changes_nothing(lab):
         "provider": "tpu",
         "source": "tpu",
         "slices": 1,
+        "workload": None,
         "incarnation": "",
         "accelerator": "v6e-64",
         "hosts": 16,

@@ -107,7 +107,7 @@ def test_cost_keeps_what_a_grant_covers_apart_and_exports_it(lab):
 
     exported = lab("cost", "--by", "project", "--csv")
     (row,) = csv.DictReader(io.StringIO(exported.stdout))
-    assert (row["project"], row["slices"]) == ("emulated-project", "7")
+    assert (row["project"], row["slices"]) == ("emulated-project", "9")
     assert float(row["usd"]) == pytest.approx(cost["usd"], rel=0.01)
     assert "over the daily budget" in exported.stderr
     shown = lab("cost", "--period", "today")

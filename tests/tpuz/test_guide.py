@@ -177,5 +177,5 @@ def test_the_shell_completes_verbs_and_slice_names(lab):
     assert "_TPUDECK_COMPLETE=bash_complete" in lab("completion", "bash").stdout
     assert completed("tpudeck down s") == []
     lab("list")
-    assert completed("tpudeck down s") == ["sft-chat", "speech-asr"]
+    assert completed("tpudeck down s") == ["scaling-laws", "sft-chat", "speech-asr"]
     assert completed("tpudeck dow") == ["down", "download"]
