@@ -146,6 +146,10 @@ async def test_the_32_pods_of_a_gcluster_tpu7x_slice_are_followed_with_no_gap_or
         everyone_prints(1, [73, 74])
     await all_arrive()
 
+    async def is_copied_from_its_start():
+        return all(each.copied for each in await fleet._services.archive.journals(view.run.id))
+
+    await eventually(is_copied_from_its_start, "the earlier lines")
     await asyncio.to_thread(kube.exit, kube.pods("ironwood")[17], 137, "OOMKilled")
     everyone_prints(2, [70, 71])
     await all_arrive()
@@ -178,6 +182,7 @@ async def test_a_watch_that_has_expired_misses_nothing_and_a_silent_cluster_hide
 
     monkeypatch.setattr(Mirror, "_watch", noting_refusals)
     monkeypatch.setattr(Mirror, "load", lambda mirror: listings.append(mirror) or load(mirror))
+    monkeypatch.setattr("tpudeck.cloud.gke.client.CONNECT_SECONDS", 3)
     kube.appear("old")
 
     async def until(condition):
@@ -204,9 +209,12 @@ async def test_a_watch_that_has_expired_misses_nothing_and_a_silent_cluster_hide
             snapshot = await until(lambda states, _: states == {"new": "ready"})
             assert 410 in refusals and "far does not answer" in snapshot.notices[0]
 
-            kube.relay.close()
-            snapshot = await until(lambda states, _: not states)
-            assert [(v.name, v.attention.kind) for v in snapshot.slices] == [("new", "stale")]
+            with kube.relay.stalled():  # as on waking, before a watch is found to be dead
+                for mirror in listings:
+                    mirror._heard -= 3600
+                await fleet.snapshot()  # which may share a listing that had already begun
+                (view,) = (await fleet.snapshot()).slices
+                assert (view.name, view.attention.kind) == ("new", "stale")
 
 
 async def test_what_keeps_a_workload_from_training_is_never_called_running(kube, fleet):

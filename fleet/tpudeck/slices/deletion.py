@@ -70,6 +70,8 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
         return now is None or seen is None or now.incarnation != seen.incarnation
 
     await poll(gone)
+    if slice.workload:
+        await memory.note_deletion(services, seen or slice)
 
 
 async def _once_no_keeper_is_asking(services: Services, record: RunRecord, say: Say) -> RunRecord:

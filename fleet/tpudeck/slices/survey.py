@@ -103,8 +103,8 @@ async def find(
     past = [r for ref, r in records.items() if (ref == found[0].slice.ref if found else named(ref))]
     record = max(past, key=lambda record: record.created, default=None)
     gone = await memory.last_called(services, project, named) if gone_too and not found else None
-    if gone and (gone.created or 0) > (record.created if record else -1):
-        return Entry(gone, exists=False)
+    if gone and (gone[0].created or 0) > (record.created if record else -1):
+        return Entry(gone[0], exists=gone[1])
     if gone_too and record:
         record = with_sighting(record, None)
         return Entry(record.slice, record, exists=False)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,20 +12,18 @@ from msgspec.structs import replace
 
 from tpudeck.errors import CloudError
 from tpudeck.model.slices import Slice
-from tpudeck.model.workloads import NANO, Line, Workload
-from tpudeck.runs.status import _with_point, to_why
+from tpudeck.model.workloads import Workload
+from tpudeck.runs.status import to_why
 from tpudeck.services import Services
-from tpudeck.workloads import memory
+from tpudeck.workloads import memory, progress
 from tpudeck.workloads.clusters import PodLogs
 from tpudeck.workloads.copying import Copier, Log, logs_of
 from tpudeck.workloads.diagnosing import diagnose
 from tpudeck.workloads.memory import News, Progress, run_id, workload_of
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.steps import StepReader
 from tpudeck_agent.wire import Event
 
 _TAIL = 200
-_SAMPLE = 4  # workers, while it is not known which of them prints steps
 _MOST_WORKERS = 64
 _PATIENCE = 4.0  # seconds; `everyone` has five times as long
 _KEPT_AT_DELETION = 2000  # lines of each container
@@ -44,7 +42,7 @@ async def look(services: Services, slice: Slice, everyone: bool = False) -> News
             if failed > ((known.failure and known.failure.attempt) or 0):
                 verdict = await diagnose(services, slice, failed, everyone)
             whole = await _listen(services, slice, known, everyone, heard)
-    news = _updated(known, heard, time.time())
+    news = progress.updated(known, heard, time.time())
     news = replace(news, final=workload.over and whole)
     news = replace(news, failure=to_why(verdict, failed)) if verdict else news
     for event in _events(workload, news, verdict):
@@ -66,15 +64,6 @@ async def keep_last_lines(services: Services, slice: Slice) -> None:
             await Copier(services, slice).catch_up(logs_of(slice), _KEPT_AT_DELETION)
 
 
-def speakers(workload: Workload, known: News) -> list[int]:
-    """Some trainers print steps on every worker, some on the first or the last, some on any one."""
-    if known.speaker is not None and known.progress.attempt == workload.attempt:
-        return [known.speaker]
-    last, turn = workload.workers - 1, int(time.time() // 10) * _SAMPLE
-    others = ((turn + at) % workload.workers for at in range(_SAMPLE))
-    return list(dict.fromkeys([known.speaker or 0, 0, last, *others]))
-
-
 async def _listen(
     services: Services, slice: Slice, known: News, everyone: bool, heard: dict[int, Progress]
 ) -> bool:
@@ -88,56 +77,19 @@ async def _listen(
     async def hear(worker: int) -> bool:
         log = newest[worker]
         try:
-            heard[worker] = read_progress(await logs.tail(*log, _TAIL), log.attempt)
+            heard[worker] = progress.read(await logs.tail(*log, _TAIL), log.attempt)
         except CloudError:
             return False
         return True
 
-    first = [worker for worker in speakers(workload, known) if worker in newest] or [*newest][:1]
+    first = [
+        worker for worker in progress.speakers(workload, known, time.time()) if worker in newest
+    ] or [*newest][:1]
     whole = all(await asyncio.gather(*map(hear, first[:1])))
-    if everyone or not any(progress.step is not None for progress in heard.values()):
+    if everyone or not any(said.step is not None for said in heard.values()):
         rest = [*newest][:: math.ceil(len(newest) / _MOST_WORKERS) or 1] if everyone else first
         whole &= all(await asyncio.gather(*(hear(w) for w in rest if w not in first[:1])))
     return whole
-
-
-def read_progress(lines: Sequence[Line], attempt: int) -> Progress:
-    reader, progress = StepReader(), Progress(attempt)
-    for at, text in lines:
-        if (reading := reader.feed(text)) is None:
-            continue
-        if reading.saved is not None:
-            progress = replace(progress, saved=reading.saved)
-        if reading.step is not None:
-            same = reading.step == progress.step  # its figures may take two lines
-            loss = progress.loss if same and reading.loss is None else reading.loss
-            total = reading.total or progress.total
-            figures = reading.step, loss, reading.throughput, reading.unit
-            progress = Progress(attempt, *figures, total, progress.saved, at / NANO)
-    return progress
-
-
-def _updated(known: News, heard: dict[int, Progress], now: float) -> News:
-    news, before = replace(known, workers=heard, seen=now if heard else known.seen), known.progress
-    stepping = {
-        w: p for w, p in heard.items() if p.step is not None and p.attempt >= before.attempt
-    }
-    if not stepping:
-        return replace(news, quiet=0) if heard else news
-    speaker = max(stepping, key=lambda w: (stepping[w].attempt, stepping[w].step, -w))
-    at = stepping[speaker]
-    at = replace(at, total=at.total or before.total, saved=at.saved or before.saved)
-    gained, took = (at.step or 0) - (before.step or 0), at.at - before.at
-    measurable = at.attempt == before.attempt and gained > 0 and took > 0
-    return replace(
-        news,
-        progress=at,
-        speaker=speaker,
-        quiet=now - at.at,
-        trend=_with_point(known.trend, at.step or 0, at.loss),
-        pace=gained / took if measurable else known.pace,
-        nan=not math.isfinite(at.loss or 0),
-    )
 
 
 def _events(workload: Workload, news: News, verdict: Verdict | None) -> Iterator[Event]:

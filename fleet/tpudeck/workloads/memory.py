@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tpudeck.errors import NotFound
+from tpudeck.errors import CloudError, NotFound
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import Why
 from tpudeck.model.workloads import Workload
@@ -28,6 +28,7 @@ class Progress(Struct, frozen=True):
     total: int | None = None
     saved: int | None = None
     at: float = 0.0  # when the step was printed
+    pace: float | None = None  # steps a second
 
 
 class News(Struct, frozen=True):
@@ -37,7 +38,6 @@ class News(Struct, frozen=True):
     speaker: int | None = None  # the worker that printed it
     quiet: float = 0.0  # seconds for which that step is known to have been the last
     trend: tuple[tuple[int, float], ...] = ()
-    pace: float | None = None
     nan: bool = False  # JSON cannot hold such a loss
     workers: dict[int, Progress] = {}  # those that were read in the last look
     failure: Why | None = None
@@ -105,9 +105,23 @@ async def runs(services: Services, project: str) -> list[tuple[str, SliceRef]]:
 
 async def last_called(
     services: Services, project: str, named: Callable[[SliceRef], bool]
-) -> Slice | None:
-    found = [run for run, ref in await runs(services, project) if named(ref)]
-    return as_deleted(await slice_of(services, found[-1])) if found else None
+) -> tuple[Slice, bool] | None:
+    """The latest such workload, which no listing has, and whether it may exist all the same."""
+    if not (found := [run for run, ref in await runs(services, project) if named(ref)]):
+        return None
+    slice = await slice_of(services, found[-1])
+    if not workload_of(slice).over:
+        try:
+            if seen := await services.inventory.get(slice.ref):
+                return seen, True
+        except CloudError:  # silence is not absence
+            return slice, True
+        await note_deletion(services, slice)
+    return as_deleted(slice), False
+
+
+async def note_deletion(services: Services, slice: Slice) -> None:
+    await remember(services, as_deleted(slice), lambda news: news)
 
 
 async def note_request(

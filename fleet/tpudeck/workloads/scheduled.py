@@ -14,7 +14,7 @@ from tpudeck.workloads import explaining, memory, views
 from tpudeck.workloads.clusters import cluster_of
 from tpudeck.workloads.copying import Copier, logs_of
 from tpudeck.workloads.following import Following
-from tpudeck.workloads.looking import keep_last_lines, look, speakers
+from tpudeck.workloads.looking import keep_last_lines, look
 from tpudeck.workloads.memory import as_deleted, workload_of
 from tpudeck.workloads.resubmitting import resubmit
 
@@ -100,12 +100,15 @@ class ScheduledRun:
         """Only the worker that prints steps is copied for this."""
         services, slice = self._services, self._slice
         if self.id not in whole:
-            news = await look(services, slice) if self._exists else None
-            chosen = speakers(workload_of(slice), news)[:1] if news else []
+            news = await memory.recall(services, slice)
+            if news.speaker is None and self._exists:
+                news = await look(services, slice)
             copier, logs = Copier(services, slice), logs_of(slice)
             await copier.give_up_on_all_but(logs)
-            missed = await copier.catch_up([log for log in logs if log.pod.worker in chosen], None)
-            if workload_of(slice).over and not missed:
+            missed = await copier.catch_up(
+                [log for log in logs if log.pod.worker == news.speaker], None
+            )
+            if workload_of(slice).over and news.final and not missed:
                 whole.add(self.id)
         return await metrics.read(services.archive, self.id)
 

@@ -54,7 +54,7 @@ def run(slice: Slice, news: News, now: float) -> RunView:
         owner=slice.owner or "",
         total_steps=progress.total,
         losses=tuple(loss for _, loss in news.trend),
-        pace=news.pace if stepped else None,
+        pace=progress.pace if stepped else None,
         looping=looping,
     )
 

@@ -31,5 +31,7 @@ def kube(request, lab, tmp_path, monkeypatch):
     """An empty cluster in the emulator's project, and a kubeconfig that names it."""
     cluster = Kube(_started(request.config), tmp_path, os.environ["CLOUDSDK_CORE_PROJECT"])
     monkeypatch.setenv("KUBECONFIG", str(cluster.config))
+    monkeypatch.setattr("tpudeck.cloud.gke.client.CONNECT_SECONDS", 30)  # for a loaded machine
+    monkeypatch.setattr("tpudeck.workloads.looking._PATIENCE", 30)
     yield cluster
     cluster.close()

@@ -20,7 +20,7 @@ from tpudeck.tasks import cancel
 _TICKET_SECONDS = 5.0
 _TICKETS_AT_ONCE = 50
 _MOST_NAMESPACES = 50
-_LOGS_AT_ONCE = 16
+_READS_AT_ONCE = 16
 _CALM = 0.2  # pods change in bursts
 
 
@@ -56,7 +56,7 @@ class _Scope:
 class Cluster:
     def __init__(self, context: Context) -> None:
         self.context, self.client = context, Client(context)
-        self.readers = asyncio.Semaphore(_LOGS_AT_ONCE)  # of logs, apart from those that follow
+        self.readers = asyncio.Semaphore(_READS_AT_ONCE)  # of nodes and logs, streams apart
         self._scopes: list[_Scope] = []
         self._watches: list[asyncio.Task[None]] = []
         self._listing = asyncio.Lock()
@@ -80,6 +80,8 @@ class Cluster:
     async def listing(self, changed: Callable[[], None] | None) -> list[Slice]:
         """With `changed`, watches are started, and later listings ask the cluster nothing."""
         async with self._listing:
+            if any(scope.jobsets.dozed or scope.pods.dozed for scope in self._scopes):
+                await self.stop_watching()
             if not self._watches:
                 self._scopes = await self._permitted()
                 if changed:
@@ -168,7 +170,8 @@ class Cluster:
         """Its labels say how it is billed. One who may not read nodes goes by the selectors."""
         node = None
         with suppress(Forbidden):
-            node = await self.client.get(objects.path("v1", "nodes", name=name), Object)
+            async with self.readers:
+                node = await self.client.get(objects.path("v1", "nodes", name=name), Object)
         self._nodes[name] = node.metadata.labels if node else {}
 
     async def _learn_tickets(self, scope: _Scope, uids: list[str]) -> None:

@@ -1,6 +1,7 @@
 """A copy of one collection of a cluster, which a watch can keep up to date."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import aclosing
 from typing import Generic, TypeVar
@@ -31,13 +32,19 @@ class _Failure(msgspec.Struct):
 class Mirror(Generic[T]):
     def __init__(self, client: Client, path: str, kind: type[T], query: Query) -> None:
         self._client, self._path, self._kind, self._query = client, path, kind, query
-        self._version = ""
+        self._version, self._heard = "", 0.0
         self.objects: dict[str, T] = {}  # by uid
         self.trouble: CloudError | None = None  # why they may be out of date
+
+    @property
+    def dozed(self) -> bool:
+        """The server has been silent for too long, as it seems after this machine has slept."""
+        return time.time() - self._heard > STREAM_SECONDS
 
     async def load(self) -> None:
         found, self._version = await self._client.every(self._path, self._kind, self._query)
         self.objects, self.trouble = {each.metadata.uid: each for each in found}, None
+        self._heard = time.time()
 
     async def keep(self, changed: Callable[[], None]) -> None:
         """After `load`, until cancelled.
@@ -49,14 +56,14 @@ class Mirror(Generic[T]):
         while True:
             try:
                 await self._watch(changed)
-                broke_at = None
+                broke_at, self._heard = None, time.time()
                 await asyncio.sleep(0.1)
                 continue
             except Refused as error:
                 await asyncio.sleep(0.1 if error.code == _EXPIRED else _WITHOUT_A_WATCH)
             except CloudError:
                 await asyncio.sleep(0.5)
-                if broke_at != (broke_at := self._version):
+                if broke_at != (broke_at := self._version) and not self.dozed:
                     continue
             while not await self._reload(changed):
                 await asyncio.sleep(_REST)

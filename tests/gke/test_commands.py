@@ -1,0 +1,133 @@
+"""`tpudeck workload` and the cockpit, on a real API server."""
+
+import asyncio
+import json
+import shlex
+
+import yaml
+from click.testing import CliRunner
+
+from tests.support.kube import shapes
+from tests.support.kube.cluster import LOCATION
+from tests.support.kube.fixtures import ONE_SERVER
+from tests.support.screen import row_of, shows
+from tests.support.waiting import eventually
+from tpudeck import Conflict, Exists, InvalidInput, NotFound, TpudeckError
+from tpudeck.cloud.gke import manifest
+from tpudeck_tui.cli import tpudeck
+from tpudeck_tui.cli.options import Invocation
+from tpudeck_tui.cockpit.app import Cockpit
+
+pytestmark = ONE_SERVER
+XPK = "workload create --cluster lab --docker-image gcr.io/p/runner --command 'python3 train.py'"
+
+
+def typed(line, fails=None, saying=None):
+    """In this process, which saves a second a command."""
+    done = CliRunner().invoke(tpudeck, shlex.split(line), obj=Invocation())
+    if fails:
+        assert isinstance(done.exception, fails) and saying in str(done.exception), done
+    elif done.exception:
+        raise AssertionError(done.stderr) from done.exception
+    return done
+
+
+def test_the_guides_commands_submit_jobsets_that_the_crd_accepts(kube, lab, monkeypatch):
+    kube.add_pool("tpu-v5-lite-podslice", "2x4", 2, each=8)
+    kube.add_pool("tpu7x", "2x2x4", 4)
+    kube.add_pool("nvidia-h100-80gb", None, 2, each=8, machine="a3-highgpu-8g")
+    v5e = f"{XPK} --workload llama --tpu-type v5litepod-8 --num-slices 2"
+
+    tried = yaml.safe_load(typed(f"--read-only {v5e} --dry-run").stdout)
+    typed(f"--read-only {v5e}", Conflict, "read-only")
+    assert kube.jobset("llama") is None
+    assert "llama is submitted: 2xv5litepod-8, in lab/default" in typed(v5e).stderr
+    stored = kube.jobset("llama")
+    (job,) = stored["spec"]["replicatedJobs"]
+    assert stored["metadata"]["labels"] == tried["metadata"]["labels"]
+    assert stored["metadata"]["labels"].items() >= shapes.xpk("llama")["metadata"]["labels"].items()
+    pod = job["template"]["spec"]["template"]["spec"]
+    assert (job["replicas"], job["template"]["spec"]["parallelism"]) == (2, 1)  # as the pool has it
+    assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": 8}
+    assert pod["priorityClassName"] == "medium"
+
+    typed(f"{XPK} --workload gpus --device-type h100-80gb-8 --num-nodes 2")
+    typed(
+        f"workload create --name=titan --cluster=lab --project={kube.project} --location={LOCATION}"
+        " --compute-type=tpu7x-standard-4t --topology=2x2x4 --image=gcr.io/p/titan --command=true"
+        " --max-restarts 0"
+    )
+    kube.exit(kube.pods("titan")[2], 143, preempted=True)
+    listed = {row["name"]: row for row in lab.json("workload", "list", "--cluster", "lab")}
+    assert {
+        n: (r["accelerator"], r["slices"], r["hosts"], r["state"]) for n, r in listed.items()
+    } == {
+        "llama": ("v5litepod-8", 2, 2, "ready"),
+        "gpus": ("a3-highgpu-8g", 2, 2, "ready"),
+        "titan": ("tpu7x-32", 1, 4, "ready"),
+    }
+    assert listed["titan"]["workload"]["restarts"] == 1  # a preemption uses up none
+    assert listed["llama"]["run"]["command"] == "python3 train.py"
+    assert "multislice-queue  running" in typed("workload list").stdout
+
+    typed(v5e, Exists, "has a workload called llama already")
+    pools = "It has a3-highgpu-8g, tpu7x-32 (2x2x4), v5litepod-8 (2x4)."
+    typed(f"{XPK} --workload big --tpu-type v6e-256", Conflict, pools)
+    typed(f"{XPK} --workload Bad_Name --tpu-type v5e-8", InvalidInput, "Did you mean bad-name?")
+    typed(f"{XPK} --workload x --tpu-type v5e-8 --queue fast", InvalidInput, "multislice-queue")
+    typed(f"{XPK} --workload x --tpu-type v5e-8 --cluster lob", NotFound, "get-credentials lob")
+    unpooled = f"{XPK} --workload big --tpu-type v6e-256 --no-pool-check --dry-run --json"
+    assert json.loads(typed(unpooled).stdout)["kind"] == "JobSet"
+    built = v5e.replace("--docker-image gcr.io/p/runner", "--base-docker-image maxtext_base_image")
+    handed = typed(built, InvalidInput, "builds no images").stdout
+    assert handed.startswith("xpk workload create") and "--base-docker-image maxtext_base" in handed
+
+    for field, mistake in ("maxRestarts", "many"), ("mostRestarts", 1):
+        with monkeypatch.context() as patch:
+
+            def spoiled(*given, build=manifest.build, change={field: mistake}):  # noqa: B006
+                (jobset := build(*given))["spec"]["failurePolicy"] |= change
+                return jobset
+
+            patch.setattr(manifest, "build", spoiled)
+            typed(f"{XPK} --workload x --tpu-type v5e-8", InvalidInput, field)
+
+    typed("workload delete --cluster lab --workload llama", TpudeckError, "Add --yes")
+    typed("workload delete --cluster lab --workload llama --yes")
+    typed("workload delete lama --yes", NotFound, "no workload called 'lama'")
+    typed("kill gpus", Conflict, "`tpudeck down gpus`")
+    typed("ssh gpus", Conflict, "exec -it job/gpus-slice-job-0")
+    assert kube.jobset("llama") is None and kube.jobset("x") is None
+
+
+async def test_the_cockpit_shows_follows_explains_restarts_and_deletes_one(kube, fleet):
+    kube.appear("llama")
+    async with Cockpit(fleet).run_test(size=(140, 40)) as pilot:
+        app = pilot.app
+        await eventually(lambda: "queued" in row_of(app, "llama"), "its row")
+        kube.admit("llama")
+        for pod in kube.pods("llama"):
+            kube.print(pod, "step 41 | loss 2.5000")
+        await shows(app, "2.5000")
+        await pilot.press("enter")
+        await shows(app, "in lab/default, queue multislice-queue, priority medium, from xpk")
+        await shows(app, f"Pod {kube.pods('llama')[0].name} on gke-pool-0-0")
+        await pilot.press("l")
+        await shows(app, "w0-w3 ▏step 41")
+
+        await pilot.press("r")
+        await shows(app, "it keeps its turn in the cluster")
+        await pilot.press("y")
+        await shows(app, "Attempt 2 has started on llama.")
+        kube.print(
+            kube.pods("llama")[2], "RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm."
+        )
+        await shows(app, "Ran out of memory in memory space hbm")
+        await asyncio.to_thread(kube.exit, kube.pods("llama")[2], 1)
+        await shows(app, "oom_device on worker 2 in attempt 2")
+
+        await pilot.press("ctrl+d")
+        await shows(app, "The cluster and its node pools stay")
+        await pilot.press(*"llama", "enter")
+        await shows(app, "This slice no longer exists.")
+        assert kube.jobset("llama") is None
