@@ -16,15 +16,25 @@ VARIABLE = "EMULATOR_ANSWERS"
 Switch = Literal[
     "bare-endpoints",  # worker-network-endpoints has no name and ID before each host
     "early-endpoints",  # a CREATING node lists an endpoint for each host, with no address
+    "few-sessions",  # an SSH connection holds four sessions, and not ten
     "force-always-deletes",  # even a request that is PROVISIONING or SUSPENDING
+    "lenient-gpus",  # H200 and B200 are sold on demand, and any machine takes any NIC
+    "metadata-503",  # after a boot, the first request for each key gets 503
+    "new-host-keys",  # a host comes back from a reboot with new ones, as after a repair
     "no-megascale",  # tpu-env says nothing of the other slices
     "no-notice",  # a preempted host just vanishes
     "no-queue-wildcard",  # queued resources cannot be listed in all zones at once
     "no-sigterm",  # the notice comes by metadata alone, and then the power goes
     "nodes-echo-spot",  # the node of a spot request says that it is spot
+    "os-login",  # the project turns OS Login on for every host
+    "other-sku-wording",  # the SKUs of v2, v3 and v4 have their known words in another order
+    "ready-after-startup",  # a node stays CREATING until its startup script has ended
     "reused-addresses",  # a recreated node has the old one's addresses, and new host keys
     "short-tokens",  # a host's token is said to expire in 30 seconds
     "slices-outlive-loss",  # a request stays ACTIVE, with its other nodes, until all are lost
+    "strict-write-rate",  # an object takes one write a second, with no burst
+    "unfamiliar-replies",  # the fault of that name, from the start
+    "workers-by-name",  # a group's workers are numbered in the order of their names
 ]
 SWITCHES: tuple[Switch, ...] = get_args(Switch)
 

@@ -121,7 +121,7 @@ class Controls:
         node = _find(self._nodes(project).values(), name, zone)
         node.create_time = timestamp(seconds_ago=seconds)
         for request in self._projects(node.project.id)[0].queue.requests.values():
-            if request.node is node:
+            if node in request.nodes:
                 request.create_time = min(request.create_time, node.create_time)
 
     async def grow_catalogue(self, skus: int) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 import os
 import resource
 import secrets
@@ -11,6 +12,7 @@ import sys
 from pathlib import Path
 
 from tpudeck_emulator import control, settings, tracking
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.api.server import serve_api
 from tpudeck_emulator.cloud.cloud import Cloud
 from tpudeck_emulator.cloud.scenarios import populate
@@ -49,6 +51,10 @@ async def _serve(
 
     machine = Machine(folder, family)
     cloud = Cloud(machine)
+    if flipped("os-login"):
+        machine.project_metadata[settings.FIRST_PROJECT.id] = {"enable-oslogin": "TRUE"}
+    if flipped("unfamiliar-replies"):
+        cloud.faults.set("unfamiliar-replies", math.inf, None)
     populate(cloud.projects[0], scenario)
     token = f"emulated-{secrets.token_urlsafe(32)}"
     await serve_api(cloud, token, folder.traffic if record else None)

@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Self
 
 from tpudeck_emulator import tracking
+from tpudeck_emulator.answers import VARIABLE, parse
 from tpudeck_emulator.arrangements import Arrangements
 from tpudeck_emulator.choices import SCENARIOS
 from tpudeck_emulator.errors import EmulatorError, unknown
@@ -33,10 +35,12 @@ class Emulator(Arrangements):
         *,
         owner_pid: int | None = None,
         record_traffic: bool = False,
+        answers: Iterable[str] = (),
     ) -> Self:
         """Start an emulator in the background, and return once it serves.
 
         When the process `owner_pid` is gone, the emulator ends and removes its directory.
+        `answers` names switches to turn on, besides those in $EMULATOR_ANSWERS.
         """
         if sys.platform != "linux":
             raise EmulatorError(
@@ -45,6 +49,7 @@ class Emulator(Arrangements):
             )
         if scenario not in SCENARIOS:
             raise unknown("scenario", scenario, SCENARIOS)
+        switches = parse([*answers, *os.environ.get(VARIABLE, "").split(",")])
         owner = None if owner_pid is None else (owner_pid, tracking.start_time(owner_pid))
         if owner and owner[1] is None:
             raise EmulatorError(f"The owner, process {owner_pid}, is not running. Name a live one.")
@@ -55,7 +60,8 @@ class Emulator(Arrangements):
                 "Choose another directory."
             )
         try:
-            emulator._launch({"scenario": scenario, "owner": owner, "record": record_traffic})
+            options = {"scenario": scenario, "owner": owner, "record": record_traffic}
+            emulator._launch(options, {VARIABLE: ",".join(switches)})
         except OSError as error:
             raise EmulatorError(
                 f"The emulator cannot use {emulator.directory}: {error.strerror}. "
@@ -169,7 +175,7 @@ class Emulator(Arrangements):
         _end_hosts(state)
         self._folder.end_run()
 
-    def _launch(self, options: dict[str, object]) -> None:
+    def _launch(self, options: Mapping[str, object], variables: dict[str, str]) -> None:
         folder = self._folder
         lock = folder.claim()
         try:
@@ -183,6 +189,7 @@ class Emulator(Arrangements):
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=log,
+                    env=os.environ | variables,
                     pass_fds=[lock],
                     start_new_session=True,
                 )

@@ -3,14 +3,10 @@
 import json
 from unittest.mock import ANY
 
-from tests.support.lab import ZONE
-
+TYPE, RUNTIME, ZONE = "v6e-8", "v2-alpha-tpuv6e", "us-east5-b"
 TWIN = "twin-project"  # gcloud creates there, so that both can use one name
-NODE = "tpus tpu-vm create box --version=tpu-ubuntu2204-base"
-QUEUED = (
-    "tpus queued-resources create box --runtime-version=tpu-ubuntu2204-base "
-    "--valid-until-duration=24h"
-)
+NODE = f"tpus tpu-vm create box --version={RUNTIME}"
+QUEUED = f"tpus queued-resources create box --runtime-version={RUNTIME} --valid-until-duration=24h"
 DISK = f"projects/emulated-project/zones/{ZONE}/disks/corpus"
 PRIVATE = "--internal-ips --network=default --subnetwork=default --service-account=a@b.example"
 
@@ -27,6 +23,14 @@ ALWAYS = {
 }
 # The API takes no network to mean the default one.
 NO_NETWORK = {"networkConfig.network": (None, "default")}
+# It tells the hosts how many of them to wait for, when they find each other through a bucket.
+MUSTER = {"metadata.tpudeck-muster": (ANY, None)}
+# Only `gcloud alpha` has flex-start, and conda-forge leaves that out. Its source adds these two
+# to the same request, for --provisioning-model and --max-run-duration.
+FLEX_START = {
+    "provisioningModel": ("FLEX_START", None),
+    "runDuration.maxRunDuration": ("7200s", None),
+}
 
 # tpudeck's flags, gcloud's command, and what differs besides.
 CASES = [
@@ -39,6 +43,8 @@ CASES = [
     ("--queued", f"{QUEUED} --node-id=box --spot", NO_NETWORK),
     ("--queued --on-demand", f"{QUEUED} --node-id=box", NO_NETWORK),
     ("--queued --reserved", f"{QUEUED} --node-id=box --reserved", NO_NETWORK),
+    ("--slices=2", f"{QUEUED} --node-count=2 --node-prefix=box --spot", NO_NETWORK | MUSTER),
+    ("--flex-start --max-run=2h", f"{QUEUED} --node-id=box", NO_NETWORK | FLEX_START),
 ]
 
 
@@ -64,14 +70,12 @@ def last_create(lab):
 
 def test_tpudeck_asks_as_gcloud_does(gcloud, lab):
     lab.emulator.add_project(TWIN)
-    found, expected = {}, {}
     for index, (flags, command, besides) in enumerate(CASES):
-        lab.up(name := f"box{index}", "v4-8", *flags.split())
+        lab("up", name := f"box{index}", "-a", TYPE, "--zone", ZONE, *flags.split())
         ours = last_create(lab)
         command = command.replace("box", name)
-        gcloud(f"{command} --accelerator-type=v4-8 --zone={ZONE} --project={TWIN} --async")
+        gcloud(f"{command} --accelerator-type={TYPE} --zone={ZONE} --project={TWIN} --async")
         theirs = last_create(lab)
         pairs = {field: (ours.get(field), theirs.get(field)) for field in ours | theirs}
-        found[flags] = {field: pair for field, pair in pairs.items() if pair[0] != pair[1]}
-        expected[flags] = ALWAYS | besides
-    assert found == expected
+        differences = {field: pair for field, pair in pairs.items() if pair[0] != pair[1]}
+        assert differences == ALWAYS | besides, flags

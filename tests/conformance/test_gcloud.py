@@ -46,7 +46,7 @@ def test_it_lists_instances(gcloud, lab):
         "networkInterfaces": [{"network": "global/networks/default"}],
     }
     user.http("POST", f"../compute/v1/{user.project}/zones/{ZONE}/instances", json=body)
-    assert short_names(gcloud(f"instances list --zones={ZONE}")) == ["small"]
+    assert short_names(gcloud("instances list")) == ["small"]
 
 
 async def test_the_cockpit_opens_commands_and_deletes_a_slice_that_it_made(gcloud, lab, fleet):

@@ -39,6 +39,12 @@ async def running(fleet, attempt):
     return await eventually(view, f"attempt {attempt} to step", 150)
 
 
+def has_posted_an_attempt(lab, run):
+    name = f"tpudeck%2Fstatus%2F{run.id}.json"
+    reply = User(lab.emulator).http("GET", f"../storage/v1/b/emulated-bucket/o/{name}?alt=media")
+    return reply.ok and (reply.json()["status"].get("order") or {}).get("attempt") == 1
+
+
 async def goes_down_whole(lab, fleet):
     await fleet.down("box")
     user = User(lab.emulator)
@@ -73,7 +79,11 @@ async def test_a_queued_run_starts_from_its_bucket_recovers_and_goes(lab, fleet)
     (waiting,) = (await fleet.snapshot()).slices
     assert (waiting.slice.state, waiting.slice.pricing) == ("queued", "spot")
     lab.emulator.fault("stockout", 0)
-    await running(fleet, 1)
+    first = await running(fleet, 1)
+    # An attempt that is lost before its leader has posted it leaves its number to the next.
+    await eventually(
+        lambda: has_posted_an_attempt(lab, first.run), "the leader to post its attempt"
+    )
     lab.emulator.preempt("box")
     assert (await running(fleet, 2)).slice.pricing == "spot"
     await goes_down_whole(lab, fleet)
@@ -88,4 +98,14 @@ async def test_a_request_is_listed_and_withdrawn_while_it_is_provisioned(lab, fl
         return (slice := (await fleet.status("box")).slice).state == "creating" and slice
 
     assert (await eventually(creating, "its node")).hosts == 2
+    await goes_down_whole(lab, fleet)
+
+
+@under(WITHOUT_NOTICE)
+async def test_two_slices_recover_together_though_one_outlives_the_other(lab, fleet):
+    await fleet.up(SliceSpec("box", "v4-8", (ZONE,), slices=2))
+    await fleet.run("box", RunSpec(f'[ "$MEGASCALE_NUM_SLICES" = 2 ] && {STEPPER}'))
+    before = await running(fleet, 1)
+    lab.emulator.preempt("box-1")
+    assert (await running(fleet, 2)).slice.incarnation != before.slice.incarnation
     await goes_down_whole(lab, fleet)

@@ -8,13 +8,15 @@ from tpudeck_emulator import Emulator
 
 
 @contextlib.contextmanager
-def running_emulator(directory, scenario="empty", *, bad_requests=False):
+def running_emulator(directory, scenario="empty", *, bad_requests=False, answers=()):
     """Yield a running emulator; afterwards, check all that was said to it and by it.
 
     Pass `bad_requests=True` to send malformed requests on purpose. The emulator must refuse them,
     and its replies are still checked.
     """
-    emulator = Emulator.start(directory, scenario, owner_pid=os.getpid(), record_traffic=True)
+    emulator = Emulator.start(
+        directory, scenario, owner_pid=os.getpid(), record_traffic=True, answers=answers
+    )
     try:
         yield emulator
     finally:

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud import bucket_locations, bucket_roles
 from tpudeck_emulator.cloud.operations import timestamp
 from tpudeck_emulator.cloud.status import Json, ReasonError, condition_not_met
@@ -96,7 +97,8 @@ class Bucket:
     def _count_write(self, name: str) -> None:
         now = time.monotonic()
         rested_at = max(self._rested_at.get(name, now), now) + 1 / _WRITES_A_SECOND
-        if rested_at - now > _BURST / _WRITES_A_SECOND:
+        burst = 1 if flipped("strict-write-rate") else _BURST
+        if rested_at > now + burst / _WRITES_A_SECOND:
             message = (
                 f"The object {self.name}/{name} exceeded the rate limit for object mutation "
                 "operations (create, update, and delete). Please reduce your request rate."

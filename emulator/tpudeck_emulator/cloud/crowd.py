@@ -60,8 +60,8 @@ class _Crowd:
         if state == "FAILED":
             request.fail(ApiError(Code.INTERNAL, "an internal error has occurred"))
         if state == "ACTIVE":
-            self._list(request.node, "READY")
-        request.create_time = request.node.create_time if state == "ACTIVE" else self._birth()
+            self._list(request.nodes[0], "READY")
+        request.create_time = request.nodes[0].create_time if state == "ACTIVE" else self._birth()
         self._project.queue.adopt(request)
 
     def _list(self, node: Node, state: str) -> None:

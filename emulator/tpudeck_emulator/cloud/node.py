@@ -53,6 +53,10 @@ class Node:
     def is_public(self) -> bool:
         return bool(self.settings["networkConfigs"][0].get("enableExternalIps"))
 
+    @property
+    def uses_spot_quota(self) -> bool:
+        return self.is_spot or self.is_flex_start
+
     def allocate(self, machine: Machine) -> None:
         stem = f"t1v-n-{secrets.token_hex(4)}"
         for worker in range(self.shape.hosts):
@@ -72,6 +76,14 @@ class Node:
         self.apply_settings()
         for host in self.hosts:
             host.power_on()
+
+    async def become_ready(self) -> None:
+        self.power_on()
+        scripts = [host.startup for host in self.hosts if host.startup]
+        if scripts and flipped("ready-after-startup"):
+            self.state = "CREATING"
+            await asyncio.wait(scripts)
+            self.state = "READY"
 
     def apply_settings(self) -> None:
         for host in self.hosts:

@@ -6,6 +6,7 @@ Where no price is published the catalogue has no SKU, as happens in the real one
 from collections.abc import Iterator
 from decimal import Decimal
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud.sku import PLACES, Sku
 
 # All prices are in dollars for one chip for one hour.
@@ -70,10 +71,24 @@ _PUBLISHED_DECOYS = (
 
 def cloud_tpu() -> list[Sku]:
     # These say OnDemand even when they are preemptible.
-    return [
+    skus = [
         Sku(f"{name} {place}", place, Decimal(price) * _CHIPS_IN_OLDER_UNIT)
         for name, place, price in _OLDER
     ]
+    if not flipped("other-sku-wording"):
+        return skus
+    commitments = [
+        Sku(f"Commitment v1: {sku.description} for 1 Year", sku.place, sku.price / 2, "Commit1Yr")
+        for sku in skus
+        if not sku.description.startswith("Preemptible")
+    ]
+    return [sku._replace(description=_reworded(sku.description)) for sku in skus] + commitments
+
+
+def _reworded(description: str) -> str:
+    """Only the words `Tpu-vN`, `Pod` and `Preemptible` are known, and not where they stand."""
+    plain = description.removeprefix("Preemptible ")
+    return f"Cloud {plain}{' (Preemptible)' * (plain != description)}"
 
 
 def cloud_storage() -> list[Sku]:

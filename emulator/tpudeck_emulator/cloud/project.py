@@ -55,7 +55,7 @@ class Project:
     def create(self, zone: str, node_id: str, request: Json) -> Operation:
         node = Node(self.identity, zone, node_id, request)
         self.check_room(node)
-        self.quotas.check_tpus(node)
+        self.quotas.check_tpus([node])
         return self.provision(node, has_capacity=False)
 
     def provision(self, node: Node, has_capacity: bool) -> Operation:
@@ -76,7 +76,7 @@ class Project:
                 raise refusals.out_of_addresses()
             try:
                 node.allocate(self.machine)
-                node.power_on()
+                await node.become_ready()
             except OSError as error:
                 await node.destroy_hosts()
                 del self.nodes[node.name]
@@ -130,6 +130,8 @@ class Project:
             raise status.bad_request("stop is only available with single TPU nodes")
         if node.is_spot:
             raise status.bad_request("stop is not supported for spot or preemptible nodes")
+        if "queuedResource" in node.settings:
+            raise status.bad_request("stop is not supported for the nodes of a queued resource")
         _require(node, "stop", "READY")
         node.state = "STOPPING"
 

@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from tpudeck_emulator.answers import flipped
-from tpudeck_emulator.cloud import refusals, status
+from tpudeck_emulator.cloud import status
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.operations import (
     EMPTY,
@@ -54,7 +54,7 @@ class Queue:
             self._project.check_room(node)
             if node.name in promised:
                 raise status.already_exists(node.name)
-        self._check_quota(request)
+        self._project.quotas.check_tpus(request.nodes)
         self.requests[request.name] = request
 
         async def work() -> Json:
@@ -156,20 +156,6 @@ class Queue:
         await self._remove_nodes(request)
         await asyncio.sleep(QUICK_STEP)
         request.enter("SUSPENDED", initiator)
-
-    def _check_quota(self, request: QueuedResource) -> None:
-        """Flex-start draws on the spot quota."""
-
-        def pool(node: Node) -> tuple[str, bool, str]:
-            return node.shape.generation.prefix, node.is_spot or node.is_flex_start, node.zone
-
-        holders = {*self._project.nodes.values()}
-        holders.update(node for each in (request, *self.requests.values()) for node in each.nodes)
-        for its_pool, node in {pool(node): node for node in request.nodes}.items():
-            sizes = (each.shape.name for each in holders if pool(each) == its_pool)
-            wanted = sum(int(name.rpartition("-")[2]) for name in sizes)
-            if wanted > (limit := self._project.quotas.tpu_limit(*its_pool)):
-                raise refusals.over_quota(node, limit)
 
     async def _remove_nodes(self, request: QueuedResource) -> None:
         await asyncio.gather(*map(self._remove, request.nodes))

@@ -63,10 +63,6 @@ class QueuedResource:
             **{name: request[name] for name in _ECHOED if name in request},
         }
 
-    @property
-    def node(self) -> Node:
-        return self.nodes[0]
-
     def activate(self) -> None:
         """Its time to run counts from now."""
         self.enter("ACTIVE")

@@ -30,17 +30,18 @@ class Quotas:
             return 0
         return self._project.setup.tpu_limits.get((generation, is_spot), AMPLE)
 
-    def check_tpus(self, node: Node) -> None:
-        """A queued resource holds its quota in every state, with or without its node."""
-        project, pool = self._project, _pool(node)
-        holders = {node, *project.nodes.values()}
-        holders.update(request.node for request in project.queue.requests.values())
-        wanted = sum(
-            int(each.shape.name.rpartition("-")[2]) for each in holders if _pool(each) == pool
-        )
-        if wanted > (limit := self.tpu_limit(*pool)):
-            raise refusals.over_quota(node, limit)
+    def check_tpus(self, new: list[Node]) -> None:
+        """A queued resource holds its quota in every state, with or without its nodes."""
+        project = self._project
+        holders = {*new, *project.nodes.values()}
+        holders.update(node for each in project.queue.requests.values() for node in each.nodes)
+        for pool, node in {_pool(node): node for node in new}.items():
+            wanted = sum(
+                int(each.shape.name.rpartition("-")[2]) for each in holders if _pool(each) == pool
+            )
+            if wanted > (limit := self.tpu_limit(*pool)):
+                raise refusals.over_quota(node, limit)
 
 
 def _pool(node: Node) -> tuple[str, bool, str]:
-    return node.shape.generation.prefix, node.is_spot, node.zone
+    return node.shape.generation.prefix, node.uses_spot_quota, node.zone

@@ -15,7 +15,7 @@ def stock_out(zone: str) -> ApiError:
 
 def over_quota(node: Node, allowed: int) -> ApiError:
     family = node.shape.generation.prefix.upper().replace("LITEPOD", "sLitepod")
-    limit = f"TPU{family}{'Preemptible' * node.is_spot}PerProjectPerZoneForTPUAPI"
+    limit = f"TPU{family}{'Preemptible' * node.uses_spot_quota}PerProjectPerZoneForTPUAPI"
     violation = {
         "subject": f"project:{node.project.number}",
         "description": f"Quota '{limit}' exhausted. Limit {allowed} in zone {node.zone}",

@@ -58,6 +58,7 @@ class Host:
         self.is_gone = False
         self.apt_locked_until = 0.0  # on the monotonic clock
         self.boot: Boot | None = None
+        self.startup: asyncio.Future[int] | None = None  # the exit status of its script
         self._describe = describe
         self._past_users = {"root"}
         self._rebooting = asyncio.Lock()
@@ -122,7 +123,7 @@ class Host:
             boot = self._wake()
             boot.systemd.start_enabled()
             if script:
-                startup.run(self, script, boot.sessions)
+                self.startup = startup.run(self, script, boot.sessions)
 
     async def shut_down(self, limit: float = _SHUTDOWN_LIMIT) -> None:
         """An ACPI soft-off: systemd stops the units, and the power goes after `limit` at most."""

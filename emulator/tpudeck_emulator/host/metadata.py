@@ -11,6 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.host.network import Listener
 
 _ROOT = "/computeMetadata/v1/"
@@ -23,6 +24,7 @@ class MetadataServer:
     def __init__(self, address: str, port: int, keys: Callable[[], Mapping[str, str]]) -> None:
         self._keys = keys
         self._change = asyncio.Event()
+        self._asked: set[str] = set()
         self._http = web.Server(self._answer, access_log=None, handler_cancellation=True)
         self._listener: Listener | None = Listener(address, port, self._serve)
 
@@ -47,6 +49,9 @@ class MetadataServer:
             return _reply(403, "Missing Metadata-Flavor:Google header.\n")
         if request.method != "GET":
             return _reply(405, f"{request.method} is not allowed here.\n")
+        if flipped("metadata-503") and request.path not in self._asked:
+            self._asked.add(request.path)
+            return _reply(503, "The metadata server is not ready. Try again.\n")
         query = request.query
         recursive = query.get("recursive", "").lower() == "true"
         if (value := self._read(request.path, recursive)) is not None and (

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import asyncssh
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.host.forwarding import forward
 from tpudeck_emulator.host.network import Listener
 from tpudeck_emulator.host.session import Session
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from tpudeck_emulator.host.host import Host
 
 _MAX_SESSIONS = 10  # OpenSSH's default for one connection
+_FEW_SESSIONS = 4
 _MSG_IGNORE = 2
 
 
@@ -70,6 +72,8 @@ class SshServer:
         return self._inner.address
 
     def close(self) -> None:
+        if flipped("new-host-keys"):
+            vars(self).pop("_key", None)
         if self._inner:
             self._inner.close()
             self._inner = None
@@ -149,7 +153,7 @@ class _Connection(asyncssh.SSHServer):
         return forward(self._connection, self._host, dest_host, dest_port)
 
     def session_requested(self) -> Session | bool:
-        if len(self._sessions) >= _MAX_SESSIONS:
+        if len(self._sessions) >= (_FEW_SESSIONS if flipped("few-sessions") else _MAX_SESSIONS):
             return False
         user = self._connection.get_extra_info("username")
         session = Session(self._host, user, on_end=self._sessions.discard)

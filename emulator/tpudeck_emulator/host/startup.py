@@ -1,5 +1,6 @@
 """The `startup-script` in a host's metadata, run as the guest agent runs it."""
 
+import asyncio
 import contextlib
 import shlex
 import subprocess
@@ -9,8 +10,8 @@ if TYPE_CHECKING:
     from tpudeck_emulator.host.host import Host
 
 
-def run(host: "Host", script: str, group: int) -> None:
-    """Start the script as root. Nothing waits for it, and nothing runs it again if it fails."""
+def run(host: "Host", script: str, group: int) -> asyncio.Future[int] | None:
+    """Start the script as root. Returns its exit status to come. Nothing runs it again."""
     disk = host.disk
     file, log = disk.tmp / "startup-script", disk.root / "var/log/startup-script.log"
 
@@ -30,5 +31,6 @@ def run(host: "Host", script: str, group: int) -> None:
             process = host.machine.processes.spawn(group, argv, env, disk.root, stdio)
     except OSError as error:
         note(f"did not start: {error}")
-    else:
-        process.status.add_done_callback(lambda end: note(f"exit status {end.result()}"))
+        return None
+    process.status.add_done_callback(lambda end: note(f"exit status {end.result()}"))
+    return process.status

@@ -22,7 +22,8 @@ class Sku(NamedTuple):
 _SPOT = r"(?:attached to spot preemptible vms )?"
 _CHIP = re.compile(rf"tpu(v\d+[a-z]?|\d+x) {_SPOT}running in ")
 _FLEX_CHIP = re.compile(r"dws defined duration (?:tpu)?(v\d+[a-z]?|\d+x) running in ")
-_FOUR_CHIPS = re.compile(r"(?:spot |preemptible )*tpu-(v[234])\b")
+# Of these, only the words are known, and not their order.
+_FOUR_CHIPS = re.compile(r"(?!.*\b(?:commit|reserv|capacity opt)).*\btpu-(v[234])\b")
 _HOST_PART = re.compile(
     r"(?:spot preemptible )?(a[23]\w*|g2|n1)(?: predefined)? instance (core|ram) running in "
 )

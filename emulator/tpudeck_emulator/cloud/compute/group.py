@@ -5,6 +5,7 @@ import random
 import string
 from collections import Counter
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud.compute import group_rules
 from tpudeck_emulator.cloud.compute.errors import OperationError
 from tpudeck_emulator.cloud.compute.instance import Instance
@@ -51,12 +52,13 @@ class Group(Resource):
         return [each for each in self.seats.values() if each and not each.is_deleted]
 
     def name_members(self, count: int) -> None:
-        """Their order is never that of their names, so that no client can come to rely on it."""
+        """Their order is not that of their names, so that no client can come to rely on it."""
         names: set[str] = set()
         while len(names) < count:
             names.add(f"{self.base_name}-{''.join(random.choices(_SUFFIX, k=4))}")
         order = random.sample(sorted(names), count)
-        self.seats = dict.fromkeys(order[::-1] if order == sorted(order) else order)
+        order = order[::-1] if order == sorted(order) else order
+        self.seats = dict.fromkeys(sorted(order) if flipped("workers-by-name") else order)
 
     def member_request(self, name: str) -> Json:
         request = self.template.instance_request(self.zone, name)

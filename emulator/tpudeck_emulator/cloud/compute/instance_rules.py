@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud import limits
 from tpudeck_emulator.cloud.accelerators import region_of
 from tpudeck_emulator.cloud.compute import disks, scheduling
@@ -141,7 +142,7 @@ def _interface(site: Site, zone: str, machine: MachineType, interface: Json) -> 
         "subnetwork": link("subnetwork", f"regions/{region_of(zone)}/subnetworks"),
     }
     if kind := interface.get("nicType"):
-        if kind != "GVNIC" and machine.series not in _OLDER_SERIES:
+        if kind != "GVNIC" and machine.series not in _OLDER_SERIES and not flipped("lenient-gpus"):
             raise bad_request(f"NicType {kind} cannot be used by {machine.name}. Use GVNIC.")
         filled["nicType"] = kind
     if interface.get("accessConfigs"):

@@ -1,5 +1,6 @@
 """What Compute Engine demands of an instance's scheduling, and what it fills in."""
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud.compute.errors import bad_request, invalid_field
 from tpudeck_emulator.cloud.compute.machine_types import MachineType
 from tpudeck_emulator.cloud.status import Json
@@ -77,7 +78,8 @@ def _check_model(
         raise invalid_field(field, model, f"It is not supported for {machine.name}.")
     if machine.series == "a3" and machine.chips < 8 and not is_spare:
         raise invalid_field(field, model, f"{machine.name} must be SPOT or FLEX_START.")
-    if machine.name in _NEVER_ON_DEMAND and not (is_spare or is_reserved):
+    is_allowed = is_spare or is_reserved or flipped("lenient-gpus")
+    if machine.name in _NEVER_ON_DEMAND and not is_allowed:
         reason = f"{machine.name} must be SPOT or FLEX_START, or consume a specific reservation."
         raise invalid_field(field, model, reason)
 
