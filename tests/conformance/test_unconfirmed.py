@@ -3,6 +3,7 @@
 The rest of the suite runs under the usual answers.
 """
 
+import asyncio
 from decimal import Decimal
 
 import pytest
@@ -29,6 +30,7 @@ def under(switches):
 
 async def running(fleet, attempt):
     async def view():
+        await asyncio.sleep(0.4)  # each look asks the cloud and every host
         found = await fleet.status("box", prices=False)
         is_stepping = (found.run.attempt, found.run.state) == (
             attempt,
@@ -109,3 +111,15 @@ async def test_two_slices_recover_together_though_one_outlives_the_other(lab, fl
     lab.emulator.preempt("box-1")
     assert (await running(fleet, 2)).slice.incarnation != before.slice.incarnation
     await goes_down_whole(lab, fleet)
+
+
+@under(WITHOUT_SIGTERM)
+@pytest.mark.parametrize("accelerator", ["a100", "tpu7x-16"])
+async def test_a_slice_of_compute_engine_runs_recovers_and_goes(lab, fleet, accelerator):
+    await fleet.up(SliceSpec("box", accelerator, ("us-central1-c",)))
+    await fleet.run("box", RunSpec(STEPPER))
+    await running(fleet, 1)
+    lab.emulator.preempt("box")
+    await running(fleet, 2)
+    await fleet.down("box")
+    assert lab.emulator.compute_resources() == []
