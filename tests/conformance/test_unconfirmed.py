@@ -41,12 +41,6 @@ async def running(fleet, attempt):
     return await eventually(view, f"attempt {attempt} to step", 150)
 
 
-def has_posted_an_attempt(lab, run):
-    name = f"tpudeck%2Fstatus%2F{run.id}.json"
-    reply = User(lab.emulator).http("GET", f"../storage/v1/b/emulated-bucket/o/{name}?alt=media")
-    return reply.ok and (reply.json()["status"].get("order") or {}).get("attempt") == 1
-
-
 async def goes_down_whole(lab, fleet):
     await fleet.down("box")
     user = User(lab.emulator)
@@ -57,8 +51,10 @@ async def goes_down_whole(lab, fleet):
 @under(WITHOUT_SIGTERM)
 async def test_a_slice_is_priced_runs_recovers_at_its_old_addresses_and_goes(lab, fleet):
     made = await fleet.up(SliceSpec("box", "v4-16", (ZONE,)))
+    lab.emulator.fault("unreachable-zone", 300, zone="us-east5-b")
     assert made.usd_per_hour == Decimal("0.966") * 8
     assert [view.name for view in (await fleet.snapshot()).slices] == ["box"]
+    lab.emulator.fault("unreachable-zone", 0)
     await fleet.run("box", RunSpec(STEPPER))
     before = await running(fleet, 1)
     lab.emulator.preempt("box")
@@ -81,11 +77,7 @@ async def test_a_queued_run_starts_from_its_bucket_recovers_and_goes(lab, fleet)
     (waiting,) = (await fleet.snapshot()).slices
     assert (waiting.slice.state, waiting.slice.pricing) == ("queued", "spot")
     lab.emulator.fault("stockout", 0)
-    first = await running(fleet, 1)
-    # An attempt that is lost before its leader has posted it leaves its number to the next.
-    await eventually(
-        lambda: has_posted_an_attempt(lab, first.run), "the leader to post its attempt"
-    )
+    await running(fleet, 1)
     lab.emulator.preempt("box")
     assert (await running(fleet, 2)).slice.pricing == "spot"
     await goes_down_whole(lab, fleet)
@@ -123,3 +115,9 @@ async def test_a_slice_of_compute_engine_runs_recovers_and_goes(lab, fleet, acce
     await running(fleet, 2)
     await fleet.down("box")
     assert lab.emulator.compute_resources() == []
+
+
+@under(WITHOUT_NOTICE)
+async def test_a_slice_with_a_bucket_is_ready_before_it_has_a_run(fleet):
+    spec = SliceSpec("box", "v4-8", (ZONE,), bucket="gs://emulated-bucket")
+    assert (await asyncio.wait_for(fleet.up(spec), 60)).slice.state == "ready"

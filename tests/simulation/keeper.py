@@ -113,6 +113,9 @@ class Keeper:
     async def delete(self, slice):
         return await self._call(lambda: self.world.keeper_deletes(slice), True)
 
+    async def brief(self, record):
+        pass
+
     async def create(self, ref, blueprint, lineage):
         return await self._call(lambda: self.world.keeper_creates(ref, blueprint, lineage), True)
 

@@ -59,7 +59,7 @@ def _with_script(existing: str, ours: str) -> str:
             "This slice has a startup script that is not a shell script, and a bucket needs to add"
             " to it. Run without a bucket, or change the script."
         )
-    # Ours may wait hours for a run, so it must not hold up theirs.
-    block = f"(\n{ours}) &\n" if theirs else ours
+    # Ours may wait hours for a run, so it must hold up neither theirs nor the node.
+    block = f"(\n{ours}) &\n"
     rest = theirs[shebang.end() :] if shebang else theirs
     return f"{shebang[0] if shebang else _SHEBANG}{_BEGIN}{block}{_END}{rest}"

@@ -44,6 +44,9 @@ class World(Protocol):
     async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         """The record, with whatever the slice's agents reported before they died."""
 
+    async def brief(self, record: RunRecord) -> None:
+        """Leave the run as it now stands where a new slice's hosts will look for it."""
+
     async def past(self, record: RunRecord) -> Past: ...
     async def note(self, record: RunRecord, kind: str, text: str, rule: str) -> None: ...
 
@@ -119,6 +122,7 @@ class Reconciler:
                 await self._delete(record, slice, rule)
             case decide.Create() if recovery := record.recovery:
                 ref, blueprint = record.ref, record.slice.blueprint
+                await world.brief(record)
                 record, deadline = await self._lease(record, lambda r: r)
                 if await self._send(
                     record, deadline, lambda: world.create(ref, blueprint, recovery.lineage)

@@ -9,7 +9,7 @@ from tpudeck.keeper.decide import End
 from tpudeck.logs import metrics
 from tpudeck.model.runs import RunRecord, RunState
 from tpudeck.model.slices import Slice, SliceRef
-from tpudeck.runs import bulletins, status, timeline
+from tpudeck.runs import bulletins, orders, status, timeline
 from tpudeck.services import Services
 from tpudeck.spend.runs import spent_by
 from tpudeck.store.shelf import Change
@@ -74,6 +74,9 @@ class RealWorld:
             return record
 
         return await self.update(record, change) if answers else record
+
+    async def brief(self, record: RunRecord) -> None:
+        await orders.publish(self._services, record)
 
     async def past(self, record: RunRecord) -> Past:
         return await metrics.brought_up_to_date(self._services.archive, record)

@@ -107,18 +107,23 @@ class TpuCalls:
         return [each for page in pages for each in page.get("queuedResources", ())], unreachable
 
     def _all_requests(self, project: str) -> tuple[list[tpu_queue.Fields], set[str]]:
+        silent: set[str] = set()
+
         def in_zone(zone: str) -> list[tpu_queue.Fields]:
-            with suppress(exceptions.BadRequest, exceptions.Forbidden):  # no queueing there
+            try:
                 return self._requests(project, zone)[0]
-            return []
+            except (exceptions.BadRequest, exceptions.Forbidden):  # no queueing there
+                return []
+            except (exceptions.RetryError, CloudUnavailable):
+                silent.add(zone)
+                return []
 
         try:
             return self._requests(project, "-")
         except (exceptions.BadRequest, exceptions.NotFound):  # Google documents `-` only for nodes
             with ThreadPoolExecutor(8) as pool:
-                return [
-                    r for found in pool.map(in_zone, self._zones(project)) for r in found
-                ], set()
+                found = list(pool.map(in_zone, self._zones(project)))
+            return [request for requests in found for request in requests], silent
 
     def _zones(self, project: str) -> list[str]:
         pages = self._plain.pages(f"projects/{project}/locations")
