@@ -18,6 +18,7 @@ from tpudeck_agent.host import RealHost
 from tpudeck_agent.intake import Intake
 from tpudeck_agent.layout import SOCKET, Layout
 from tpudeck_agent.link import Link
+from tpudeck_agent.mending import mend
 from tpudeck_agent.sentry import Sentry
 from tpudeck_agent.wire import Assignment, Order, Report, Status
 from tpudeck_agent.worker import Worker
@@ -31,6 +32,7 @@ _EXTENSIONS = 10
 
 
 def serve(layout: Layout, archive: str) -> None:
+    mend(layout)
     asyncio.run(Daemon(layout, archive).run())
 
 

@@ -1,5 +1,6 @@
 """The one door to a project's slices: snapshots out, operations in."""
 
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import cached_property
@@ -17,6 +18,7 @@ from tpudeck.settings import Settings
 from tpudeck.slices import census, gauges, survey, viewing
 from tpudeck.slices.monitor import Monitor
 from tpudeck.spend.desk import Spend
+from tpudeck.store.files import take_notes
 from tpudeck.verbs.base import Target as Target
 from tpudeck.verbs.changing import Changing
 from tpudeck.verbs.keeping import Keeping
@@ -62,6 +64,8 @@ class Fleet(Running, Changing, Keeping):
 
     async def __aexit__(self, *_: object) -> None:
         await self._services.close()
+        for note in take_notes(self.settings.home):
+            logging.getLogger("tpudeck").warning("%s", note)
 
     async def snapshot(self) -> Snapshot:
         """Every slice, as it is now."""

@@ -202,10 +202,13 @@ def read_toml(path: Path, example: str) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         utf16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return parse_toml(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        content = parse_toml(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        if "\\x00" in repr(content).replace("\\\\", ""):  # repr also refuses an endless number
+            raise ValueError("a text in it has a NUL")
+        return content
     except FileNotFoundError:
         return {}
-    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InvalidInput(
             f"Cannot read {path}: {error}. It is TOML in UTF-8, such as: {example}"
         ) from None

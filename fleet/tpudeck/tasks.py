@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -28,6 +28,16 @@ async def in_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=perform, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """A cancellation takes effect once the work is done. A second one does not wait."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
 
 
 class Breather:

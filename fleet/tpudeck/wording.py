@@ -7,7 +7,15 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from tpudeck.logs.text import inert
-from tpudeck.model.views import Answer, RunView, SliceView, Snapshot, Why, WorkerView
+from tpudeck.model.views import (
+    UNFINISHED_DOWN,
+    Answer,
+    RunView,
+    SliceView,
+    Snapshot,
+    Why,
+    WorkerView,
+)
 
 if TYPE_CHECKING:
     from tpudeck.project.checks import Check
@@ -115,6 +123,7 @@ def run_line(run: RunView, saved: bool = True) -> str:
     parts += [pace(run.throughput, run.unit)] if run.throughput and run.state == "running" else []
     parts += [f"saved at {whole(run.saved)}"] if saved and run.saved is not None else []
     explained = run.state == "running" or (run.why and run.why.summary in run.reason)
+    explained = explained and run.reason != UNFINISHED_DOWN
     return ", ".join(parts) + (f" ({run.reason})" if run.reason and not explained else "")
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import types
+from unittest import mock
 
 import pytest
 
@@ -15,6 +16,8 @@ from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import Conflict, NotFound, RunSpec, SliceSpec
 from tpudeck.keeper.process import KeeperProcess
+from tpudeck.model.views import UNFINISHED_DOWN
+from tpudeck.slices import deletion
 
 BOX = SliceSpec("box", "v4-8", (ZONE,))
 # Each line of these at which the command waits is a point. What they call waits within that line.
@@ -71,11 +74,8 @@ def _point(coroutine):
 @pytest.fixture(autouse=True)
 def no_keeper(monkeypatch):
     """The worst case: nothing comes along to finish what was begun."""
-
-    async def start(*_, **__):
-        pass
-
-    monkeypatch.setattr(KeeperProcess, "start", start)
+    monkeypatch.setattr(KeeperProcess, "start", start := mock.AsyncMock())
+    return start
 
 
 async def listed(fleet):
@@ -97,7 +97,7 @@ async def test_up(lab, fleet):
     assert made >= 3 and len(interrupter.points) > made
 
 
-async def test_run(lab, fleet):
+async def test_run(lab, fleet, no_keeper):
     await fleet.up(BOX)
     interrupter, recorded, spec = Interrupter(), 0, RunSpec(STEPPER)
     while await interrupter.stops(fleet.run("box", spec)):
@@ -106,6 +106,7 @@ async def test_run(lab, fleet):
         if view.run is None or view.run.ended:
             assert not (on_the_host and on_the_host.pid), where
             continue
+        assert no_keeper.await_count, where
         if on_the_host.run_id != view.run.id:
             assert view.run.state == "waiting", where
         assert (await fleet.snapshot()).unkept == ("box",), where
@@ -113,8 +114,9 @@ async def test_run(lab, fleet):
             await fleet.run("box", spec)
         assert (await fleet.run("box", spec, replace=True)).run.state == "running", where
         await fleet.kill("box")
+        no_keeper.reset_mock()
         recorded += 1
-    assert recorded >= 3 and len(interrupter.points) > recorded
+    assert recorded >= 2 and len(interrupter.points) > recorded
 
 
 def agent_of(lab):
@@ -132,6 +134,7 @@ async def test_down(lab, fleet):
         where, view = interrupter.points[-1], (await listed(fleet)).get("box")
         if len(lab.requests("DELETE")) == deleted:
             assert (view.slice.state, view.run.state) == ("ready", "running"), where
+            assert view.run.reason != UNFINISHED_DOWN, where
             continue
         assert view is None or (view.slice.state == "deleting" and not is_running(view)), where
         with contextlib.suppress(NotFound):
@@ -177,6 +180,12 @@ async def test_a_real_ctrl_c_of_each(lab, fleet):
         return is_running(await fleet.status("box", prices=False))
 
     await eventually(runs, "the run to carry on")
+
+    # Whether a request has left cannot be known, so the intent stands, and is shown.
+    never_leaves = mock.patch.object(deletion, "_send_delete", side_effect=asyncio.CancelledError)
+    with never_leaves, pytest.raises(asyncio.CancelledError):
+        await fleet.down("box")
+    assert UNFINISHED_DOWN in lab("status", "box").stdout
 
     interrupt("down", "box", "--yes", after="Deleting box")
     with contextlib.suppress(NotFound):

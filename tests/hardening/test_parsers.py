@@ -112,6 +112,9 @@ SETTINGS = "format project zone ssh_user ssh_port ssh_route ssh_bastion notify b
 
 @bounded
 @given(toml_of(SETTINGS.split(), "lab", "iap", "gs://lab", "http://", "[", "a@b") | st.binary())
+@example(b"a = " + b"[" * 5000)
+@example(b"ssh_port = " + b"9" * 5000)
+@example(b"ssh_port = 0x" + b"f" * 5000)
 def test_settings(tmp_path, monkeypatch, content):
     monkeypatch.setenv("TPUDECK_HOME", str(tmp_path))
     (tmp_path / "settings.toml").write_bytes(content)
@@ -125,6 +128,8 @@ RUN_KEYS.remove("command")
 
 @settings(bounded, max_examples=300)
 @given(toml_of(RUN_KEYS, "30m", "reference", "a=b", "gs://lab", "(?P<step>", "run.toml"))
+@example(b'extends = "%s/a"' % (b"x" * 300))
+@example(rb'sync = "~\u0000"')
 def test_run_files(tmp_path, content):
     (path := tmp_path / "run.toml").write_bytes(b'command = "train {name}"\n' + content)
     with read_or_refused():
@@ -136,6 +141,7 @@ SPEND_KEYS = "daily_budget time_zone rate grant reservation types zones pricing 
 
 @bounded
 @given(toml_of(SPEND_KEYS.split(), "v4", "us-east5", "spot", "UTC", "$5", "Europe") | st.binary())
+@example(b'time_zone = "%sb"' % (b"a/" * 2000))
 def test_spend_files(tmp_path, content):
     for heading in (b"", b"[[reservation]]\n"):
         (path := tmp_path / "spend.toml").write_bytes(heading + content)
@@ -176,3 +182,8 @@ def test_a_step_line_gives_back_its_numbers(form, step, loss):
 def test_a_budget_that_could_not_be_stored_is_refused(budget):
     with pytest.raises(InvalidInput, match="budget"):
         RunSpec("true", budget=budget).check()
+
+
+def test_an_env_file_in_the_home_of_an_unknown_user_is_refused():
+    with pytest.raises(InvalidInput, match="Cannot read"):
+        envfiles.read("~nobody-at-all/env")

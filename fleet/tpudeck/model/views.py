@@ -11,6 +11,8 @@ from tpudeck.model.spend import Cost
 from tpudeck_agent.diagnosis import Action, Kind
 from tpudeck_agent.wire import Holder
 
+UNFINISHED_DOWN = "`tpudeck down` was begun, so it is not recovered; repeat that to finish"
+
 
 class Chip(Struct, frozen=True):
     chip: int

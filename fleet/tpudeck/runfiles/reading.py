@@ -1,5 +1,6 @@
 """Find a run file, check it, and lay it over the one that it extends."""
 
+import glob
 import os
 import re
 import shlex
@@ -78,11 +79,12 @@ def read(name: str | Path, beside: Path = Path(), seen: tuple[Path, ...] = ()) -
 
 def _find(name: str, beside: Path) -> Path:
     names = [path.stem for path in sorted(_RECIPES.glob("*.toml"))]
-    if (path := beside / Path(os.path.expanduser(name))).is_file():
+    if os.path.isfile(path := beside / Path(os.path.expanduser(name))):
         return path
     if name.lower() in names:
         return _RECIPES / f"{name.lower()}.toml"
-    nearby = [str(each) for each in path.parent.glob("*.toml")]
+    nearby = glob.glob(os.path.join(glob.escape(str(path.parent)), "*.toml"))
+    nearby = [str(Path(each)) for each in nearby]
     hint = did_you_mean(name, names + nearby, 0.7) or f" The recipes are {', '.join(names)}."
     raise InvalidInput(f"{path} is neither a file nor a recipe.{hint}")
 

@@ -1,6 +1,7 @@
 """Read variables from a file of KEY=VALUE lines, however it was saved."""
 
 import codecs
+import os
 import re
 from pathlib import Path
 
@@ -20,7 +21,7 @@ _ESCAPES = {"n": "\n", '"': '"', "\\": "\\", "$": "$"}
 
 def read(path: str | Path) -> dict[str, str]:
     """Nothing is expanded. A mistake is named by its line, which is not shown: it may be secret."""
-    text, variables, at = _text(Path(path).expanduser()), {}, 0
+    text, variables, at = _text(Path(os.path.expanduser(path))), {}, 0
     while (gap := _GAP.match(text, at)) and gap.end() < len(text):
         if not (found := _ENTRY.match(text, gap.end())):
             line = text.count("\n", 0, gap.end()) + 1

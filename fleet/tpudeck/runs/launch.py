@@ -23,6 +23,7 @@ from tpudeck.runs.startup import check_the_bucket_is_reached, until_started
 from tpudeck.services import Say, Services
 from tpudeck.slices import creation
 from tpudeck.slices.access import SSH_PATIENCE
+from tpudeck.tasks import to_the_end
 from tpudeck_agent.wire import Guard, Status, incarnation_of
 
 
@@ -111,16 +112,20 @@ async def launch(
             environment=plan,
             setup_key=setup_key,
         )
-        await services.runs.add(record)
-        kind, command = "attached" if spec.attach else "launched", spec.command[:200]
-        await timeline.note(
-            services, record, kind, kind.capitalize() + f": {command}" * bool(command)
-        )
-    await hand_over(services, record)
+        await to_the_end(_store(services, record))
+    await _tell_the_workers(services, record)
     if not waits:
         record = await provisions.pin(services, await until_started(services, record, say))
         await check_the_bucket_is_reached(services, record, say)
     return record
+
+
+async def _store(services: Services, record: RunRecord) -> None:
+    """All or nothing, even at a Ctrl-C: a run that is recorded has a keeper to see it started."""
+    await services.runs.add(record)
+    kind, command = "attached" if record.spec.attach else "launched", record.spec.command[:200]
+    await timeline.note(services, record, kind, kind.capitalize() + f": {command}" * bool(command))
+    await _publish(services, record)
 
 
 async def _check_guards(
@@ -156,9 +161,17 @@ async def see_it_is_kept(services: Services, record: RunRecord) -> None:
 
 async def hand_over(services: Services, record: RunRecord) -> None:
     """Tell every worker what the record now says, and see that a keeper serves it."""
+    await _publish(services, record)
+    await _tell_the_workers(services, record)
+
+
+async def _publish(services: Services, record: RunRecord) -> None:
     await orders.publish(services, record)
     if not record.ended:
         await see_it_is_kept(services, record)
+
+
+async def _tell_the_workers(services: Services, record: RunRecord) -> None:
     if record.slice.state != "ready" or not services.is_direct(record):
         return
     try:

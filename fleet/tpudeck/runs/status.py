@@ -17,7 +17,7 @@ from tpudeck.guards.terms import guard_for
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RESUME_FLAG, RunRecord, RunState, RunStatus
 from tpudeck.model.slices import ORDERS_KEY, Slice
-from tpudeck.model.views import RunView, Why
+from tpudeck.model.views import UNFINISHED_DOWN, RunView, Why
 from tpudeck_agent import worries
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.judgement import PREEMPTED
@@ -194,6 +194,8 @@ def run_view(record: RunRecord, slice: Slice) -> RunView:
             record = with_state(preempted(record), state, "the slice was preempted")
         elif slice.state != "ready":
             record = with_state(record, "waiting", f"the slice is {slice.state}")
+        elif record.deleting:
+            record = with_state(record, record.status.state, UNFINISHED_DOWN)
     status = record.status
     if record.keeper_error and status.state == "recovering":
         status = replace(status, reason=f"the keeper is held up. {record.keeper_error}")

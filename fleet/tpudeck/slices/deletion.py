@@ -20,6 +20,7 @@ from tpudeck.model.slices import Slice
 from tpudeck.runs import timeline
 from tpudeck.runs.overseer import end
 from tpudeck.services import Say, Services
+from tpudeck.tasks import to_the_end
 from tpudeck.workloads import memory
 from tpudeck.workloads.looking import keep_last_lines
 
@@ -27,11 +28,10 @@ from tpudeck.workloads.looking import keep_last_lines
 async def down(services: Services, slice: Slice, record: RunRecord | None, say: Say) -> None:
     """Delete this incarnation, or the one that has since been made for its run, and no other."""
     runs = services.runs
-    if record:  # first, so that whatever happens next, no keeper brings it back
-        record = await runs.update(record.id, lambda r: replace(r, deleting=True))
     sending = False
     try:
-        if record:
+        if record:  # first, so that whatever happens next, no keeper brings it back
+            record = await to_the_end(runs.update(record.id, lambda r: replace(r, deleting=True)))
             await catch_up(services, record, logs=record.bucket is None)
             record = await _once_no_keeper_is_asking(services, record, say)
         ref = record.ref if record else slice.ref

@@ -18,6 +18,7 @@ from tpudeck.services import Services
 from tpudeck.slices import gauges, survey, viewing
 from tpudeck.slices.polling import QUIET_POLL, Poller
 from tpudeck.spend.meter import Meter
+from tpudeck.store.files import take_notes
 from tpudeck.tasks import Breather, cancel
 from tpudeck.workloads.lookout import Lookout
 
@@ -55,6 +56,7 @@ class Monitor:
         self._chips: dict[str, tuple[float, viewing.Chips]] = {}  # by run, with when they are due
         self._plain: dict[SliceRef, SliceView] = {}  # of slices with no run, which seldom change
         self._priced: object = None
+        self._notes: list[str] = []
         self._landmarks: object = None
         self._lookout = Lookout(services)
         self._unkept: tuple[str, ...] = ()
@@ -153,6 +155,8 @@ class Monitor:
             problems += [f"The keeper is held up. {error}" for error in sorted(blind)[:1]]
         problems += [*self._meter.problems, *services.runs.problems]
         notices = [notice for p in pollers if p.listed for notice in p.stock.notices]
+        self._notes += take_notes(services.settings.home)
+        notices += self._notes
         wrong, said = tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notices))
         return Snapshot(tuple(views), self._meter.cost(), wrong, listed, self._unkept, said)
 

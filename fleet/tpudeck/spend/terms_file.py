@@ -147,7 +147,7 @@ def _pricing(word: str) -> str:
 def _time_zone(value: object) -> str:
     try:
         return ZoneInfo(str(value).strip()).key
-    except (KeyError, ValueError, OSError):
+    except (KeyError, ValueError, OSError, RecursionError):
         raise ValueError(f'a name such as "America/Los_Angeles", not {value!r}') from None
 
 

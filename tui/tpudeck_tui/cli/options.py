@@ -13,7 +13,6 @@ import click
 
 from tpudeck import Settings, SliceView, TpudeckError
 from tpudeck.logs.text import inert
-from tpudeck.store.files import take_notes
 from tpudeck.tasks import in_thread
 from tpudeck_tui import stakes
 
@@ -79,11 +78,8 @@ def with_fleet(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         async def main(fleet: "Fleet") -> None:
-            try:
-                async with fleet:
-                    await command(fleet, **arguments)
-            finally:
-                warn(*take_notes(fleet.settings.home))
+            async with fleet:
+                await command(fleet, **arguments)
 
         try:
             asyncio.run(main(click.get_current_context().obj.fleet()))
