@@ -14,17 +14,26 @@ from tpudeck.keeper.decide import (
     Delete,
     Deliver,
     End,
+    Forget,
     Present,
+    Release,
+    Start,
     Unreachable,
     Wait,
     next_step,
 )
 from tpudeck.model.runs import DEFAULT_RECOVERIES, Recovery, RunStatus
-from tpudeck.model.slices import SliceState
+from tpudeck.model.slices import STOPPING, SliceState
 
 DEAD = replace(SLICE, state="preempted")
 SUCCESSOR = replace(SLICE, incarnation="2")
 RECOVERING = replace(RECORD, recovery=Recovery("1", "ours"))
+VM = replace(SLICE, stoppable=True)
+TAKEN, HALTED = replace(VM, state="preempted", revivable=True), replace(VM, state="stopped")
+REVIVING = replace(RECORD, recovery=Recovery("1", "ours", reviving=True))
+GOING = replace(SLICE, has_parts=True, state="deleting")
+REMNANT = replace(GOING, state="failed", remnant=True, ending="deleted")
+OVER = replace(RECORD, status=RunStatus("succeeded"))
 
 
 @pytest.mark.parametrize(
@@ -56,6 +65,28 @@ RECOVERING = replace(RECORD, recovery=Recovery("1", "ours"))
         (replace(RECOVERING, stopped=True), Absent(), End),
         (replace(RECORD, recovery=Recovery("1", "ours", not_before=200)), Absent(), Wait),
         (replace(RECORD, recovery=Recovery("1", "ours", requested=True)), Present(SLICE), Delete),
+        (RECORD, Present(TAKEN), Start),
+        (RECORD, Present(TAKEN, busy=True), Wait),
+        (RECORD, Present(replace(TAKEN, health=STOPPING)), Wait),
+        (RECORD, Present(HALTED), Wait),
+        (replace(RECORD, recover=False), Present(TAKEN), End),
+        (replace(RECORD, stopped=True), Present(TAKEN), End),
+        (replace(OVER, leftover=True), Present(TAKEN), Forget),
+        (REVIVING, Present(TAKEN), Start),
+        (REVIVING, Present(TAKEN, start=False), Wait),
+        (REVIVING, Present(TAKEN, start=NoCapacity("none")), BackOff),
+        (REVIVING, Present(TAKEN, start=True), BackOff),
+        (REVIVING, Present(VM, start=True), Release),
+        (REVIVING, Present(HALTED), Release),
+        (REVIVING, Present(replace(TAKEN, incarnation="2")), End),
+        (REVIVING, Absent(), End),
+        (replace(REVIVING, deleting=True), Present(TAKEN), End),
+        (RECOVERING, Present(replace(TAKEN, incarnation="2")), Adopt),
+        (RECOVERING, Present(HALTED), Release),
+        (RECORD, Present(REMNANT), End),
+        (RECOVERING, Present(REMNANT), Delete),
+        (replace(OVER, leftover=True), Present(GOING), Wait),
+        (replace(OVER, leftover=True), Present(REMNANT), Delete),
     ],
 )
 def test_the_next_step(run, seen, step):
@@ -64,7 +95,7 @@ def test_the_next_step(run, seen, step):
 
 @pytest.mark.parametrize("state", sorted(set(get_args(SliceState)) - {"preempted", "failed"}))
 @pytest.mark.parametrize("slice", [SLICE, SUCCESSOR])
-@pytest.mark.parametrize("run", [RECORD, RECOVERING])
+@pytest.mark.parametrize("run", [RECORD, RECOVERING, REVIVING])
 def test_only_a_dead_slice_is_ever_deleted_unasked(run, slice, state):
     assert not isinstance(next_step(run, Present(replace(slice, state=state)), 100), Delete)
 
@@ -86,3 +117,26 @@ def test_requests_that_keep_failing_move_on_through_the_zones_and_are_given_up_i
     assert (
         "no more capacity" in next_step(run, Present(replace(failed, incarnation="3")), 1000).reason
     )
+
+
+@pytest.mark.parametrize(("zones", "then"), [("us-east5-b", Start), ("us-east5-b,b", Delete)])
+def test_a_vm_that_finds_no_room_gives_up_its_disk_only_for_another_zone(zones, then):
+    vm, full = replace(TAKEN, blueprint={"metadata": {"tpudeck-zones": zones}}), NoCapacity("none")
+    run = changes.reviving(replace(RECORD, slice=vm), vm, 0)
+    for _ in range(2):
+        assert type(next_step(run, Present(vm, start=full), 1000)) is BackOff
+        run = changes.backing_off(run, full, 0)
+        assert type(next_step(run, Present(vm), 0)) is Wait
+    if then is Start:
+        run = changes.backing_off(run, next_step(run, Present(vm, start=full), 1000).error, 0)
+        assert next_step(run, Present(vm), 1000) == Start(vm)
+    else:
+        assert type(next_step(run, Present(vm, start=full), 1000)) is Delete
+        assert next_step(changes.condemning(run, vm, 0), Absent(), 1000).zone == "b"
+    assert run.recoveries == 1
+
+
+def test_an_ended_run_keeps_a_vms_disk_and_comes_back_for_a_groups_parts():
+    assert not changes.ending(RECORD, End("failed", ""), TAKEN).leftover
+    assert changes.ending(replace(RECORD, recover=False), End("stopped", ""), GOING).leftover
+    assert changes.with_sighting(OVER, GOING).leftover

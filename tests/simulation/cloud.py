@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tpudeck import Cancelled, CloudError, NoCapacity, QuotaExceeded
+from tpudeck import Cancelled, CloudError, CloudUnavailable, NoCapacity, QuotaExceeded
 from tpudeck.model.slices import LINEAGE_LABEL, STORE_LABEL, Endpoint, Slice, SliceRef
 
 HOSTS = (Endpoint("127.0.0.1"),)
@@ -17,8 +17,10 @@ class Operation:
 
 
 class Cloud:
-    def __init__(self, world, queued):
-        self.world, self.queued = world, queued
+    """A `kind` is a node, a queued node, a VM that outlives its preemption, or a group."""
+
+    def __init__(self, world, kind):
+        self.world, self.kind, self.queued = world, kind, kind == "queued"
         self.slices, self.operations = {}, {}
         self.full_until, self.no_quota_until = {}, {}
         self._ids = itertools.count(1)
@@ -32,6 +34,8 @@ class Cloud:
             labels={LINEAGE_LABEL: lineage, STORE_LABEL: "store"},
             blueprint=blueprint,
             queued_resource=f"request-{number}" if self.queued else None,
+            stoppable=self.kind == "vm",
+            has_parts=self.kind == "group",
         )
         return self.slices[zone]
 
@@ -39,7 +43,7 @@ class Cloud:
         """Unless that incarnation has gone, or is on its way out."""
         now = self.slices.get(slice.ref.zone)
         if now and now.incarnation == slice.incarnation and now.state != "deleting":
-            hosts = HOSTS if state == "ready" else ()
+            hosts, more = HOSTS if state == "ready" else (), {"revivable": False, **more}
             self.slices[slice.ref.zone] = replace(now, state=state, endpoints=hosts, **more)
             return True
         return False
@@ -51,6 +55,9 @@ class Cloud:
         if world.now < self.no_quota_until.get(zone, 0):
             raise QuotaExceeded("no quota")
         slice = self.add(zone, blueprint, lineage, "queued" if self.queued else "creating")
+        if self.kind == "group" and world.random.random() < 0.2:
+            self.become(slice, "failed", remnant=True, note="no hosts")
+            raise CloudUnavailable("only its template was made")
         operation = self.operations[slice.incarnation] = Operation(self.queued)
         expires = world.now + world.random.choice([60, 5000])
 
@@ -71,22 +78,51 @@ class Cloud:
         world.later(world.random.choice([1, 1, 30, 200]), arrive)
         return slice.incarnation
 
+    def start(self, slice):
+        world, zone = self.world, slice.ref.zone
+        if not (slice.revivable and self.become(slice, "creating")):
+            raise CloudError("not ready")
+        operation = self.operations[name := f"start-{next(self._ids)}"] = Operation()
+
+        def arrive():
+            if world.now >= self.full_until.get(zone, 0):
+                operation.outcome = self.become(slice, "ready") or Cancelled("deleted")
+            else:
+                self.become(slice, "preempted", revivable=True)
+                operation.outcome = NoCapacity("no room")
+
+        world.later(world.random.choice([1, 30]), arrive)
+        return name
+
     def finished(self, name):
         if isinstance(outcome := self.operations[name].outcome, CloudError):
             raise outcome
         return outcome
 
-    def delete(self, zone, why=None):
+    def delete(self, zone, why=None, with_parts=False):
         slice = self.slices.get(zone)
+        if slice and slice.remnant:
+            del self.slices[zone]
+            return
         if slice is None or not self.become(slice, "deleting"):
             return
         if (operation := self.operations.get(slice.incarnation)) and operation.outcome is False:
             operation.outcome = why or Cancelled("deleted")
-        self.world.later(self.world.random.choice([1, 40]), lambda: self.slices.pop(zone))
+
+        def go():
+            del self.slices[zone]
+            if slice.has_parts and not with_parts:
+                left = {"state": "failed", "remnant": True, "ending": "deleted", "endpoints": ()}
+                self.slices[zone] = replace(slice, **left)
+
+        self.world.later(self.world.random.choice([1, 40]), go)
 
     def preempt(self, zone):
         slice = self.slices.get(zone)
-        if slice and slice.state in ("ready", "creating") and self.become(slice, "preempted"):
+        if slice and slice.stoppable:
+            if slice.state == "ready":
+                self.become(slice, "preempted", revivable=True)
+        elif slice and slice.state in ("ready", "creating") and self.become(slice, "preempted"):
             operation = self.operations.get(slice.incarnation)
             if operation and operation.outcome is False:
                 operation.outcome = NoCapacity("preempted while being created")

@@ -28,6 +28,7 @@ from tpudeck.runs.status import with_state
 STORM, DEADLINE = 600.0, 20000.0
 FAULTS = ("preempt",) * 4 + ("stock_out", "quota", "outage", "kill_keeper", "sleep") * 2
 PEOPLE = ("delete_by_hand", "replace_by_hand", "down", "kill", "finish", "recreate", "run_out")
+PEOPLE += ("stop_by_hand",)
 
 
 @types.coroutine
@@ -119,6 +120,9 @@ class Keeper:
     async def create(self, ref, blueprint, lineage):
         return await self._call(lambda: self.world.keeper_creates(ref, blueprint, lineage), True)
 
+    async def start(self, slice):
+        return await self._call(lambda: self.world.keeper_starts(slice), True)
+
     async def last_word(self, record, _):
         return record
 
@@ -144,7 +148,7 @@ class World:
         self.now, self.outage_until, self.excuse = 0.0, 0.0, None
         self._agenda, self._order = [], itertools.count()
         self.zones = ["a", "b", "c"][: rng.choice([1, 1, 2, 3])]
-        self.cloud = Cloud(self, queued=rng.random() < 0.4)
+        self.cloud = Cloud(self, rng.choice(["node", "node", "queued", "queued", "vm", "group"]))
         blueprint = {"metadata": {ZONES_KEY: ",".join(self.zones)}}
         slice = self.cloud.add("a", blueprint, "ours", "ready")
         self.record = RunRecord("run", "box", 0, RunSpec("train"), slice, "key", True)
@@ -187,7 +191,7 @@ class World:
             return False
         return (
             record.ended
-            or (not record.recovery and [s.state for s in ours] == ["ready"])
+            or (not record.recovery and [s.state for s in ours] in (["ready"], ["stopped"]))
             or (record.stopped and not record.recovery and bool(ours) and not ours[0].dead)
         )
 
@@ -199,13 +203,15 @@ class World:
         ]
         assert ours == known, f"leak: {ours}"
         assert self.excuse != "down" or not ours, f"leak after down: {ours}"
+        assert not any(s.remnant for s in ours), f"parts were left: {ours}"
         return record.status.state if record.ended else "training", self.creates
 
     def keeper_deletes(self, wanted):
         slice = self.cloud.slices.get(wanted.ref.zone)
         if slice and self.cloud.queued and slice.incarnation != wanted.incarnation:
             return  # a queued resource is deleted by an id of its own
-        if slice and not slice.dead and slice.state != "deleting":
+        may_move = slice and slice.revivable and len(self.zones) > 1
+        if slice and not slice.dead and slice.state != "deleting" and not may_move:
             assert slice.incarnation in self.may_lose, f"a live slice was deleted: {slice}"
         self.cloud.delete(wanted.ref.zone)
 
@@ -213,6 +219,14 @@ class World:
         assert not self.forbidden, "a slice was recreated after its deletion, or its run's end"
         self.creates += 1
         return self.cloud.create(ref.zone, blueprint, lineage)
+
+    def keeper_starts(self, wanted):
+        slice = self.cloud.slices.get(wanted.ref.zone)
+        if slice is None or slice.incarnation != wanted.incarnation:
+            raise CloudError("gone")
+        assert slice.state != "stopped", "a VM that a person had stopped was started"
+        assert self.forbidden in (False, True), "a VM was started after its run's end"
+        return self.cloud.start(slice)
 
     def _until(self):
         return self.now + self.random.uniform(5, 400)
@@ -249,6 +263,10 @@ class World:
             self.excuse = self.forbidden = "deleted"
             self.cloud.delete(slice.ref.zone)
 
+    def stop_by_hand(self):
+        if (slice := self._working()) and slice.stoppable:
+            self.cloud.become(slice, "stopped")
+
     def replace_by_hand(self):
         if slice := self._working():
             self.excuse = self.forbidden = "replaced"
@@ -283,8 +301,11 @@ class World:
             self.change(lambda record: replace(record, deleting=True))
         if self.record.claim and self.record.recovery and self.now - began < TAKEOVER:
             return self.later(0.5, lambda: self.down(began))
-        self.forbidden, self.busy_people = True, 0
-        return self.cloud.delete(self.record.ref.zone)
+        self.forbidden = True
+        self.cloud.delete(zone := self.record.ref.zone, with_parts=True)
+        # It sweeps up after a deletion that a keeper began, too.
+        self.busy_people = any(s.ref.zone == zone and s.has_parts for s in self._ours())
+        return self.later(5, lambda: self.down(began)) if self.busy_people else None
 
 
 def outcome(seed):

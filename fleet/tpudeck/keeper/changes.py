@@ -122,8 +122,8 @@ def backing_off(record: RunRecord, error: CloudError, now: float) -> RunRecord:
     """A zone with no room or no quota is left at once. The pause comes once all have been tried."""
     if (recovery := record.recovery) is None:
         return record
-    zones, failures = len(record.slice.zones), recovery.failures + 1
-    moving = not recovery.reviving and zones > 1 and isinstance(error, NoCapacity | QuotaExceeded)
+    zones, failures = 1 if recovery.reviving else len(record.slice.zones), recovery.failures + 1
+    moving = zones > 1 and isinstance(error, NoCapacity | QuotaExceeded)
     pause = _pause(failures // zones) if not moving or failures % zones == 0 else 0
     recovery = replace(recovery, operation=None, failures=failures, not_before=now + pause)
     recovery = replace(recovery, moving=recovery.moving or moving)
