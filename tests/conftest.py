@@ -18,6 +18,18 @@ GUARD = Path(__file__).parent / "support" / "guard"
 CLOSED_PORT = "127.0.0.1:9"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"with --no-skips: {report.longrepr[2]}"
+    return report
+
+
 def pytest_configure(config):
     scratch = tempfile.TemporaryDirectory(prefix="tpudeck-tests-")
     config.add_cleanup(scratch.cleanup)

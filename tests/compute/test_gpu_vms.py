@@ -13,7 +13,10 @@ from tpudeck import Conflict, InvalidInput, NoCapacity, NotFound, SliceSpec
 from tpudeck.cloud.compute.api import ComputeEngine
 from tpudeck.model.slices import SliceRef
 
-ON_THE_GPU = 'exec 9< "$(dirname "${TPUDECK_DEVICES%%:*}")/nvidia0"; echo boot >> boots; echo "boots $(wc -l < boots)"; '
+ON_THE_GPU = (
+    'exec 9< "$(dirname "${TPUDECK_DEVICES%%:*}")/nvidia0"; '
+    'echo boot >> boots; echo "boots $(wc -l < boots)"; '
+)
 
 
 async def test_a_preempted_vm_is_started_with_its_disk_and_a_stopped_one_is_left(box, keeper):
