@@ -12,7 +12,7 @@ from tpudeck import AuthError, Conflict, Fleet, InvalidInput, RunSpec
 from tpudeck.guards import budget, terms
 from tpudeck.spend.prices import PriceBook
 from tpudeck_agent.wire import Status
-from tpudeck_tui import stakes
+from tpudeck_tui.words import stakes
 
 # Worker 1 takes its time over its half of the checkpoint.
 SAVER = (

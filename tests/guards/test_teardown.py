@@ -11,7 +11,7 @@ from tests.guards.conftest import BUCKET
 from tests.support.waiting import eventually
 from tpudeck import RunSpec, SliceSpec
 from tpudeck.guards.regions import CrossRegion
-from tpudeck_tui import stakes
+from tpudeck_tui.words import stakes
 
 WRITER = (
     'until [ -e "$BUCKET_MOUNT/go" ]; do sleep 0.1; done;'

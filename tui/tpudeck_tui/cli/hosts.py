@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from tpudeck import Fleet, RunSpec, wording
-from tpudeck_tui import promises, stakes
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
     Duration,
@@ -19,6 +18,7 @@ from tpudeck_tui.cli.options import (
     yes_option,
 )
 from tpudeck_tui.cli.run_options import amended, code_options, idle_option, launched, region_option
+from tpudeck_tui.words import promises, stakes
 
 
 @click.command()

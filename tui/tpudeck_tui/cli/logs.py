@@ -10,8 +10,8 @@ import msgspec
 from tpudeck import Fleet, SliceView
 from tpudeck.logs.entries import ERROR, LEVELS, LogFilter, as_lines
 from tpudeck.logs.folding import Row
-from tpudeck_tui import log_wording
 from tpudeck_tui.cli.options import json_option, say, with_fleet
+from tpudeck_tui.words import log_wording
 
 _WORKER_COLOURS = ("cyan", "magenta", "green", "blue")
 

@@ -14,7 +14,7 @@ import click
 from tpudeck import Settings, SliceView, TpudeckError
 from tpudeck.logs.text import inert
 from tpudeck.tasks import in_thread
-from tpudeck_tui import stakes
+from tpudeck_tui.words import stakes
 
 if TYPE_CHECKING:
     from tpudeck import Fleet

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from tpudeck import Fleet, NotFound, RunSpec, RunView, TpudeckError, wording
-from tpudeck_tui import promises, stakes
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.logs import print_logs
 from tpudeck_tui.cli.options import (
@@ -28,6 +27,7 @@ from tpudeck_tui.cli.run_options import (
     launched,
     supervision_options,
 )
+from tpudeck_tui.words import promises, stakes
 
 
 @click.command()

@@ -10,7 +10,6 @@ from tpudeck.model import gpus
 from tpudeck.model.slices import Pricing
 from tpudeck.slices import power
 from tpudeck.wording import NONE
-from tpudeck_tui import stakes
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
     Duration,
@@ -23,6 +22,7 @@ from tpudeck_tui.cli.options import (
     with_fleet,
     yes_option,
 )
+from tpudeck_tui.words import stakes
 
 
 def _row(view: SliceView) -> list[object]:

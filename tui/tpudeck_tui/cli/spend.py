@@ -8,9 +8,9 @@ from tpudeck import Fleet
 from tpudeck.logs.text import inert
 from tpudeck.model.spend import Grouping, Period, RunCost, Statement
 from tpudeck.spend import export
-from tpudeck_tui import spend_wording
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import json_option, say, warn, with_fleet
+from tpudeck_tui.words import spend_wording
 
 
 @click.command()

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from tpudeck import Fleet, RunSpec, SliceSpec, wording
 from tpudeck.errors import Exists
 from tpudeck.workflows import debugging, training
-from tpudeck_tui import promises, stakes
 from tpudeck_tui.cli.logs import print_logs
 from tpudeck_tui.cli.options import confirm, idle_yes_option, say, with_fleet, yes_option
 from tpudeck_tui.cli.run_options import amended, code_options
 from tpudeck_tui.cli.runs import _exit_as as exit_as
+from tpudeck_tui.words import promises, stakes
 
 _accelerator_option = click.option(
     "--accelerator", "-a", default="v4-8", metavar="TYPE", show_default=True

@@ -8,7 +8,6 @@ import click
 from tpudeck import Fleet, InvalidInput, SliceView, WorkloadSpec, wording
 from tpudeck.workloads import wording as workload_wording
 from tpudeck.workloads.memory import workload_of
-from tpudeck_tui import stakes
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
     Invocation,
@@ -20,6 +19,7 @@ from tpudeck_tui.cli.options import (
     with_fleet,
     yes_option,
 )
+from tpudeck_tui.words import stakes
 
 
 def _locate(context: click.Context, _: click.Parameter, location: str | None) -> None:

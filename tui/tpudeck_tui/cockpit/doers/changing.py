@@ -6,8 +6,8 @@ from tpudeck import Conflict, SliceView, wording
 from tpudeck.model.attention import holds_quota_for_nothing
 from tpudeck.services import Say
 from tpudeck.slices import power
-from tpudeck_tui import stakes
 from tpudeck_tui.cockpit.doers.doer import Doer, anything
+from tpudeck_tui.words import stakes
 
 
 def _has_own_run(view: SliceView) -> None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from tpudeck import Conflict, SliceView, wording
 from tpudeck.services import Say
-from tpudeck_tui import stakes
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
+from tpudeck_tui.words import stakes
 
 if TYPE_CHECKING:
     from tpudeck_tui.cockpit.app import Cockpit

@@ -8,13 +8,13 @@ from textual.app import SuspendNotSupported
 from tpudeck import Answer, Conflict, SliceView, TpudeckError, wording
 from tpudeck.runs.launch import require_ready
 from tpudeck.services import Say
-from tpudeck_tui import stakes
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.cockpit.dialogs.waiting import Waiting
 from tpudeck_tui.cockpit.doers.doer import Doer
 from tpudeck_tui.cockpit.frame.lines import Row
 from tpudeck_tui.cockpit.logs.page import LogsPage
-from tpudeck_tui.cockpit.text_page import TextPage
+from tpudeck_tui.cockpit.text.page import TextPage
+from tpudeck_tui.words import stakes
 
 COMMAND_SECONDS = 600.0
 

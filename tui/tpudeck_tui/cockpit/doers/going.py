@@ -13,8 +13,8 @@ from tpudeck_tui.cockpit.frame.lines import Row
 from tpudeck_tui.cockpit.logs.page import LogsPage
 from tpudeck_tui.cockpit.slice.page import OneSlicePage
 from tpudeck_tui.cockpit.spend.page import SpendPage
-from tpudeck_tui.cockpit.text_page import TextPage
-from tpudeck_tui.cockpit.why_page import WhyPage
+from tpudeck_tui.cockpit.text.page import TextPage
+from tpudeck_tui.cockpit.why.page import WhyPage
 
 _MOVEMENT = ("up", "down", "left", "right", "page_up", "page_down", "top", "bottom")
 

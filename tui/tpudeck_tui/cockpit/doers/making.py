@@ -12,10 +12,10 @@ from tpudeck.guards.regions import CrossRegion
 from tpudeck.model import accelerators, gpus, hardware
 from tpudeck.model.slices import Pricing, check_name
 from tpudeck.services import Say
-from tpudeck_tui import promises, stakes
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.cockpit.dialogs.form import Field, Form
 from tpudeck_tui.cockpit.doers.doer import Doer, anything
+from tpudeck_tui.words import promises, stakes
 
 _TOLD = "Start", "Recovery", "Budget"
 _PRICINGS: tuple[Pricing, ...] = ("spot", "on-demand", "reserved", "flex-start")

@@ -7,7 +7,7 @@ from tpudeck import SliceView, TpudeckError, environment, notebooks, wording
 from tpudeck.runs.launch import require_ready
 from tpudeck.services import Say
 from tpudeck_tui.cockpit.doers.doer import Doer
-from tpudeck_tui.cockpit.text_page import TextPage
+from tpudeck_tui.cockpit.text.page import TextPage
 
 
 class Preparing(Doer):

@@ -11,11 +11,11 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from tpudeck import Slice, SliceView, Snapshot, wording
-from tpudeck_tui import spend_wording
 from tpudeck_tui.cockpit.frame.footer import Footer
 from tpudeck_tui.cockpit.frame.lines import Cell, Lines, Row, fit, length, one_line, spread
 from tpudeck_tui.cockpit.frame.prompt import Prompt
 from tpudeck_tui.cockpit.frame.theme import Tone
+from tpudeck_tui.words import spend_wording
 
 if TYPE_CHECKING:
     from tpudeck_tui.cockpit.app import Cockpit

@@ -9,7 +9,7 @@ from tpudeck.logs.feed import Feed
 from tpudeck.logs.scrollback import Scrollback
 from tpudeck.services import Say
 from tpudeck.tasks import in_thread
-from tpudeck_tui import log_wording
+from tpudeck_tui.words import log_wording
 
 
 async def save(log: Scrollback, feed: Feed, name: str, say: Say) -> str:

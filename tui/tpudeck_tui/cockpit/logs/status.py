@@ -5,8 +5,8 @@ from collections.abc import Callable
 from tpudeck import SliceView, wording
 from tpudeck.logs.feed import Feed
 from tpudeck.logs.scrollback import Scrollback
-from tpudeck_tui import log_wording
 from tpudeck_tui.cockpit.frame.lines import Cell, Row
+from tpudeck_tui.words import log_wording
 
 KeyFor = Callable[[str], str]
 

@@ -11,7 +11,7 @@ from textual.strip import Strip
 from tpudeck.model.spend import Statement
 from tpudeck_tui.cockpit.frame.lines import Cell, Drawn, Row, spread
 from tpudeck_tui.cockpit.frame.theme import Tone
-from tpudeck_tui.spend_wording import rounded
+from tpudeck_tui.words.spend_wording import rounded
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 10

@@ -4,9 +4,9 @@ import textwrap
 from itertools import accumulate
 
 from tpudeck.model.spend import Grouping, Period, RunCost, Statement
-from tpudeck_tui import spend_wording
 from tpudeck_tui.cockpit.frame.lines import Cell, Row, fit, length, spread
 from tpudeck_tui.cockpit.frame.theme import Tone
+from tpudeck_tui.words import spend_wording
 
 GROUPINGS: tuple[Grouping, ...] = ("slice", "run", "owner", "project")
 PERIODS: tuple[Period, ...] = ("month", "last-month", "all", "today")
