@@ -78,7 +78,8 @@ async def test_a_gpu_vm_costs_its_cores_its_memory_and_its_gpus(fleet):
         "g2-standard-4",
     ):
         for region in ("us-central1", "europe-west4"):
-            assert (await prices(machine, region)).keys() == {"on-demand", "spot"}, machine
+            found = await prices(machine, region)
+            assert found["spot"] < found["flex-start"] < found["on-demand"], machine
 
 
 def test_prices_compares_zones_and_says_when_the_catalogue_is_off(lab):

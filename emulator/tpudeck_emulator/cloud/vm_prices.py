@@ -26,9 +26,9 @@ _CORE_AND_GIB = {
     "A3Ultra": ("0.024", "0.002"),
 }
 _MARK_UPS = {"Americas": Decimal(1), "Netherlands": Decimal("1.1")}
-_SPOT_SHARE, _DECOY_SHARE = Decimal("0.4"), Decimal("0.6")
+_SPOT_SHARE, _FLEX_SHARE, _DECOY_SHARE = Decimal("0.4"), Decimal("0.5"), Decimal("0.6")
+_FLEX = "DWS Defined Duration"
 _GPU_DECOYS = (
-    ("{gpu} attached to DWS Defined Duration VMs running in {place}", "OnDemand"),
     ("Reserved {gpu} in {place} in Calendar Mode", "OnDemand"),
     ("Commitment v1: {gpu} running in {place} for 1 Year", "Commit1Yr"),
 )
@@ -45,6 +45,8 @@ def gpu_vms() -> Iterator[Sku]:
             yield Sku(f"{gpu} running in {place}", place, price, group="GPU")
             spot = f"{gpu} attached to Spot Preemptible VMs running in {place}"
             yield Sku(spot, place, price * _SPOT_SHARE, "Preemptible", "GPU")
+            flex = f"{gpu} attached to {_FLEX} VMs running in {place}"
+            yield Sku(flex, place, price * _FLEX_SHARE, group="GPU")
             for wording, usage in _GPU_DECOYS:
                 decoy = wording.format(gpu=gpu, place=place)
                 yield Sku(decoy, place, price * _DECOY_SHARE, usage, "GPU")
@@ -73,3 +75,6 @@ def _host(series: str, place: str, core: Decimal, gib: Decimal) -> Iterator[Sku]
         yield Sku(description, place, price, "OnDemand", group, unit)
         spot = f"Spot Preemptible {description}"
         yield Sku(spot, place, price * _SPOT_SHARE, "Preemptible", group, unit)
+        if series in _CORE_AND_GIB:
+            flex = f"{_FLEX} {series} {part} running in {place}"
+            yield Sku(flex, place, price * _FLEX_SHARE, "OnDemand", group, unit)

@@ -24,16 +24,16 @@ _CHIP = re.compile(rf"tpu(v\d+[a-z]?|\d+x) {_SPOT}running in ")
 _FLEX_CHIP = re.compile(r"dws defined duration (?:tpu)?(v\d+[a-z]?|\d+x) running in ")
 # Of these, only the words are known, and not their order.
 _FOUR_CHIPS = re.compile(r"(?!.*\b(?:commit|reserv|capacity opt)).*\btpu-(v[234])\b")
+_TIER = r"(?:spot preemptible |dws defined duration )?"
+_ATTACHED = rf"(?:attached to {_TIER}vms )?"
 _HOST_PART = re.compile(
-    r"(?:spot preemptible )?(a[23]\w*|g2|n1)(?: predefined)? instance (core|ram) running in "
+    rf"{_TIER}(a[23]\w*|g2|n1)(?: predefined)?(?: instance)? (core|ram) running in "
 )
 _GPU = re.compile(
     r"(?:nvidia )?(?:tesla )?([a-z]\d+)(?: (\d+gb))?(?: (mega|plus))?(?: \d+gb)?"
-    rf" gpu {_SPOT}running in "
+    rf" gpu {_ATTACHED}running in "
 )
-_GPU_WITH_HOST = re.compile(
-    rf"(?:spot preemptible )?a4 nvidia (b200) \(1 gpu slice\) {_SPOT}running in "
-)
+_GPU_WITH_HOST = re.compile(rf"{_TIER}a4 nvidia (b200) \(1 gpu slice\) {_ATTACHED}running in ")
 
 
 def rates_from(skus: Iterable[Sku]) -> Rates:
@@ -43,7 +43,7 @@ def rates_from(skus: Iterable[Sku]) -> Rates:
         if sku.usd and (sold := _product(words)):
             product, units = sold
             pricing = "spot" if "preemptible" in words else "on-demand"  # usageType is not reliable
-            pricing = "flex-start" if words.startswith("dws") else pricing
+            pricing = "flex-start" if "dws defined duration" in words else pricing
             rates.update({f"{product} {pricing} {at}": sku.usd / units for at in sku.regions})
     return rates
 

@@ -36,9 +36,34 @@ _PRICES = (
     ("tpu7x flex-start", "6.00", _AMERICAS),
     ("tpu7x spot", "4.33", "us-central1"),
 )
+# USD an hour for one GPU, core or GiB: on demand in the Americas, and spot in us-central1.
+# Spot is worked out from what whole machines cost there, which was 0.6 of on demand.
+_GPU_PARTS = {
+    "t4": ("0.35", None),
+    "n1-core": ("0.031611", None),
+    "n1-ram": ("0.004237", None),
+    "l4": ("0.56004", "0.336"),
+    "g2-core": ("0.024988", "0.01499"),
+    "g2-ram": ("0.002927", "0.001756"),
+    "a100": ("2.933908", "1.7603"),
+    "a100-80gb": ("3.92808", "2.3568"),
+    "a2-core": ("0.031611", "0.01897"),
+    "a2-ram": ("0.004237", "0.002542"),
+    "h100": ("9.796551", "5.878"),
+    "a3-core": ("0.025498", "0.0153"),
+    "a3-ram": ("0.00222", "0.001332"),
+    "h100-mega": ("10.344276", "6.2066"),
+    "a3plus-core": ("0.026924", "0.01615"),
+    "a3plus-ram": ("0.002344", "0.001406"),
+    "b200": ("16.11", "4.9542"),
+}
+_GPU_PRICES = (
+    *((f"{part} on-demand", usd, _AMERICAS) for part, (usd, _) in _GPU_PARTS.items()),
+    *((f"{part} spot", usd, "us-central1") for part, (_, usd) in _GPU_PARTS.items() if usd),
+)
 
 RATES: Rates = {
     f"{product} {region}": Decimal(usd)
-    for product, usd, regions in _PRICES
+    for product, usd, regions in (*_PRICES, *_GPU_PRICES)
     for region in regions.split()
 }
