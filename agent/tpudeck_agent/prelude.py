@@ -89,10 +89,12 @@ def _read(url: str) -> str:
         except api.ApiError as error:
             summary = f"The secret {name} could not be read: {error}"
             if error.lasting:
+                account = api.account()
                 advice = (
-                    "See that it exists and has a version, and grant it: gcloud secrets"
+                    f"See that it has a version, and run `tpudeck secret grant {name}"
+                    f" --service-account {account}`. If tpudeck did not store it: gcloud secrets"
                     f" add-iam-policy-binding {name} --project={project} --member=serviceAccount:"
-                    f"{api.account()} --role=roles/secretmanager.secretAccessor"
+                    f"{account} --role=roles/secretmanager.secretAccessor"
                 )
                 raise Refusal("auth", summary, "stop", advice) from None
             time.sleep(pause)

@@ -42,7 +42,7 @@ async def test_a_secret_reaches_the_trainer_alone_and_is_masked(box):
     spec = RunSpec(
         'echo "$HF_TOKEN, of ${#HF_TOKEN}"', setup='echo "[$HF_TOKEN]"', secrets=("hf-token",)
     )
-    with pytest.raises(RunFailed, match=r"(?s)hf-token could not be read.*secretAccessor"):
+    with pytest.raises(RunFailed, match=r"(?s)hf-token could not be read.*secret grant.*Accessor"):
         await box.fleet.run("box", spec)
     assert (await box.fleet.why("box")).kind == "auth"
 

@@ -122,8 +122,9 @@ def test_run_once_collects_notifies_and_leaves_nothing(project, lab, webhook):
     assert "exists already" in lab(*again, expect=1).stderr
     lab("down", "taken", "-y")
 
-    refused = "run-once", "again", "true", "--setup", "true", "--zone", ZONE, "--secret", "ABSENT"
-    assert "ABSENT" in lab(*refused, expect=1).stderr
+    SecretManager().create("DENIED", "never granted")
+    refused = "run-once", "again", "true", "--setup", "true", "--zone", ZONE, "--secret", "DENIED"
+    assert "DENIED could not be read" in lab(*refused, expect=1).stderr
     until(lambda: lab.json("list") == [], "a slice that could not be used to go")
 
 

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.lab import ZONE
-from tpudeck import InvalidInput, RunSpec, SliceSpec, environment
+from tpudeck import InvalidInput, NotFound, RunSpec, SliceSpec, environment
 from tpudeck.services import quiet
 from tpudeck.workflows import training
 
@@ -88,3 +88,23 @@ async def test_a_script_tunnels_until_ctrl_c_and_exits_quietly_holding_its_tpu(f
             finally:
                 user.send_signal(signal.SIGINT)
             assert (user.communicate(), user.returncode) == (("closed\n", ""), 0)
+
+
+async def test_a_secret_that_does_not_exist_costs_neither_a_slice_nor_the_live_run(lab, fleet):
+    await fleet.project.secrets.create("HF_TOKEN", "a value")
+    mistyped, said = RunSpec("true", secrets=("hf_tokn",)), []
+    with pytest.raises(NotFound, match=r"Did you mean HF_TOKEN\?"):
+        await training.train(fleet, BOX, mistyped, said.append)
+    assert not said
+
+    await fleet.up(BOX)
+    live = (await fleet.run("box", RunSpec("sleep 600"))).run
+    value = "hf_" + "s3cr3t" * 5
+    with pytest.raises(NotFound, match="never its value") as refusal:
+        await fleet.run("box", RunSpec("true", secrets=(f"HF_TOKEN={value}",)), replace=True)
+    assert "s3cr3t" not in str(refusal.value)
+    after = (await fleet.status("box", prices=False)).run
+    assert (after.id, after.state) == (live.id, "running")
+
+    lab.emulator.deny("secretmanager.secrets.get")
+    await fleet.project.secrets.require(["for-the-hosts-alone"])

@@ -3,6 +3,9 @@
 import base64
 import builtins
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from difflib import get_close_matches
 
 from tpudeck.cloud.apis import Apis, Json, status_of
 from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound
@@ -13,6 +16,7 @@ LABEL = "tpudeck-secret"
 MOST_BYTES = 64 * 1024
 _ROLE = "roles/secretmanager.secretAccessor"
 _API = "secretmanager"
+_SHORTEST_TOKEN = 20
 
 
 class Secrets:
@@ -47,6 +51,26 @@ class Secrets:
 
     async def exists(self, name: str) -> bool:
         return await self._look_up(name) is not None
+
+    async def require(self, names: Iterable[str]) -> None:
+        """Refuse one that is known to be missing. Hosts may read what this user cannot look up."""
+        for name in names:
+            with suppress(CloudError):
+                if not await self.exists(name):
+                    raise await self._unknown(name)
+
+    async def _unknown(self, name: str) -> NotFound:
+        """A long name is cut, since it may be the value, typed in its place."""
+        shown = name if len(name) < _SHORTEST_TOKEN else f"{name[:6]}..."
+        known: dict[str, str] = {}
+        with suppress(CloudError):
+            known = {each.lower(): each for each in await self.list()}
+        if near := get_close_matches(name.lower(), known, n=1, cutoff=0.7):
+            return NotFound(f"There is no secret {shown}. Did you mean {known[near[0]]}?")
+        return NotFound(
+            f"There is no secret {shown}. Give a secret's name, never its value;"
+            " `tpudeck secret set NAME` stores one."
+        )
 
     async def list(self) -> builtins.list[str]:
         found = await self._apis.items(
@@ -102,7 +126,7 @@ class Secrets:
 
     async def _ours(self, name: str, instead: str) -> Json:
         if (secret := await self._look_up(name)) is None:
-            raise _missing(name)
+            raise await self._unknown(name)
         if not _is_ours(secret):
             raise Conflict(f"tpudeck did not make the secret {name}, so leaves it alone. {instead}")
         return secret

@@ -17,6 +17,7 @@ from tpudeck.logs.copying import catch_up
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import BUCKET_KEY, STORE_LABEL, Slice
+from tpudeck.project.secrets import Secrets
 from tpudeck.runs import code, displacing, orders, provisions, timeline
 from tpudeck.runs.delivery import deliver, equip
 from tpudeck.runs.startup import check_the_bucket_is_reached, until_started
@@ -55,6 +56,7 @@ async def launch(
     bucket = parse_bucket(named).url if named and not spec.only_watches else None
     if bucket:
         await orders.check_bucket(services, bucket)
+    await Secrets(services).require(spec.secret_variables.values())
     await regions.check(slice, spec, bucket, say)
     allowance = await budget.allow(services, slice, spec, previous, say)
     spec = _collecting(spec, bucket)

@@ -24,6 +24,7 @@ async def train(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> Sli
     With `spec.teardown`, a slice that this created is deleted again if the run cannot be launched.
     """
     fleet.check(spec)
+    await fleet.project.secrets.require(spec.secret_variables.values())
     try:
         return await _create_and_launch(fleet, wanted, spec, say)
     except asyncio.CancelledError:
@@ -127,7 +128,7 @@ async def _until_gone(fleet: Fleet, view: SliceView) -> None:
             pass
         for event in await fleet.history(view):
             if (event.run, event.kind) == (view.run.id, "idle"):  # why it was left
-                raise Conflict(f"{event.text} It is billed until `tpudeck down {view.name}`.")
+                raise Conflict(f"{event.text.rstrip('.')}. `tpudeck down {view.name}` deletes it.")
         await asyncio.sleep(delay := min(delay * 1.5, 15))
     raise Conflict(
         f"{view.name} is still there, and billed. `tpudeck history {view.name}` says why."
