@@ -10,6 +10,7 @@ from tests.support.lab import STEPPER
 from tests.support.waiting import eventually, until
 from tpudeck import CloudError, NoCapacity, QuotaExceeded, SliceSpec
 from tpudeck.cloud.compute import groups
+from tpudeck.cloud.compute.api import ComputeEngine
 from tpudeck.cloud.compute.changes import Changes
 
 SPEC = SliceSpec("box", "tpu7x-16", (TPU_ZONE,))
@@ -88,6 +89,15 @@ async def test_what_a_killed_process_left_is_listed_and_removed(lab, fleet, monk
 
     await leave_remains()
     assert (await fleet.up(SPEC)).slice.state == "ready"
+
+
+async def test_down_finishes_a_deletion_that_was_begun_and_left(lab, fleet):
+    slice = (await fleet.up(SPEC)).slice
+    await ComputeEngine().delete(slice)
+    async with asyncio.timeout(30):
+        await fleet.down("box")
+    assert len(lab.requests("DELETE", "instanceGroupManagers")) == 1
+    assert lab.emulator.compute_resources() == []
 
 
 async def test_a_queued_group_waits_and_starts_its_run_by_itself(box):

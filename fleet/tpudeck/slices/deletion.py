@@ -86,7 +86,7 @@ async def _once_no_keeper_is_asking(services: Services, record: RunRecord, say: 
 
 
 async def _send_delete(services: Services, slice: Slice) -> str | None:
-    if slice.state == "deleting":
+    if slice.state == "deleting" and not slice.has_parts:  # whose removal has still to follow
         return None
     try:
         return await services.providers.of(slice.ref).delete(slice)
@@ -94,4 +94,6 @@ async def _send_delete(services: Services, slice: Slice) -> str | None:
         seen = await services.inventory.get(slice.ref)
         if seen and seen.incarnation == slice.incarnation and seen.state != "deleting":
             raise
+        if seen and seen.incarnation == slice.incarnation and seen.has_parts:
+            return await services.providers.of(seen.ref).delete(seen)
         return None
