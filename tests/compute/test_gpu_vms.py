@@ -112,6 +112,13 @@ async def test_only_vms_with_accelerators_that_are_not_gkes_are_slices(lab, flee
     assert stale.stale_since and not lab.requests("DELETE", "instances")
 
 
+async def test_a_disk_with_the_vms_name_is_not_taken_for_its_boot_disk(lab, fleet, compute):
+    compute.disks().insert(project=PROJECT, zone=GPU_ZONE, body={"name": "box"}).execute()
+    await fleet.up(SliceSpec("box", "t4", (GPU_ZONE,)))
+    await fleet.down("box")
+    assert lab.emulator.compute_resources() == [f"zones/{GPU_ZONE}/disks/box"]
+
+
 async def test_zones_flex_start_lost_replies_and_the_project_checks(lab, fleet):
     emulator, zones = lab.emulator, (GPU_ZONE, "us-central1-b")
     with pytest.raises(InvalidInput, match="does not offer a4-highgpu-8g"):
@@ -123,6 +130,9 @@ async def test_zones_flex_start_lost_replies_and_the_project_checks(lab, fleet):
     found = await fleet.project.availability("h100:8", GPU_ZONE)
     assert found.offered and found.on_demand_usd_per_hour > found.spot_usd_per_hour
     assert not (await fleet.project.availability("tpu7x-16", GPU_ZONE)).offered
+    emulator.deny("compute.zoneOperations.list")
+    checks = {c.name: c for c in await fleet.project.preflight(None, "l4", GPU_ZONE)}
+    assert checks["permissions"].detail == "You lack compute.zoneOperations.list."
     emulator.deny("compute.instanceTemplates.create")
     for wanted, ok in ("l4", True), ("tpu7x-16", False):
         checks = {c.name: c for c in await fleet.project.preflight(None, wanted, GPU_ZONE)}

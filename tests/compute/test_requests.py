@@ -110,6 +110,12 @@ def test_pricing_disks_and_networks_reach_the_request():
     assert bound["disks"][1] == {"source": "corpus", "mode": "READ_ONLY", "autoDelete": False}
 
 
+def test_two_machine_types_get_what_google_requires_of_them():
+    assert request("v6e-8")[1]["advancedMachineFeatures"] == {"threadsPerCore": 1}
+    assert "advancedMachineFeatures" not in request("v6e", topology="2x4")[1]
+    assert "deeplearning" not in request("l4")[0].source_image
+
+
 def test_gce_takes_tpuzs_names_and_a_machine_type_can_be_chosen():
     assert repr(GCE.gpu("my-vm", gpu="a100x2")) == "GCE('my-vm', 'a2-highgpu-2g', 'us-central1-a')"
     assert gpus.parse("t4:2", "n1-highmem-8").name == "n1-highmem-8+t4x2"

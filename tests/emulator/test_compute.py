@@ -236,7 +236,7 @@ async def test_a_group_waits_out_a_stockout_forms_a_slice_and_is_preempted(user,
 
     user.emulator.preempt("slice", notice=False)
     status = compute.group("slice").status
-    assert status.is_stable and status.applied_accelerator_topologies[0].state == "INCOMPLETE"
+    assert status.is_stable and status.applied_accelerator_topologies[0].state == "FAILED"
     assert [member.instance_status for member in compute.members("slice")] == ["TERMINATED"] * 2
     with pytest.raises(exceptions.BadRequest, match="cannot be stopped or started"):
         compute.on(names[0], "start")

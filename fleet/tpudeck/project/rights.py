@@ -12,15 +12,30 @@ APIS, PERMISSIONS, BUCKET, HOSTS = "APIs", "permissions", "bucket", "bucket for 
 _OPTIONAL = {"cloudbilling": "current prices", "secretmanager": "secrets"}
 # What each kind of slice needs, with the role that gives it.
 NODES = {f"tpu.nodes.{verb}": "tpu.admin" for verb in ("list", "get", "create", "update", "delete")}
-VMS = {
-    f"compute.instances.{verb}": "compute.instanceAdmin.v1"
-    for verb in ("list", "get", "create", "delete", "start", "setMetadata", "setLabels")
+_FOR_VMS = {
+    "instances": "list get create delete start setMetadata setLabels setServiceAccount",
+    "disks": "create",
+    "machineTypes": "get",
+    "zoneOperations": "get list",  # without the list, a preempted VM looks stopped
+    "instanceGroupManagers": "list get",
+    "instanceTemplates": "get",
 }
-GROUPS = VMS | {
-    f"compute.{kind}.{verb}": "compute.instanceAdmin.v1"
-    for kind in ("instanceGroupManagers", "instanceTemplates", "resourcePolicies")
-    for verb in ("get", "create", "delete")
+_FOR_GROUPS = {
+    "instanceGroupManagers": "create delete",
+    "instanceTemplates": "list create delete useReadOnly",
+    "resourcePolicies": "get create delete use",
+    "globalOperations": "get",
+    "regionOperations": "get",
 }
+VMS, GROUPS = (
+    {
+        f"compute.{kind}.{verb}": "compute.instanceAdmin.v1"
+        for table in tables
+        for kind, verbs in table.items()
+        for verb in verbs.split()
+    }
+    for tables in ([_FOR_VMS], [_FOR_VMS, _FOR_GROUPS])
+)
 _ACT_AS = "iam.serviceAccounts.actAs"
 _OBJECTS = [f"storage.objects.{verb}" for verb in ("list", "get", "create", "delete")]
 

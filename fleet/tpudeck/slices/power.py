@@ -15,8 +15,9 @@ def check(slice: Slice, on: bool) -> None:
     name = slice.ref.name
     if not slice.stoppable:
         raise Conflict(
-            f"Google stops and starts only one-host slices that are neither spot nor queued, and"
-            f" spot GPU VMs. {name} is not one. Deleting it is what ends its bill."
+            "Google stops and starts only GPU VMs that are not flex-start, and the TPU API's"
+            f" one-host slices that are neither spot nor queued. {name} is not one."
+            " Deleting it is what ends its bill."
         )
     if slice.state != (needed := "stopped" if on else "ready") and not (on and slice.revivable):
         raise Conflict(f"{name} is {slice.state}, and must be {needed} for that.")

@@ -182,7 +182,7 @@ async def down(fleet: Fleet, name: str, yes: bool) -> None:
 @yes_option
 @with_fleet
 async def stop(fleet: Fleet, name: str, yes: bool) -> None:
-    """Power off a GPU VM or a one-host, on-demand slice, keeping its disk."""
+    """Power off a GPU VM or a one-host, on-demand TPU node, keeping its disk."""
     view = await fleet.status(name, prices=False)
     power.check(view.slice, on=False)
     await confirm(yes, view, f"Stop {name}?", stakes.losses(view, "stop"), word=name)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from tpudeck import Quote, RunView, SliceView, Workload, wording
+from tpudeck.model import gpus
 from tpudeck.wording import count, money, price, rough_money, short_type, whole
 
 _DONE = ("succeeded", "stopped")
@@ -107,6 +108,7 @@ def losses(
     if action == "stop":
         lines.append(
             "Every process on it ends. Its disk stays, and its chips are no longer billed."
+            + " Any local SSD is wiped." * gpus.has_gpus(view.slice.accelerator)
         )
         lines.append("Its capacity is given up, and may not be there to get back.")
     if (

@@ -3,6 +3,7 @@
 from typing import Any
 
 _PROPERTIES = {
+    "advancedMachineFeatures": "compute.AdvancedMachineFeatures",
     "canIpForward": bool,
     "description": str,
     "disks": ["compute.AttachedDisk"],
@@ -27,6 +28,7 @@ MESSAGES: dict[str, dict[str, Any]] = {
         "networkTier": {"PREMIUM", "STANDARD"},
         "type": {"ONE_TO_ONE_NAT"},
     },
+    "compute.AdvancedMachineFeatures": {"threadsPerCore": int},
     "compute.AttachedDisk": {
         "autoDelete": bool,
         "boot": bool,

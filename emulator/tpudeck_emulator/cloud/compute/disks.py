@@ -85,6 +85,8 @@ def attachments(
         if not index and not (disk.image and is_new and disk.type != "hyperdisk-ml"):
             reason = "A boot disk needs a sourceImage, and a type other than hyperdisk-ml."
             raise invalid_field(f"{field}.initializeParams", "", reason)
+        if machine.series == "g2" and disk.image and disk.image.project.startswith("deeplearning"):
+            raise bad_request(f"{machine.name} cannot boot from a Deep Learning VM image.")
         if disk.type not in machine.disk_types:
             raise bad_request(
                 f"{disk.type} disk type cannot be used by {machine.name} machine type."

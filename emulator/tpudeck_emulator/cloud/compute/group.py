@@ -137,7 +137,7 @@ class Group(Resource):
                 each.get("instanceStatus", "").lower() or "nonExistent" for each in managed
             )
             status["currentInstanceStatuses"] = {name: seen[name] for name in _STATUSES.split()}
-            settled = "ACTIVE" if seen["running"] == len(self.seats) else "INCOMPLETE"
+            settled = "ACTIVE" if seen["running"] == len(self.seats) else "FAILED"
             state = {"CREATING": "ACTIVATING", "DELETING": "DEACTIVATING"}.get(self.action, settled)
             applied = {"acceleratorTopology": self.topology, "state": state}
             status["appliedAcceleratorTopologies"] = [applied]

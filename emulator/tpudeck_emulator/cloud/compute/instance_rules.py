@@ -12,7 +12,13 @@ from tpudeck_emulator.cloud.compute.resources import Collection, Site, parse_url
 from tpudeck_emulator.cloud.status import Json, ReasonError
 from tpudeck_emulator.settings import ProjectId
 
-_ECHOED = ("description", "reservationAffinity", "shieldedInstanceConfig", "tags")
+_ECHOED = (
+    "advancedMachineFeatures",
+    "description",
+    "reservationAffinity",
+    "shieldedInstanceConfig",
+    "tags",
+)
 _OLDER_SERIES = ("e2", "n1", "g2", "a2")  # the rest have only gVNIC
 _MOST_CPUS_BY_T4S = {1: 48, 2: 48, 4: 96}
 
@@ -55,6 +61,10 @@ def accept(site: Site, zone: str, request: Json, existing: Collection[disks.Disk
         reason = "A workload policy goes on a managed instance group, and no other is served."
         raise invalid_field("resource.resourcePolicies[0]", policies[0], reason)
     machine = _machine_type(zone, request.get("machineType", ""))
+    threads = request.get("advancedMachineFeatures", {}).get("threadsPerCore")
+    if machine.name == "ct6e-standard-8t" and threads != 1:
+        field = "resource.advancedMachineFeatures.threadsPerCore"
+        raise invalid_field(field, threads, f"For {machine.name} it must be 1.")
     accelerator, count = _accelerators(zone, machine, request)
     attached = disks.attachments(site, scope, request, machine, existing)
     settings = {

@@ -204,7 +204,7 @@ def _require(instance: Instance, *statuses: str) -> None:
 
 def _is_already(instance: Instance, status: str) -> bool:
     """Check that it can be stopped and started. Asking for the status that it has is no error."""
-    if instance.seat:
-        raise bad_request("An instance of a multi-host TPU slice cannot be stopped or started.")
+    if (kind := instance.spec.accelerator) and kind.generation:
+        raise bad_request("A TPU instance cannot be stopped or started.")
     _require(instance, *_SETTLED)
     return instance.status == status

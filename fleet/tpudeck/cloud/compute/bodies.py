@@ -1,4 +1,4 @@
-"""Turn a blueprint into the resources that Compute Engine is asked for. Pure functions."""
+"""Turn a blueprint into the resources that Compute Engine is asked for."""
 
 import re
 
@@ -37,6 +37,7 @@ def items(metadata: dict[str, str]) -> Json:
 
 def instance(ref: SliceRef, blueprint: Json, recipe: Recipe, lineage: str) -> Json:
     body = {"name": ref.name, **_properties(ref, blueprint, recipe, lineage)}
+    body["disks"][0]["initializeParams"]["diskName"] = places.new_disk_name(ref.name)
     if recipe.wait:
         body["params"] = {"requestValidForDuration": {"seconds": str(recipe.wait)}}
     return body
@@ -95,6 +96,8 @@ def _properties(ref: SliceRef, blueprint: Json, recipe: Recipe, lineage: str) ->
         "serviceAccounts": [{"email": email, "scopes": SCOPES}],
         **_scheduling(recipe),
     }
+    if recipe.machine_type == "ct6e-standard-8t":  # Google requires it of this one
+        body["advancedMachineFeatures"] = {"threadsPerCore": 1}
     if tags := blueprint.get("tags"):
         body["tags"] = {"items": tags}
     if recipe.data_disk:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tpudeck.cloud.compute import instances, places, recipes
-from tpudeck.cloud.compute.instances import OFF, PREEMPTED
+from tpudeck.cloud.compute.instances import OFF
 from tpudeck.cloud.compute.places import Json, leaf, path_of, seconds
 from tpudeck.model import hardware
 from tpudeck.model.slices import Slice, SliceRef, SliceState
 
 GROUP, MEMBERS = "group", "members"  # in a blueprint: its path, and its VMs' names in order
+_USABLE = None, "ACTIVE", "ACTIVE_DEGRADED"
 _RECORDING = 120.0
 _MAKING = 60.0  # seconds after its template within which a group is made, if it is going to be
 
@@ -56,9 +57,12 @@ class Group:
 
     @property
     def is_whole(self) -> bool:
-        running = [vm for vm in self.members if vm.get("status") == "RUNNING"]
         going = self.manager.get("currentActions", {}).get("deleting")
-        return len(running) == self.hosts and self.formation in (None, "ACTIVE") and not going
+        return self.running == self.hosts and self.formation in _USABLE and not going
+
+    @property
+    def running(self) -> int:
+        return sum(vm.get("status") == "RUNNING" for vm in self.members)
 
     @property
     def is_filling(self) -> bool:
@@ -75,8 +79,9 @@ class Group:
 
 
 def has_topology(manager: Json) -> bool:
-    """Without one, its VMs have nothing to do with each other."""
-    return bool(manager.get("resourcePolicies", {}).get("workloadPolicy"))
+    """Without one, its VMs have nothing to do with each other. A policy may only place them."""
+    bulk = manager.get("targetSizePolicy", {}).get("mode") == "BULK"
+    return bulk and bool(manager.get("resourcePolicies", {}).get("workloadPolicy"))
 
 
 def recipe_of(ref: SliceRef, template: Json) -> recipes.Recipe | None:
@@ -92,8 +97,13 @@ def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: fl
     if state == "queued" and recipe and recipe.wait:
         if now - seconds(manager["creationTimestamp"]) > recipe.wait:
             state, slice = "failed", replace(slice, ending="expired")
+            note = (
+                f"Its wait has run out, but Google goes on trying until `tpudeck down {ref.name}`."
+            )
     elif state == "queued" and recipe and note and len(slice.zones) > 1:
         state = "failed"  # it was not to wait while another zone may have room
+    if state == "failed" and group.running:
+        note += f" It is still billed for {group.running} of its {group.hosts} hosts."
     endpoints = tuple(filter(None, map(instances.endpoint_of, group.members)))
     placed = len(endpoints) == group.hosts and state not in ("queued", "creating")
     members = [vm["name"] for vm in group.members]
@@ -120,22 +130,22 @@ def _state(
         return "ready", ""
     if any(op["operationType"].endswith("delete") and not op.get("error") for op in history):
         return "deleting", ""
-    born, prefix = group.manager["creationTimestamp"], group.manager.get("baseInstanceName")
-    for op in preemptions:
-        ours = leaf(op["targetLink"]).rpartition("-")[0] == prefix
-        ours = ours or any(op.get("targetId") == vm["id"] for vm in group.members)
-        if ours and op["operationType"] == PREEMPTED and seconds(op["insertTime"]) >= seconds(born):
-            return "preempted", ""
-    # A preemption may be recorded only after its effects show, and a failure would end the run.
-    spot = instances.pricing_of(group.sample) == "spot"
+    if group.formation == "REACTIVATING":  # Google is restarting all its hosts elsewhere
+        return "repairing", ""
+    if any(_was_a_hosts(group, op) for op in preemptions):
+        return "preempted", ""
+    # A preemption or a repair may be told only after its effects show, and a failure ends the run.
+    spot, broken = instances.pricing_of(group.sample) == "spot", group.formation == "FAILED"
     if off := [vm for vm in group.members if vm.get("status") in OFF]:
-        if spot and any(_has_just_stopped(vm, now) for vm in off):
+        if (spot or not broken) and any(_has_just_stopped(vm, now) for vm in off):
             return "stopped", ""
         return "failed", f"Its host {off[0]['name']} was stopped or deleted."
-    if group.formation == "FAILED" and not (spot and len(group.members) == group.hosts):
+    if broken and spot and len(group.members) == group.hosts:
+        return "preempted", ""  # as good as: Google repairs no spot slice
+    if broken:
         return "failed", "Google reports that its hosts no longer form a slice."
     states = {instances.state_of(vm) for vm in group.members}
-    if "repairing" in states or group.formation == "REACTIVATING":
+    if "repairing" in states:
         return "repairing", ""
     if obstacle := group.obstacle:
         return "queued", str(obstacle.get("message") or obstacle.get("code"))
@@ -149,6 +159,16 @@ def _state(
     if size < group.hosts or (group.formation == "INCOMPLETE" and group.members):
         return "failed", f"Its group has {len(group.members)} of {group.hosts} hosts."
     return "unknown", ""  # the group and its members were read a moment apart
+
+
+def _was_a_hosts(group: Group, operation: Json) -> bool:
+    """A name counts only for a host that has gone, since any VM may have one like theirs."""
+    if any(operation.get("targetId") == vm["id"] for vm in group.members):
+        return True
+    prefix, _, suffix = leaf(operation["targetLink"]).rpartition("-")
+    alike = prefix == group.manager.get("baseInstanceName") and len(suffix) == 4
+    since = seconds(operation["insertTime"]) >= seconds(group.manager["creationTimestamp"])
+    return alike and since and len(group.members) < group.hosts and not group.is_filling
 
 
 def _has_just_stopped(vm: Json, now: float) -> bool:

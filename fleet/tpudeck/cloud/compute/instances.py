@@ -12,7 +12,11 @@ from tpudeck.model.slices import QUEUE, STOPPING, Endpoint, Pricing, Slice, Slic
 
 GOING_OFF = "PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"
 OFF = *GOING_OFF, "STOPPED", "SUSPENDED", "TERMINATED"
-PREEMPTED = "compute.instances.preempted"
+# The operations by which Google ends a spot VM. It restarts none of them.
+TAKEN = tuple(
+    f"compute.instances.{event}"
+    for event in ("preempted", "hostError", "terminateOnHostMaintenance")
+)
 
 _STATES: dict[str, SliceState] = {
     "PENDING": "queued",
@@ -34,7 +38,7 @@ _PER_VM = (
     "created-by", "instance-template", "tpu-env", "accelerator-type", "agent-worker-number",
     "worker-network-endpoints",
 )  # fmt: skip
-_POWER = PREEMPTED, "start", "stop", "suspend", "compute.instances.guestTerminate"
+_POWER = *TAKEN, "start", "stop", "suspend", "compute.instances.guestTerminate"
 
 
 def _first(resource: Json, key: str) -> Json:
@@ -138,6 +142,17 @@ def base(ref: SliceRef, vm: Json, resource: Json, hosts: int, ours: bool) -> Sli
     )
 
 
+def _odd_disks(vm: Json) -> list[str]:
+    """A sentence on each that its deletion treats otherwise than a person would expect."""
+    return [
+        f"Its boot disk, {leaf(disk['source'])}, is kept, and billed."
+        if disk.get("boot")
+        else f"But its disk {leaf(disk['source'])} is set to be deleted with it."
+        for disk in vm.get("disks", ())
+        if "source" in disk and bool(disk.get("boot")) != bool(disk.get("autoDelete"))
+    ]
+
+
 def needs_history(vm: Json) -> bool:
     """A deletion, a stop and a preemption all give a VM the same status."""
     status = vm.get("status")
@@ -152,17 +167,14 @@ def to_slice(ref: SliceRef, vm: Json, history: list[Json]) -> Slice:
     # A start that has found no room, or not yet, leaves it as preempted as it was.
     settled = [op for op in history if op["status"] == "DONE" or op["operationType"] != "start"]
     deeds = [op["operationType"] for op in settled if not op.get("error")]
+    last = next((deed for deed in reversed(deeds) if deed in _POWER), None)
     if state == "stopped" and "delete" in deeds:
         state = "deleting"
-    elif state == "stopped" and [deed for deed in deeds if deed in _POWER][-1:] == [PREEMPTED]:
+    elif state == "stopped" and last in TAKEN and (slice.pricing == "spot" or last == TAKEN[0]):
         state = "preempted"
-    # Google documents that a spot TPU has to be made again.
-    lasting = slice.pricing != "flex-start" and not (has_tpus(vm) and slice.pricing == "spot")
-    stoppable = lasting and not managed
-    kept = [
-        leaf(d["source"]) for d in vm.get("disks", ()) if d.get("boot") and not d.get("autoDelete")
-    ]
-    remains = [f"Its boot disk, {disk}, is kept, and billed." for disk in kept]
+    # Google documents that no TPU instance can be stopped or started.
+    stoppable = not (slice.pricing == "flex-start" or has_tpus(vm) or managed)
+    remains = _odd_disks(vm)
     remains += [f"Its group, {leaf(managed)}, may make it again."] if managed else []
     endpoint = endpoint_of(vm)
     return replace(

@@ -1,6 +1,7 @@
 """Paths of Compute Engine's resources, and the names of those that tpudeck makes for a group."""
 
 import hashlib
+import secrets
 from datetime import datetime
 from typing import Any
 
@@ -35,6 +36,11 @@ def region(ref: SliceRef) -> str:
 
 def instance(ref: SliceRef, name: str | None = None) -> str:
     return f"{zone(ref)}/instances/{name or ref.name}"
+
+
+def new_disk_name(vm: str) -> str:
+    """Left to take its VM's name, an existing disk of that name is attached, and later deleted."""
+    return f"{vm[:54]}-{secrets.token_hex(4)}"
 
 
 def group(ref: SliceRef) -> str:

@@ -32,7 +32,8 @@ class PlainVms:
     async def create(
         self, zone: str, name: str, account: str | None, labels: Json, metadata: Json
     ) -> None:
-        disk = {"boot": True, "autoDelete": True, "initializeParams": {"sourceImage": _IMAGE}}
+        boot = {"sourceImage": _IMAGE, "diskName": places.new_disk_name(name)}
+        disk = {"boot": True, "autoDelete": True, "initializeParams": boot}
         # The external address is how it reaches the package index.
         interface = {"network": "global/networks/default", "accessConfigs": [bodies.NAT]}
         body = {

@@ -58,13 +58,14 @@ class Reads:
                 return found, silent
             query["pageToken"] = page["nextPageToken"]
 
-    async def operations(self, place: str, field: str, value: str) -> list[Json]:
+    async def operations(self, place: str, field: str, *values: str) -> list[Json]:
         """Those of a zone or a region, oldest first. Google keeps them for a day at least."""
+        wanted = " OR ".join(f'({field}="{value}")' for value in values)
         try:
-            found = await self.items(f"{place}/operations", filter=f'{field}="{value}"')
+            found = await self.items(f"{place}/operations", filter=wanted)
         except AuthError:
             return []  # someone who may only list VMs is still shown them
-        found = [op for op in found if op.get(field) == value]
+        found = [op for op in found if op.get(field) in values]
         return sorted(found, key=lambda op: seconds(op["insertTime"]))
 
     async def history(self, resource: Json) -> list[Json]:

@@ -25,8 +25,9 @@ _IMAGES = {
         ("v5p", "v6e"), f"{_ACCELERATOR_IMAGES}/ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
     ),
     "tpu7x": f"{_ACCELERATOR_IMAGES}/ubuntu-accel-2404-amd64-tpu-tpu7x",
-    **dict.fromkeys(
-        ("h200", "b200"), f"{_ACCELERATOR_IMAGES}/ubuntu-accelerator-2204-amd64-with-nvidia-580"
+    **dict.fromkeys(  # an L4's machine cannot boot from a Deep Learning VM image
+        ("l4", "h200", "b200"),
+        f"{_ACCELERATOR_IMAGES}/ubuntu-accelerator-2204-amd64-with-nvidia-580",
     ),
 }
 _GPU_IMAGE = "deeplearning-platform-release/common-cu129-ubuntu-2204-nvidia-580"

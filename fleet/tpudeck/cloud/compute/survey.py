@@ -114,7 +114,7 @@ class Survey:
             history = await self._reads.history(group.manager)
             if instances.pricing_of(group.sample) == "spot":
                 preemptions = await self._reads.operations(
-                    places.zone(group.ref), "operationType", instances.PREEMPTED
+                    places.zone(group.ref), "operationType", *instances.TAKEN
                 )
         return groups.to_slice(group, history, preemptions, time.time())
 
