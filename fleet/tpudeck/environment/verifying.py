@@ -67,7 +67,7 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
     # A worker that cannot join would leave all the others waiting for it.
     if problems := (*remote.failures(looks), *_unfit(slice, seen)):
         return Verification(False, tuple(checks), problems)
-    say(f"Starting JAX on {remote.named(seen)} together.")
+    say(f"Starting JAX on {remote.named(seen)}{' together' * (slice.hosts > 1)}.")
     gang = {
         "coordinator": f"{slice.endpoints[0].internal}:{COORDINATOR_PORT}",
         "workers": slice.hosts,

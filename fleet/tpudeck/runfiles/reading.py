@@ -2,8 +2,6 @@
 
 import glob
 import os
-import re
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ import msgspec
 
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model.runs import RunSpec
+from tpudeck.runfiles.values import converted, text
 from tpudeck.settings import read_toml
 
 FORMAT = 1
@@ -27,15 +26,6 @@ _LAYER = _FIELDS | {
 }
 _FILE = _LAYER | {"format": int, "description": str, "extends": str, "when": dict}
 _LOCAL_FOLDERS = "sync", "collect_to"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_FORMS = {
-    "str": "text in quotes",
-    "int": "a whole number",
-    "float": "a number",
-    "bool": "true or false",
-    "array": 'a list, such as ["a", "b"]',
-    "object": "a table, under a heading in [brackets]",
-}
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -98,37 +88,15 @@ def _checked(content: Table, types: dict[str, Any], path: Path) -> Table:
         if key in layer:
             raise InvalidInput(f"{path} gives {key} twice. Remove one.")
         try:
-            meant = _as_meant(key, value, types[key])
-            layer[key] = msgspec.convert(meant, types[key], strict=not isinstance(meant, str))
-        except msgspec.ValidationError as error:
-            form = _FORMS.get(str(error).partition("`")[2].partition("`")[0].split(" ")[0])
-            form = 'a duration, such as "30m"' if key.endswith("_timeout") else form
-            raise InvalidInput(f"In {path}, {key} must be {form or str(error).lower()}.") from None
+            layer[key] = converted(key, value, types[key])
+        except ValueError as error:
+            raise InvalidInput(f"In {path}, {error}") from None
     for key in _LOCAL_FOLDERS:
         if layer.get(key) and path.parent != _RECIPES:  # a recipe means the current folder
             layer[key] = str(path.parent / Path(os.path.expanduser(layer[key])))
     for key in ("arguments", "options"):
         layer[key] = _flat(layer.get(key, {}))
     return layer
-
-
-def _as_meant(key: str, value: Any, kind: Any) -> Any:
-    if isinstance(value, list):
-        value = [each.strip() if isinstance(each, str) else each for each in value]
-        return " ".join(map(_quoted, map(str, value))) if key == "pip" else value
-    if key == "env" and isinstance(value, dict):
-        return {n.strip(): v if isinstance(v, dict | list) else text(v) for n, v in value.items()}
-    if not isinstance(value, str):
-        return value
-    value = value.replace("\N{NO-BREAK SPACE}", " ").strip()  # as pasted from a web page
-    if key.endswith("_timeout") and (span := re.fullmatch(r"(\d+\.?\d*) ?([smhd])", value.lower())):
-        return float(span[1]) * _SECONDS[span[2]]
-    return [value] if kind == tuple[str, ...] else value
-
-
-def _quoted(requirement: str) -> str:
-    """An option and its value are two words, while `name @ url` is one."""
-    return requirement if requirement.startswith("-") else shlex.quote(requirement)
 
 
 def _flat(table: Table, prefix: str = "") -> dict[str, str]:
@@ -138,12 +106,6 @@ def _flat(table: Table, prefix: str = "") -> dict[str, str]:
         name = prefix + key.strip()
         flat |= _flat(value, f"{name}.") if isinstance(value, dict) else {name: text(value)}
     return flat
-
-
-def text(value: object) -> str:
-    if isinstance(value, bool | list):
-        return msgspec.json.encode(value).decode()
-    return str(value)
 
 
 def _hint(word: str, choices: list[str], what: str) -> str:

@@ -14,10 +14,12 @@ from tpudeck import environment, wording
 from tpudeck.errors import HostError, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
 from tpudeck.model import hardware
+from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import SliceSpec, check_name
 from tpudeck.model.views import Answer, SliceView
 from tpudeck.services import Say
 from tpudeck.simple.bridge import Bridge
+from tpudeck.simple.options import amended
 from tpudeck.workflows import debugging
 
 T = TypeVar("T")
@@ -105,13 +107,18 @@ class Machine:
         self._call(lambda fleet, say: fleet.scale(self.name, new_accelerator, say))
         self.accelerator = hardware.parse(new_accelerator).name
 
-    def setup(self, extra_pip: str = "", python_version: str | None = None) -> None:
-        self._call(lambda f, say: environment.setup(f, self.name, extra_pip, python_version, say))
+    def setup(self, extra_pip: str | Sequence[str] = "", python_version: str | None = None) -> None:
+        asked = amended(RunSpec(""), pip=extra_pip, python=python_version)
+        self._call(
+            lambda f, say: environment.setup(f, self.name, asked.pip or "", asked.python, say)
+        )
 
     def verify(self) -> bool:
         """Prints what JAX sees on each worker."""
         found = self._call(lambda fleet, say: environment.verify(fleet, self.name, say))
-        devices = [f"worker {w.worker}: {wording.whole(w.devices)} devices" for w in found.workers]
+        devices = [
+            f"worker {w.worker}: {wording.count(w.devices or 0, 'device')}" for w in found.workers
+        ]
         print(*devices, *found.notes, *(found.problems or ["All workers are verified."]), sep="\n")
         return found.ok
 

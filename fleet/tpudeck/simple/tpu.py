@@ -5,16 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from tpudeck import wording
-from tpudeck.errors import Conflict, InvalidInput, did_you_mean
+from tpudeck.errors import Conflict
 from tpudeck.fleet import Fleet
 from tpudeck.logs.text import inert
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import RunView
 from tpudeck.services import Say
 from tpudeck.simple.machine import Machine
+from tpudeck.simple.options import amended
 from tpudeck.simple.storage import GCS
 from tpudeck.workflows import debugging, training
 
@@ -25,7 +24,7 @@ class TPU(Machine):
     """Every method blocks, prints its progress, and raises a TpudeckError when it fails.
 
     Ctrl-C never stops a run or deletes a slice. Where a method takes `**options`, they are fields
-    of RunSpec, such as `budget=50`.
+    of RunSpec, written as in a run file: `budget=50`, `hang_timeout="10m"`, `pip=["wandb"]`.
     """
 
     def run(
@@ -42,8 +41,8 @@ class TPU(Machine):
 
         async def launch(fleet: Fleet, say: Say) -> None:
             last = await training.carried_on(fleet, self.name, cmd)
-            base = RunSpec(cmd, last.sync, pip=last.pip, python=last.python)
-            spec = _with(base, env=env, secrets=secrets, sync=sync, **options)
+            base = RunSpec("", last.sync, pip=last.pip, python=last.python)
+            spec = amended(base, command=cmd, env=env, secrets=secrets, sync=sync, **options)
             view = await fleet.status(self.name, prices=False)
             if view.run and view.run.command and not view.run.ended and not replace:
                 raise Conflict(
@@ -57,7 +56,7 @@ class TPU(Machine):
     def run_with_resume(
         self,
         cmd: str,
-        gcs: GCS | None = None,
+        gcs: GCS | str | None = None,
         run_name: str | None = None,
         resume_flag: str = RESUME_FLAG,
         **options: Any,
@@ -70,14 +69,16 @@ class TPU(Machine):
         cmd: str,
         sync: str | Path | None = None,
         collect_files: Sequence[str] | None = None,
-        gcs: GCS | None = None,
+        gcs: GCS | str | None = None,
         notify_url: str | None = None,
         **options: Any,
     ) -> bool:
         """Up, setup, run, collect into ./outputs, notify and down. Returns whether it succeeded."""
         resuming = self._resuming(gcs, options.pop("run_name", None), RESUME_FLAG)
         options = {"collect_to": "outputs" if collect_files else None, **resuming, **options}
-        spec = _with(RunSpec(cmd), sync=sync, collect=collect_files, notify=notify_url, **options)
+        spec = amended(
+            RunSpec(""), command=cmd, sync=sync, collect=collect_files, notify=notify_url, **options
+        )
         return _succeeded(self._call(lambda f, say: training.run_once(f, self._spec(), spec, say)))
 
     def watch(self, cmd: str, max_retries: int = 5) -> bool:
@@ -119,30 +120,11 @@ class TPU(Machine):
         view = self._call(lambda fleet, _: fleet.status(self.name))
         print("\n".join(wording.report(view)))
 
-    def _resuming(self, gcs: GCS | None, run_name: str | None, flag: str) -> dict[str, Any]:
-        return (
-            {"resume_flag": flag, "checkpoints": gcs.checkpoint_path(run_name or self.name)}
-            if gcs
-            else {}
-        )
-
-
-def _with(spec: RunSpec, **given: Any) -> RunSpec:
-    """Takes the forms that people write: a list or one text for a tuple, a Path, numbers in env."""
-    fields = {}
-    for key, value in given.items():
-        if key not in RunSpec.__struct_fields__:
-            raise InvalidInput(
-                f"A run has no option {key}.{did_you_mean(key, RunSpec.__struct_fields__)}"
-            )
-        if value is None:
-            continue
-        if key == "env":
-            value = {name: str(text) for name, text in value.items()}
-        elif isinstance(getattr(spec, key), tuple):
-            value = (value,) if isinstance(value, str) else tuple(map(str, value))
-        fields[key] = str(value) if isinstance(value, Path) else value
-    return replace(spec, **fields)
+    def _resuming(self, gcs: GCS | str | None, run_name: str | None, flag: str) -> dict[str, Any]:
+        if not gcs:
+            return {}
+        bucket = GCS(gcs, self.project) if isinstance(gcs, str) else gcs
+        return {"resume_flag": flag, "checkpoints": bucket.checkpoint_path(run_name or self.name)}
 
 
 def _succeeded(run: RunView) -> bool:
