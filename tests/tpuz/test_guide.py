@@ -52,7 +52,7 @@ async def test_the_guide_from_zero_to_training_inside_a_running_event_loop(proje
     assert tpu.up().slice.incarnation == tpu.up().slice.incarnation
     tpu.setup(extra_pip="flaxchat")
     assert tpu.verify()
-    assert "worker 0: 1 devices" in printed()
+    assert "worker 0: 1 device\n" in printed()
 
     (hold := lab.bucket / "hold").touch()
     tpu.run("python train.py", sync="./src")
@@ -179,4 +179,6 @@ def test_the_shell_completes_verbs_and_slice_names(lab):
     assert completed("tpudeck down s") == []
     lab("list")
     assert completed("tpudeck down s") == ["scaling-laws", "sft-chat", "speech-asr"]
+    assert completed("tpudeck bucket create sf") == ["sft-chat"]
+    assert completed("tpudeck secret delete sf") == []
     assert completed("tpudeck dow") == ["down", "download"]

@@ -1,9 +1,15 @@
 """What people type and paste."""
 
-import pytest
+from pathlib import Path
 
-from tpudeck import InvalidInput, runfiles
+import click
+import pytest
+from click.shell_completion import ShellComplete
+
+from tpudeck import InvalidInput, RunSpec, runfiles
 from tpudeck.settings import Settings, parse_toml
+from tpudeck.simple.options import amended
+from tpudeck_tui.cli import run_words, tpudeck
 from tpudeck_tui.cli.runs import run
 
 
@@ -41,3 +47,58 @@ def test_files_pasted_from_a_web_page_are_read_and_their_texts_are_untouched(tmp
     file.write_text('format = "2"')
     with pytest.raises(InvalidInput, match="newer tpudeck"):
         runfiles.load(file)
+
+
+def test_python_takes_options_as_a_run_file_does():
+    typed = {"hang_timeout": "10m", "budget": "50", "pip": ["wandb", "jax >= 0.10"], "notify": None}
+    spec = amended(RunSpec("x"), sync=Path("src"), collect=Path("a"), env={"ON": True}, **typed)
+    assert (spec.hang_timeout, spec.budget, spec.pip) == (600, 50, "wandb 'jax >= 0.10'")
+    assert (spec.sync, spec.collect, spec.env) == ("src", ("a",), {"ON": "True"})
+    wrong = {"python": 3.10, "env": ["A=1"], "secrets": {"KEY": "value"}, "command": ["ls", "-l"]}
+    for key, value in wrong.items():
+        with pytest.raises(InvalidInput, match=f"^{key} must be"):
+            amended(spec, **{key: value})
+
+
+def test_a_run_file_is_not_taken_for_a_command_nor_a_trainers_flag_for_ours():
+    for words in ("run.toml",), ("maxtext", "steps=3"):
+        with pytest.raises(click.UsageError, match=f"-f {' '.join(words)}"):
+            run_words.given(words, None)
+    assert run_words.given(("python go.py a.toml",), None).command == "python go.py a.toml"
+    with pytest.raises(click.UsageError, match="write steps=VALUE"):
+        run.make_context("run", ["box", "-f", "maxtext", "--steps=500"])
+
+
+@pytest.mark.parametrize(
+    ("command", "sync", "warning"),
+    [
+        ("python -u src/go.py --lr 1", None, "add --sync ."),
+        ("A=1 python src/go.py", "src", "where src/go.py is go.py"),
+        ("python src/go.py", ".", ""),
+        ("python go.py", "src", ""),
+        ("python theirs.py", None, ""),
+        ("cd repo && python src/go.py", None, ""),
+    ],
+)
+def test_a_script_that_will_not_be_found_is_warned_of(
+    command, sync, warning, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/go.py").touch()
+    said = run_words.unsent_script(RunSpec(command, sync)) or ""
+    assert warning in said and bool(said) == bool(warning)
+
+
+def test_paths_and_recipes_are_completed(tmp_path, monkeypatch):
+    def offered(line):
+        *words, last = line.split(" ")
+        found = ShellComplete(tpudeck, {}, "tpudeck", "").get_completions(words, last)
+        return [item.value if item.type == "plain" else item.type for item in found]
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.toml").touch()
+    assert offered("run box -f m") == ["mine.toml", "maxtext"]
+    assert offered("recipes m") == ["maxtext"]
+    assert offered("run box -f configs/") == offered("upload box ") == ["file"]
+    assert offered("run box --sync s") == ["dir"]

@@ -108,3 +108,9 @@ async def test_a_secret_that_does_not_exist_costs_neither_a_slice_nor_the_live_r
 
     lab.emulator.deny("secretmanager.secrets.get")
     await fleet.project.secrets.require(["for-the-hosts-alone"])
+
+
+def test_train_takes_a_slice_as_it_is_and_the_flags_that_it_advises(lab):
+    lab("up", "box", "-a", "v5e-4", "--zone", "us-west4-a", "--on-demand")
+    said = lab("train", "box", "true", "--setup", "true", "--budget", "5", "--no-teardown").stderr
+    assert "Budget      $5.00" in said and "succeeded" in said

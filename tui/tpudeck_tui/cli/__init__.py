@@ -14,7 +14,7 @@ import click
 
 from tpudeck.errors import InvalidInput, TpudeckError
 from tpudeck_tui.cli import interactive
-from tpudeck_tui.cli.completion import completing_names
+from tpudeck_tui.cli.completion import completing
 from tpudeck_tui.cli.options import Invocation, say, shared_options
 
 _ALIASES = {"health": "status", "logs-all": "logs"}  # tpuz's names
@@ -31,7 +31,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         cmd_name = _ALIASES.get(cmd_name, cmd_name)
         if found := next((command for command in _commands() if command.name == cmd_name), None):
-            return completing_names(found)
+            return completing(found)
         self.commands = {str(command.name): command for command in _commands()}  # to suggest from
         return None
 

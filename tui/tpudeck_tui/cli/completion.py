@@ -1,6 +1,7 @@
-"""Shell completion of verbs, flags and slice names."""
+"""Shell completion of verbs, flags, slice names, recipes and paths."""
 
 import contextlib
+import glob
 
 import click
 from click.shell_completion import CompletionItem, get_completion_class
@@ -28,14 +29,56 @@ class SliceName(click.ParamType[str]):
         return []
 
 
-def completing_names(command: click.Command) -> click.Command:
+class LocalPath(click.ParamType[str]):
+    """Once a command has completion, the shell offers paths only where it is told to."""
+
+    name = "path"
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return [CompletionItem(incomplete, type=self._kind)]
+
+
+class RunFile(click.ParamType[str]):
+    name = "file"
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        from tpudeck import runfiles
+
+        names = [each.name for each in runfiles.recipes() if each.name.startswith(incomplete)]
+        if param.name == "recipe":
+            return [CompletionItem(name) for name in names]
+        if not names:
+            return [CompletionItem(incomplete, type="file")]
+        beside = sorted(glob.glob(f"{glob.escape(incomplete)}*.toml"))
+        return [CompletionItem(name) for name in (*beside, *names)]
+
+
+_BY_PARAMETER: dict[str, click.ParamType[str]] = {
+    **dict.fromkeys(("name", "names", "slice_name"), SliceName()),
+    **dict.fromkeys(("sync", "output", "collect_to"), LocalPath("dir")),
+    **dict.fromkeys(("env_files", "local"), LocalPath("file")),
+    **dict.fromkeys(("file", "recipe"), RunFile()),
+}
+_NAMING_OTHER_THINGS = "secret", "workload"
+
+
+def completing(command: click.Command, of_slices: bool = True) -> click.Command:
+    of_slices = of_slices and command.name not in _NAMING_OTHER_THINGS
     for parameter in command.params:
-        if (
-            isinstance(parameter, click.Argument)
-            and parameter.name == "name"
-            and command.name != "recipes"
-        ):
-            parameter.type = SliceName()
+        is_own_name = parameter.name in ("name", "names") and not (
+            of_slices and isinstance(parameter, click.Argument)
+        )
+        if parameter.type is click.STRING and not is_own_name:
+            parameter.type = _BY_PARAMETER.get(str(parameter.name), click.STRING)
+    for inner in command.commands.values() if isinstance(command, click.Group) else ():
+        completing(inner, of_slices)
     return command
 
 

@@ -1,4 +1,4 @@
-"""The options that `run` and `attach` share."""
+"""The options that the commands which launch a run share."""
 
 import math
 import re
@@ -145,12 +145,13 @@ region_option = click.option(
     default=None,
     help="Accept the bill for buckets outside the slice's region.",
 )
+budget_option = click.option(
+    "--budget",
+    type=Dollars(),
+    help="Save and delete the slice once this is spent. `none` lifts an earlier run's.",
+)
 _GUARDS = (
-    click.option(
-        "--budget",
-        type=Dollars(),
-        help="Save and delete the slice once this is spent. `none` lifts an earlier run's.",
-    ),
+    budget_option,
     click.option(
         "--teardown/--no-teardown",
         default=None,

@@ -1,15 +1,14 @@
 """Commands about runs: run, wait, restart and kill."""
 
 import asyncio
-import shlex
 import sys
 from contextlib import suppress
 from typing import Any
 
 import click
 
-from tpudeck import Fleet, NotFound, RunSpec, RunView, TpudeckError, wording
-from tpudeck_tui.cli import output
+from tpudeck import Fleet, NotFound, RunView, TpudeckError, wording
+from tpudeck_tui.cli import output, run_words
 from tpudeck_tui.cli.logs import print_logs
 from tpudeck_tui.cli.options import (
     Duration,
@@ -17,6 +16,7 @@ from tpudeck_tui.cli.options import (
     confirm,
     json_option,
     say,
+    warn,
     with_fleet,
     yes_option,
 )
@@ -30,7 +30,7 @@ from tpudeck_tui.cli.run_options import (
 from tpudeck_tui.words import promises, stakes
 
 
-@click.command()
+@click.command(cls=run_words.TakesSettings)
 @click.argument("name", required=False, metavar="NAME")
 @click.argument("words", nargs=-1, metavar="[COMMAND | KEY=VALUE...]")
 @click.option("--file", "-f", metavar="FILE", help="A run file, or the name of a recipe.")
@@ -60,10 +60,11 @@ async def run(
     if name is None or "=" in name:
         raise click.UsageError("Name the slice first: tpudeck run NAME 'COMMAND', or NAME -f FILE.")
     view = None
-    if (base := _given(words, file)) is None:  # together, since each asks the cloud
+    if (base := run_words.given(words, file)) is None:  # together, since each asks the cloud
         base, view = await asyncio.gather(fleet.last_launch(name), fleet.status(name, prices=False))
     spec = amended(base, options)
     fleet.check(spec)
+    warn(run_words.unsent_script(spec))
     view = view or await fleet.status(name, prices=False)
     if live := bool(view.run and not view.run.ended and view.run.command):
         question, details = f"Replace the live run on {name}?", stakes.losses(view, "replace")
@@ -75,16 +76,6 @@ async def run(
     if follow:
         await print_logs(fleet, view, None, None, follow=True, as_json=False)
         _exit_as(await fleet.wait(view))
-
-
-def _given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
-    if file is not None:
-        from tpudeck import runfiles  # only this form pays for loading it
-
-        return runfiles.load(file, words)
-    if len(words) > 1:
-        raise click.UsageError(f"Put the command in quotes: {shlex.quote(' '.join(words))}")
-    return RunSpec(words[0]) if words else None
 
 
 @click.command()

@@ -7,24 +7,45 @@ import click
 from msgspec.structs import replace
 
 from tpudeck import Fleet, RunSpec, SliceSpec, wording
-from tpudeck.errors import Exists
+from tpudeck.errors import Exists, NotFound
 from tpudeck.workflows import debugging, training
 from tpudeck_tui.cli.logs import print_logs
-from tpudeck_tui.cli.options import confirm, idle_yes_option, say, with_fleet, yes_option
-from tpudeck_tui.cli.run_options import amended, code_options
+from tpudeck_tui.cli.options import (
+    bucket_option,
+    confirm,
+    idle_yes_option,
+    say,
+    warn,
+    with_fleet,
+    yes_option,
+)
+from tpudeck_tui.cli.run_options import (
+    amended,
+    budget_option,
+    code_options,
+    guard_options,
+    region_option,
+    supervision_options,
+)
+from tpudeck_tui.cli.run_words import unsent_script
 from tpudeck_tui.cli.runs import _exit_as as exit_as
 from tpudeck_tui.words import promises, stakes
 
+_DEFAULT_TYPE = "v4-8"
 _accelerator_option = click.option(
-    "--accelerator", "-a", default="v4-8", metavar="TYPE", show_default=True
-)
-_region_option = click.option(
-    "--cross-region", is_flag=True, help="Allow buckets outside the slice's region."
+    "--accelerator", "-a", metavar="TYPE", help=f"[default: the slice's, or {_DEFAULT_TYPE}]"
 )
 
 
-def _wanted(fleet: Fleet, name: str, accelerator: str) -> SliceSpec:
-    return SliceSpec(name, accelerator, (fleet.zone,) if fleet.zone else ())
+async def _wanted(fleet: Fleet, name: str, accelerator: str | None, spec: RunSpec) -> SliceSpec:
+    """A slice that exists need not be described again."""
+    fleet.check(spec)
+    warn(unsent_script(spec))
+    try:
+        found = (await fleet.status(name, prices=False)).slice
+    except NotFound:
+        return SliceSpec(name, accelerator or _DEFAULT_TYPE, (fleet.zone,) if fleet.zone else ())
+    return SliceSpec(name, accelerator or found.accelerator, (found.ref.zone,), found.pricing)
 
 
 @click.command()
@@ -32,18 +53,15 @@ def _wanted(fleet: Fleet, name: str, accelerator: str) -> SliceSpec:
 @click.argument("command")
 @_accelerator_option
 @code_options
-@click.option(
-    "--recover/--no-recover", default=None, help="Come back after a preemption. The default."
-)
-@click.option("--teardown", is_flag=True, help="Delete the slice when the run ends.")
-@_region_option
+@supervision_options
+@guard_options
+@bucket_option
 @idle_yes_option
 @with_fleet
-async def train(fleet: Fleet, name: str, accelerator: str, **options: Any) -> None:
+async def train(fleet: Fleet, name: str, accelerator: str | None, **options: Any) -> None:
     """Create a spot slice, set it up, run COMMAND and follow it. Ctrl-C leaves it running."""
-    view = await training.train(
-        fleet, _wanted(fleet, name, accelerator), amended(RunSpec(""), options), say
-    )
+    spec = amended(RunSpec(""), options)
+    view = await training.train(fleet, await _wanted(fleet, name, accelerator, spec), spec, say)
     say("\n".join(promises.of_launch(view, await fleet.deployed_keepers())))
     await print_logs(fleet, view, None, None, follow=True, as_json=False)
     exit_as(await fleet.wait(view))
@@ -58,14 +76,16 @@ async def train(fleet: Fleet, name: str, accelerator: str, **options: Any) -> No
 @click.option(
     "--collect", multiple=True, metavar="FILE...", help="Copy these into ./outputs at the end."
 )
-@click.option("--notify", multiple=True, metavar="URL", help="A webhook, as for `run`.")
-@_region_option
+@supervision_options
+@budget_option
+@bucket_option
+@region_option
 @yes_option
 @with_fleet
 async def run_once(
     fleet: Fleet,
     name: str,
-    accelerator: str,
+    accelerator: str | None,
     more_files: tuple[str, ...],
     yes: bool,
     **options: Any,
@@ -77,7 +97,7 @@ async def run_once(
     spec = amended(
         RunSpec(""), {**options, "collect_to": "outputs" if options["collect"] else None}
     )
-    wanted = _wanted(fleet, name, accelerator)
+    wanted = await _wanted(fleet, name, accelerator, spec)
     try:
         run = await training.run_once(fleet, replace(wanted, exclusive=True), spec, say)
     except Exists:

@@ -88,7 +88,7 @@ def _afterwards(view: SliceView, run: RunView) -> str:
     elif run.collected_in:
         how = f"once its files are here; until then it costs {wording.price(view)}"
     else:
-        how = f"even {_ASLEEP}, when it takes its logs with it unless you add --bucket"
+        how = f"even {_ASLEEP}, and its logs too unless you add --bucket"
     return f"the slice is deleted with its disks, {how}. --no-teardown keeps it."
 
 

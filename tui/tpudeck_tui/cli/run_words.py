@@ -1,0 +1,63 @@
+"""The words after `run NAME`: a command, or the settings of a run file."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import click
+
+from tpudeck import RunSpec
+
+_SCRIPT = re.compile(r"\s*(?:\w+=\S*\s+)*(?:(?:python[\d.]*|bash|sh)(?:\s+-[uBOx]+)*\s+)?(\S+)")
+
+
+class TakesSettings(click.Command):
+    """A trainer's own flag after a run file is shown the way in."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        has_file = any(word.partition("=")[0] in ("-f", "--file") for word in args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if not has_file:
+                raise
+            setting = f"{error.option_name.lstrip('-')}=VALUE"
+            raise click.UsageError(
+                f"{error.format_message()} If it is the trainer's, write {setting}.", ctx
+            ) from None
+
+
+def given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
+    """None asks for the last launch."""
+    if file is not None:
+        from tpudeck import runfiles  # only this form pays for loading it
+
+        return runfiles.load(file, words)
+    if words and _is_run_file(words[0], alone=len(words) == 1):
+        raise click.UsageError(f"A run file or a recipe needs -f: -f {shlex.join(words)}")
+    if len(words) > 1:
+        raise click.UsageError(f"Put the command in quotes: {shlex.quote(' '.join(words))}")
+    return RunSpec(words[0]) if words else None
+
+
+def _is_run_file(word: str, alone: bool) -> bool:
+    """A recipe's name alone could be a program on the hosts."""
+    if alone:
+        return bool(re.fullmatch(r"\S+\.toml", word))
+    from tpudeck import runfiles
+
+    return word.endswith(".toml") or word in (recipe.name for recipe in runfiles.recipes())
+
+
+def unsent_script(spec: RunSpec) -> str | None:
+    """A warning, if the command names a script that is here and that the launch leaves out."""
+    script = found[1] if (found := _SCRIPT.match(spec.command)) else ""
+    if not script.endswith((".py", ".sh")) or os.path.isabs(script) or not os.path.isfile(script):
+        return None
+    if spec.sync is None:
+        return None if spec.setup else f"{script} is not sent from here. To send it, add --sync ."
+    folder, here = Path(spec.sync).expanduser().resolve(), Path(script).resolve()
+    if os.path.exists(folder / script) or folder not in here.parents:
+        return None
+    return f"the command starts inside {spec.sync}, where {script} is {here.relative_to(folder)}."
