@@ -28,6 +28,7 @@ Switch = Literal[
     "nodes-echo-spot",  # the node of a spot request says that it is spot
     "os-login",  # the project turns OS Login on for every host
     "other-sku-wording",  # the SKUs of v2, v3 and v4 have their known words in another order
+    "queue-wildcard-forbidden",  # as no-queue-wildcard, with the 403 of an unknown location
     "ready-after-startup",  # a node stays CREATING until its startup script has ended
     "reused-addresses",  # a recreated node has the old one's addresses, and new host keys
     "short-tokens",  # a host's token is said to expire in 30 seconds

@@ -74,6 +74,15 @@ class Controls:
             raise EmulatorError(f"{name} is {state}, so it cannot reboot. Choose a READY slice.")
         await asyncio.gather(*(host.reboot() for host in _workers(node, worker)))
 
+    async def replace(
+        self, name: str, seconds: float, zone: str | None, project: str | None
+    ) -> None:
+        require_range("seconds of repair", seconds, 0, _OLDEST)
+        node = _find(self._nodes(project).values(), name, zone)
+        if node.state != "READY" or not node.multislice:
+            raise EmulatorError(f"{name} is no READY node of a multislice. Name one, as in pair-1.")
+        background(node.replace(self._cloud.machine, seconds))
+
     async def hold_apt_lock(
         self, name: str, seconds: float, worker: int | None, zone: str | None, project: str | None
     ) -> None:

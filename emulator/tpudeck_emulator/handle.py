@@ -117,6 +117,12 @@ class Emulator(Arrangements):
         """Reboot a slice, one worker of it, or an instance. Returns once it is up again."""
         self._ask("reboot", name=name, worker=worker, zone=zone, project=project)
 
+    def replace(
+        self, name: str, seconds: float = 0, *, zone: str | None = None, project: str | None = None
+    ) -> None:
+        """Give one node of a multislice new hosts, after so many seconds of repair."""
+        self._ask("replace", name=name, seconds=seconds, zone=zone, project=project)
+
     def hold_apt_lock(
         self,
         name: str,

@@ -38,6 +38,8 @@ def _get(request: Request) -> Json:
 def _list(request: Request) -> Json:
     if request.path["zone"] == "-" and flipped("no-queue-wildcard"):
         raise status.invalid('The location "-" is not supported for queued resources.')
+    if flipped("queue-wildcard-forbidden"):
+        zone_of(request)
     everything = request.project.queue.requests
     return list_in_zones(request, "queuedResources", "QueuedResource", everything)
 

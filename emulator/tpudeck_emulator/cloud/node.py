@@ -110,6 +110,17 @@ class Node:
             self.state, self.preempted_at = "PREEMPTED", time.time()
             self.lost.set()
 
+    async def replace(self, machine: Machine, seconds: float) -> None:
+        """Google's repair of one slice of several: new hosts, while the others are reset."""
+        self.state = "REPAIRING"
+        await asyncio.gather(self.destroy_hosts(), asyncio.sleep(seconds))
+        others = [host for node in self.multislice if node is not self for host in node.hosts]
+        if self.state == "REPAIRING":  # and not deleted meanwhile
+            self.hosts = []
+            self.allocate(machine)
+            self.power_on()
+            await asyncio.gather(*(host.reboot(hard=True) for host in others))
+
     async def destroy_hosts(self, soft_off_limit: float = 0) -> None:
         await asyncio.gather(*(host.destroy(soft_off_limit) for host in self.hosts))
 
