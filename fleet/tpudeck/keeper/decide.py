@@ -104,18 +104,20 @@ def next_step(run: RunRecord, seen: Sighting, now: float, in_flight: bool = Fals
     """`in_flight` says that some keeper's earlier request may yet reach the cloud."""
     if isinstance(seen, Unreachable):
         return Wait(str(seen.error), blind=True)  # silence is not absence
-    if isinstance(seen, Present) and _has_lost_a_slice(run, seen.slice):
-        seen = Present(replace(seen.slice, state="preempted"))
+    if isinstance(seen, Present):
+        counted = as_it_counts(run, seen.slice)
+        seen = seen if counted is seen.slice else Present(counted)
     step = _step(run, seen, now)
     if in_flight and not isinstance(step, Wait | Deliver | Adopt):
         return Wait("an earlier request may still be on its way")
     return step
 
 
-def _has_lost_a_slice(run: RunRecord, slice: Slice) -> bool:
+def as_it_counts(run: RunRecord, slice: Slice) -> Slice:
     """Google may put a new slice in the place of one of several, which the gang cannot take in."""
     same = slice.incarnation == run.slice.incarnation and not run.ended
-    return same and slice.state == "ready" and bool(run.peers) and slice.peers != run.peers
+    lost = same and slice.state == "ready" and run.peers and slice.peers != run.peers
+    return replace(slice, state="preempted") if lost else slice
 
 
 def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
