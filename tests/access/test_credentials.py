@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.lab import ZONE
 from tpudeck import Fleet, SliceSpec
+from tpudeck.cloud import clients, failures
+from tpudeck.errors import AuthError, CloudUnavailable
 
 EMAIL = "user@example.com"
 
@@ -76,3 +78,22 @@ async def test_gcloud_default_credentials_and_a_service_account_all_get_in(
     (file := tmp_path / "key.json").write_text(json.dumps({"type": "service_account", **robot}))
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(file))
     await gets_in("as a service account", file)
+
+
+@pytest.mark.parametrize(
+    ("cause", "kind"),
+    [
+        ("HTTPSConnectionPool(host=H, port=443): Max retries exceeded", CloudUnavailable),
+        ("invalid_grant: Token has been expired or revoked", AuthError),
+    ],
+)
+def test_gcloud_without_a_network_is_an_outage_and_not_a_lapsed_login(
+    cause, kind, tmp_path, monkeypatch
+):
+    said = f"There was a problem refreshing your current auth tokens: {cause}"
+    (gcloud := tmp_path / "gcloud").write_text(f"#!/bin/sh\necho '{said}' >&2; exit 1")
+    gcloud.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("CLOUDSDK_CORE_ACCOUNT", "offline@example.com")
+    with pytest.raises(kind), failures.explained("log in", "oauth2"):
+        clients.credentials().refresh(None)

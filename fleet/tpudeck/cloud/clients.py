@@ -5,6 +5,7 @@ Importing this takes half a second, so it is imported in a thread, at the first 
 
 import functools
 import json
+import re
 import subprocess
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -24,6 +25,7 @@ from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.settings import gcloud_property
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_OFFLINE = re.compile("ConnectionPool|ConnectionError|Connection aborted|TransportError")
 TRANSIENT = (
     exceptions.ServerError,
     exceptions.TooManyRequests,
@@ -116,7 +118,8 @@ class _Gcloud(Credentials):
                 command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
             )
             if done.returncode:
-                raise RefreshError(" ".join(done.stderr.split())[:300])
+                kind = TransportError if _OFFLINE.search(done.stderr) else RefreshError
+                raise kind(" ".join(done.stderr.split())[:300])
             self.token = json.loads(done.stdout)["credential"]["access_token"]
         except (OSError, subprocess.TimeoutExpired, ValueError, KeyError) as error:
             raise RefreshError(f"gcloud gave no access token: {error}") from None
