@@ -3,10 +3,14 @@
 from decimal import Decimal
 
 import pytest
+from msgspec.structs import replace
 
+from tests.library.values import SLICE
 from tests.support.lab import ZONE
 from tpudeck import InvalidInput, QuotaExceeded, SliceSpec
-from tpudeck.project import catalogue, preflight
+from tpudeck.cloud.apis import Apis
+from tpudeck.model import accelerators
+from tpudeck.project import catalogue, preflight, quota
 
 REGION = "us-central2"
 
@@ -85,3 +89,11 @@ async def test_the_catalogue_says_what_is_offered_and_what_it_cannot_know(lab, s
     assert lab.json("avail", "v4-8", "--zone", ZONE)["on_demand_usd_per_hour"] == 12.88
     printed = lab("preflight", "--project", "not-mine", expect=1).stdout
     assert printed.endswith("is not open to you.\n    gcloud projects list\n")
+
+
+async def test_quota_counts_every_slice_of_a_multislice_and_flex_start_as_spot(lab):
+    lab.emulator.set_tpu_quota("v6e", 63, spot=True)
+    held = [replace(SLICE, count=2), replace(SLICE, pricing="flex-start")]
+    wanted = accelerators.parse("v6e-16")
+    check = await quota.chips(Apis(), "emulated-project", SLICE.ref.zone, wanted, held)
+    assert (check.ok, "48 of 63 spot" in check.detail) == (None, True)

@@ -78,8 +78,9 @@ async def chips(
     used = {"spot": 0, "on-demand": 0}
     for slice in others:
         kind = accelerators.recognise(slice.accelerator)
-        if slice.ref.zone == zone and slice.pricing in used and kind:
-            used[slice.pricing] += kind.size * (kind.generation == wanted.generation)
+        pool = "spot" if slice.pricing == "flex-start" else slice.pricing
+        if slice.ref.zone == zone and pool in used and kind:
+            used[pool] += kind.size * slice.count * (kind.generation == wanted.generation)
     limits = {
         pricing: limit
         for pricing, metric in (("spot", f"{stem}-preemptible"), ("on-demand", stem))
