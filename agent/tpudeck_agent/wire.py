@@ -139,8 +139,11 @@ class Assignment:
         """For that worker among those hosts."""
         env = self.env
         if self.slices > 1 and peers:
+            # The port goes in both, or libtpu could take one of the two from the host's tpu-env.
+            port = env.get("MEGASCALE_PORT", "8081")
             env = env | {
-                "MEGASCALE_COORDINATOR_ADDRESS": peers[0],
+                "MEGASCALE_COORDINATOR_ADDRESS": f"{peers[0]}:{port}",
+                "MEGASCALE_PORT": port,
                 "MEGASCALE_NUM_SLICES": str(self.slices),
                 "MEGASCALE_SLICE_ID": str(worker * self.slices // len(peers)),
             }

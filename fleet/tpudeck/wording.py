@@ -77,6 +77,10 @@ def rate(view: SliceView) -> str:
     return NONE if not view.billing else rough_money(usd) if usd and usd >= 1000 else money(usd)
 
 
+def ending(moment: float) -> str:
+    return time.strftime("about %Y-%m-%d %H:%M", time.localtime(moment))
+
+
 def price(view: SliceView) -> str:
     return "an unknown amount" if view.usd_per_hour is None else f"{money(view.usd_per_hour)}/h"
 
@@ -161,6 +165,8 @@ def summary(view: SliceView) -> list[str]:
     owned = f"; owner: {view.owner}" * bool(view.owner)
     billed = f", costing {price(view)}" if view.billing else ""
     lines = [f"State    {slice.state}{billed}; created {age(slice.created)} ago{owned}"]
+    if slice.ends:
+        lines.append(f"Ends     {ending(slice.ends)}, when Google deletes it")
     if run is None:
         return [*lines, "Run      none from tpudeck"]
     recovery = f"on, used {count(run.recoveries, 'time')}" if run.recover else "off"

@@ -3,17 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.library.values import RECORD, SLICE
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
-from tpudeck import Conflict, InvalidInput, RunSpec, SliceSpec
-from tpudeck.keeper.changes import with_sighting
-from tpudeck.keeper.decide import Delete, Deliver, Present, Wait, next_step
-from tpudeck.model.slices import Endpoint
+from tpudeck import Conflict, InvalidInput, NoCapacity, RunSpec, SliceSpec, wording
 
 SAY_WHERE = (
     'echo "$TPUDECK_WORKER of $TPUDECK_WORKERS in $MEGASCALE_SLICE_ID of $MEGASCALE_NUM_SLICES'
-    ' under $MEGASCALE_COORDINATOR_ADDRESS"'
+    ' under $MEGASCALE_COORDINATOR_ADDRESS on $MEGASCALE_PORT"'
 )
 
 
@@ -23,7 +19,7 @@ async def said(fleet, attempt):
 
 
 def places(view):
-    return [f"{w} of 4 in {w // 2} of 2 under {view.slice.peers[0]}" for w in range(4)]
+    return [f"{w} of 4 in {w // 2} of 2 under {view.slice.peers[0]}:8081 on 8081" for w in range(4)]
 
 
 async def test_two_slices_are_one_run_and_losing_one_recovers_both(lab, fleet):
@@ -52,15 +48,44 @@ async def test_two_slices_are_one_run_and_losing_one_recovers_both(lab, fleet):
     await eventually(lambda: equals(names(fleet), ["single"]), "the teardown of both")
 
 
-def test_a_slice_that_google_put_in_anothers_place_recovers_the_whole():
-    whole = replace(SLICE, count=2, endpoints=(Endpoint("10.0.0.1"), Endpoint("10.0.0.2")))
-    short = replace(whole, state="repairing", endpoints=())
-    mended = replace(whole, endpoints=(Endpoint("10.0.0.1"), Endpoint("10.0.0.3")))
-    record, steps = replace(RECORD, slice=whole), []
-    for seen in (whole, short, mended):
-        record = with_sighting(record, seen)
-        steps.append(type(next_step(record, Present(seen), 0)))
-    assert steps == [Deliver, Wait, Delete]
+async def test_a_slice_that_google_put_in_anothers_place_recovers_the_whole(lab, fleet):
+    first = await fleet.up(SliceSpec("pair", "v4-8", (ZONE,), slices=2))
+    await fleet.run("pair", RunSpec(f"{SAY_WHERE}; {STEPPER}"))
+    await eventually(lambda: said(fleet, 1), "the first attempt")
+    lab.emulator.replace("pair-1")
+
+    async def runs_on_a_new_pair():
+        view = await fleet.status("pair", prices=False)
+        return view.slice.incarnation != first.slice.incarnation and view.run.state == "running"
+
+    await eventually(runs_on_a_new_pair, "the recovery", 40)
+    assert len(lab.requests("DELETE", "queuedResources")) == 1
+
+
+async def test_a_pair_keeps_its_nodes_names_and_says_what_is_billed_under_repair(lab, fleet):
+    await fleet.up(SliceSpec("pair", "v4-8", (ZONE,), slices=2))
+    lab.emulator.replace("pair-1", 300)
+    assert (await fleet.status("pair")).attention.text == "1/2 slices up, and billed"
+
+    lab.emulator.fault("stockout", 300)
+    await fleet.up(SliceSpec("next-1", "v4-8", (ZONE,), queued=True))
+    for name, slices, clash in (
+        ("pair-1", 1, "pair-1, and pair"),
+        ("next", 2, "next-1, and next-1"),
+    ):
+        with pytest.raises(Conflict, match=f"needs a node called {clash} has that name"):
+            await fleet.up(SliceSpec(name, "v4-8", (ZONE,), queued=True, slices=slices))
+
+
+async def test_a_wait_that_runs_out_is_cleared_away_and_goes_on_in_the_next_zone(lab, fleet):
+    full, roomy = "us-east5-a", "us-east5-b"
+    lab.emulator.fault("stockout", 300, zone=full)
+    spec = SliceSpec("pair", "v6e-4", (full,), slices=2, max_wait=1)
+    with pytest.raises(NoCapacity, match="longer --max-wait"):
+        await fleet.up(spec)
+    assert await names(fleet) == []
+    await fleet.up(replace(spec, zones=(full, roomy)))
+    assert [view.slice.ref.zone for view in (await fleet.snapshot()).slices] == [roomy]
 
 
 async def equals(coming, expected):
@@ -76,8 +101,10 @@ async def names(fleet):
 
 
 async def test_flex_start_is_asked_for_recognised_priced_and_asked_for_again(lab, fleet):
-    lab("up", "flex", "-a", "v6e-8", "--zone", "us-east5-b", "--flex-start", "--max-run", "2h")
+    up = lab("up", "flex", "-a", "v6e-8", "--zone", "us-east5-b", "--flex-start", "--max-run", "2h")
     view = await fleet.status("flex")
+    assert view.slice.ends == view.slice.created + 7200
+    assert f"Google deletes it at {wording.ending(view.slice.ends)}" in up.stderr
     assert (view.slice.state, view.slice.pricing) == ("ready", "flex-start")
     assert float(view.usd_per_hour) == pytest.approx(8 * 1.35)
     await fleet.recreate("flex")

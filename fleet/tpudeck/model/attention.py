@@ -92,7 +92,9 @@ def _concerns(view: SliceView, now: float) -> Iterator[tuple[str, str]]:
             yield "idle", "ended but billing"
     if holds_quota_for_nothing(view):
         yield "failed" if run and run.state == "failed" else "dead", "dead, holds quota"
-    if slice.state in ("repairing", "unknown"):
+    if slice.partly_ready and slice.state in ("creating", "repairing"):
+        yield "unhealthy", f"{slice.partly_ready}/{slice.count} slices up, and billed"
+    elif slice.state in ("repairing", "unknown"):
         yield "unhealthy", "under repair" if slice.state == "repairing" else "state unknown"
     if view.billing and slice.health not in (None, "healthy"):
         yield "unhealthy", "in maintenance" if slice.health == "maintenance" else f"{slice.health}"

@@ -83,6 +83,8 @@ class Slice(Struct, frozen=True):
     revivable: bool = False  # it was preempted, and can be started again with its disk
     has_parts: bool = False  # made for it, which can be deleted only once its hosts have gone
     remnant: bool = False  # only those parts are left
+    partly_ready: int = 0  # of its `count`, those that are ready and billed while it is not
+    ends: float | None = None  # about when the cloud will take it back, if it has said
 
     @property
     def hardware(self) -> str:

@@ -77,13 +77,11 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
             return await _until_ready(services, ref, None, spec.queued)
     hosts = spec.wanted.hosts * spec.slices
     for ref, blueprint in designs.items():
-        verb = "Queueing" if QUEUE in blueprint else "Creating"
+        verb, lineage = "Queueing" if QUEUE in blueprint else "Creating", secrets.token_hex(8)
         try:
             await _check_network(ref, blueprint, hosts, say)
             say(f"{verb} {spec.name}, a {spec.pricing} {hardware}, in {ref.zone}.")
-            made = await _create(
-                services, ref, fitted(blueprint, fitting), secrets.token_hex(8), say
-            )
+            made = await _create(services, ref, fitted(blueprint, fitting), lineage, say)
             if spec.queued or made.state == "ready":
                 return made
             say(f"Waiting for capacity. Ctrl-C leaves it in line, until `tpudeck down {ref.name}`.")
@@ -93,6 +91,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
             if isinstance(error, QuotaExceeded) and ref == refs[-1]:
                 raise
             say(str(error))
+            await _clear_away(services, ref, lineage, say)
         except CloudError:  # perhaps only because another `up` was a moment ahead
             existing = await services.inventory.get(ref)
             if existing is None or existing.state not in _COMING:
@@ -100,10 +99,20 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
             _require_same(existing, hardware, spec)
             return await _until_ready(services, ref, None, spec.queued)
     one_vm = isinstance(provider, ComputeEngine) and hosts == 1
+    wait = f"Wait in line with {'--flex-start' if one_vm else '--queued'}"
     raise NoCapacity(
-        f"There is no {spec.pricing} {accelerator} capacity in {' or '.join(zones)}."
-        f" Wait in line with {'--flex-start' if one_vm else '--queued'}, or add zones to --zone."
+        f"There is no {spec.pricing} {hardware} capacity in {' or '.join(zones)}."
+        f" {'Give a longer --max-wait' if QUEUE in blueprint else wait}, or add zones to --zone."
     )
+
+
+async def _clear_away(services: Services, ref: SliceRef, lineage: str, say: Say) -> None:
+    """What a try left dead holds quota, and would share its name with the next zone's slice."""
+    try:
+        if (left := await services.inventory.get(ref)) and left.dead and left.lineage == lineage:
+            await down(services, left, None, say)
+    except CloudError as error:
+        say(f"{error} `tpudeck down {ref.name} --zone {ref.zone}` removes anything that is left.")
 
 
 def _check_options(spec: SliceSpec, provider: Provider) -> None:
@@ -259,6 +268,8 @@ async def _until_ready(
             return seen
         if seen and queued and not pending and seen.state in _COMING:
             return seen
+        if not pending and seen and seen.ending == "expired":
+            raise NoCapacity(f"No capacity came in {ref.zone} before the wait ran out.")
         if not pending and (seen is None or seen.state not in (*_COMING, "unknown")):
             raise CloudError(
                 f"{ref.name} was {seen.state if seen else 'gone'} before it became ready."

@@ -162,6 +162,8 @@ async def up(fleet: Fleet, name: str, **given: Any) -> None:
         say("It waits in one zone at a time, and moves on only once it has been given a run.")
     subject = "It" if view.billing else "Once it is ready, it"
     say(f"{subject} costs {wording.price(view)} until `tpudeck down {name}`.")
+    if ends := view.slice.ends:
+        say(f"Google deletes it at {wording.ending(ends)}. A run with recovery then queues again.")
 
 
 @click.command()

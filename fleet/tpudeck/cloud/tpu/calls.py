@@ -6,6 +6,7 @@ nodes, with the interpreter's lock held.
 
 import functools
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,9 @@ from tpudeck.cloud.provider import REQUEST_SECONDS, Listing
 from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.cloud.tpu import queue as tpu_queue
-from tpudeck.errors import CloudError, CloudUnavailable, InvalidInput, did_you_mean
+from tpudeck.cloud.tpu.nodes import BOOT_DISK
+from tpudeck.cloud.tpu.queue import Fields
+from tpudeck.errors import CloudError, CloudUnavailable, Conflict, InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.slices import QUEUE, Fitting, Slice, SliceRef, SliceSpec
 from tpudeck.tasks import LOADING
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from tpudeck.cloud.tpu.changes import TpuChanges
 
 _PAGE = "500"
+_NO_SUCH_PLACE = "is not found or access is unauthorized"
 
 
 def _explained(doing: str) -> AbstractContextManager[None]:
@@ -42,6 +46,7 @@ class TpuCalls:
         self._plain = clients.Rest(self._options["credentials"], endpoint("tpu"))
         self._alpha = clients.Rest(self._options["credentials"], endpoint("tpu/v2alpha1"))
         self._queue_api = self._alpha
+        self._unanswered: dict[tuple[SliceRef, str | None], str] = {}  # by lineage, its request id
 
     @functools.cached_property
     def changes(self) -> "TpuChanges":
@@ -75,6 +80,9 @@ class TpuCalls:
         named = {request["name"].rpartition("/")[2] for request in requests}
         if found and found.queued_resource not in named:
             raise CloudUnavailable(f"{ref.name} changed while it was being looked up. Try again.")
+        token = self._unanswered.get((ref, found.lineage)) if found else None
+        if found and token and found.queued_resource == tpu_queue.id_for(ref, token):
+            self._unanswered.pop((ref, found.lineage), None)
         return found
 
     def _nodes(self, refs: list[SliceRef]) -> list[Slice]:
@@ -92,7 +100,7 @@ class TpuCalls:
         nodes = (tpu_nodes.from_fields(project, fields) for fields in found)
         return [node for node in nodes if node.ref in refs]
 
-    def _requests(self, project: str, zone: str) -> tuple[list[tpu_queue.Fields], set[str]]:
+    def _requests(self, project: str, zone: str) -> tuple[list[Fields], set[str]]:
         """Only v2alpha1 says which are flex-start, and v2 stands in if that is refused."""
         path = f"projects/{project}/locations/{zone}/queuedResources"
         try:
@@ -106,10 +114,10 @@ class TpuCalls:
             raise CloudUnavailable(f"{zone} did not answer. Try again shortly.")
         return [each for page in pages for each in page.get("queuedResources", ())], unreachable
 
-    def _all_requests(self, project: str) -> tuple[list[tpu_queue.Fields], set[str]]:
+    def _all_requests(self, project: str) -> tuple[list[Fields], set[str]]:
         silent: set[str] = set()
 
-        def in_zone(zone: str) -> list[tpu_queue.Fields]:
+        def in_zone(zone: str) -> list[Fields]:
             try:
                 return self._requests(project, zone)[0]
             except (exceptions.BadRequest, exceptions.Forbidden):  # no queueing there
@@ -120,7 +128,10 @@ class TpuCalls:
 
         try:
             return self._requests(project, "-")
-        except (exceptions.BadRequest, exceptions.NotFound):  # Google documents `-` only for nodes
+        except (exceptions.BadRequest, exceptions.NotFound, exceptions.Forbidden) as error:
+            # Google documents `-` only for nodes, and gives 403 for a location that it lacks.
+            if isinstance(error, exceptions.Forbidden) and _NO_SUCH_PLACE not in str(error):
+                raise
             with ThreadPoolExecutor(8) as pool:
                 found = list(pool.map(in_zone, self._zones(project)))
             return [request for requests in found for request in requests], silent
@@ -149,20 +160,52 @@ class TpuCalls:
                 f"{ref.zone} does not offer {wanted.name}.{did_you_mean(wanted.name, offered)}"
                 + (f" Or try {generation.name} in {others}." if others else "")
             )
+        if spec.slices > 1 or ref.name.rpartition("-")[2].isdecimal():
+            self._require_free_names(ref, spec.slices)
         return tpu_nodes.design(ref, spec)
 
+    def _require_free_names(self, ref: SliceRef, count: int) -> None:
+        """A request for a name that another holds might fail only when its turn came."""
+        wanted = set(multislice.members(ref, count))
+        for other in self.list_slices(ref.project).slices:
+            held = set(multislice.members(other.ref, other.count))
+            if other.ref != ref and (taken := wanted & held):
+                raise Conflict(
+                    f"{ref.name} needs a node called {min(taken).name}, and {other.ref.name} has"
+                    f" that name in {ref.zone}. Choose another name."
+                )
+
     def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
-        if not tpu_queue.is_flex_start(blueprint.get(QUEUE, {})):
+        if QUEUE not in blueprint and BOOT_DISK not in blueprint:
             return self.changes.create(ref, blueprint, lineage)
-        with _explained(f"create {ref.name} in {ref.zone}"):  # no client has these fields
-            started = self._alpha.send(
-                "POST",
-                f"{tpu_nodes.parent(ref)}/queuedResources",
-                {"queuedResourceId": tpu_queue.new_id(ref)},
-                REQUEST_SECONDS,
-                json=tpu_queue.to_request(ref, blueprint, lineage),
-            )
-            return str(started.json()["name"])
+        if QUEUE not in blueprint:
+            node = tpu_nodes.to_fields(ref, blueprint, lineage)
+            return self._post(self._plain, ref, "nodes", {"nodeId": ref.name}, node)
+        # Google may have a request whose answer was lost. Sent again under another id, it would
+        # wait unseen behind the first, and be granted and billed once that was deleted.
+        token = self._unanswered.pop((ref, lineage), None) or str(uuid.uuid4())
+        try:
+            return self._enqueue(ref, blueprint, lineage, token)
+        except CloudUnavailable:
+            self._unanswered[ref, lineage] = token
+            raise
+
+    def _enqueue(self, ref: SliceRef, blueprint: Fields, lineage: str, token: str) -> str:
+        request = tpu_queue.to_request(ref, blueprint, lineage)
+        if not (flex := tpu_queue.is_flex_start(request)) and BOOT_DISK not in blueprint:
+            return self.changes.enqueue(ref, request, token)
+        query = {"queuedResourceId": tpu_queue.id_for(ref, token), "requestId": token}
+        return self._post(
+            self._alpha if flex else self._plain, ref, "queuedResources", query, request
+        )
+
+    def _post(
+        self, api: clients.Rest, ref: SliceRef, kind: str, query: dict[str, str], body: Fields
+    ) -> str:
+        """For a create with fields that Google's client lacks, and would drop in silence."""
+        with _explained(f"create {ref.name} in {ref.zone}"):
+            path = f"{tpu_nodes.parent(ref)}/{kind}"
+            return str(api.send("POST", path, query, REQUEST_SECONDS, json=body).json()["name"])
 
     def describe(self, slice: Slice) -> dict[str, Any]:
         found = {}
@@ -204,7 +247,7 @@ class TpuCalls:
     def _guest_attributes(self, slice: Slice, worker: int, namespace: str) -> dict[str, str]:
         node, worker = multislice.home_of(slice, worker)
         path = f"{tpu_nodes.path(node)}:getGuestAttributes"
-        request = {"queryPath": f"{namespace}/", "workerIds": [str(worker)]}
+        request = {"workerIds": [str(worker)]}  # with no queryPath, as gcloud sends it
         reply = READ["retry"](self._plain.send)("POST", path, {}, READ["timeout"], json=request)
         values = [entry.get("queryValue", {}) for entry in reply.json().get("guestAttributes", ())]
         items = [item for value in values for item in value.get("items", ())]

@@ -1,5 +1,6 @@
 """Changes to nodes and queued resources, through Google's client. It is slow to import."""
 
+import re
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,7 +13,16 @@ from tpudeck.cloud.clients import CHANGE
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.cloud.tpu import queue as tpu_queue
 from tpudeck.cloud.tpu.queue import Fields
+from tpudeck.errors import CloudError
 from tpudeck.model.slices import QUEUE, Slice, SliceRef
+
+_BUSY = re.compile(r"not supported when state is (PROVISIONING|SUSPENDING)")
+_TOO_SOON = {
+    "PROVISIONING": "Google cannot delete {name} while it is PROVISIONING. It will be billed once"
+    " it is ready, and can be deleted then: `tpudeck down {name}`.",
+    "SUSPENDING": "Google cannot delete {name} while it is SUSPENDING, which takes minutes."
+    " It holds quota until it is deleted after that.",
+}
 
 
 def _explained(doing: str) -> AbstractContextManager[None]:
@@ -24,20 +34,22 @@ class TpuChanges:
         self._client = tpu_v2.TpuClient(**options)
 
     def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
-        parent = tpu_nodes.parent(ref)
+        node = _to_node(tpu_nodes.to_fields(ref, blueprint, lineage))
         with _explained(f"create {ref.name} in {ref.zone}"):
-            if QUEUE in blueprint:
-                started = self._client.create_queued_resource(
-                    parent=parent,
-                    queued_resource_id=tpu_queue.new_id(ref),
-                    queued_resource=_to_request(tpu_queue.to_request(ref, blueprint, lineage)),
-                    **CHANGE,
-                )
-            else:
-                node = _to_node(tpu_nodes.to_fields(ref, blueprint, lineage))
-                started = self._client.create_node(
-                    parent=parent, node_id=ref.name, node=node, **CHANGE
-                )
+            started = self._client.create_node(
+                parent=tpu_nodes.parent(ref), node_id=ref.name, node=node, **CHANGE
+            )
+        return str(started.operation.name)
+
+    def enqueue(self, ref: SliceRef, fields: Fields, token: str) -> str:
+        request = {
+            "parent": tpu_nodes.parent(ref),
+            "queued_resource_id": tpu_queue.id_for(ref, token),
+            "queued_resource": _to_request(fields),
+            "request_id": token,
+        }
+        with _explained(f"create {ref.name} in {ref.zone}"):
+            started = self._client.create_queued_resource(request, **CHANGE)
         return str(started.operation.name)
 
     def delete(self, slice: Slice) -> str | None:
@@ -54,6 +66,10 @@ class TpuChanges:
                     started = self._client.delete_node(name=tpu_nodes.path(ref), **CHANGE)
             except exceptions.NotFound:
                 return None
+            except exceptions.BadRequest as error:
+                if not (busy := _BUSY.search(error.message)):
+                    raise
+                raise CloudError(_TOO_SOON[busy[1]].format(name=ref.name)) from error
         return str(started.operation.name)
 
     def switch(self, slice: Slice, on: bool) -> str:

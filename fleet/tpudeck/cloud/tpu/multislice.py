@@ -43,6 +43,7 @@ def as_one(ref: SliceRef, nodes: Sequence[Slice], count: int) -> Slice:
         state=state,
         health=next((each for each in healths if each not in (None, "healthy")), healths[0]),
         endpoints=tuple(each for node in nodes for each in node.endpoints) if whole else (),
+        partly_ready=0 if state == "ready" else sum(node.state == "ready" for node in nodes),
         labels=shared["labels"],
         blueprint=first.blueprint | shared,
     )

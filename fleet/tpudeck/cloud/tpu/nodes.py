@@ -44,6 +44,7 @@ _INPUTS = (
     "runtimeVersion", "description", "labels", "metadata", "tags", "schedulingConfig",
     "serviceAccount", "dataDisks", "shieldedInstanceConfig",
 )  # fmt: skip
+BOOT_DISK = "bootDiskConfig"
 
 
 def path(ref: SliceRef) -> str:
@@ -100,7 +101,10 @@ def _blueprint(fields: dict[str, Any]) -> dict[str, Any]:
     accelerator = "acceleratorConfig" if shaped else "acceleratorType"
     several = len(fields.get("networkConfigs", ())) > 1 or "networkConfig" not in fields
     network = "networkConfigs" if several else "networkConfig"
-    return {key: fields[key] for key in (*_INPUTS, accelerator, network) if key in fields}
+    blueprint = {key: fields[key] for key in (*_INPUTS, accelerator, network) if key in fields}
+    if key := fields.get(BOOT_DISK, {}).get("customerEncryptionKey"):
+        blueprint[BOOT_DISK] = {"customerEncryptionKey": key}  # v2 takes nothing else of it
+    return blueprint
 
 
 def hosts_of_shape(blueprint: dict[str, Any]) -> int:

@@ -1,6 +1,6 @@
 """Translate between queued resources and slices. A request and its node are one incarnation."""
 
-import secrets
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -11,12 +11,13 @@ from tpudeck.cloud.fitting import mustered
 from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.model import accelerators
-from tpudeck.model.slices import FLEX_START_MOST, QUEUE, Slice, SliceRef, SliceState
+from tpudeck.model.slices import FLEX_START_MOST, QUEUE, Pricing, Slice, SliceRef, SliceState
 
 _WAITING = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES")
 _DEAD = ("SUSPENDING", "SUSPENDED", "FAILED")
 _DEADLINE_EXCEEDED = 4
 _EXPLAINED = (8, 13)  # no room or quota; preempted while it was being provisioned
+_ANY_RESERVATION = "-"
 
 Fields = dict[str, Any]
 
@@ -79,14 +80,19 @@ def to_request(ref: SliceRef, blueprint: Fields, lineage: str) -> Fields:
         spec["nodeId"] = ref.name
     spec["node"] = tpu_nodes.to_fields(ref, node, lineage)
     fields = {**blueprint[QUEUE], "tpu": {"nodeSpec": [spec]}}
-    if blueprint.get("schedulingConfig", {}).get("reserved") and "reservationName" not in fields:
+    if blueprint.get("schedulingConfig", {}).get("reserved"):
+        fields.setdefault("reservationName", _ANY_RESERVATION)
+    if fields.get("reservationName") == _ANY_RESERVATION:
         fields["reservationName"] = f"{tpu_nodes.parent(ref)}/reservations/-"
+    elif fields.get("reservationName", "").endswith("/-"):  # a failover may have changed the zone
+        here = f"/locations/{ref.zone}"
+        fields["reservationName"] = re.sub("/locations/[^/]+", here, fields["reservationName"])
     return fields
 
 
-def new_id(ref: SliceRef) -> str:
+def id_for(ref: SliceRef, token: str) -> str:
     """An id of its own means that a late delete of an earlier request cannot hit it."""
-    return f"{ref.name[:56]}-{secrets.token_hex(3)}"
+    return f"{ref.name[:56]}-{token[:6]}"
 
 
 def is_flex_start(request: Fields) -> bool:
@@ -109,6 +115,34 @@ def _state(request: Fields) -> object:
     return request.get("state", {}).get("state")
 
 
+def _tier(request: Fields, of_node: Pricing) -> tuple[Pricing, Fields]:
+    """With the fields that ask for it again. Any that v2 lacks would come back as on demand."""
+    model, guaranteed = request.get("provisioningModel"), request.get("guaranteed", {})
+    if is_flex_start(request):
+        longest = request.get("runDuration", {}).get("maxRunDuration", f"{FLEX_START_MOST:.0f}s")
+        return "flex-start", {
+            "provisioningModel": model,
+            "runDuration": {"maxRunDuration": longest},
+        }
+    if "spot" in request or "bestEffort" in request or model == "SPOT" or of_node == "spot":
+        return "spot", {"spot": {}}
+    fields: Fields = {
+        key: request[key] for key in ("guaranteed", "reservationName") if key in request
+    }
+    if "reservationName" in fields or guaranteed.get("reserved") or model == "RESERVATION_BOUND":
+        return "reserved", {"reservationName": _ANY_RESERVATION} | fields
+    return of_node, fields
+
+
+def _end(request: Fields, began: float) -> float | None:
+    """A few minutes early, since its time counts from the end of its provisioning."""
+    limit = request.get("runDuration", {})
+    if moment := limit.get("terminationTime"):
+        return datetime.fromisoformat(moment).timestamp()
+    longest = limit.get("maxRunDuration")
+    return began + float(longest.removesuffix("s")) if longest else None
+
+
 def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) -> Slice:
     wanted = {**request["tpu"]["nodeSpec"][0].get("node", {}), "name": tpu_nodes.path(ref)}
     base = node or tpu_nodes.from_fields(ref.project, wanted)
@@ -119,17 +153,9 @@ def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) ->
     patience = float(policy.get("validUntilDuration", "0s").removesuffix("s"))
     if until := policy.get("validUntilTime"):
         patience = max(datetime.fromisoformat(until).timestamp() - queued_at, 1)
-    queue: Fields = {
-        key: request[key] for key in ("spot", "guaranteed", "reservationName") if key in request
-    }
+    pricing, queue = _tier(request, base.pricing)
     queue |= {"queueingPolicy": {"validUntilDuration": f"{patience:.0f}s"}} if patience else {}
-    pricing, count = "reserved" if "reservationName" in request else base.pricing, count_of(request)
-    if "spot" in request or request.get("provisioningModel") == "SPOT":
-        pricing, queue["spot"] = "spot", {}
-    elif is_flex_start(request):
-        pricing = "flex-start"
-        longest = request.get("runDuration", {}).get("maxRunDuration", f"{FLEX_START_MOST:.0f}s")
-        queue |= {"provisioningModel": "FLEX_START", "runDuration": {"maxRunDuration": longest}}
+    count = count_of(request)
     status = request.get("state", {})
     error = status.get("failedData", {}).get("error", {})
 
@@ -165,5 +191,6 @@ def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) ->
         queued_resource=request["name"].rpartition("/")[2],
         ending=ending,
         stoppable=False,
+        ends=_end(request, node.created) if node and node.created and state == "ready" else None,
         note=error.get("message", ""),
     )

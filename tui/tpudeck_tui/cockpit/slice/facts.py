@@ -19,6 +19,7 @@ def of_slice(view: SliceView, history: Sequence[HistoryEntry]) -> list[Row]:
     run = view.run
     about = [f"costing {wording.price(view)}"] * view.billing
     about += [f"created {wording.age(view.slice.created)} ago"] * view.exists
+    about += [f"ends {wording.ending(view.slice.ends)}"] if view.slice.ends else []
     about += [f"owner {view.owner}"] * bool(view.owner)
     about += [f"idle for {wording.age(view.idle_since)}"] * bool(view.idle_since)
     rows: list[Row] = [
