@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tpudeck_agent import judgement, worries
+from tpudeck_agent.exits import describe_exit
 from tpudeck_agent.plan import CRASH_GRACE, NOTICE_GRACE, SAVE_GRACE, Plan, Roll, Sign, Trouble
-from tpudeck_agent.runner import describe_exit
 from tpudeck_agent.wire import CAPPED, ENDED, Assignment, Order, Outlook, Phase, Report
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tpudeck_agent import diagnosis, worries
 from tpudeck_agent.diagnosis import Verdict
+from tpudeck_agent.exits import describe_exit
 from tpudeck_agent.plan import CRASH_GRACE, Plan, Roll, Trouble
-from tpudeck_agent.runner import describe_exit
 from tpudeck_agent.wire import Assignment, Exit, Failure, Report
 
 MAX_BACKOFF = 60.0

@@ -13,6 +13,7 @@ import signal
 import time
 
 from tpudeck_agent import files, prelude, processes
+from tpudeck_agent.exits import describe_exit
 from tpudeck_agent.journal import NOTE, Writer
 from tpudeck_agent.layout import Layout
 from tpudeck_agent.lines import LineCutter
@@ -204,14 +205,3 @@ class Runner:
 def _kill(pid: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
-
-
-def describe_exit(code: int | None) -> str:
-    if code is None:
-        return "was lost with its runner or its host"
-    if code >= 0:
-        return f"exited with status {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:
-        return f"was killed by signal {-code}"
