@@ -13,9 +13,9 @@ from tpudeck import Fleet, RunSpec, SliceSpec, SliceView, TpudeckError
 from tpudeck.services import Say
 from tpudeck.tasks import in_thread
 from tpudeck_emulator import Emulator, EmulatorError
-from tpudeck_tui.cockpit.actions import Action
 from tpudeck_tui.cockpit.app import Cockpit
 from tpudeck_tui.cockpit.fleet.page import FleetPage
+from tpudeck_tui.cockpit.frame.declaring import STEERING, Action
 
 SLICE = SliceSpec("tiny-lm", "v5p-16", ("us-east5-a",))
 # An emulated chip is a file, which counts as in use while a process has it open.
@@ -51,7 +51,7 @@ class Demo(Cockpit):
         Action(
             "preempt",
             "p",
-            "fleet slice logs why",
+            STEERING,
             "Preempt",
             "Take the slice away, as Google would (demo only)",
             8,

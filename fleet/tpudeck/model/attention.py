@@ -1,7 +1,6 @@
 """Which slices, and which workers of a slice, need a person. Pure functions."""
 
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from tpudeck.model.views import Attention, SliceView, WorkerView
 
@@ -31,6 +30,8 @@ def of_workers(
     workers: Sequence[WorkerView], steps_a_second: float = 0
 ) -> dict[int, tuple[str, str]]:
     """The kind and the words of what sets each odd worker apart from the rest."""
+    from statistics import median  # the cockpit draws its first frame without it
+
     steps = [worker.step for worker in workers if worker.step is not None]
     duties = [duty for worker in workers if (duty := worker.duty_percent) is not None]
     usual_step = sorted(steps)[len(steps) // 2] if steps else 0

@@ -5,7 +5,6 @@ import gc
 import importlib
 import logging
 import os
-import pkgutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ import click
 
 from tpudeck.errors import InvalidInput, TpudeckError
 from tpudeck_tui.cli import interactive
-from tpudeck_tui.cli.completion import completing
 from tpudeck_tui.cli.options import Invocation, say, shared_options
 
 _ALIASES = {"health": "status", "logs-all": "logs"}  # tpuz's names
@@ -29,6 +27,8 @@ class _Commands(click.Group):
         return sorted(str(command.name) for command in _commands())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        from tpudeck_tui.cli.completion import completing
+
         cmd_name = _ALIASES.get(cmd_name, cmd_name)
         if found := next((command for command in _commands() if command.name == cmd_name), None):
             return completing(found)
@@ -37,9 +37,9 @@ class _Commands(click.Group):
 
 
 def _commands() -> Iterator[click.Command]:
-    for name in dict.fromkeys(
-        [*_COMMONEST, *(found.name for found in pkgutil.iter_modules(__path__))]
-    ):
+    from pkgutil import iter_modules  # the cockpit, which has no verb, starts without it
+
+    for name in dict.fromkeys([*_COMMONEST, *(found.name for found in iter_modules(__path__))]):
         yield from getattr(importlib.import_module(f"{__name__}.{name}"), "COMMANDS", ())
 
 

@@ -14,7 +14,6 @@ import click
 from tpudeck import Settings, SliceView, TpudeckError
 from tpudeck.logs.text import inert
 from tpudeck.tasks import in_thread
-from tpudeck_tui.words import stakes
 
 if TYPE_CHECKING:
     from tpudeck import Fleet
@@ -109,6 +108,8 @@ async def confirm(
 ) -> None:
     """Return only if the person agrees: with `y`, or by typing the word if there is one."""
     if view and view.someone_elses:
+        from tpudeck_tui.words import stakes
+
         say(stakes.ownership(view))
     if yes:
         return

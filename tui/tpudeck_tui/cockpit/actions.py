@@ -1,136 +1,72 @@
 """The one table of actions. Keys, the footer, the help page and the palette all come from it.
 
-An action is carried out by the first of these that has a method `action_<id>`: the page, its pane,
-the operations on slices, and the app.
+Each screen's folder declares its own actions. Those that screens share are here.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 
-from textual.keys import Keys
+from tpudeck_tui.cockpit import fleet, logs, slice, spend, text, why
+from tpudeck_tui.cockpit.frame.declaring import BROWSING, EVERYWHERE, HERE, STEERING, WIDE, Action
 
-from tpudeck.errors import InvalidInput, did_you_mean
-
-_SLICE = "fleet slice logs why"
-_ALL = f"{_SLICE} spend text"
-
-
-@dataclass(frozen=True)
-class Action:
-    id: str
-    keys: str  # separated by spaces; the first is the one shown
-    pages: str
-    label: str
-    help: str
-    footer: int = 0  # where the footer is short of room, the highest stay; 0 is never in it
-    changes: bool = False  # the cloud or a host, and so is off in read-only mode
-
-    @property
-    def key(self) -> str:
-        first = next(iter(self.keys.split()), "")
-        return {"escape": "esc"}.get(first, first).replace("ctrl+", "^")
+SCREENS = tuple(folder.SCREEN for folder in (fleet, slice, logs, why, spend, text))
 
 
 def _change(id: str, keys: str, pages: str, label: str, help: str, footer: int = 0) -> Action:
     return Action(id, keys, pages, label, help, footer, changes=True)
 
 
+def placed(actions: Iterable[Action], here: str = "") -> tuple[Action, ...]:
+    """With each group replaced by the names of its screens."""
+
+    def names(places: list[str]) -> str:
+        return " ".join(
+            screen.name
+            for screen in SCREENS
+            if {screen.name, EVERYWHERE, *screen.groups}.intersection(places)
+        )
+
+    return tuple(replace(a, pages=names(a.pages.replace(HERE, here).split())) for a in actions)
+
+
 # fmt: off
-ACTIONS = (
-    Action("back", "escape", _ALL, "Back", "Clear marks or a filter, or go back"),
-    Action("open", "enter", "fleet slice", "Open", "Open the slice; on a worker, its logs", 6),
-    Action("logs", "l", "fleet slice why", "Logs", "Follow the logs, or attach to get them", 8),
-    Action("why", "w", "fleet slice", "Why", "Show the latest failure, and the timeline", 4),
-    Action("spend", "$", "fleet slice", "Spend", "Show what the fleet costs", 5),
-    Action("describe", "d", "fleet slice", "Describe", "Show the cloud's own record of it", 1),
-    Action("layout", "v", "slice", "View", "Switch between the grid and a table of workers", 7),
-    Action("filter", "/", "fleet", "Filter", "Filter, as in: v6e owner:ada !spot", 7),
-    Action("sort", "o", "fleet", "Sort", "Sort by the next column", 2),
-    Action("reverse", "O", "fleet", "Reverse", "Reverse the order"),
-    Action("mark", "space", "fleet", "Mark", "Mark the slice, to act on several together", 4),
-    Action("mark_all", "ctrl+a", "fleet", "Mark all", "Mark every slice that is shown"),
-
-    Action("search", "/", "logs", "Search", "Search the whole run", 8),
-    Action("next_match", "n", "logs", "Next", "Go to the next match", 2),
-    Action("previous_match", "N", "logs", "Previous", "Go to the previous match"),
-    Action("narrow", "f", "logs", "Filter", "Filter by worker, level and attempt", 7),
-    Action("first_error", "e", "logs", "Error", "Jump to the first error", 6),
-    Action("pause", "space", "logs", "Pause", "Pause, or follow again", 5),
-    Action("fold", "z", "logs", "Fold", "Fold, or unfold, lines that workers share", 4),
-    Action("wrap", "w", "logs", "Wrap", "Wrap long lines, or stop", 3),
-    Action("copy", "c", "logs text", "Copy", "Copy to the clipboard", 2),
-    Action("save", "ctrl+s", "logs", "Save", "Save to a file", 2),
-
-    Action("group", "b tab", "spend", "By", "Total by slice, run, owner or project", 8),
-    Action("period", "t", "spend", "Period", "Show another stretch of time", 7),
-    Action("export", "ctrl+s", "spend", "Export", "Export to CSV or JSON", 6),
-    Action("grant", "a", "spend", "Grant", "Declare a grant, such as TPU Research Cloud", 5),
+MOVEMENT = (
+    Action("up", "up k", EVERYWHERE, "Up", "Move up"),
+    Action("down", "down j", EVERYWHERE, "Down", "Move down"),
+    Action("left", "left", WIDE, "Left", "Move left"),
+    Action("right", "right", WIDE, "Right", "Move right"),
+    Action("page_up", "pageup ctrl+b", EVERYWHERE, "Page up", "Move up a page"),
+    Action("page_down", "pagedown ctrl+f", EVERYWHERE, "Page down", "Move down a page"),
+    Action("top", "g home", EVERYWHERE, "Top", "Go to the top"),
+    Action("bottom", "G end", EVERYWHERE, "End", "Go to the end; logs then follow"),
+)
+ACTIONS = placed((
+    Action("back", "escape", EVERYWHERE, "Back", "Clear marks or a filter, or go back"),
+    *(screen.entrance for screen in SCREENS if screen.entrance),
+    Action("describe", "d", BROWSING, "Describe", "Show the cloud's own record of it", 1),
+    *(action for screen in SCREENS for action in placed(screen.actions, screen.name)),
 
     _change("new", "n", "fleet", "New", "Create a slice", 3),
-    _change("launch", "N", "fleet slice", "Run", "Start a run on the slice", 1),
-    _change("shell", "s", "fleet slice", "Shell", "Open a shell on a worker", 3),
-    _change("execute", "x", "fleet slice", "Exec", "Run one command on all workers", 2),
-    _change("attach", "a", "fleet slice", "Attach", "Watch a slice that tpudeck did not launch"),
-    _change("restart", "r", _SLICE, "Restart", "Restart the run on all workers", 3),
-    _change("kill", "ctrl+k", _SLICE, "Kill", "Stop the run, or detach. The slice stays"),
-    _change("stop", "S", "fleet slice", "Stop", "Stop the slice, keeping its disk"),
-    _change("start", "U", "fleet slice", "Start", "Start a stopped slice"),
-    _change("recreate", "R", _SLICE, "Recreate", "Delete the slice and create the same again", 1),
-    _change("delete", "ctrl+d", _SLICE, "Delete", "Delete the slice", 3),
+    _change("launch", "N", BROWSING, "Run", "Start a run on the slice", 1),
+    _change("shell", "s", BROWSING, "Shell", "Open a shell on a worker", 3),
+    _change("execute", "x", BROWSING, "Exec", "Run one command on all workers", 2),
+    _change("attach", "a", BROWSING, "Attach", "Watch a slice that tpudeck did not launch"),
+    _change("restart", "r", STEERING, "Restart", "Restart the run on all workers", 3),
+    _change("kill", "ctrl+k", STEERING, "Kill", "Stop the run, or detach. The slice stays"),
+    _change("stop", "S", BROWSING, "Stop", "Stop the slice, keeping its disk"),
+    _change("start", "U", BROWSING, "Start", "Start a stopped slice"),
+    _change("recreate", "R", STEERING, "Recreate", "Delete the slice and create the same again", 1),
+    _change("delete", "ctrl+d", STEERING, "Delete", "Delete the slice", 3),
     _change("clear", "C", "fleet", "Clear dead", "Delete the dead slices that still hold quota"),
-    Action("preflight", "P", "fleet slice", "Preflight", "Check the login, roles, quota and SSH"),
-    _change("setup", "", "fleet slice", "Setup", "Install Python and JAX on every worker"),
-    _change("verify", "", "fleet slice", "Verify", "Count the devices that JAX sees"),
-    _change("notebook", "", "fleet slice", "Notebook", "Open JupyterLab through a tunnel"),
+    Action("preflight", "P", BROWSING, "Preflight", "Check the login, roles, quota and SSH"),
+    _change("setup", "", BROWSING, "Setup", "Install Python and JAX on every worker"),
+    _change("verify", "", BROWSING, "Verify", "Count the devices that JAX sees"),
+    _change("notebook", "", BROWSING, "Notebook", "Open JupyterLab through a tunnel"),
 
-    Action("up", "up k", _ALL, "Up", "Move up"),
-    Action("down", "down j", _ALL, "Down", "Move down"),
-    Action("left", "left", "slice logs text", "Left", "Move left"),
-    Action("right", "right", "slice logs text", "Right", "Move right"),
-    Action("page_up", "pageup ctrl+b", _ALL, "Page up", "Move up a page"),
-    Action("page_down", "pagedown ctrl+f", _ALL, "Page down", "Move down a page"),
-    Action("top", "g home", _ALL, "Top", "Go to the top"),
-    Action("bottom", "G end", _ALL, "End", "Go to the end; logs then follow"),
-
-    Action("theme", "T", _ALL, "Theme", "Switch between dark and light"),
-    Action("palette", ":", _ALL, "Commands", "Find an action or a slice by name", 9),
-    Action("help", "?", _ALL, "Help", "List the keys", 10),
-    Action("leave", "q ctrl+c", _ALL, "Quit", "Quit. Training and recovery carry on", 9),
-)
+    *MOVEMENT,
+    Action("theme", "T", EVERYWHERE, "Theme", "Switch between dark and light"),
+    Action("palette", ":", EVERYWHERE, "Commands", "Find an action or a slice by name", 9),
+    Action("help", "?", EVERYWHERE, "Help", "List the keys", 10),
+    Action("leave", "q ctrl+c", EVERYWHERE, "Quit", "Quit. Training and recovery carry on", 9),
+))
 # fmt: on
-
-_NAMED_KEYS = {key.value for key in Keys} - {"<any>"}
-_SPELLINGS = {"esc": "escape", "return": "enter"}
-
-
-def remapped(actions: Sequence[Action], wanted: Mapping[str, str]) -> tuple[Action, ...]:
-    """With the keys of the settings' `[keys]` table. Refuses two actions on one key of one page."""
-    ids = [action.id for action in actions]
-    for id in wanted.keys() - set(ids):
-        hint = did_you_mean(id, ids) or f" The actions are {', '.join(ids)}."
-        raise InvalidInput(f"[keys] in settings.toml has an unknown action, {id}.{hint}")
-    table = tuple(
-        replace(a, keys=" ".join(map(_key, wanted[a.id].split()))) if a.id in wanted else a
-        for a in actions
-    )
-    taken: dict[tuple[str, str], str] = {}
-    for action in table:
-        for place in ((page, key) for page in action.pages.split() for key in action.keys.split()):
-            if (other := taken.setdefault(place, action.id)) != action.id:
-                raise InvalidInput(
-                    f"[keys] in settings.toml puts both {other} and {action.id} on {place[1]}."
-                    ' Give one of them another key, or "" for none.'
-                )
-    return table
-
-
-def _key(written: str) -> str:
-    if len(written) == 1:
-        return written
-    name = written.lower().replace("^", "ctrl+").replace("ctrl-", "ctrl+")
-    if (name := _SPELLINGS.get(name, name)) not in _NAMED_KEYS:
-        raise InvalidInput(
-            f"[keys] in settings.toml has an unknown key, {written}."
-            f"{did_you_mean(name, _NAMED_KEYS)} Write keys like x, X, ctrl+x, f5 or space."
-        )
-    return name

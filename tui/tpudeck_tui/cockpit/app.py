@@ -19,9 +19,10 @@ from textual.screen import Screen
 
 from tpudeck import Settings, Snapshot, TpudeckError
 from tpudeck.tasks import LOADING, in_thread
-from tpudeck_tui.cockpit.actions import ACTIONS, Action, remapped
+from tpudeck_tui.cockpit.actions import ACTIONS, SCREENS, placed
 from tpudeck_tui.cockpit.activities import Activities, Activity
 from tpudeck_tui.cockpit.fleet.page import FleetPage
+from tpudeck_tui.cockpit.frame.declaring import Action
 from tpudeck_tui.cockpit.frame.page import Page
 from tpudeck_tui.cockpit.frame.theme import inks
 
@@ -61,7 +62,11 @@ class Cockpit(App[None], inherit_bindings=False):
         self.snapshot = Snapshot(listed=False)
         self.activities = Activities()
         self.animation_level = "none"
-        self._actions = remapped((*self.EXTRA_ACTIONS, *ACTIONS), fleet.settings.keys)
+        self._actions = (*placed(self.EXTRA_ACTIONS), *ACTIONS)
+        if fleet.settings.keys:
+            from tpudeck_tui.cockpit.keymap import remapped
+
+            self._actions = remapped(self._actions, fleet.settings.keys)
         self._opening: Awaitable[object] | None = None
         self._paint(fleet.settings.theme == "dark", colour)
 
@@ -147,6 +152,9 @@ class Cockpit(App[None], inherit_bindings=False):
             return self.tell(f"{action.label} is off, as the cockpit is read-only.")
         name, page = f"action_{action.id}", self.page
         method = getattr(page, name, None) or getattr(page.pane(), name, None)
+        if not method and action.does:
+            _library()  # as for a doer
+            return action.does(self)
         method = method or next(filter(None, (getattr(d, name, None) for d in self._doers)), None)
         if method:
             method()
@@ -204,6 +212,7 @@ class Cockpit(App[None], inherit_bindings=False):
 @functools.cache
 def _library() -> type["Fleet"]:
     with LOADING:
-        importlib.import_module("tpudeck_tui.cockpit.doers")  # so that no first key waits for it
+        for module in ("tpudeck_tui.cockpit.doers", *(f"{s.package}.page" for s in SCREENS)):
+            importlib.import_module(module)  # so that no first key waits for it
         from tpudeck import Fleet
     return Fleet

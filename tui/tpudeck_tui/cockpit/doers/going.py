@@ -1,22 +1,19 @@
-"""Actions that go from one screen to another."""
+"""Actions that go back, leave, or lead to a list of choices or a slice's record."""
 
 import json
 from functools import partial
 
 from tpudeck import SliceView, TpudeckError
 from tpudeck.services import Say
+from tpudeck_tui.cockpit.actions import MOVEMENT
 from tpudeck_tui.cockpit.dialogs.chooser import Choice, Chooser
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.cockpit.doers.doer import Doer
-from tpudeck_tui.cockpit.doers.entering import Entering
 from tpudeck_tui.cockpit.frame.lines import Row
-from tpudeck_tui.cockpit.logs.page import LogsPage
 from tpudeck_tui.cockpit.slice.page import OneSlicePage
-from tpudeck_tui.cockpit.spend.page import SpendPage
 from tpudeck_tui.cockpit.text.page import TextPage
-from tpudeck_tui.cockpit.why.page import WhyPage
 
-_MOVEMENT = ("up", "down", "left", "right", "page_up", "page_down", "top", "bottom")
+_MOVEMENT = {action.id for action in MOVEMENT}
 
 
 class Going(Doer):
@@ -26,20 +23,6 @@ class Going(Doer):
             cockpit.page.redraw()
         else:
             cockpit.pop_screen()
-
-    def action_open(self) -> None:
-        if view := self.cockpit.page.selected():
-            self._open(view)
-
-    def action_logs(self) -> None:
-        if (view := self.cockpit.page.selected()) and view.run:
-            self.cockpit.open(LogsPage(view))
-        elif view and self.cockpit.read_only:
-            self.cockpit.tell(
-                f"{view.name} has no logs until it is attached, which read-only mode forbids."
-            )
-        else:
-            Entering(self.cockpit).action_attach(then_logs=True)
 
     def action_describe(self) -> None:
         if not (view := self.cockpit.page.selected()):
@@ -58,13 +41,6 @@ class Going(Doer):
             return ""
 
         self.cockpit.perform(describe)
-
-    def action_why(self) -> None:
-        if view := self.cockpit.page.selected():
-            self.cockpit.open(WhyPage(view))
-
-    def action_spend(self) -> None:
-        self.cockpit.open(SpendPage())
 
     def action_help(self) -> None:
         self._choose("Keys", self._choices(movement=True))

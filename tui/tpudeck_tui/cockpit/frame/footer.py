@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from textual import events
 
-from tpudeck_tui.cockpit.actions import Action
+from tpudeck_tui.cockpit.frame.declaring import Action
 from tpudeck_tui.cockpit.frame.lines import Cell, Lines
 
 

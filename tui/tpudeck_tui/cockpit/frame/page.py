@@ -25,7 +25,7 @@ _ACTIVITY_LINES = 5
 
 
 class Page(Screen[None]):
-    NAME = ""  # as the table of actions knows it
+    NAME = ""  # that of its folder
     AUTO_FOCUS = ""
 
     def __init__(self) -> None:
