@@ -12,9 +12,7 @@ from typing import Any
 from tpudeck_agent import chips
 from tpudeck_agent.journal import NOTE
 from tpudeck_agent.layout import COMPILED, ENVIRONMENT, WORKDIR, Layout
-from tpudeck_agent.wire import COORDINATOR_PORT, Assignment, Order
-
-RESUME_STEP = "TPUDECK_RESUME_STEP"
+from tpudeck_agent.wire import COORDINATOR_PORT, RESUME_STEP, Assignment, Order
 
 
 def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[str, Any]:

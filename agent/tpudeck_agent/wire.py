@@ -22,6 +22,7 @@ MUSTER_KEY = "tpudeck-muster"  # in metadata: a name for this creation, and its 
 COORDINATOR_PORT = 8482  # where JAX itself puts it on a TPU
 CAP_GRACE = 120.0  # seconds to save in, once the budget is spent
 CAPPED = "its budget is spent"
+RESUME_STEP = "TPUDECK_RESUME_STEP"  # a command that names this variable is given no flag
 
 Phase = Literal[
     "setup", "waiting", "running", "restarting", "draining", "succeeded", "failed", "stopped"

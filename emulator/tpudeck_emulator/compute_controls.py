@@ -6,7 +6,7 @@ from tpudeck_emulator.cloud.compute.engine import Engine
 from tpudeck_emulator.cloud.compute.group import Group
 from tpudeck_emulator.cloud.compute.instance import Instance
 from tpudeck_emulator.cloud.compute.resources import pacific_time
-from tpudeck_emulator.errors import EmulatorError
+from tpudeck_emulator.errors import EmulatorError, require_worker
 
 
 class ComputeSlice:
@@ -25,10 +25,7 @@ class ComputeSlice:
         """The instances that are, of all or of one worker. There must be one."""
         name, chosen = self.target.short_name, self._instances
         if worker is not None and chosen:
-            if worker not in range(len(chosen)):
-                raise EmulatorError(
-                    f"{name} has no worker {worker}. Choose one from 0 to {len(chosen) - 1}."
-                )
+            require_worker(name, worker, len(chosen))
             chosen = [chosen[worker]]
         if not (running := [each for each in chosen if each.status == "RUNNING"]):
             status = chosen[0].status if chosen else "empty"

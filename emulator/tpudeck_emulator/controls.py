@@ -18,7 +18,7 @@ from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.operations import timestamp
 from tpudeck_emulator.cloud.project import Project
 from tpudeck_emulator.compute_controls import ComputeSlice
-from tpudeck_emulator.errors import EmulatorError, unknown
+from tpudeck_emulator.errors import EmulatorError, require_worker, unknown
 from tpudeck_emulator.host.host import Host
 from tpudeck_emulator.tasks import background
 
@@ -193,10 +193,7 @@ def require_range(what: str, value: float, least: int, most: int) -> None:
 def _workers(node: Node, worker: int | None) -> list[Host]:
     if worker is None:
         return node.hosts
-    if worker not in range(len(node.hosts)):
-        raise EmulatorError(
-            f"{node.node_id} has no worker {worker}. Choose one from 0 to {len(node.hosts) - 1}."
-        )
+    require_worker(node.node_id, worker, len(node.hosts))
     return [node.hosts[worker]]
 
 

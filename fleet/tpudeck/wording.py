@@ -28,8 +28,9 @@ def money(usd: Decimal | None) -> str:
     return UNKNOWN if usd is None else f"${usd:,.2f}"
 
 
-def rough_money(usd: Decimal) -> str:
-    return money(usd) if usd < 100 else f"${usd:,.0f}"
+def rough_money(usd: Decimal | None, cents_below: int = 1000) -> str:
+    """Cents only while they matter."""
+    return money(usd) if usd is None or usd < cents_below else f"${usd:,.0f}"
 
 
 def short_type(accelerator: str) -> str:
@@ -73,8 +74,7 @@ def count(number: int, noun: str) -> str:
 
 
 def rate(view: SliceView) -> str:
-    usd = view.usd_per_hour
-    return NONE if not view.billing else rough_money(usd) if usd and usd >= 1000 else money(usd)
+    return rough_money(view.usd_per_hour) if view.billing else NONE
 
 
 def ending(moment: float) -> str:

@@ -97,7 +97,7 @@ async def test_searching_and_the_first_error_reach_back_through_the_run(open_log
 async def test_a_filter_narrows_what_is_shown_and_saved(open_logs, tmp_path):
     async with open_logs() as pilot:
         await pilot.press("f", *"w9", "enter")
-        await shows(pilot.app, "There is no worker 9. The last is 3.")
+        await shows(pilot.app, "This run has no worker 9. Its last is 3.")
         await pilot.press("ctrl+u", *"error a2", "enter")
         await shows(pilot.app, "No line matches level:error attempt:2. Press f to change")
         await pilot.press("f", "backspace", "1", "enter")

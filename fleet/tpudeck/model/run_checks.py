@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from tpudeck.errors import InvalidInput
 from tpudeck.model.buckets import parse_bucket
+from tpudeck_agent.wire import RESUME_STEP
 
 if TYPE_CHECKING:
     from tpudeck.model.runs import RunSpec
@@ -15,7 +16,7 @@ MAX_LOG_FILES = 16
 MAX_COLLECTED = 32
 MAX_TEXT_BYTES = 60 * 1024  # Linux allows one argument 128 KiB
 MAX_SECRETS = 32
-RESUME_STEP = "TPUDECK_RESUME_STEP"  # the agent adds no flag to a command that names it
+RESUME_FLAG = "--resume-from-step"
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FOLDER = re.compile(r"(gs://(?=[^/])|(?!.*://))[^\x00-\x1f]{1,1000}")
@@ -93,7 +94,7 @@ def _check_extras(spec: "RunSpec") -> None:
     if spec.checkpoints is not None and not _FOLDER.fullmatch(spec.checkpoints):
         raise InvalidInput("The checkpoint folder is a gs:// URL, or a path on the hosts.")
     if spec.checkpoints and RESUME_STEP not in spec.command and not _ends_in_trainer(spec.command):
-        flag = (spec.resume_flag or "--resume-from-step").rstrip("= ")
+        flag = (spec.resume_flag or RESUME_FLAG).rstrip("= ")
         raise InvalidInput(
             "The resume flag is added at the end of the command, where this one's trainer would"
             " not get it. End with the trainer, or put the step among its arguments yourself:"

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tpudeck.model import run_checks
+from tpudeck.model.run_checks import RESUME_FLAG as RESUME_FLAG
 from tpudeck.model.run_checks import is_webhook as is_webhook
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck_agent.diagnosis import Verdict
@@ -17,7 +18,6 @@ ENDED: tuple[RunState, ...] = ("succeeded", "failed", "stopped")
 
 DEFAULT_RETRIES = 3
 DEFAULT_RECOVERIES = 100
-RESUME_FLAG = "--resume-from-step"
 
 
 class RunSpec(Struct, frozen=True):

@@ -2,11 +2,11 @@
 
 import asyncio
 import ipaddress
-import shlex
 import time
 
 from tpudeck.cloud.fitting import network_config
 from tpudeck.errors import HostError, RunFailed
+from tpudeck.hosts.causes import firewall_fix
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
@@ -77,10 +77,7 @@ def _why_no_gang(record: RunRecord, answers: status.Answers) -> str:
 def _firewall_fix(slice: Slice) -> str:
     network = network_config(slice.blueprint).get("network") or "default"
     subnet = ipaddress.ip_network(f"{slice.endpoints[0].internal}/20", strict=False)
-    return (
-        f"gcloud compute firewall-rules create tpudeck-gang --project={slice.ref.project}"
-        f" --network={shlex.quote(network)} --allow=tcp:{GANG_PORT} --source-ranges={subnet}"
-    )
+    return firewall_fix(slice.ref.project, network, GANG_PORT, "tpudeck-gang", str(subnet))
 
 
 async def check_the_bucket_is_reached(services: Services, record: RunRecord, say: Say) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from tpudeck import Fleet, RunSpec, wording
+from tpudeck import Fleet, InvalidInput, RunSpec, wording
+from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
     Duration,
@@ -71,17 +72,12 @@ async def attach(fleet: Fleet, name: str, yes: bool, **options: Any) -> None:
 
 
 def _workers(_: click.Context, __: click.Parameter, text: str) -> list[int] | None:
-    if text.lower() == "all":
-        return None
+    if not text.strip():  # an unset variable must not run a command everywhere
+        raise click.BadParameter("It is empty. Write it like 3, or 0-3,7, or all.")
     try:
-        spans = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
-        if workers := sorted(
-            {w for span in spans for w in range(span[0], min(span[-1], 10**5) + 1)}
-        ):
-            return workers
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} names no worker. Write it like 3, 0-7,12 or all.")
+        return None if (workers := parse_workers(text)) is None else sorted(workers)
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()

@@ -10,6 +10,7 @@ import msgspec
 from tpudeck import Fleet, SliceView
 from tpudeck.logs.entries import ERROR, LEVELS, LogFilter, as_lines
 from tpudeck.logs.folding import Row
+from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli.options import json_option, say, with_fleet
 from tpudeck_tui.words import log_wording
 
@@ -51,7 +52,7 @@ async def logs(
     as_json: bool,
 ) -> None:
     """Show the run's output, merged across workers."""
-    only = LogFilter(log_wording.parse_workers(worker), LEVELS.index(level), attempt)
+    only = LogFilter(parse_workers(worker), LEVELS.index(level), attempt)
     await print_logs(fleet, name, only, None if everything else lines, follow, as_json, fold)
 
 

@@ -8,6 +8,7 @@ from tpudeck import Fleet
 from tpudeck.logs.text import inert
 from tpudeck.model.spend import Grouping, Period, RunCost, Statement
 from tpudeck.spend import export
+from tpudeck.wording import rough_money
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import json_option, say, warn, with_fleet
 from tpudeck_tui.words import spend_wording
@@ -55,7 +56,7 @@ def _print_statement(statement: Statement) -> None:
     rows = [spend_wording.row(line, *layout) for line in statement.lines]
     output.print_table(" ".join(spend_wording.heading(*layout)), rows)
     total, when = statement.total, spend_wording.PERIODS[statement.period]
-    payable = f", of which {spend_wording.rounded(total.payable_usd)} is payable"
+    payable = f", of which {rough_money(total.payable_usd)} is payable"
     click.echo(f"\nTotal: about {spend_wording.amount(total)} {when}{payable * layout[1]}")
     for name, value, due in spend_wording.figures(statement):
         click.echo(f"  {name:<11}{value:>14}" + f"{due:>14} payable" * layout[1])

@@ -9,6 +9,7 @@ from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import LEVELS, Entry, LogFilter
 from tpudeck.logs.folding import Row
 from tpudeck.logs.text import coloured, inert
+from tpudeck.model.worker_numbers import parse_workers, require_workers
 from tpudeck.wording import worker_ranges
 
 MOST_CHARS = 4000  # of one line, on a screen
@@ -63,19 +64,6 @@ def plain_lines(entries: list[Entry]) -> str:
     return "".join([f"{_clock(e.time // SECOND)} w{e.worker} | {log_text(e)}\n" for e in entries])
 
 
-def parse_workers(text: str) -> frozenset[int] | None:
-    """Such as `0-3,7`. None stands for all."""
-    if text.strip().lower() in ("", "all"):
-        return None
-    workers: set[int] = set()
-    for part in re.split(r"[,\s]+", text.strip(" ,")):
-        span = re.fullmatch(r"w?(\d{1,4})(?:-w?(\d{1,4}))?", part)
-        if not span or not (some := range(int(span[1]), int(span[2] or span[1]) + 1)):
-            raise InvalidInput(f"{text!r} names no workers. Write them like 3, or 0-3,7, or all.")
-        workers.update(some)
-    return frozenset(workers)
-
-
 def filter_text(only: LogFilter) -> str:
     words = [f"worker:{worker_ranges(sorted(only.workers))}"] if only.workers else []
     words += [f"level:{LEVELS[only.level]}"] if only.level else []
@@ -96,6 +84,5 @@ def parse_filter(text: str, hosts: int) -> LogFilter:
             workers |= parse_workers(named[1]) or frozenset()
         else:
             raise InvalidInput(f"{word} is no filter. Write them like {FILTER_EXAMPLE}.")
-    if max(workers, default=0) >= hosts:
-        raise InvalidInput(f"There is no worker {max(workers)}. The last is {hosts - 1}.")
+    require_workers("This run", hosts, sorted(workers, reverse=True))
     return LogFilter(workers or None, level, attempt)

@@ -12,7 +12,7 @@ from tpudeck.model.spend import (
     RunCost,
     Statement,
 )
-from tpudeck.wording import NONE, UNKNOWN, count, money
+from tpudeck.wording import NONE, UNKNOWN, count, money, rough_money
 
 ESTIMATE = "An estimate at list prices or your own, without disks, storage and network."
 PERIODS: dict[Period, str] = {
@@ -36,17 +36,12 @@ _ABOUT: dict[Grouping, dict[str, str]] = {
 }
 
 
-def rounded(usd: Decimal | None) -> str:
-    """Cents only while they matter."""
-    return money(usd) if usd is None or usd < 1000 else f"${usd:,.0f}"
-
-
 def amount(spent: Amount) -> str:
     return money(spent.usd) + _and_more(spent.usd, spent.unpriced_hours > 0)
 
 
 def burn(cost: Cost) -> str:
-    return f"{rounded(cost.usd_per_hour)}{_and_more(cost.usd_per_hour, cost.burns_unpriced)}/h"
+    return f"{rough_money(cost.usd_per_hour)}{_and_more(cost.usd_per_hour, cost.burns_unpriced)}/h"
 
 
 def _and_more(known: Decimal | None, unpriced: bool) -> str:
@@ -58,9 +53,9 @@ def spend(cost: Cost) -> str:
     if cost.pending:
         return "adding up spend…"
     if cost.discounted:
-        words = f"{burn(cost)} list, {rounded(cost.payable_per_hour)}/h payable"
+        words = f"{burn(cost)} list, {rough_money(cost.payable_per_hour)}/h payable"
     else:
-        older = rounded(cost.usd) != (month := rounded(cost.month.usd))
+        older = rough_money(cost.usd) != (month := rough_money(cost.month.usd))
         words = f"{burn(cost)}, about {month} {'this month' if older else 'spent'}"
     return words + " (table)" * cost.tabled
 
@@ -70,12 +65,12 @@ def figures(statement: Statement) -> list[tuple[str, str, str]]:
     cost = statement.present
     spent = {"Today": cost.today, "This month": cost.month, "Projected": statement.projected}
     return [
-        ("Burn rate", burn(cost), f"{rounded(cost.payable_per_hour)}/h"),
+        ("Burn rate", burn(cost), f"{rough_money(cost.payable_per_hour)}/h"),
         *(
             (
                 name,
-                rounded(each.usd) + _and_more(each.usd, each.unpriced_hours > 0),
-                rounded(each.payable_usd)
+                rough_money(each.usd) + _and_more(each.usd, each.unpriced_hours > 0),
+                rough_money(each.payable_usd)
                 + _and_more(each.payable_usd or None, each.unpriced_hours > 0),
             )
             for name, each in spent.items()
@@ -103,9 +98,9 @@ def row(line: Line, by: Grouping, discounted: bool) -> list[str]:
 def caveats(statement: Statement) -> list[str]:
     total, unpriced, lines = statement.total, statement.cost.unpriced, []
     if total.estimated_usd >= Decimal("0.005"):
-        lines.append(f"Unobserved time (~): {rounded(total.estimated_usd)}.")
+        lines.append(f"Unobserved time (~): {rough_money(total.estimated_usd)}.")
     if total.possible_usd >= Decimal("0.005"):
-        lines.append(f"Slices that ended unseen may add up to {rounded(total.possible_usd)}.")
+        lines.append(f"Slices that ended unseen may add up to {rough_money(total.possible_usd)}.")
     if unpriced:
         lines.append(f"No price (?): {count(unpriced, 'slice')}; set one in spend.toml.")
     return lines

@@ -44,7 +44,7 @@ def in_brief(view: SliceView) -> str:
 def quote_lines(quote: Quote) -> list[str]:
     if (usd := quote.usd_per_hour) is None:
         return [f"Its price in {quote.zone} is unknown.", *quote.warnings]
-    cost = f"{money(usd)} an hour, or {rough_money(24 * usd)} a day"
+    cost = f"{money(usd)} an hour, or {rough_money(24 * usd, cents_below=100)} a day"
     if quote.payable_per_hour not in (None, usd):
         cost += f", of which you pay {money(quote.payable_per_hour)} an hour"
     return [f"In {quote.zone} it costs about {cost}.", *quote.warnings]

@@ -75,7 +75,7 @@ def sparkline(values: Sequence[float]) -> str:
 def _spent(line: Line) -> Cell:
     if line.spent is None:
         return wording.UNKNOWN if line.view.billing else NONE
-    return wording.rough_money(line.spent)
+    return wording.rough_money(line.spent, cents_below=100)
 
 
 def _urgency(line: Line) -> tuple[int, bool, bool]:

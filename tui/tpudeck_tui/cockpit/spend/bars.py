@@ -9,9 +9,9 @@ from typing import NamedTuple
 from textual.strip import Strip
 
 from tpudeck.model.spend import Statement
+from tpudeck.wording import rough_money
 from tpudeck_tui.cockpit.frame.lines import Cell, Drawn, Row, spread
 from tpudeck_tui.cockpit.frame.theme import Tone
-from tpudeck_tui.words.spend_wording import rounded
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 10
@@ -60,7 +60,7 @@ class Bars(Drawn):
         top, step = max(bar.usd for bar in bars), min(room // len(bars), _WIDEST)
         rows: list[Row] = []
         for y in range(height):
-            label = rounded(Decimal(top)) if y == 0 else f"per {self._unit}" * (y == 1)
+            label = rough_money(Decimal(top)) if y == 0 else f"per {self._unit}" * (y == 1)
             cells: list[Cell] = [(f"{label:>{_AXIS - 1}} {'┤' if y == 0 else '│'}", "quiet")]
             blocks = (_block(bar, top, height, height - 1 - y) for bar in bars)
             for tone, alike in groupby(blocks, lambda block: block[1]):

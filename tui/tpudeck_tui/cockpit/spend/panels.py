@@ -4,6 +4,7 @@ import textwrap
 from itertools import accumulate
 
 from tpudeck.model.spend import Grouping, Period, RunCost, Statement
+from tpudeck.wording import rough_money
 from tpudeck_tui.cockpit.frame.lines import Cell, Row, fit, length, spread
 from tpudeck_tui.cockpit.frame.theme import Tone
 from tpudeck_tui.words import spend_wording
@@ -27,7 +28,7 @@ def figures(statement: Statement, width: int) -> list[Row]:
     payable: list[Cell] = []
     for name, value, due in spend_wording.figures(statement):
         budgeted = name == "Today" and cost.daily_budget is not None
-        limit = f", of {spend_wording.rounded(cost.daily_budget)}" if budgeted else ""
+        limit = f", of {rough_money(cost.daily_budget)}" if budgeted else ""
         tone: Tone = "bad" if budgeted and cost.over_budget else "strong"
         names.append((fit(name + limit, room), "quiet"))
         if cost.discounted:
@@ -64,7 +65,7 @@ def goodput(run: RunCost, width: int) -> list[Row]:
         texture, tone = _USES[use]
         name = spend_wording.USES[use] if width >= 110 else use
         bar.append((texture * (end - start), tone))
-        legend += [(texture, tone), f" {name} {spend_wording.rounded(part.usd)}   "]
+        legend += [(texture, tone), f" {name} {rough_money(part.usd)}   "]
     if length(title) + len(finish) + 4 > width:
         finish = finish.partition(" for ")[0]
     return [spread(title, [finish], width), bar, legend]
