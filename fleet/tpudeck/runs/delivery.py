@@ -10,8 +10,8 @@ from tpudeck import wording
 from tpudeck.errors import HostError
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
+from tpudeck.runs.assigning import assignment
 from tpudeck.runs.code import archives
-from tpudeck.runs.status import assignment
 from tpudeck.services import Say, Services, quiet
 from tpudeck_agent.wire import Status
 

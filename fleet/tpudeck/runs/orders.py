@@ -20,7 +20,7 @@ from tpudeck.model.slices import (
     Slice,
     label_value,
 )
-from tpudeck.runs.status import assignment
+from tpudeck.runs.assigning import assignment
 from tpudeck.services import Services
 from tpudeck.store.blobs import Blobs
 from tpudeck_agent import wire

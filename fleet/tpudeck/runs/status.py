@@ -1,82 +1,23 @@
 """What the agents' answers mean for a run. Pure functions."""
 
-import dataclasses
 import math
-import os
-import time
 from collections.abc import Mapping
-from decimal import Decimal
 
 from msgspec.structs import replace
 
-from tpudeck import environment
-from tpudeck.cloud.endpoints import endpoint, storage_endpoint
 from tpudeck.errors import HostError
-from tpudeck.guards.placing import own_folder
-from tpudeck.guards.terms import guard_for
-from tpudeck.model.buckets import parse_bucket
-from tpudeck.model.runs import RESUME_FLAG, RunRecord, RunState, RunStatus
-from tpudeck.model.slices import ORDERS_KEY, Slice
-from tpudeck.model.views import UNFINISHED_DOWN, RunView, Why
+from tpudeck.model.runs import RunRecord, RunState, RunStatus
 from tpudeck_agent import worries
-from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.judgement import PREEMPTED
 from tpudeck_agent.wire import (
     ENDED,
-    Adoption,
-    Assignment,
-    Depot,
     Failure,
-    Resume,
     Status,
 )
 
 _TREND_POINTS = 16
 
 Answers = Mapping[int, Status | HostError]
-
-
-def assignment(record: RunRecord, worker: int) -> Assignment:
-    """A worker that has the run already heeds only `epoch` and `stopped`."""
-    orders = record.slice.metadata.get(ORDERS_KEY, "")
-    return Assignment(
-        run_id=record.id,
-        name=record.name,
-        incarnation="",
-        worker=worker,
-        peers=(),
-        key=record.key,
-        command=record.spec.command,
-        setup=environment.setup_script(record.spec, record.environment),
-        env=record.spec.env,
-        code=record.code,
-        first_attempt=record.status.attempt + 1,
-        past=dataclasses.replace(record.status.past, step=record.status.step),
-        retries=record.spec.retries,
-        hang_timeout=record.spec.hang_timeout,
-        join_timeout=record.spec.join_timeout,
-        step_pattern=record.spec.step_pattern,
-        notify=record.notify,
-        depot=Depot(storage_endpoint(), *parse_bucket(record.bucket), orders)
-        if record.bucket
-        else None,
-        epoch=record.epoch,
-        stopped=record.stopped,
-        replaces=record.replaces,
-        adoption=Adoption(record.attached_to[1], record.spec.log_files)
-        if record.attached_to and record.watching
-        else None,
-        guard=guard_for(record.slice, record.spec, record.allowance, record.spent(time.time())),
-        setup_key=record.setup_key,
-        secrets={
-            variable: f"{endpoint('secretmanager')}/projects/{record.ref.project}/secrets/{name}"
-            for variable, name in record.spec.secret_variables.items()
-        },
-        resume=Resume(record.spec.resume_flag or RESUME_FLAG, folder, storage_endpoint())
-        if (folder := record.spec.checkpoints)
-        else None,
-        slices=record.slice.count,
-    ).placed(worker, record.slice.peers)
 
 
 def on_the_run(record: RunRecord, answers: Answers) -> list[Status]:
@@ -180,68 +121,3 @@ def leader_is_away(record: RunRecord, answers: Answers) -> bool:
 def preempted(record: RunRecord) -> RunRecord:
     failure = Failure(PREEMPTED, record.status.attempt, record.status.serial)
     return replace(record, status=replace(record.status, failure=failure, worry=None))
-
-
-def to_why(verdict: Verdict, attempt: int | None = None, ongoing: bool = False) -> Why:
-    return Why(**vars(verdict), attempt=attempt, ongoing=ongoing)
-
-
-def run_view(record: RunRecord, slice: Slice) -> RunView:
-    if not record.ended and not record.recovery:  # the keeper may not have looked yet
-        if slice.state == "preempted":
-            over: RunState = "stopped" if record.stopped else "failed"
-            state = "recovering" if record.recoverable else over
-            record = with_state(preempted(record), state, "the slice was preempted")
-        elif slice.state != "ready":
-            record = with_state(record, "waiting", f"the slice is {slice.state}")
-        elif record.deleting:
-            record = with_state(record, record.status.state, UNFINISHED_DOWN)
-    status = record.status
-    if record.keeper_error and status.state == "recovering":
-        status = replace(status, reason=f"the keeper is held up. {record.keeper_error}")
-    worry = None if record.ended or record.recovery else status.worry
-    why = to_why(status.failure.verdict, status.failure.attempt) if status.failure else None
-    if worry:
-        why = to_why(worry, status.attempt, ongoing=True)
-    return RunView(
-        id=record.id,
-        name=record.name,
-        state=status.state,
-        attempt=status.attempt,
-        step=status.step,
-        loss=status.loss,
-        reason=status.reason,
-        command=record.spec.command,
-        recover=record.recover,
-        recoveries=record.recoveries,
-        seen=status.seen,
-        throughput=status.throughput,
-        unit=status.unit,
-        saved=status.past.saved,
-        stalled=worry is not None and worry.kind == "hang",
-        nan=(why is not None and why.kind == "nan" and why.attempt == status.attempt)
-        or not math.isfinite(status.loss or 0),
-        why=why,
-        owner=record.owner,
-        bucket=record.bucket,
-        total_steps=status.total_steps,
-        attached=record.watching,
-        losses=tuple(loss for _, loss in status.trend),
-        pace=status.pace,
-        budget=_dollars(record.allowance.budget if record.allowance else None),
-        spent=_dollars(record.spent(time.time())),
-        teardown=record.spec.teardown,
-        idle_timeout=record.spec.idle_timeout,
-        collected_in=_collected_in(record) if record.spec.collect else None,
-    )
-
-
-def _dollars(amount: float | None) -> Decimal | None:
-    return None if amount is None else Decimal(str(round(amount, 6)))
-
-
-def _collected_in(record: RunRecord) -> str | None:
-    if record.bucket:
-        return f"{record.bucket}/files/{record.id}"
-    aside = own_folder(record)  # the one look at a disk: only a clash makes this folder
-    return str(aside) if record.ended and os.path.isdir(aside) else record.spec.collect_to

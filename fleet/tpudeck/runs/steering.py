@@ -13,6 +13,7 @@ from tpudeck.model.slices import Slice
 from tpudeck.runs import orders, status, timeline
 from tpudeck.runs.launch import hand_over, require_ready, see_it_is_kept
 from tpudeck.runs.overseer import overseeing
+from tpudeck.runs.showing import run_view
 from tpudeck.runs.startup import until_started
 from tpudeck.services import Say, Services
 
@@ -99,7 +100,7 @@ async def wait(services: Services, record: RunRecord, say: Say) -> RunRecord:
     told = ""
     async with overseeing(services, record) as watch:
         while not watch.at_rest:
-            run = status.run_view(watch.record, watch.record.slice)
+            run = run_view(watch.record, watch.record.slice)
             news = f"{run.state}, attempt {run.attempt}" + f": {run.reason}" * bool(run.reason)
             if news != told and not run.ended:
                 say(told := news)

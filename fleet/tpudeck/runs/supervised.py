@@ -8,14 +8,14 @@ from tpudeck.logs import metrics
 from tpudeck.logs.copying import catch_up
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric, RunView
-from tpudeck.runs import status, steering
+from tpudeck.runs import showing, steering
 from tpudeck.runs.overseer import overseeing
 from tpudeck.runs.watch import RunWatch
 from tpudeck.services import Say, Services
 
 
 def run_view(record: RunRecord) -> RunView:
-    return status.run_view(record, record.slice)
+    return showing.run_view(record, record.slice)
 
 
 class SupervisedRun:

@@ -15,7 +15,7 @@ from tpudeck.logs.fetching import fetch_events
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import FIRST_SOURCE, SliceRef
 from tpudeck.model.views import HistoryEntry
-from tpudeck.runs.status import to_why
+from tpudeck.runs.showing import to_why
 from tpudeck.services import Services
 from tpudeck.tasks import in_thread
 from tpudeck.workloads import memory

@@ -11,6 +11,7 @@ from tpudeck.model import attention
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Chip, SliceView, WorkerView
 from tpudeck.runs import status
+from tpudeck.runs.showing import run_view
 from tpudeck.services import Services
 from tpudeck.slices.survey import Entry
 from tpudeck.workloads import views as workload_views
@@ -32,7 +33,7 @@ def view(
         _worker(worker, slice, answers.get(worker), chips.get(worker, ()), now)
         for worker in range(slice.hosts)
     )
-    run = status.run_view(record, slice) if record else None
+    run = run_view(record, slice) if record else None
     idle = [worker.idle_since for worker in workers if worker.idle_since]
     idle_since = max(idle) if idle and len(idle) == len(workers) else None
     if run and run.attached and run.state == "running" and idle_since:

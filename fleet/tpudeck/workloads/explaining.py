@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import RunView, Why
-from tpudeck.runs.status import to_why
+from tpudeck.runs.showing import to_why
 from tpudeck.services import Services
 from tpudeck.workloads import memory, views
 from tpudeck.workloads.clusters import cluster_of

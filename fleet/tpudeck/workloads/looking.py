@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tpudeck.errors import CloudError
 from tpudeck.model.slices import Slice
 from tpudeck.model.workloads import Workload
-from tpudeck.runs.status import to_why
+from tpudeck.runs.showing import to_why
 from tpudeck.services import Services
 from tpudeck.workloads import memory, progress
 from tpudeck.workloads.clusters import PodLogs

@@ -8,7 +8,7 @@ from tpudeck.model.runs import RunState
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import RunView, Why, WorkerView
 from tpudeck.model.workloads import Pod, Workload
-from tpudeck.runs.status import to_why
+from tpudeck.runs.showing import to_why
 from tpudeck.workloads.memory import News, Progress, run_id, workload_of
 
 STALL_SECONDS = 1800.0
