@@ -52,7 +52,7 @@ async def at_the_spend_screen(tmp_path, monkeypatch, size=(80, 24), terms=""):
     await six_weeks(world, laptop := await world.machine(terms=terms))
     async with Stage(tmp_path / "laptop", a_lab()) as stage:
         stage.shown = replace(stage.shown, cost=(await laptop.spend.statement("all")).cost)
-        await world.close()
+        await world.end()
         async with Cockpit(stage).run_test(size=size) as pilot:
             await shows(pilot.app, "9 slices")
             await pilot.press("$")
