@@ -7,9 +7,9 @@ import shlex
 import yaml
 from click.testing import CliRunner
 
+from tests.manual import pages
 from tests.support.kube import shapes
 from tests.support.kube.cluster import LOCATION
-from tests.support.kube.fixtures import ONE_SERVER
 from tests.support.screen import row_of, shows
 from tests.support.waiting import eventually
 from tpudeck import Conflict, Exists, InvalidInput, NotFound, TpudeckError
@@ -18,7 +18,6 @@ from tpudeck_tui.cli import tpudeck
 from tpudeck_tui.cli.options import Invocation
 from tpudeck_tui.cockpit.app import Cockpit
 
-pytestmark = ONE_SERVER
 XPK = "workload create --cluster lab --docker-image gcr.io/p/runner --command 'python3 train.py'"
 
 
@@ -98,6 +97,53 @@ def test_the_guides_commands_submit_jobsets_that_the_crd_accepts(kube, lab, monk
     typed("kill gpus", Conflict, "`tpudeck down gpus`")
     typed("ssh gpus", Conflict, "exec -it job/gpus-slice-job-0")
     assert kube.jobset("llama") is None and kube.jobset("x") is None
+
+
+def test_the_manuals_commands_work(kube):
+    kube.add_pool("tpu-v5-lite-podslice", "16x16", 1)
+    kube.add_pool("tpu-v5p-slice", "2x2x4", 1)
+    kube.add_pool("tpu7x", "2x2x4", 1)
+    kube.add_pool("nvidia-h100-80gb", None, 1, each=8, machine="a3-highgpu-8g")
+    kube.controllers.held |= {"llama", "llama-gpu", "aot", "titan"}  # which saves making the pods
+    for program, *words in pages.shell_lines("docs/gke.md"):
+        if program == "tpudeck":
+            line = shlex.join(words).replace("us-central1-c", LOCATION)
+            typed(line + " --yes" * ("delete" in words))
+    listed = json.loads(typed("workload list --json").stdout)
+    assert {row["name"]: row["hosts"] for row in listed} == {"llama-gpu": 2, "aot": 4, "titan": 4}
+
+
+def test_a_cluster_that_adds_nodes_is_asked_for_the_kind_that_it_was_made_for(kube):
+    policy, spot = "cloud.google.com/placement-policy-name", "cloud.google.com/gke-spot"
+    maps = "/api/v1/namespaces/default/configmaps"
+
+    def record(name, **data):
+        kube.call("DELETE", f"{maps}/lab-{name}-configmap", allow=[404])
+        kube.call("POST", maps, {"metadata": {"name": f"lab-{name}-configmap"}, "data": data})
+
+    def selected(topology, more=""):
+        line = f"{XPK} --name x --compute-type tpu7x --topology {topology} --restarts 0 {more}"
+        (job,) = json.loads(typed(f"{line} --dry-run --json").stdout)["spec"]["replicatedJobs"]
+        pod = job["template"]["spec"]["template"]["spec"]
+        labels = pod["nodeSelector"]
+        assert (labels.pop(shapes.TPU_KIND), labels.pop(shapes.TOPOLOGY)) == ("tpu7x", topology)
+        assert labels.keys() <= {toleration["key"] for toleration in pod["tolerations"]}
+        return labels
+
+    kube.add_pool("tpu7x", "2x2x2", 2, marks={policy: "theirs"})
+    assert selected("2x2x2") == {policy: "theirs"}
+    assert selected("2x2x4", f"--no-pool-check --node-constraint {policy}=p") == {policy: "p"}
+    small = f"{XPK} --name x --tpu-type tpu7x-16 --node-constraint"
+    typed(f"{small} team=b", Conflict, "no node pool of tpu7x-16 (2x2x2) with team=b")
+    typed(f"{small} team=a/b", InvalidInput, "not a label")
+
+    record("resources", tpu7x="AUTOPROVISION", maximum_chips="256")
+    record("metadata", capacity_type="SPOT")
+    assert selected("2x2x2") == {policy: "theirs", spot: "true"}
+    assert selected("4x4x4") == {policy: "tpu7x-128-4x4x4-placement-policy", spot: "true"}
+    assert spot not in selected("2x2x1", "--node-constraint cloud.google.com/reservation-name=r")
+    record("metadata", capacity_type="RESERVATION", reservation_id="ours")
+    assert selected("2x2x1") == {"cloud.google.com/reservation-name": "ours"}
 
 
 async def test_the_cockpit_shows_follows_explains_restarts_and_deletes_one(kube, fleet):

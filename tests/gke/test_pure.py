@@ -8,12 +8,16 @@ import sys
 import msgspec
 import pytest
 import yaml
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.kube import shapes
 from tpudeck import AuthError, InvalidInput, WorkloadSpec
 from tpudeck.cloud.gke import hardware, kubeconfig, manifest, objects, reading
+from tpudeck.cloud.gke.client import Client
+from tpudeck.errors import CloudUnavailable
 from tpudeck.model.workloads import NANO
 from tpudeck.workloads.places import Place, Reader
 
@@ -85,6 +89,7 @@ def test_someone_without_gke_loads_no_client_and_is_told_nothing(tmp_path):
         ("v6e-1", None, ("v6e-1", "tpu-v6e-slice", "1x1", 1)),
         ("tpu7x-256", None, ("tpu7x-256", "tpu7x", "4x4x8", 32)),
         ("tpu7x-4x4x8", None, ("tpu7x-256", "tpu7x", "4x4x8", 32)),
+        ("tpu7x", "4x4x4", ("tpu7x-128", "tpu7x", "4x4x4", 16)),
         ("ct6e-standard-8t", "2x4", ("v6e-8", "tpu-v6e-slice", "2x4", 1)),
         ("a3-megagpu-8g", None, ("h100-mega-80gb-8", "nvidia-h100-mega-80gb", None, 1)),
         ("tpu7x-standard-4t", None, "Add its slice's: --topology"),
@@ -127,6 +132,32 @@ def test_only_accelerators_are_counted_and_an_unknown_one_has_no_borrowed_name()
     assert _read(jobset) is None
 
 
+def test_a_workload_that_its_queue_gave_up_is_not_promised_a_start():
+    jobset = shapes.xpk("spent")
+    jobset["spec"]["suspend"] = True
+    evicted = objects.Condition("Evicted", "True", "DeactivatedDueToRequeuingLimitExceeded")
+    ticket = objects.Ticket(status=objects.Conditions((evicted,)))
+    slice = reading.read(CONTEXT, msgspec.convert(jobset, objects.JobSet), [], {}, ticket)
+    assert slice.workload.eviction.action == "stop"
+
+
+async def test_a_busy_server_is_asked_again_a_few_times(monkeypatch):
+    monkeypatch.setattr("tpudeck.cloud.gke.client._PAUSES", (0, 0))
+    answers = [429, 429, 200, 429, 429, 429, 200]
+
+    async def answer(_):
+        return web.json_response({"message": "too many requests"}, status=answers.pop(0))
+
+    async with RawTestServer(answer) as server:
+        where, who = kubeconfig.Server(str(server.make_url(""))), kubeconfig.User(token="t")
+        context = msgspec.structs.replace(CONTEXT, server=where, user=who)
+        await (client := Client(context)).send("GET", "/version")
+        with pytest.raises(CloudUnavailable, match="too many requests"):
+            await client.send("GET", "/version")
+        await client.close()
+    assert answers == [200]
+
+
 def test_a_jobset_is_submitted_again_without_what_its_admission_added():
     submitted = shapes.xpk("again")
     submitted["metadata"]["namespace"] = "default"
@@ -138,13 +169,14 @@ def test_a_jobset_is_submitted_again_without_what_its_admission_added():
         stored["spec"]["suspend"], stored["status"] = False, {"terminalState": "Failed"}
         pod = stored["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
         pod["metadata"]["labels"]["kueue.x-k8s.io/podset"] = "slice-job"
+        pod["metadata"]["labels"]["kueue.x-k8s.io/cluster-queue-name"] = "cluster-queue"
         pod["spec"]["nodeSelector"]["autoscaling.gke.io/provisioning-request"] = "spent"
         assert manifest.afresh(stored) == submitted
 
 
 def test_the_command_keeps_its_status_and_has_time_to_save_on_sigterm():
-    def started(command):
-        spec, demand = WorkloadSpec("x", "image", command, "v6e-4"), hardware.demand("v6e-4", None)
+    def started(command, kind="v6e-4"):
+        spec, demand = WorkloadSpec("x", "image", command, kind), hardware.demand(kind, None)
         jobset = msgspec.convert(
             manifest.build(spec, manifest.Placement(demand, "d"), "ada"), objects.JobSet
         )
@@ -154,6 +186,8 @@ def test_the_command_keeps_its_status_and_has_time_to_save_on_sigterm():
 
     with started("test $$ -gt 0 && exit 7") as failing:
         assert failing.wait() == 7
+    with started("printenv LD_LIBRARY_PATH", "l4-1") as gpu:
+        assert gpu.stdout.read().endswith("/usr/local/nvidia/lib64\n")
     saver = "trap 'sleep 0.3; echo saved; exit 0' TERM; echo ready; while :; do sleep 0.05; done"
     with started(f'bash -c "{saver}"; echo never') as shell:
         assert shell.stdout.readline() == "ready\n"

@@ -7,17 +7,18 @@ from contextlib import aclosing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.kube import shapes
 from tests.support.kube.controllers import NO_QUOTA
-from tests.support.kube.fixtures import ONE_SERVER
+from tests.support.kube.server import JOBSETS
 from tests.support.waiting import eventually
 from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec, SliceSpec
+from tpudeck.cloud.gke import reading
 from tpudeck.cloud.gke.client import Refused
 from tpudeck.cloud.gke.mirror import Mirror
 from tpudeck.cloud.gke.provider import Gke
 
-pytestmark = ONE_SERVER
 V5E = "tpu-v5-lite-podslice"
 TRACEBACK = (
     "Traceback (most recent call last):",
@@ -104,8 +105,9 @@ async def test_an_xpk_workload_from_its_queue_to_its_failure_and_beyond_its_dele
 
 
 async def test_the_32_pods_of_a_gcluster_tpu7x_slice_are_followed_with_no_gap_or_repeat(
-    kube, fleet
+    kube, fleet, monkeypatch
 ):
+    monkeypatch.setattr("tpudeck.cloud.gke.client._PAGE", 20)
     kube.add_pool("tpu7x", "4x4x8", 32)
     kube.submit(shapes.gcluster("ironwood"))
     view = await fleet.status("ironwood", prices=False)
@@ -262,6 +264,20 @@ async def test_what_keeps_a_workload_from_training_is_never_called_running(kube,
     assert "OOMKilled" in (await fleet.why("hungry")).evidence[-1]
     assert "gcloud logging read" in (await fleet.why("looping")).advice
 
+    with kube.paused():  # its pods are refused, and so never exist
+        kube.call("POST", f"{JOBSETS}/namespaces/default/jobsets", shapes.xpk("denied"))
+        for job, message in {
+            "denied-slice-job-0": 'serviceaccount "trainer" not found',
+            "denied-slice-job-1": "follower pod node selector not set",
+            "denied-too-slice-job-0": "exceeded quota",
+        }.items():
+            about = {"kind": "Job", "namespace": "default", "name": job}
+            event = {"metadata": {"name": job}, "involvedObject": about, "message": message}
+            event |= {"type": "Warning", "reason": "FailedCreate"}
+            kube.call("POST", "/api/v1/namespaces/default/events", event)
+        evidence = (await fleet.why("denied")).evidence
+        assert evidence == ('FailedCreate: serviceaccount "trainer" not found',)
+
 
 async def test_restart_and_delete_reach_the_chosen_workload_and_never_a_namesake(kube, fleet):
     kube.appear("job")
@@ -291,6 +307,49 @@ async def test_restart_and_delete_reach_the_chosen_workload_and_never_a_namesake
             await change
     await gke.close()
     assert kube.jobset("job")["metadata"].get("deletionTimestamp", survivor) == survivor
+
+    owned = shapes.xpk("owned", topology="2x2", hosts=1)
+    owner = {"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "name": "tune"}
+    owned["metadata"]["ownerReferences"] = [owner | {"uid": "1", "controller": True}]
+    owned["spec"]["managedBy"] = "kueue.x-k8s.io/multikueue"
+    kube.submit(owned)
+    for change in (fleet.down, fleet.recreate):
+        with pytest.raises(Conflict, match=r"delete trainjob\.trainer\.kubeflow\.org tune"):
+            await change("owned")
+    with pytest.raises(Conflict, match="multikueue, which takes no request to restart"):
+        await fleet.restart("owned")
+
+
+async def test_a_workload_that_stops_as_it_is_restarted_is_left_alone(kube, fleet, monkeypatch):
+    kube.appear("job")
+    kube.admit("job")
+
+    async def evict(*_):
+        kube.evict("job")
+
+    monkeypatch.setattr("tpudeck.workloads.scheduled.keep_last_lines", evict)
+    with pytest.raises(Conflict, match="has just stopped"):
+        await asyncio.wait_for(fleet.restart("job"), 30)
+    assert not kube.jobset("job").get("status", {}).get("restarts")
+
+
+async def test_a_crash_loop_is_seen_in_a_workload_that_has_trained_for_days(
+    kube, fleet, monkeypatch
+):
+    read = reading.read
+
+    def aged(*given):
+        slice = read(*given)
+        return replace(slice, workload=replace(slice.workload, submitted=1.0))
+
+    monkeypatch.setattr(reading, "read", aged)
+    kube.add_pool(V5E, "2x2", 1)
+    kube.submit(shapes.xpk("old", topology="2x2", hosts=1, max_restarts=99))
+    for expected in ("running", "restarting"):  # the first three may have been days apart
+        for _ in range(3):
+            kube.exit(kube.pods("old")[0], 134)
+        kube.print(kube.pods("old")[0], step(1))
+        assert (await fleet.status("old", prices=False)).run.state == expected
 
 
 async def test_each_user_sees_what_they_may_and_a_token_is_renewed_without_a_prompt(kube, fleet):

@@ -24,6 +24,7 @@ ELSEWHERE = {
     r"setup .*--python": "it downloads a Python: make maxtext",
     r"run .*-f (maxtext|torchtitan)": "it downloads gigabytes: make maxtext",
     r"run .*-f (reference|run.toml)": "it needs JAX from an index: environment/test_run_files.py",
+    r"workload ": "it needs a cluster: gke/test_commands.py runs these very lines",
     r"keeper deploy": "its VM installs packages: keeper/test_laptop_closed.py",
 }
 STAND_INS = {"gs://BUCKET": "gs://emulated-bucket", "gs://lab/": "gs://emulated-bucket/"}

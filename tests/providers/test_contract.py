@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 import pytest
 
-from tests.support.kube.fixtures import ONE_SERVER, kube  # noqa: F401
+from tests.support.kube.fixtures import kube  # noqa: F401
 from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import CloudError, Conflict, Fleet, NotFound, SliceSpec
@@ -69,7 +69,7 @@ SUPPLIES = [
     pytest.param("tpu", Created("v4-8", ZONE, slices=2), "2xv4-8", 2, id="multislice"),
     pytest.param("compute", Created("a100", "us-central1-a"), "a2-highgpu-1g", 1, id="vm"),
     pytest.param("compute", Created("tpu7x-16", "us-central1-c"), "tpu7x-16", 2, id="group"),
-    pytest.param("gke", Submitted(), "v5litepod-16", 4, id="jobset", marks=ONE_SERVER),
+    pytest.param("gke", Submitted(), "v5litepod-16", 4, id="jobset"),
 ]
 
 

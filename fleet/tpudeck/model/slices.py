@@ -14,7 +14,7 @@ SliceState = Literal[
     "unknown",
 ]  # fmt: skip
 Pricing = Literal["spot", "on-demand", "reserved", "flex-start"]
-Ability = Literal["ssh", "recreate", "resize"]
+Ability = Literal["ssh", "recreate", "resize", "delete"]
 
 # Set on every slice that tpudeck creates. Its value is random, and passes to each new incarnation.
 LINEAGE_LABEL = "tpudeck-slice"

@@ -106,6 +106,7 @@ class WorkloadSpec(Struct, frozen=True):
     slices: int = 1
     nodes: int | None = None  # for GPUs
     env: dict[str, str] = {}
+    node_labels: dict[str, str] = {}  # that its nodes must have, besides those of their type
     queue: str | None = None
     priority: str | None = None
     service_account: str | None = None

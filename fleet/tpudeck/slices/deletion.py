@@ -27,6 +27,7 @@ from tpudeck.workloads.looking import keep_last_lines
 
 async def down(services: Services, slice: Slice, record: RunRecord | None, say: Say) -> None:
     """Delete this incarnation, or the one that has since been made for its run, and no other."""
+    slice.require("delete")
     runs = services.runs
     sending = False
     try:

@@ -70,7 +70,8 @@ class Workloads:
             raise NotFound(f"There is no workload called {name!r}{where}.{hint}")
         if found[1:]:
             places = (
-                f"--cluster {w.cluster} --namespace {w.namespace}" for w in map(workload_of, found)
+                f"--cluster {w.cluster} --location {slice.ref.zone} --namespace {w.namespace}"
+                for slice, w in zip(found, map(workload_of, found), strict=True)
             )
             raise InvalidInput(
                 f"{len(found)} workloads are called {name}. Add {' or '.join(places)}."

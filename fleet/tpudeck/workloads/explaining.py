@@ -46,15 +46,10 @@ async def explain(services: Services, slice: Slice) -> RunView:
 
 
 async def _warnings(services: Services, slice: Slice) -> tuple[str, ...]:
-    """About the JobSet, and about the first pod that has not started."""
+    """About the JobSet and its jobs, and about the first pod that has not started."""
     workload, cluster = workload_of(slice), await cluster_of(services, slice)
     from tpudeck.cloud.gke import records
 
     late = [pod.uid for pod in workload.latest.values() if not pod.lives][:1]
-    found = [
-        f"{event.reason}: {event.message}"
-        for uid in (slice.incarnation, *late)
-        for event in await records.events(cluster, workload.namespace, uid)
-        if event.type == "Warning" or event.reason == "NotTriggerScaleUp"
-    ]
+    found = (f"{e.reason}: {e.message}" for e in await records.warnings(cluster, slice, late))
     return tuple(dict.fromkeys(found))[-_EVENTS:]

@@ -20,6 +20,7 @@ from tpudeck.workloads.clusters import PodLogs
 from tpudeck.workloads.copying import Copier, Log, logs_of
 from tpudeck.workloads.diagnosing import diagnose
 from tpudeck.workloads.memory import News, Progress, run_id, workload_of
+from tpudeck.workloads.views import LOOP
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.wire import Event
 
@@ -43,6 +44,8 @@ async def look(services: Services, slice: Slice, everyone: bool = False) -> News
                 verdict = await diagnose(services, slice, failed, everyone)
             whole = await _listen(services, slice, known, everyone, heard)
     news = progress.updated(known, heard, time.time())
+    tallies = known.tallies | {workload.restarts - len(known.requested): time.time()}
+    news = replace(news, tallies=dict(sorted(tallies.items())[-LOOP - 1 :]))
     news = replace(news, final=workload.over and whole)
     news = replace(news, failure=to_why(verdict, failed)) if verdict else news
     for event in _events(workload, news, verdict):

@@ -42,6 +42,7 @@ class News(Struct, frozen=True):
     workers: dict[int, Progress] = {}  # those that were read in the last look
     failure: Why | None = None
     requested: tuple[int, ...] = ()  # attempts that were asked for from here
+    tallies: dict[int, float] = {}  # when it was last seen with each recent count of failures
     seen: float = 0.0
     final: bool = False  # read after its end
 

@@ -13,6 +13,7 @@ from tpudeck.workloads.clusters import cluster_of
 
 async def resubmit(services: Services, slice: Slice, say: Say) -> Slice:
     """Its manifest is checked, and written to a file, before anything is deleted."""
+    slice.require("recreate")
     client, name = (await cluster_of(services, slice)).client, slice.ref.name
     from tpudeck.cloud.gke import changes, manifest
 

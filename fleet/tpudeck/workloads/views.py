@@ -13,7 +13,7 @@ from tpudeck.workloads.memory import News, Progress, run_id, workload_of
 
 STALL_SECONDS = 1800.0
 PROBATION = 300.0  # for which an attempt that follows a failure has not shown that it works
-_LOOP = 3  # failures, after which a few steps prove nothing either
+LOOP = 3  # failures, after which a few steps prove nothing either
 _SHORT_LIFE = 600.0
 
 
@@ -23,8 +23,11 @@ def run(slice: Slice, news: News, now: float) -> RunView:
     failures = workload.restarts - len(news.requested)
     young = workload.state == "running" and now - (workload.started or 0) < PROBATION
     unproven = young or workload.state == "restarting"
-    brief = now - (workload.submitted or 0) < _SHORT_LIFE * (failures + 1)
-    looping = unproven and failures >= _LOOP and brief
+    # It may have waited, or trained, for days before it began to fail.
+    looping = unproven and any(
+        failures - before >= LOOP and now - then < _SHORT_LIFE * (failures - before + 1)
+        for before, then in ({0: workload.submitted or 0} | news.tallies).items()
+    )
     state: RunState = workload.state
     reason = workload.reason
     if young and (

@@ -70,6 +70,8 @@ class Kube:
                 path = f"{JOBSETS}/namespaces/{namespace}/jobsets/{jobset['metadata']['name']}"
                 self.call("PATCH", path, {"metadata": {"finalizers": None}}, allow=[404])
             self.call("DELETE", f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
+            for kind in ("configmaps", "events"):
+                self.call("DELETE", f"/api/v1/namespaces/{namespace}/{kind}")
         self.call("DELETE", "/api/v1/nodes")
         if self._error:
             raise self._error
@@ -96,7 +98,7 @@ class Kube:
             config["contexts"].append({"name": name, "context": context})
         self.config.write_text(yaml.safe_dump(config))
 
-    def add_pool(self, kind, topology, hosts, each=4, spot=False, machine=None):
+    def add_pool(self, kind, topology, hosts, each=4, spot=False, machine=None, marks=()):
         """Without a topology, it has GPUs."""
         pool, google = f"pool-{len(self.controllers.nodes)}", "cloud.google.com"
         labels = {shapes.TPU_KIND: kind, shapes.TOPOLOGY: topology}
@@ -108,6 +110,7 @@ class Kube:
         labels |= {f"{google}/gke-nodepool": pool} | (
             {f"{google}/gke-spot": "true"} if spot else {}
         )
+        labels |= dict(marks)
         status = {
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self.kubelet.port}},

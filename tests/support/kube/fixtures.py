@@ -1,4 +1,4 @@
-"""Import `kube` where it is needed, and mark its tests with ONE_SERVER."""
+"""Import `kube` where it is needed. Each process that runs tests starts one server for them all."""
 
 import os
 import tempfile
@@ -8,7 +8,6 @@ import pytest
 from tests.support.kube import server
 from tests.support.kube.cluster import Kube, furnish
 
-ONE_SERVER = pytest.mark.xdist_group("kube")
 _SERVER = pytest.StashKey()
 
 

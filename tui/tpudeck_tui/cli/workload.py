@@ -1,6 +1,7 @@
 """Commands for GKE's workloads, with the flags of xpk and of Cluster Toolkit."""
 
 import shlex
+from functools import partial
 from typing import Any
 
 import click
@@ -27,6 +28,13 @@ def _locate(context: click.Context, _: click.Parameter, location: str | None) ->
         context.ensure_object(Invocation).zone = location
 
 
+def _split(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if bad := [pair for pair in pairs if pair.find("=") < 1]:
+        raise click.BadParameter(f"it takes NAME=VALUE, and {bad[0]!r} is not that.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+_pairs = partial(click.option, multiple=True, metavar="K=V", callback=_split)
 _name = click.option("--workload", "--name", "name", metavar="NAME", help="The workload's name.")
 _cluster = click.option("--cluster", metavar="NAME", help="One that the kubeconfig has.")
 _namespace = click.option("--namespace", metavar="NAME")
@@ -64,12 +72,14 @@ def workload() -> None:
 @click.option("--num-slices", "slices", type=click.IntRange(1), default=1, metavar="N")
 @click.option("--num-nodes", "nodes", type=click.IntRange(1), metavar="N", help="For GPUs.")
 @click.option("--command", required=True, help="Run under bash in every pod.")
-@click.option("--env", multiple=True, metavar="K=V", help="Stored in the JobSet, in plain text.")
+@_pairs("--env", help="Stored in the JobSet, in plain text.")
+@_pairs("--node-constraint", "node_labels", help="A label that its nodes must have.")
 @click.option("--queue", metavar="NAME", help="By default multislice-queue, or the only one.")
 @click.option("--priority", metavar="CLASS", help="By default medium, if the cluster has it.")
 @click.option("--service-account", metavar="NAME", help="One of Kubernetes', for the pods.")
 @click.option(
     "--max-restarts",
+    "--restarts",
     type=click.IntRange(0),
     default=3,
     metavar="N",
@@ -85,7 +95,6 @@ async def create(
     name: str | None,
     image: str | None,
     base_docker_image: str | None,
-    env: tuple[str, ...],
     no_pool_check: bool,
     dry_run: bool,
     as_json: bool,
@@ -96,11 +105,8 @@ async def create(
         raise click.UsageError("Name the workload: --workload NAME.")
     if bool(image) == bool(base_docker_image):
         raise click.UsageError("Give one image: --docker-image IMAGE.")
-    if bad := [pair for pair in env if "=" not in pair[1:]]:
-        raise click.UsageError(f"--env takes NAME=VALUE, and {bad[0]!r} is not that.")
-    variables = dict(pair.split("=", 1) for pair in env)
     image = image or base_docker_image or ""
-    spec = WorkloadSpec(name, image, env=variables, check_pool=not no_pool_check, **given)
+    spec = WorkloadSpec(name, image, check_pool=not no_pool_check, **given)
     if base_docker_image:
         click.echo(_for_xpk(fleet, spec))
         raise InvalidInput(
@@ -211,6 +217,7 @@ async def delete(
     if bool(word) == bool(name):
         raise click.UsageError("Name one workload: --workload NAME.")
     view = await fleet.workloads.find(word or name or "", cluster, namespace)
+    view.slice.require("delete")
     question = f"Delete {view.name} ({wording.identity(view)})?"
     await confirm(yes, view, question, stakes.losses(view, "delete"), word=view.name)
     await fleet.down(view, say)

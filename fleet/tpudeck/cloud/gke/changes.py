@@ -10,6 +10,7 @@ from tpudeck.errors import Conflict, Exists, InvalidInput
 from tpudeck.model.slices import Slice
 
 _TRIES = 5
+_CONTROLLER = "jobset.sigs.k8s.io/jobset-controller"
 
 
 def path_of(slice: Slice) -> str:
@@ -68,7 +69,15 @@ async def restart(client: Client, slice: Slice) -> int:
     """
     for _ in range(_TRIES):
         jobset = await stored(client, slice)
-        restarts = int((jobset.get("status") or {}).get("restarts", 0)) + 1
+        status, spec = jobset.get("status") or {}, jobset["spec"]
+        if status.get("terminalState") or spec.get("suspend"):  # the count would change nothing
+            raise Conflict(f"{slice.ref.name} has just stopped, and was not restarted. Look again.")
+        if (manager := spec.get("managedBy", _CONTROLLER)) != _CONTROLLER:
+            raise Conflict(
+                f"{slice.ref.name} is run by {manager}, which takes no request to restart."
+                " `--recreate` deletes it and submits it again."
+            )
+        restarts = int(status.get("restarts", 0)) + 1
         version = {"resourceVersion": jobset["metadata"]["resourceVersion"]}
         try:
             patch = {"metadata": version, "status": {"restarts": restarts}}

@@ -28,6 +28,7 @@ CONNECT_SECONDS = 3.0
 STREAM_SECONDS = 45.0  # a stream that is silent for longer is opened again
 _READ_SECONDS = 20.0
 _PAGE = 500
+_PAUSES = (1.0, 1.0, 2.0)  # when a busy server sheds a request, which it has then not carried out
 
 
 class Refused(CloudError):
@@ -113,13 +114,13 @@ class Client:
     async def _request(
         self, method: str, path: str, query: Query | None, body: object, patience: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        server, token = self.context.server, None
+        server, refused, pauses = self.context.server, None, iter(_PAUSES)
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         # Many streams open at once, and their handshakes wait for each other.
         timeout = aiohttp.ClientTimeout(sock_connect=_READ_SECONDS, sock_read=patience)
         try:
-            for last_try in (False, True):
-                token = await self._login.token(refused=token)
+            while True:
+                token = await self._login.token(refused=refused)
                 async with self._connected().request(
                     method,
                     server.server.rstrip("/") + path,
@@ -135,8 +136,13 @@ class Client:
                     if response.status < 300:
                         yield response
                         return
-                    if response.status != 401 or last_try:
-                        raise self._refusal(response.status, await response.read())
+                    refusal = self._refusal(response.status, await response.read())
+                if response.status == 401 and refused is None:
+                    refused = token
+                elif response.status == 429 and (pause := next(pauses, None)) is not None:
+                    await asyncio.sleep(pause)
+                else:
+                    raise refusal
         except (aiohttp.ClientError, TimeoutError) as error:
             self._answering = False
             raise self._unreachable(error) from None
@@ -163,7 +169,8 @@ class Client:
                 f" kubeconfig. If the cluster was made again, run: {context.renewal}"
             )
         return CloudUnavailable(
-            f"The cluster {context.cluster} does not answer. Check the network; if it is gone, run:"
+            f"The cluster {context.cluster} does not answer. Check the network, and that its"
+            " authorised networks include yours; if it is gone, run:"
             f" kubectl config delete-context {context.name}"
         )
 

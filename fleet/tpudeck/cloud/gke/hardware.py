@@ -18,6 +18,7 @@ GPU_KIND = "cloud.google.com/gke-accelerator"
 NODE_POOL = "cloud.google.com/gke-nodepool"
 MACHINE = "node.kubernetes.io/instance-type"
 SPOT = "cloud.google.com/gke-spot"
+RESERVATION = "cloud.google.com/reservation-name"
 
 Labels = Mapping[str, str]
 
@@ -115,7 +116,7 @@ def pricing(labels: Labels) -> Pricing:
         return "spot"
     if says("gke-flex-start") or says("gke-queued"):
         return "flex-start"
-    return "reserved" if "cloud.google.com/reservation-name" in labels else "on-demand"
+    return "reserved" if RESERVATION in labels else "on-demand"
 
 
 def demand(asked: str, topology: str | None) -> Demand:
@@ -130,6 +131,10 @@ def demand(asked: str, topology: str | None) -> Demand:
         if not topology:
             raise InvalidInput(f"{asked} is one host's type. Add its slice's: --topology 4x4x8.")
         return _tpu_demand(_TPU_MACHINES[family], topology, int(machine[1]))
+    if not size and name in _TPU_MACHINES.values():
+        if not topology:
+            raise InvalidInput(f"{asked} is a generation. Add a slice's shape: --topology 4x4x8.")
+        return _tpu_demand(name, topology)
     if "x" in size and accelerators.recognise(f"{family}-1"):
         if topology not in (None, size):
             raise InvalidInput(f"{asked} and --topology {topology} disagree. Give only one.")

@@ -3,7 +3,7 @@
 import copy
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tpudeck.cloud.gke import objects
@@ -19,14 +19,23 @@ KEPT_SECONDS = 12 * 3600  # after its end, and with it its pods' logs
 _JOB = "slice-job"  # as xpk has it, whose links to logs count on that
 _LONGEST_NAME = 40  # that xpk accepts
 _COORDINATOR_PORT = "6002"
+_LABEL = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 # A container's first process is the only one to get SIGTERM, and a shell would keep it to itself.
 PASS_ON_SIGTERM = """\
 set -m; bash -c "$1" & job=$!; set +m
 trap 'kill -TERM -- -$job; while kill -0 -- -$job 2>/dev/null; do sleep 0.2; done; exit 143' TERM
 wait $job
 """
+# GKE mounts the driver here, where not every image looks.
+_FIND_DRIVER = """\
+export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64"
+export PATH="$PATH:/usr/local/nvidia/bin"
+"""
 # What Kueue writes into a pod's template when it admits a JobSet.
-_ADMISSION = (f"{KUEUE}/workload", f"{KUEUE}/podset", f"{KUEUE}/topology", f"{KUEUE}/tas")
+_ADMISSION = {
+    f"{KUEUE}/{name}"
+    for name in ("workload", "podset", "topology", "tas", "cluster-queue-name", "local-queue-name")
+}
 _PROVISIONING = "autoscaling."
 
 
@@ -38,7 +47,7 @@ class Placement:
     namespace: str
     queue: str | None = None
     priority: str | None = None
-    policy: str | None = None  # the placement policy by which nodes are provisioned
+    labels: dict[str, str] = field(default_factory=dict)  # of its nodes, besides their type
 
 
 def shape(spec: WorkloadSpec, demand: Demand) -> tuple[int, int]:
@@ -71,6 +80,11 @@ def check(spec: WorkloadSpec, demand: Demand) -> None:
         raise InvalidInput(
             f"{spec.image!r} is not an image. Write it like gcr.io/PROJECT/NAME:TAG."
         )
+    for key, value in spec.node_labels.items():  # the cluster would refuse only its pods
+        if not re.fullmatch(rf"([a-z0-9.-]+/)?{_LABEL}=({_LABEL})?", f"{key}={value}", re.ASCII):
+            raise InvalidInput(
+                f"{key}={value} is not a label. Write it like cloud.google.com/gke-spot=true."
+            )
     if spec.namespace is not None and not re.fullmatch(r"[a-z0-9][-a-z0-9]*", spec.namespace):
         raise InvalidInput(f"{spec.namespace!r} is not the name of a namespace.")
 
@@ -83,23 +97,24 @@ def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
     )
     env = [variable for variable in env if variable["name"] not in spec.env]
     env += [{"name": name, "value": _literal(value)} for name, value in spec.env.items()]
+    script = _FIND_DRIVER * (demand.resource == GPU) + PASS_ON_SIGTERM
     container = {
         "name": "gpu-image" if demand.resource == GPU else "jax-tpu",
         "image": spec.image,
-        "command": ["bash", "-c", PASS_ON_SIGTERM, "tpudeck", _literal(spec.command)],
+        "command": ["bash", "-c", script, "tpudeck", _literal(spec.command)],
         "env": env,
         "resources": {"limits": {demand.resource: demand.each}},
         "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
     }
-    policy = {"cloud.google.com/placement-policy-name": place.policy}
+    tolerated = dict.fromkeys((demand.resource, SPOT, *place.labels))  # such nodes may be tainted
     pod = {
         "restartPolicy": "Never",
         "hostNetwork": True,
         "dnsPolicy": "ClusterFirstWithHostNet",
         "priorityClassName": place.priority,
         "serviceAccountName": spec.service_account,
-        "nodeSelector": demand.selector | _given(policy),
-        "tolerations": [{"key": key, "operator": "Exists"} for key in (demand.resource, SPOT)],
+        "nodeSelector": place.labels | demand.selector,
+        "tolerations": [{"key": key, "operator": "Exists"} for key in tolerated],
         "containers": [_given(container)],
         "volumes": [{"name": "shared-memory", "emptyDir": {"medium": "Memory"}}],
     }

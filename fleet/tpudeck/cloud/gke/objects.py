@@ -38,6 +38,13 @@ class Part(Struct, frozen=True, rename="camel"):
     pass
 
 
+class Reference(Part, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
 class Meta(Part, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -48,6 +55,7 @@ class Meta(Part, frozen=True):
     deletion_grace_period_seconds: int = 0
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[Reference, ...] = ()
     continue_: str = field(name="continue", default="")
 
 
@@ -210,6 +218,7 @@ class Event(Object, frozen=True):
     reason: str = ""
     message: str = ""
     type: str = "Normal"
+    involved_object: Reference = field(default_factory=Reference)
     last_timestamp: datetime | None = None
 
     @property

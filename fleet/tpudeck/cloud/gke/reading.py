@@ -167,12 +167,16 @@ def _held_back(ticket: Ticket | None) -> str:
 def _eviction(ticket: Ticket | None) -> Verdict | None:
     if ticket is None or (evicted := ticket.status.having("Evicted")) is None:
         return None
+    evidence = (f"{evicted.reason}: {evicted.message}",)
+    if evicted.reason.startswith("Deactivated"):  # as after too many tries, or at its time limit
+        advice = "It will not start by itself. `tpudeck restart --recreate` submits it again."
+        return Verdict("unknown", None, "Its queue has given it up", evidence, "stop", advice)
     preempted = evicted.reason == "Preempted"
     return Verdict(
         "preempted" if preempted else "transient",
         None,
         "Its queue gave its place to another workload" if preempted else "Its queue took it back",
-        (f"{evicted.reason}: {evicted.message}",),
+        evidence,
         "wait",
         "It starts again when the queue admits it.",
     )
@@ -205,9 +209,16 @@ def _command(container: objects.ContainerSpec) -> str:
 
 def _unable(context: Context, about: objects.Meta, job: str) -> dict[Ability, str]:
     kubectl = f"kubectl --context {context.name} -n {about.namespace}"
-    return {
+    unable: dict[Ability, str] = {
         "ssh": f"{about.name} runs in pods, which have no SSH: submit a command with `tpudeck"
         f" workload create`, or get a shell with `{kubectl} exec -it job/{job} -- bash`.",
         "resize": f"{about.name} cannot change its type: make another with `tpudeck workload"
         " create`.",
     }
+    if owner := next((each for each in about.owner_references if each.controller), None):
+        kind = f"{owner.kind.lower()}.{owner.api_version.partition('/')[0]}"
+        unable["delete"] = unable["recreate"] = (
+            f"{about.name} belongs to the {owner.kind} {owner.name}, which would make it again."
+            f" Delete that instead: {kubectl} delete {kind} {owner.name}"
+        )
+    return unable

@@ -1,13 +1,17 @@
 """What a cluster has on record about one workload."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
 from tpudeck.cloud.gke import changes, objects
 from tpudeck.cloud.gke.client import Forbidden
 from tpudeck.cloud.gke.cluster import Cluster
-from tpudeck.cloud.gke.objects import Event
+from tpudeck.cloud.gke.objects import Event, JobSet
 from tpudeck.model.slices import Slice
+
+# JobSet refuses the other pods of a slice until the first has a node.
+_ROUTINE = re.compile("follower pod|leader pod")
 
 
 async def describe(cluster: Cluster, slice: Slice) -> dict[str, Any]:
@@ -25,11 +29,29 @@ async def describe(cluster: Cluster, slice: Slice) -> dict[str, Any]:
     return found
 
 
-async def events(cluster: Cluster, namespace: str, uid: str) -> list[Event]:
-    """About one object, oldest first. A cluster keeps them for about an hour."""
-    try:
-        path, its = objects.path("v1", "events", namespace), f"involvedObject.uid={uid}"
-        found, _ = await cluster.client.every(path, Event, {"fieldSelector": its})
-    except Forbidden:
-        return []
+async def warnings(cluster: Cluster, slice: Slice, pods: list[str]) -> list[Event]:
+    """About the JobSet, its jobs and the pods with these uids, oldest first.
+
+    A pod that the cluster refuses never exists, so only its job's events tell of it.
+    """
+    assert slice.workload
+    client, found = cluster.client, []
+    path = objects.path("v1", "events", slice.workload.namespace)
+
+    async def events(selector: str) -> list[Event]:
+        return (await client.every(path, Event, {"fieldSelector": selector}))[0]
+
+    with suppress(Forbidden):
+        for uid in (slice.incarnation, *pods):
+            found += await events(f"involvedObject.uid={uid}")
+        jobset = await client.get(changes.path_of(slice), JobSet) or JobSet()
+        jobs = {f"{slice.ref.name}-{job.name}" for job in jobset.spec.replicated_jobs}
+        found += [
+            event
+            for event in await events("involvedObject.kind=Job,reason=FailedCreate")
+            if event.involved_object.name.rpartition("-")[0] in jobs
+            and event.time >= (slice.workload.submitted or 0)  # or it was about a namesake's
+            and not _ROUTINE.search(event.message)
+        ]
+    found = [each for each in found if each.type == "Warning" or each.reason == "NotTriggerScaleUp"]
     return sorted(found, key=lambda event: event.time)

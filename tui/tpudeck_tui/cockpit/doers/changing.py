@@ -6,7 +6,7 @@ from tpudeck import Conflict, SliceView, wording
 from tpudeck.model.attention import holds_quota_for_nothing
 from tpudeck.services import Say
 from tpudeck.slices import power
-from tpudeck_tui.cockpit.doers.doer import Doer, anything
+from tpudeck_tui.cockpit.doers.doer import Doer
 from tpudeck_tui.words import stakes
 
 
@@ -54,7 +54,8 @@ class Changing(Doer):
             return f"{view.name} is deleted."
 
         losses = partial(stakes.losses, action="delete")
-        self.confirm(self.chosen(anything), "Delete", losses, delete, "delete")
+        views = self.chosen(lambda view: view.slice.require("delete"))
+        self.confirm(views, "Delete", losses, delete, "delete")
 
     def action_clear(self) -> None:
         async def clear(view: SliceView, say: Say) -> str:
