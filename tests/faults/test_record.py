@@ -1,11 +1,12 @@
 """What is told and kept of a run."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
 
-from tests.support.screen import shows
+from tests.support.screen import shows, text_of
 from tests.support.waiting import eventually
 from tpudeck_tui.cockpit.app import Cockpit
 
@@ -76,8 +77,11 @@ async def test_the_cockpit_shows_the_same_line_as_why(box):
     app = Cockpit(box.fleet)
     async with app.run_test(size=(120, 30)) as pilot:
         await shows(app, f"why: {line}")
+        while sum(e.kind == "saved" and e.attempt == 2 for e in await box.fleet.history("box")) < 3:
+            await pilot.pause(0.2)
         await pilot.press("w")
         await shows(app, "Attempt 2 started")
+        assert len(re.findall(r" 2 +\d+ +saved ", text_of(app))) == 1
         await shows(app, "in <module> OSError: the disk hiccuped")
 
 

@@ -25,6 +25,7 @@ ELSEWHERE = {
     r"run .*-f (maxtext|torchtitan)": "it downloads gigabytes: make maxtext",
     r"run .*-f (reference|run.toml)": "it needs JAX from an index: environment/test_run_files.py",
     r"workload ": "it needs a cluster: gke/test_commands.py runs these very lines",
+    r"debug": "it waits for a debugger: tpuz/test_guide.py",
     r"keeper deploy": "its VM installs packages: keeper/test_laptop_closed.py",
 }
 STAND_INS = {"gs://BUCKET": "gs://emulated-bucket", "gs://lab/": "gs://emulated-bucket/"}

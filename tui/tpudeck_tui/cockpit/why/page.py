@@ -1,9 +1,10 @@
-"""The cause of a run's latest failure, above the slice's whole timeline."""
+"""The cause of a run's latest failure, above the slice's timeline."""
 
 import asyncio
 import textwrap
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from textual.widget import Widget
 
@@ -33,6 +34,15 @@ def _cells(entry: HistoryEntry) -> Row:
         (entry.kind, event_tone(entry)),
         entry.text,
     ]
+
+
+def _newest_first(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:
+    """Of several saves in a row only the last, or they would push the failures out of sight."""
+    return [
+        entry
+        for entry, following in zip_longest(history, history[1:])
+        if not (following and entry.kind == following.kind == "saved")
+    ][::-1]
 
 
 class WhyPage(SlicePage):
@@ -78,7 +88,7 @@ class WhyPage(SlicePage):
         while True:
             try:
                 entries = await self.cockpit.fleet.history(self.view)
-                self.table.show(entries[::-1], "tpudeck has done nothing to this slice.")
+                self.table.show(_newest_first(entries), "tpudeck has done nothing to this slice.")
                 self._show_entry()
             except TpudeckError as error:
                 self._entry.show(*self._wrapped(str(error), "bad"))
