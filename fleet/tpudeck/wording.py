@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from tpudeck.logs.text import inert
+from tpudeck.model import gpus
 from tpudeck.model.views import (
     UNFINISHED_DOWN,
     Answer,
@@ -34,6 +35,8 @@ def rough_money(usd: Decimal | None, cents_below: int = 1000) -> str:
 
 
 def short_type(accelerator: str) -> str:
+    if machine := gpus.MACHINES.get(accelerator):
+        return f"{machine.gpu}:{machine.gpus}"
     return accelerator.replace("v5litepod", "v5e")
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tpudeck import GCE, InvalidInput, SliceSpec
+from tpudeck import GCE, InvalidInput, SliceSpec, wording
 from tpudeck.cloud.compute import bodies, instances, places, recipes
 from tpudeck.hosts import nvidia
 from tpudeck.model import accelerators, gpus, hardware
@@ -119,6 +119,7 @@ def test_two_machine_types_get_what_google_requires_of_them():
 def test_gce_takes_tpuzs_names_and_a_machine_type_can_be_chosen():
     assert repr(GCE.gpu("my-vm", gpu="a100x2")) == "GCE('my-vm', 'a2-highgpu-2g', 'us-central1-a')"
     assert gpus.parse("t4:2", "n1-highmem-8").name == "n1-highmem-8+t4x2"
+    assert wording.short_type("n1-highmem-8+t4x2") == "t4:2"
     assert all(hardware.parse(name).name == name for name in gpus.MACHINES)
 
 
