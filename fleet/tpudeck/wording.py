@@ -17,6 +17,7 @@ from tpudeck.model.views import (
     Why,
     WorkerView,
 )
+from tpudeck.workloads import wording as workload_wording
 
 if TYPE_CHECKING:
     from tpudeck.project.checks import Check
@@ -170,6 +171,8 @@ def summary(view: SliceView) -> list[str]:
     lines = [f"State    {slice.state}{billed}; created {age(slice.created)} ago{owned}"]
     if slice.ends:
         lines.append(f"Ends     {ending(slice.ends)}, when Google deletes it")
+    if slice.workload:
+        lines.append(f"Pods     {workload_wording.summary(slice.workload)}")
     if run is None:
         return [*lines, "Run      none from tpudeck"]
     recovery = f"on, used {count(run.recoveries, 'time')}" if run.recover else "off"
@@ -195,6 +198,11 @@ def worker_row(worker: WorkerView) -> list[str]:
         *map(percent, (worker.duty_percent, worker.hbm_percent)),
         worker.error or (holders(worker) if worker.holders else ""),
     ]
+
+
+def _pod_row(worker: WorkerView) -> list[str]:
+    number, _, state, _, step, loss, *_, note = worker_row(worker)
+    return [number, worker.pod or NONE, worker.node or NONE, state, step, loss, note]
 
 
 def holders(worker: WorkerView) -> str:
@@ -223,9 +231,12 @@ def answer_lines(answer: Answer) -> list[str]:
 
 
 def report(view: SliceView) -> list[str]:
-    heading = "WORKER> ADDRESS AGENT PID> STEP> LOSS> CPU> MEMORY> DISK> CHIPS> HBM> NOTE"
+    heading, row = "WORKER> POD NODE STATE STEP> LOSS> NOTE", _pod_row
+    if not view.slice.workload:
+        heading = "WORKER> ADDRESS AGENT PID> STEP> LOSS> CPU> MEMORY> DISK> CHIPS> HBM> NOTE"
+        row = worker_row
     about = map(inert, [f"{view.name}: {identity(view)}", *summary(view), ""])
-    return [*about, *table(heading, [worker_row(worker) for worker in view.workers])]
+    return [*about, *table(heading, [row(worker) for worker in view.workers])]
 
 
 def check_lines(checks: Sequence["Check"]) -> list[str]:

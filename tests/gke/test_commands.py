@@ -68,6 +68,9 @@ def test_the_guides_commands_submit_jobsets_that_the_crd_accepts(kube, lab, monk
     assert listed["titan"]["workload"]["restarts"] == 1  # a preemption uses up none
     assert listed["llama"]["run"]["command"] == "python3 train.py"
     assert "multislice-queue  running" in typed("workload list").stdout
+    status, last = typed("status llama").stdout, kube.pods("llama")[1]
+    assert "in lab/default, queue multislice-queue" in status
+    assert status.splitlines()[-1].split()[:4] == ["1", last.name, last.node, "up"]
 
     typed(v5e, Exists, "has a workload called llama already")
     pools = "It has a3-highgpu-8g, tpu7x-32 (2x2x4), v5litepod-8 (2x4)."
