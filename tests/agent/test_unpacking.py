@@ -34,7 +34,7 @@ def sync(tmp_path, monkeypatch):
     store = RunStore(tmp_path / "store")
 
     def perform():
-        digest = code.pack(tmp_path / "here", store)
+        digest = code.pack(tmp_path / "here", store).digest
         return store.code(digest).stat().st_size, unpack(Layout(str(tmp_path / "store")), digest)
 
     return perform

@@ -70,10 +70,10 @@ def test_sync_leaves_out_what_git_ignores_and_secrets(tmp_path):
     left = dict.fromkeys(["data/x", "a.log", ".env", ".git/HEAD", "env/pyvenv.cfg"], "")
     write(tmp_path / "code", kept | left)
     store = RunStore(tmp_path / "store")
-    digest = code.pack(tmp_path / "code", store)
+    digest = code.pack(tmp_path / "code", store).digest
     with tarfile.open(store.code(digest)) as tar:
         assert set(tar.getnames()) == {"sub", *kept}
-    assert code.pack(tmp_path / "code", store) == digest
+    assert code.pack(tmp_path / "code", store).digest == digest
 
 
 def test_a_folder_over_the_limit_is_refused_before_it_is_read(tmp_path):

@@ -57,11 +57,7 @@ def check_folder(name: str) -> Path:
     raise InvalidInput(f"There is no folder {name!r} to sync.{hint or ' Check the path.'}")
 
 
-def pack(folder: Path, store: RunStore) -> str:
-    return pack_listed(folder, store).digest
-
-
-def pack_listed(folder: Path, store: RunStore) -> Packed:
+def pack(folder: Path, store: RunStore) -> Packed:
     memo = store.memo_of(folder)
     last = _recall(memo, store)
     known = {os.fsdecode(seen.name): seen for seen in last.files}

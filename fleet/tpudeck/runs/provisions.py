@@ -32,7 +32,7 @@ async def gather(services: Services, spec: RunSpec, bucket: str | None) -> Provi
     packed = None
     if spec.sync is not None:
         folder = code.check_folder(spec.sync)
-        packed = await in_thread(lambda: code.pack_listed(folder, services.runs))
+        packed = await in_thread(lambda: code.pack(folder, services.runs))
     if packed and bucket:
         stored = await services.runs.in_bucket(bucket, lambda blobs: blobs.listing("code/"))
         for archive in code.archives(services.runs, packed.digest):

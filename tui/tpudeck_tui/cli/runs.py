@@ -75,7 +75,7 @@ async def run(
     say("\n".join(promises.of_launch(view, await fleet.deployed_keepers())))
     if follow:
         await print_logs(fleet, view, None, None, follow=True, as_json=False)
-        _exit_as(await fleet.wait(view))
+        exit_as(await fleet.wait(view))
 
 
 @click.command()
@@ -94,10 +94,10 @@ async def wait(fleet: Fleet, name: str, timeout: float | None, as_json: bool) ->
         ) from None
     if as_json:
         output.print_json(ended)
-    _exit_as(ended)
+    exit_as(ended)
 
 
-def _exit_as(run: RunView) -> None:
+def exit_as(run: RunView) -> None:
     say(f"The run {run.name} {run.state}: {run.reason.rstrip('.')}.")
     sys.exit(0 if run.state == "succeeded" else 1)
 

@@ -28,7 +28,7 @@ from tpudeck_tui.cli.run_options import (
     supervision_options,
 )
 from tpudeck_tui.cli.run_words import unsent_script
-from tpudeck_tui.cli.runs import _exit_as as exit_as
+from tpudeck_tui.cli.runs import exit_as
 from tpudeck_tui.words import promises, stakes
 
 _DEFAULT_TYPE = "v4-8"
