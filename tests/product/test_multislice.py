@@ -1,11 +1,15 @@
 """Several slices as one, and flex-start."""
 
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
+from tests.library.values import SLICE
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import Conflict, InvalidInput, NoCapacity, RunSpec, SliceSpec, wording
+from tpudeck_tui.words import promises
 
 SAY_WHERE = (
     'echo "$TPUDECK_WORKER of $TPUDECK_WORKERS in $MEGASCALE_SLICE_ID of $MEGASCALE_NUM_SLICES'
@@ -86,6 +90,13 @@ async def test_a_wait_that_runs_out_is_cleared_away_and_goes_on_in_the_next_zone
     assert await names(fleet) == []
     await fleet.up(replace(spec, zones=(full, roomy)))
     assert [view.slice.ref.zone for view in (await fleet.snapshot()).slices] == [roomy]
+
+
+@pytest.mark.parametrize(("pricing", "count"), [("flex-start", 1), ("on-demand", 2)])
+def test_a_launch_warns_that_such_a_slice_can_be_lost_too(pricing, count):
+    view = SimpleNamespace(slice=replace(SLICE, pricing=pricing, count=count))
+    run = SimpleNamespace(recover=False)
+    assert promises._recovery(view, run, ()).startswith("off, so the run ends")
 
 
 async def equals(coming, expected):

@@ -163,7 +163,7 @@ async def up(fleet: Fleet, name: str, **given: Any) -> None:
     subject = "It" if view.billing else "Once it is ready, it"
     say(f"{subject} costs {wording.price(view)} until `tpudeck down {name}`.")
     if ends := view.slice.ends:
-        say(f"Google deletes it at {wording.ending(ends)}. A run with recovery then queues again.")
+        say(f"Google deletes it at {wording.ending(ends)}.")
 
 
 @click.command()

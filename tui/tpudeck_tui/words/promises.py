@@ -50,6 +50,10 @@ def _recovery(view: SliceView, run: RunView, deployed: Sequence[str]) -> str:
         return _awake_unless(f"use {'--bucket and ' * (not run.bucket)}`tpudeck keeper deploy`")
     if view.slice.pricing == "spot":
         return "off, so a preemption ends the run. --recover turns it on."
+    if view.slice.pricing == "flex-start":
+        return "off, so the run ends when Google takes the slice back. --recover asks for another."
+    if view.slice.count > 1:
+        return "off, so the run ends if Google replaces one of the slices. --recover turns it on."
     return f"not needed, as the slice is {view.slice.pricing}."
 
 
