@@ -79,6 +79,8 @@ LINES = {
         "ModuleNotFoundError: No module named 'tensorflow.contrib'",
         "RuntimeError: This feature needs version 2.1 or newer",
         f"{NO_BACKEND}INTERNAL: Failed to open libtpu.so",
+        "error: No solution found when resolving dependencies\n  cause: Because there is no version"
+        " of six==99, we can conclude that your requirements are unsatisfiable.",
     ],
     ("version_mismatch", "restart"): [
         "ERROR: No matching distribution found for libtpu==9",

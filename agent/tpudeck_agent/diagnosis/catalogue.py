@@ -49,6 +49,7 @@ SIGNS = (
     machine.NO_TPU,
     machine.ON_CPU,
     machine.OUTDATED,
+    machine.UNSATISFIABLE,
     machine.UNINSTALLABLE,
     program.BAD_PROGRAM,
     program.BAD_INPUT,

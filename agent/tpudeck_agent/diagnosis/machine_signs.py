@@ -281,6 +281,13 @@ UNINSTALLABLE = VERSIONS._replace(
     could not find a version that satisfies""",
     standing="vague",
 )
+# uv has other words for an index that it cannot reach.
+UNSATISFIABLE = VERSIONS._replace(
+    title="uv found no versions that fit",
+    advice="Correct the packages' names or versions, and launch the run again.",
+    anywhere="requirements are unsatisfiable",
+    in_errors="",
+)
 NO_CAPACITY = Sign(
     "transient",
     "wait",

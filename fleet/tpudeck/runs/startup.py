@@ -53,7 +53,7 @@ def _news(record: RunRecord, setting_up: bool) -> str:
 
 def _why_it_never_started(record: RunRecord) -> str:
     name, failure = record.ref.name, record.status.failure
-    lines = [f"The run on {name} {record.status.state}: {record.status.reason}."]
+    lines = [f"The run on {name} {record.status.state}: {record.status.reason.rstrip('.')}."]
     if failure and record.status.state == "failed":
         lines += [*(f"  | {line}" for line in failure.verdict.evidence), failure.verdict.advice]
     return "\n".join([*lines, f"`tpudeck logs {name}` has its output."])
