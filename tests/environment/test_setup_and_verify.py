@@ -1,3 +1,5 @@
+from contextlib import chdir
+
 import pytest
 
 from tpudeck import Conflict, HostError, RunSpec, environment
@@ -17,6 +19,9 @@ async def test_setup_is_safe_to_repeat_and_verify_counts_every_workers_devices(b
     assert heard and all(line.endswith(": the environment is up to date") for line in heard)
     with pytest.raises(HostError, match=r"(?s)failed on workers 0-1 of box.*tokenz"):
         await environment.setup(fleet, "box", "tokenz")
+    (local := wheels.folder / "mine.txt").write_text("tokens")
+    with chdir(local.parent), pytest.raises(HostError, match=r"mine\.txt is on this machine"):
+        await environment.setup(fleet, "box", "-r mine.txt")
 
     result = box.json("verify", "box")
     assert result["ok"] and [(w["devices"], w["total"]) for w in result["workers"]] == [(1, 2)] * 2

@@ -1,5 +1,7 @@
 """`tpudeck setup`."""
 
+import os
+import re
 from typing import TYPE_CHECKING
 
 from tpudeck.environment import remote
@@ -37,7 +39,16 @@ async def setup(
     if failures := remote.failures(results):
         failed = remote.named(worker for worker, result in enumerate(results) if result)
         heading = f"Setup failed on {failed} of {slice.ref.name}. It is safe to run again."
-        raise HostError("\n".join([heading, *failures[:_FAILURES_SHOWN]]))
+        raise HostError("\n".join([heading, *failures[:_FAILURES_SHOWN], *_left_here(pip)]))
+
+
+def _left_here(pip: str) -> list[str]:
+    return [
+        f"{word} is on this machine, and setup sends no files. `tpudeck run --sync` sends a"
+        " project, and installs its requirements."
+        for word in pip_arguments(pip)
+        if re.search(r"\.(txt|whl|toml)$|^\.", word) and os.path.exists(word)
+    ][:1]
 
 
 def has_live_run(view: SliceView) -> bool:
