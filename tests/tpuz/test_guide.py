@@ -147,7 +147,10 @@ def test_tunnel_repl_debug_and_scale(project, wheels, lab):  # noqa: F811
     )
     try:
         with until(lambda: debugger_at(port), "debugpy to answer") as debugger:
-            assert b"debugpy" in debugger.recv(4096)
+            heard = b""
+            while b"debugpy" not in heard:  # it is named in its second event
+                assert (more := debugger.recv(4096)), heard
+                heard += more
     finally:
         debugging.terminate()
         debugging.wait()
