@@ -149,7 +149,8 @@ def test_tunnel_repl_debug_and_scale(project, wheels, lab):  # noqa: F811
         with until(lambda: debugger_at(port), "debugpy to answer") as debugger:
             heard = b""
             while b"debugpy" not in heard:  # it is named in its second event
-                assert (more := debugger.recv(4096)), heard
+                more = debugger.recv(4096)
+                assert more, heard
                 heard += more
     finally:
         debugging.terminate()
