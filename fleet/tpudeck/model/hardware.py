@@ -6,13 +6,14 @@ import re
 
 from tpudeck.errors import InvalidInput
 from tpudeck.model import accelerators, gpus
-from tpudeck.model.accelerators import Accelerator
+from tpudeck.model.accelerators import Accelerator, Generation
 from tpudeck.model.gpus import GpuVm
 
 Hardware = Accelerator | GpuVm
 
 _SQUARES = "1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16"
 _SMALL_CUBES = "2x2x1", "2x2x2", "2x2x4", "2x4x4"
+_SHAPE = re.compile(r"[1-9][0-9]{0,2}(x[1-9][0-9]{0,2}){1,2}")
 
 
 def parse(text: str, topology: str | None = None) -> Hardware:
@@ -26,12 +27,7 @@ def parse(text: str, topology: str | None = None) -> Hardware:
     generation = (
         sized or accelerators.recognise(f"{text}-8") or accelerators.parse(text)
     ).generation
-    flat = generation.units_per_chip == 1
-    if topology not in (_SQUARES if flat else _SMALL_CUBES) and (flat or not _is_cubes(topology)):
-        choices = _SQUARES if flat else (*_SMALL_CUBES, "or multiples of four such as 4x4x8")
-        raise InvalidInput(
-            f"{generation.name} has no topology {topology!r}. It has {', '.join(choices)}."
-        )
+    check_topology(generation, topology)
     shaped = Accelerator(generation, chips_in(topology) * generation.units_per_chip)
     if sized and sized != shaped:
         raise InvalidInput(
@@ -41,7 +37,19 @@ def parse(text: str, topology: str | None = None) -> Hardware:
     return accelerators.parse(shaped.name)
 
 
-def chips_in(topology: str) -> int:
+def check_topology(generation: Generation, topology: str) -> None:
+    flat = generation.units_per_chip == 1
+    if topology not in (_SQUARES if flat else _SMALL_CUBES) and (flat or not _is_cubes(topology)):
+        choices = _SQUARES if flat else (*_SMALL_CUBES, "or multiples of four such as 4x4x8")
+        raise InvalidInput(
+            f"{generation.name} has no topology {topology!r}. It has {', '.join(choices)}."
+        )
+
+
+def chips_in(topology: str | None) -> int:
+    """0 if it is none."""
+    if not (topology and _SHAPE.fullmatch(topology)):
+        return 0
     return math.prod(map(int, topology.split("x")))
 
 
@@ -57,5 +65,5 @@ def usual_topology(accelerator: Accelerator) -> str:
 
 
 def _is_cubes(topology: str) -> bool:
-    axes = re.fullmatch(r"([1-9][0-9]{0,2})x([1-9][0-9]{0,2})x([1-9][0-9]{0,2})", topology)
-    return axes is not None and all(int(axis) % 4 == 0 for axis in axes.groups())
+    axes = topology.split("x") if chips_in(topology) else []
+    return len(axes) == 3 and all(int(axis) % 4 == 0 for axis in axes)

@@ -69,7 +69,7 @@ def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) 
         at = max(stepping, key=lambda progress: progress.step or 0)
         status = replace(status, step=at.step, loss=at.loss, throughput=at.throughput, unit=at.unit)
         status = replace(status, total_steps=at.total or status.total_steps)
-        status = replace(status, trend=_with_point(status.trend, at.step or 0, at.loss))
+        status = replace(status, trend=with_point(status.trend, at.step or 0, at.loss))
         status = replace(status, pace=_pace(record.status, status))
     else:
         status = replace(
@@ -91,7 +91,7 @@ def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) 
     return replace(record, status=status)
 
 
-def _with_point(
+def with_point(
     trend: tuple[tuple[int, float], ...], step: int, loss: float | None
 ) -> tuple[tuple[int, float], ...]:
     """Steps that are done again replace their points. The most crowded point makes room."""

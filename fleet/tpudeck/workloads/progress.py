@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tpudeck.model.workloads import NANO, Line, Workload
-from tpudeck.runs.status import _with_point
+from tpudeck.runs.status import with_point
 from tpudeck.workloads.memory import News, Progress
 from tpudeck_agent.steps import StepReader
 
@@ -57,6 +57,6 @@ def updated(known: News, heard: dict[int, Progress], now: float) -> News:
         progress=replace(at, total=at.total or before.total, saved=at.saved or before.saved),
         speaker=known.speaker if known.speaker in abreast else min(abreast),
         quiet=now - at.at,
-        trend=_with_point(known.trend, at.step or 0, at.loss),
+        trend=with_point(known.trend, at.step or 0, at.loss),
         nan=not math.isfinite(at.loss or 0),
     )

@@ -1,7 +1,5 @@
 """Accelerators as GKE labels them, as xpk and Cluster Toolkit name them, and as tpudeck does."""
 
-import itertools
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +7,7 @@ from dataclasses import dataclass
 from tpudeck.cloud.gke.objects import GPU, TPU, Pod
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import accelerators
+from tpudeck.model.hardware import check_topology, chips_in, usual_topology
 from tpudeck.model.slices import Pricing
 from tpudeck.spend.machines import MACHINES
 
@@ -44,9 +43,7 @@ _GPUS = {
     "nvidia-h200-141gb": ("h200-141gb", "h200"),
     "nvidia-b200": ("b200", "b200"),
 }
-_FLAT = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
-_BELOW_A_CUBE = ("1x1x1", "2x2x1", "2x2x2", "2x2x4", "2x4x4")
-_SHAPE = re.compile(r"[1-9]\d{0,2}(x[1-9]\d{0,2}){1,2}")
+_ONE_CHIP = "1x1x1"  # which only GKE has
 
 
 @dataclass(frozen=True)
@@ -69,13 +66,6 @@ class Demand:
     @property
     def hosts(self) -> int:
         return max(chips_in(self.topology) // self.each, 1)
-
-
-def chips_in(topology: str | None) -> int:
-    """0 if it is none."""
-    return (
-        math.prod(map(int, topology.split("x"))) if topology and _SHAPE.fullmatch(topology) else 0
-    )
 
 
 def wishes(pod: Pod) -> dict[str, str]:
@@ -148,8 +138,7 @@ def demand(asked: str, topology: str | None) -> Demand:
     tpu = accelerators.parse(name)
     if topology and chips_in(topology) not in (0, tpu.chips):
         raise InvalidInput(f"{asked} has {tpu.chips} chips, and {topology} has not. Give only one.")
-    flat = tpu.generation.units_per_chip == 1
-    return _tpu_demand(family, topology or _usual(tpu.chips, flat), exact=bool(topology))
+    return _tpu_demand(family, topology or usual_topology(tpu), exact=bool(topology))
 
 
 def _gpu_demands() -> dict[str, Demand]:
@@ -168,22 +157,7 @@ def _tpu_demand(family: str, topology: str, each: int = 4, exact: bool = True) -
     prefix, flat = one.generation.prefix, one.generation.units_per_chip == 1
     if prefix not in _TPU_MACHINES.values():
         raise InvalidInput(f"Workloads need v4 or later. For a {family}, use `tpudeck up`.")
-    sides = list(map(int, topology.split("x"))) if chips_in(topology) else []
-    cubes = len(sides) == 3 and not any(side % 4 for side in sides)
-    if not (topology in _FLAT if flat else cubes or topology in _BELOW_A_CUBE):
-        choices = ", ".join(
-            _FLAT if flat else (*_BELOW_A_CUBE[1:], "or multiples of 4 as in 4x4x8")
-        )
-        raise InvalidInput(f"A {prefix} slice cannot be {topology}. Its topologies: {choices}.")
+    if flat or topology != _ONE_CHIP:
+        check_topology(one.generation, topology)
     kind, chips = _TPU_KINDS[prefix], chips_in(topology)
     return Demand(tpu_name({TPU_KIND: kind}, chips), TPU, kind, min(each, chips), topology, exact)
-
-
-def _usual(chips: int, flat: bool) -> str:
-    """The one that is nearest to a cube."""
-    for shape in _FLAT if flat else _BELOW_A_CUBE:
-        if chips_in(shape) == chips:
-            return shape
-    pairs = itertools.combinations_with_replacement(range(4, 65, 4), 2)
-    shapes = [(x, y, chips // (x * y)) for x, y in pairs if chips % (4 * x * y) == 0]
-    return "x".join(map(str, min((s for s in shapes if s[1] <= s[2]), key=lambda s: s[2])))

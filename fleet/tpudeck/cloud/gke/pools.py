@@ -8,10 +8,11 @@ from contextlib import suppress
 from tpudeck.cloud.gke import hardware, objects
 from tpudeck.cloud.gke.client import Forbidden
 from tpudeck.cloud.gke.cluster import Cluster
-from tpudeck.cloud.gke.hardware import GPU_KIND, NODE_POOL, TOPOLOGY, TPU_KIND, Demand, chips_in
+from tpudeck.cloud.gke.hardware import GPU_KIND, NODE_POOL, TOPOLOGY, TPU_KIND, Demand
 from tpudeck.cloud.gke.manifest import shape
 from tpudeck.cloud.gke.objects import GPU, TPU, ConfigMap, Node
 from tpudeck.errors import Conflict
+from tpudeck.model.hardware import chips_in
 from tpudeck.model.slices import region_of
 from tpudeck.model.workloads import WorkloadSpec
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from tpudeck.cloud.gke import hardware, objects, pods
 from tpudeck.cloud.gke.kubeconfig import Context
 from tpudeck.cloud.gke.objects import GPU, TPU, JobSet, ReplicatedJob, Ticket, seconds
+from tpudeck.model.hardware import chips_in
 from tpudeck.model.slices import Ability, Slice, SliceRef, SliceState
 from tpudeck.model.workloads import Pod, Workload, WorkloadState
 from tpudeck_agent.diagnosis import Verdict
@@ -114,7 +115,7 @@ def _hardware(jobs: Sequence[ReplicatedJob], labels: hardware.Labels) -> tuple[s
     each = _accelerators(jobs[0])
     if not jobs[0].pod.spec.asks_for(TPU):
         return hardware.gpu_name(labels, each), total // each
-    shape = hardware.chips_in(hardware.wishes(jobs[0].pod).get(hardware.TOPOLOGY))
+    shape = chips_in(hardware.wishes(jobs[0].pod).get(hardware.TOPOLOGY))
     chips = max(min(shape or total, jobs[0].pods_each * each), 1)
     return hardware.tpu_name(labels, chips), total // chips
 
