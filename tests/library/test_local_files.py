@@ -39,7 +39,7 @@ def test_our_settings_come_before_gclouds(home):
     [
         ('projet = "x"', "Did you mean project?"),
         ("project = x", "line 1"),
-        ('ssh_port = "22"', "a whole number"),
+        ('ssh_port = "ssh"', "a whole number"),
         ("format = 2", "newer tpudeck"),
     ],
 )

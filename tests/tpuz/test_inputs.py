@@ -6,7 +6,7 @@ import click
 import pytest
 from click.shell_completion import ShellComplete
 
-from tpudeck import InvalidInput, RunSpec, runfiles
+from tpudeck import GCE, TPU, InvalidInput, RunSpec, SecretManager, runfiles
 from tpudeck.settings import Settings, parse_toml
 from tpudeck.simple.options import amended
 from tpudeck_tui.cli import run_words, tpudeck
@@ -58,6 +58,19 @@ def test_python_takes_options_as_a_run_file_does():
     for key, value in wrong.items():
         with pytest.raises(InvalidInput, match=f"^{key} must be"):
             amended(spec, **{key: value})
+
+
+def test_an_argument_of_the_wrong_kind_is_named(monkeypatch):
+    monkeypatch.setenv("CLOUDSDK_CORE_PROJECT", "a-project")
+    mistakes = {
+        "accelerator must be a string": lambda: TPU("box", 8),
+        "worker must be a whole number": lambda: TPU("box").ssh("true", worker="all"),
+        "gpu must be a string": lambda: GCE.gpu("vm", gpu=["a100"]),
+        "value must be a string": lambda: SecretManager().create("KEY", 5),
+    }
+    for words, mistake in mistakes.items():
+        with pytest.raises(InvalidInput, match=words):
+            mistake()
 
 
 def test_a_run_file_is_not_taken_for_a_command_nor_a_trainers_flag_for_ours():

@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from tpudeck.model import gpus
 from tpudeck.model.slices import SliceSpec
+from tpudeck.simple.options import checked
 from tpudeck.simple.tpu import TPU
 
 DEFAULT_ZONE = "us-central1-a"
 
 
+@checked
 class GCE(TPU):
     """It has every method of `TPU`."""
 

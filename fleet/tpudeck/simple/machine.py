@@ -19,7 +19,7 @@ from tpudeck.model.slices import SliceSpec, check_name
 from tpudeck.model.views import Answer, SliceView
 from tpudeck.services import Say
 from tpudeck.simple.bridge import Bridge
-from tpudeck.simple.options import amended
+from tpudeck.simple.options import amended, checked
 from tpudeck.workflows import debugging
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ T = TypeVar("T")
 DEFAULT_ZONE = "us-central2-b"
 
 
+@checked
 class Machine:
     def __init__(
         self,

@@ -1,8 +1,11 @@
 """Arguments of `TPU`'s methods, which come from notebooks that no type checker reads."""
 
+import functools
+import inspect
 import os
-from collections.abc import Mapping, Set
-from typing import Any
+from collections.abc import Callable, Mapping, Set
+from numbers import Integral
+from typing import Any, TypeVar
 
 from msgspec.structs import fields, replace
 
@@ -10,7 +13,42 @@ from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model.runs import RunSpec
 from tpudeck.runfiles.values import converted
 
+T = TypeVar("T")
+
 _KINDS = {field.name: field.type for field in fields(RunSpec)}
+_PLAIN: dict[object, tuple[Any, str]] = {
+    str: (str, "a string"),
+    str | None: (str | None, "a string"),
+    int: (Integral, "a whole number"),
+    int | None: (Integral | None, "a whole number"),
+    bytes: (bytes | bytearray, "bytes"),
+}
+
+
+def checked(cls: type[T]) -> type[T]:
+    """Its public methods refuse a string, a number or bytes of the wrong kind."""
+    for name, member in list(vars(cls).items()):
+        if name.startswith("_") and name != "__init__":
+            continue
+        if isinstance(member, staticmethod | classmethod):
+            setattr(cls, name, type(member)(_checking(member.__func__)))
+        elif callable(member):
+            setattr(cls, name, _checking(member))
+    return cls
+
+
+def _checking(method: Callable[..., T]) -> Callable[..., T]:
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> T:
+        for name, value in [*zip(signature.parameters, args, strict=False), *kwargs.items()]:
+            kind, words = _PLAIN.get(method.__annotations__.get(name), (object, ""))
+            if not isinstance(value, kind):  # the value is not shown, as it may be a secret
+                raise InvalidInput(f"{name} must be {words}, and not {type(value).__name__}.")
+        return method(*args, **kwargs)
+
+    return call
 
 
 def amended(spec: RunSpec, **given: Any) -> RunSpec:

@@ -4,8 +4,10 @@ import builtins
 
 from tpudeck.project.buckets import split
 from tpudeck.simple.bridge import Bridge
+from tpudeck.simple.options import checked
 
 
+@checked
 class GCS:
     """A bucket, or a folder in one. A run's checkpoints are under `checkpoints/RUN`."""
 
@@ -40,6 +42,7 @@ class GCS:
         self._call(lambda fleet, _: fleet.project.buckets.write(self.path(remote_path), data))
 
 
+@checked
 class SecretManager:
     """The secrets that tpudeck manages. `service_account` is by default the one that slices use."""
 

@@ -9,17 +9,16 @@ from tpudeck import wording
 from tpudeck.errors import Conflict
 from tpudeck.fleet import Fleet
 from tpudeck.logs.text import inert
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.runs import RESUME_FLAG, RunSpec
 from tpudeck.model.views import RunView
 from tpudeck.services import Say
 from tpudeck.simple.machine import Machine
-from tpudeck.simple.options import amended
+from tpudeck.simple.options import amended, checked
 from tpudeck.simple.storage import GCS
 from tpudeck.workflows import debugging, training
 
-RESUME_FLAG = "--resume-from-step"
 
-
+@checked
 class TPU(Machine):
     """Every method blocks, prints its progress, and raises a TpudeckError when it fails.
 
