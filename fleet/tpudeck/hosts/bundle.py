@@ -33,8 +33,8 @@ def bundle() -> Bundle:
 
 
 def keeper_bundle() -> Bundle:
-    """The library, with the script that installs it on a keeper's VM."""
-    sources = _sources("tpudeck") | _sources("tpudeck_agent")
+    """The library, what it packs for hosts, and the script that installs it on a keeper's VM."""
+    sources = _sources("tpudeck") | _sources("tpudeck_agent") | _sources("tpudeck_trainer")
     members = {f"lib/{name}": text for name, text in sources.items()}
     data = _archive(members | {"vm.py": sources["tpudeck/keeper/vm.py"]})
     return Bundle(hashlib.sha256(data).hexdigest()[:16], data)
