@@ -91,7 +91,11 @@ class RunWatch:
 
     @property
     def busy(self) -> bool:
-        return any(map(status.is_busy, self._direct.values()))
+        """Slices that outlive another can save nothing without it, and may never exit."""
+        answers = self._direct.values()
+        if self.record.slice.count > 1 and any(isinstance(each, HostError) for each in answers):
+            return False
+        return any(map(status.is_busy, answers))
 
     @property
     def at_rest(self) -> bool:
