@@ -1,7 +1,6 @@
 """The parts that every operation works with, built once for a Fleet or a keeper."""
 
 import asyncio
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -67,7 +66,6 @@ class Services:
 
 
 def _load_workers() -> type["Workers"]:
-    warnings.filterwarnings("ignore", "DSA is deprecated", module="asyncssh")  # we use no DSA
     with LOADING:
         from tpudeck.hosts.workers import Workers
     return Workers

@@ -35,6 +35,10 @@ def rough_money(usd: Decimal | None, cents_below: int = 1000) -> str:
     return money(usd) if usd is None or usd < cents_below else f"${usd:,.0f}"
 
 
+def a(word: str) -> str:
+    return f"{'an' if word[0] in 'aeiou' else 'a'} {word}"
+
+
 def short_type(accelerator: str) -> str:
     if machine := gpus.MACHINES.get(accelerator):
         return f"{machine.gpu}:{machine.gpus}"

@@ -103,7 +103,7 @@ async def _rates(services: Services, slice: Slice, say: Say) -> dict[str, float]
     for zone in slice.zones:
         if (rate := prices.rate(replace(slice, ref=replace(slice.ref, zone=zone)))) is None:
             raise InvalidInput(
-                f"The price of a {slice.pricing} {slice.accelerator} in {zone} is unknown, so no"
+                f"The {slice.pricing} price of {slice.accelerator} in {zone} is unknown, so no"
                 " budget can be kept there. Set your own rate in spend.toml, or drop --budget."
             )
         rates[zone] = float(rate)

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tpudeck import wording
 from tpudeck.cloud.apis import Apis
 from tpudeck.cloud.compute.api import ComputeEngine
 from tpudeck.cloud.fitting import fitted, network_config
@@ -80,7 +81,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
         verb, lineage = "Queueing" if QUEUE in blueprint else "Creating", secrets.token_hex(8)
         try:
             await _check_network(ref, blueprint, hosts, say)
-            say(f"{verb} {spec.name}, a {spec.pricing} {hardware}, in {ref.zone}.")
+            say(f"{verb} {spec.name}, {wording.a(spec.pricing)} {hardware}, in {ref.zone}.")
             made = await _create(services, ref, fitted(blueprint, fitting), lineage, say)
             if spec.queued or made.state == "ready":
                 return made
@@ -211,7 +212,8 @@ async def _create(
     async with _undone(services, ref, lineage, say, CloudError, asyncio.CancelledError):
         operation = await _send(services, ref, blueprint, lineage)
         made = await _until_ready(services, ref, operation, queued=QUEUE in blueprint)
-    text = f"{'Queued' if made.queued_resource else 'Created'} a {made.pricing} {made.hardware}"
+    verb = "Queued" if made.queued_resource else "Created"
+    text = f"{verb} {wording.a(made.pricing)} {made.hardware}"
     await timeline.note_for_slice(services, ref, "created", text)
     return made
 

@@ -111,7 +111,9 @@ def _age(since: Callable[[SliceView], float | None], title: str, optional: int) 
 
 
 @functools.cache
-def fields(several_projects: bool, longest_name: int = 0) -> tuple[Field, ...]:
+def fields(
+    several_projects: bool, longest_name: int = 0, longest_type: int = 0
+) -> tuple[Field, ...]:
     """In the order shown. A column's `optional` is the order in which they leave."""
     return (
         _text(Column("NAME", 13, grows_to=min(longest_name, 32)), lambda v: v.name, "strong"),
@@ -120,7 +122,10 @@ def fields(several_projects: bool, longest_name: int = 0) -> tuple[Field, ...]:
             lambda v: v.slice.ref.project,
         ),
         _text(Column("ZONE", 15, grows_to=17, optional=5), lambda v: v.slice.ref.zone),
-        _text(Column("TYPE", 8), lambda v: wording.short_type(v.slice.hardware)),
+        _text(
+            Column("TYPE", 8, grows_to=min(longest_type, 16)),
+            lambda v: wording.short_type(v.slice.hardware),
+        ),
         _text(Column("PRICING", 9, optional=10), lambda v: v.slice.pricing),
         Field(
             Column("STATE", 12), lambda line: state(line.view), lambda line: state(line.view)[0][2:]

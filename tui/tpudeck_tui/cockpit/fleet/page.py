@@ -72,7 +72,9 @@ class FleetPage(Page):
         spent, views = self._spent[1], filter(self._matches, snapshot.slices)
         lines = [Line(v, spent.get(((r := v.slice.ref).project, r.zone, r.name))) for v in views]
         longest = max((len(view.name) for view in snapshot.slices), default=0)
-        self._fields = columns.fields(self._several_projects, longest)
+        types = {view.slice.hardware for view in snapshot.slices}
+        widest = max(map(len, map(wording.short_type, types)), default=0)
+        self._fields = columns.fields(self._several_projects, longest, widest)
         self.table.columns = [field.column for field in self._fields]
         order = self._field(self._order).order
         keyed = [(order(line), line) for line in lines]
