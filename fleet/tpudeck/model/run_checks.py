@@ -1,5 +1,6 @@
 """Refuse a RunSpec that cannot be right."""
 
+import math
 import re
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -123,7 +124,7 @@ def _may_train(command: str) -> bool:
 
 
 def _check_guards(spec: "RunSpec") -> None:
-    if spec.budget is not None and not 0 < spec.budget < 1e9:
+    if spec.budget not in (None, math.inf) and not 0 < (spec.budget or 0) < 1e9:  # inf lifts one
         raise InvalidInput("A budget is a number of dollars above 0, such as 50, up to a billion.")
     if spec.idle_timeout is not None and not 1 <= spec.idle_timeout < 1e9:
         raise InvalidInput("The idle timeout must be at least a second, such as 30m.")
