@@ -14,7 +14,7 @@ demo: .venv/with-trainer
 	@$(BIN)/tpudeck demo
 
 test: .venv/with-dev
-	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check

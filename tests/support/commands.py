@@ -1,7 +1,7 @@
-"""Run `tpudeck` in a process of its own, forked from one that has loaded the slow libraries.
+"""Run `tpudeck` in a process of its own, forked from one that has loaded the slow modules.
 
-Loading them is most of a command's cost. tpudeck's own modules load as usual, and the tests in
-tmux and of the installed wheel start it from nothing.
+Loading them is most of a command's cost. The tests in tmux, of Ctrl-C and of the installed wheel
+start it from nothing.
 """
 
 import multiprocessing
@@ -14,6 +14,8 @@ from pathlib import Path
 _SLOW = [
     "asyncio", "asyncssh", "click", "google.api_core.retry", "google.auth.transport.requests",
     "google.cloud.billing_v1", "google.cloud.tpu_v2", "msgspec", "psutil", "sqlite3",
+    "tpudeck.cloud.tpu.calls", "tpudeck.fleet", "tpudeck.hosts.workers", "tpudeck_tui.cli.hosts",
+    "tpudeck_tui.cli.logs", "tpudeck_tui.cli.runs", "tpudeck_tui.cli.slices",
 ]  # fmt: skip
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(_SLOW)

@@ -1,13 +1,16 @@
 """The keeper as a background process."""
 
 import asyncio
+import gc
 import sys
 
 from tpudeck.errors import TpudeckError
-from tpudeck.keeper.service import serve_until_signalled
 from tpudeck.settings import Settings
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # at the default, collections take a tenth of its start
+    from tpudeck.keeper.service import serve_until_signalled
+
     try:
         asyncio.run(serve_until_signalled(Settings.load(), "--until-idle" in sys.argv))
     except TpudeckError as error:
