@@ -20,7 +20,7 @@ from tpudeck.model.views import (
 from tpudeck.workloads import wording as workload_wording
 
 if TYPE_CHECKING:
-    from tpudeck.project.checks import Check
+    from tpudeck.model.checks import Check
 
 NONE = "-"
 UNKNOWN = "?"

@@ -5,7 +5,7 @@ import sys
 
 from tests.support.waiting import until
 from tpudeck import Settings
-from tpudeck.project.checks import Check
+from tpudeck.model.checks import Check
 from tpudeck.selftest import report
 
 SELFTEST = ("selftest", "--zone", "us-east5-b")

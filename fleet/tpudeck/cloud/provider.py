@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from tpudeck.model.checks import Check
+from tpudeck.model.hardware import Hardware
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
 
 REQUEST_SECONDS = 30.0  # after this, a change that was sent is taken to have landed or been lost
@@ -23,6 +25,16 @@ class Listing:
     def speaks_for(self, zone: str, source: str) -> bool:
         muted = any(f"{source}/".startswith(f"{each}/") for each in self.silent)
         return zone not in self.unreachable and not muted
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What it takes to get a slice from a provider."""
+
+    apis: tuple[str, ...]  # that must be on
+    roles: dict[str, str]  # each permission, with the role that gives it
+    quota: str  # what its quota is called
+    queue_flag: str  # with which `up` waits for room
 
 
 class Provider(Protocol):
@@ -62,8 +74,19 @@ class HostProvider(Provider, Protocol):
     `subnetwork`, `enableExternalIps`), and `queue`, which is there if the request waits in line.
     """
 
+    options: frozenset[str]  # which of `up`'s flags it heeds, of those that not all do
+    assembles: bool  # it makes some slices from several resources, and so can leave one half made
+
     def refusal(self, spec: SliceSpec) -> str | None:
         """Why it cannot create such a slice in any zone, if it cannot."""
+
+    def needs(self, hosts: int) -> Needs: ...
+
+    async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
+        """Whether the zone has that type at all. Refuses a zone that does not exist."""
+
+    async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
+        """Whether there is room for it beside the slices that this provider has now."""
 
     async def warm_up(self) -> None:
         """Load now whatever would otherwise delay the first change."""

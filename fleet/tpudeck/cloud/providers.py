@@ -26,6 +26,10 @@ class Providers:
     def __iter__(self) -> Iterator[Provider]:
         return iter(self._named.values())
 
+    @property
+    def with_hosts(self) -> list[HostProvider]:
+        return [each for each in self if isinstance(each, HostProvider)]
+
     def of(self, ref: SliceRef) -> Provider:
         if ref.provider not in self._named:
             raise Conflict(f"{ref.name} is from {ref.provider}. Upgrade tpudeck to work with that.")
@@ -37,16 +41,28 @@ class Providers:
         return provider
 
     def to_create(self, spec: SliceSpec) -> HostProvider:
-        able = {each.name: each for each in self if isinstance(each, HostProvider)}
+        able = {each.name: each for each in self.with_hosts}
         if spec.provider and spec.provider not in able:
             hint = did_you_mean(spec.provider, able) or f" Choose from {', '.join(able)}."
             raise InvalidInput(f"No provider called {spec.provider!r} creates slices.{hint}")
         refusals = []
         for provider in [able[spec.provider]] if spec.provider else able.values():
             if (refusal := provider.refusal(spec)) is None:
+                self._check_options(spec, provider)
                 return provider
             refusals.append(refusal)
         raise InvalidInput(" ".join(refusals))
+
+    def _check_options(self, spec: SliceSpec, provider: HostProvider) -> None:
+        """It would pass over them in silence."""
+        given = {"--topology": spec.topology, "--image": spec.image, "--disk-size": spec.disk_gb}
+        for flag, value in (given | {"--reservation": spec.reservation}).items():
+            if value is not None and flag not in provider.options:
+                other = next(each for each in self.with_hosts if flag in each.options)
+                raise InvalidInput(
+                    f"{flag} is for {other.title}, and this would come from {provider.title}."
+                    f" Leave it out, or add --provider {other.name}."
+                )
 
     async def check_zone(self, project: str, zone: str) -> None:
         """It is enough that one provider has it. The first one's objection is raised."""

@@ -5,12 +5,9 @@ from decimal import Decimal
 from msgspec import Struct
 
 from tpudeck.cloud.apis import Apis
-from tpudeck.cloud.compute import offerings, recipes
-from tpudeck.cloud.compute.api import ComputeEngine
-from tpudeck.cloud.compute.reads import Reads
 from tpudeck.errors import InvalidInput
 from tpudeck.model import hardware
-from tpudeck.model.slices import SliceRef, SliceSpec
+from tpudeck.model.slices import SliceSpec
 from tpudeck.services import Services
 from tpudeck.spend.terms import Kind
 
@@ -31,7 +28,10 @@ class Availability(Struct, frozen=True):
 async def runtimes(services: Services, zone: str | None = None) -> list[str]:
     if not (zone := zone or services.settings.zone):
         raise InvalidInput("No zone is set. Pass --zone, such as us-central2-b.")
-    found = await _listed(services, zone, "runtimeVersions", "runtimes")
+    project = services.settings.require_project()
+    await services.providers.check_zone(project, zone)
+    path = f"projects/{project}/locations/{zone}/runtimeVersions"
+    found = await Apis().items(f"list the runtimes of {zone}", "tpu", path, "runtimeVersions")
     return sorted(entry["version"] for entry in found)
 
 
@@ -42,32 +42,17 @@ async def availability(
     name, usual = wanted.name, ", ".join(wanted.zones)
     if not (zone := zone or services.settings.zone):
         raise InvalidInput(f"No zone is set. Pass --zone: {name} is usually in {usual}.")
-    project, spec = services.settings.require_project(), SliceSpec("any", name)
-    if on_compute := is_on_compute(services, wanted):
-        offered = await offerings.is_offered(Reads(), SliceRef(project, zone, ""), recipes.of(spec))
-    else:
-        types = await _listed(services, zone, "acceleratorTypes", "accelerator types")
-        offered = any(entry.get("type") == name for entry in types)
+    project = services.settings.require_project()
+    provider = services.providers.to_create(SliceSpec("any", name))
+    offered = await provider.offers(project, zone, wanted)
     await services.prices.refresh()
     spot, on_demand = (
         services.prices.charge(Kind(project, zone, name, pricing)).rate if offered else None
         for pricing in ("spot", "on-demand")
     )
     if offered:
-        waits = "--flex-start" if on_compute and wanted.hosts == 1 else "--queued"
+        waits = provider.needs(wanted.hosts).queue_flag
         note = f"{_CAPACITY} `tpudeck up {waits}` waits for room. {services.prices.notice or ''}"
     else:
         note = f"{wanted.chip} is usually in {usual}."
     return Availability(name, zone, offered, spot, on_demand, note.strip())
-
-
-def is_on_compute(services: Services, wanted: hardware.Hardware) -> bool:
-    """Whether that is where `up` would get it. Its quotas and permissions are apart."""
-    return isinstance(services.providers.to_create(SliceSpec("any", wanted.name)), ComputeEngine)
-
-
-async def _listed(services: Services, zone: str, kind: str, words: str) -> list[dict[str, str]]:
-    project = services.settings.require_project()
-    await services.providers.check_zone(project, zone)
-    path = f"projects/{project}/locations/{zone}/{kind}"
-    return await Apis().items(f"list the {words} of {zone}", "tpu", path, kind)

@@ -1,9 +1,9 @@
 """The project around the slices: `Fleet.project`."""
 
+from tpudeck.model.checks import Check
 from tpudeck.project import catalogue, preflight
 from tpudeck.project.buckets import Buckets
 from tpudeck.project.catalogue import Availability
-from tpudeck.project.checks import Check
 from tpudeck.project.secrets import Secrets
 from tpudeck.services import Services
 

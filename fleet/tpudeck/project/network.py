@@ -6,7 +6,7 @@ import re
 from tpudeck.cloud.apis import Apis, Json
 from tpudeck.hosts.causes import IAP_RANGE, firewall_fix
 from tpudeck.hosts.proxies import iap_is_at_hand
-from tpudeck.project.checks import Check
+from tpudeck.model.checks import Check
 from tpudeck.settings import Settings
 
 OUTBOUND, SSH = "outbound access", "SSH"

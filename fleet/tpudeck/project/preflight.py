@@ -3,18 +3,17 @@
 import asyncio
 from collections.abc import Awaitable
 
+from tpudeck.cloud import quotas
 from tpudeck.cloud.apis import Apis, status_of
-from tpudeck.cloud.compute import places
 from tpudeck.cloud.credentials import find_source
 from tpudeck.cloud.fitting import network_config
 from tpudeck.errors import AuthError, CloudError, HostError, InvalidInput, TpudeckError
 from tpudeck.hosts import logins
 from tpudeck.model import hardware
-from tpudeck.model.accelerators import Accelerator
-from tpudeck.model.slices import Slice
-from tpudeck.project import catalogue, network, quota, rights
+from tpudeck.model.checks import Check, or_unknown
+from tpudeck.model.slices import Slice, SliceSpec
+from tpudeck.project import network, rights
 from tpudeck.project.buckets import Buckets, split
-from tpudeck.project.checks import Check, or_unknown
 from tpudeck.runs.launch import require_ready
 from tpudeck.services import Services
 from tpudeck.slices import access
@@ -61,14 +60,13 @@ async def check(
     region = zone.rpartition("-")[0] if zone else None
     os_login = await logins.uses_os_login(settings, apis, project, slice.metadata if slice else {})
 
-    needs = rights.NODES
-    if (
-        slice.provider == places.SOURCE
-        if slice
-        else wanted and catalogue.is_on_compute(services, wanted)
-    ):
-        grouped = slice.hosts > 1 if slice else wanted and wanted.hosts > 1
-        needs = rights.GROUPS if grouped else rights.VMS
+    if slice:
+        provider, hosts = services.providers.of_hosts(slice.ref), slice.hosts
+    elif wanted:
+        provider, hosts = services.providers.to_create(SliceSpec("any", wanted.name)), wanted.hosts
+    else:
+        provider, hosts = services.providers.with_hosts[0], 1
+    needs = provider.needs(hosts)
     checks[rights.APIS] = rights.apis_on(apis, project, os_login, needs)
     iap = settings.ssh_route == "iap"
     checks[rights.PERMISSIONS] = rights.permissions(apis, project, account, os_login, iap, needs)
@@ -78,16 +76,13 @@ async def check(
             checks[network.OUTBOUND] = network.outbound(apis, project, slice.ref.region, config)
         checks[network.SSH] = _reach(services, slice)
     else:
-        if zone and isinstance(wanted, Accelerator) and needs is rights.NODES:
-            nodes = [each for each in slices if each.provider != places.SOURCE]
-            checks[quota.CHIPS] = quota.chips(apis, project, zone, wanted, nodes)
-        elif region and wanted:
-            checks[quota.COMPUTE] = quota.on_compute(apis, project, region, wanted)
+        if zone and wanted:
+            held = [each for each in slices if each.provider == provider.name]
+            checks[needs.quota] = provider.quota(project, zone, wanted, held)
         else:
-            checks[quota.CHIPS] = _unasked(quota.CHIPS, "It needs an accelerator and a zone.")
+            checks[needs.quota] = _unasked(needs.quota, "It needs an accelerator and a zone.")
         if region:
-            hosts = wanted.hosts if wanted else 1
-            checks[quota.ADDRESSES] = quota.addresses(apis, project, region, hosts)
+            checks[quotas.ADDRESSES] = quotas.addresses(apis, project, region, hosts)
         checks[network.SSH] = network.firewall(apis, settings, project)
     found = list(await asyncio.gather(*(or_unknown(*each) for each in checks.items())))
     if bucket:

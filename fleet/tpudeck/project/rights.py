@@ -3,39 +3,14 @@
 from urllib.parse import urlencode
 
 from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.provider import Needs
+from tpudeck.model.checks import Check
 from tpudeck.model.slices import Slice
 from tpudeck.project import iam
 from tpudeck.project.buckets import ROLES, Buckets, split
-from tpudeck.project.checks import Check
 
 APIS, PERMISSIONS, BUCKET, HOSTS = "APIs", "permissions", "bucket", "bucket for hosts"
 _OPTIONAL = {"cloudbilling": "current prices", "secretmanager": "secrets"}
-# What each kind of slice needs, with the role that gives it.
-NODES = {f"tpu.nodes.{verb}": "tpu.admin" for verb in ("list", "get", "create", "update", "delete")}
-_FOR_VMS = {
-    "instances": "list get create delete start setMetadata setLabels setServiceAccount",
-    "disks": "create",
-    "machineTypes": "get",
-    "zoneOperations": "get list",  # without the list, a preempted VM looks stopped
-    "instanceGroupManagers": "list get",
-    "instanceTemplates": "get",
-}
-_FOR_GROUPS = {
-    "instanceGroupManagers": "create delete",
-    "instanceTemplates": "list create delete useReadOnly",
-    "resourcePolicies": "get create delete use",
-    "globalOperations": "get",
-    "regionOperations": "get",
-}
-VMS, GROUPS = (
-    {
-        f"compute.{kind}.{verb}": "compute.instanceAdmin.v1"
-        for table in tables
-        for kind, verbs in table.items()
-        for verb in verbs.split()
-    }
-    for tables in ([_FOR_VMS], [_FOR_VMS, _FOR_GROUPS])
-)
 _ACT_AS = "iam.serviceAccounts.actAs"
 _OBJECTS = [f"storage.objects.{verb}" for verb in ("list", "get", "create", "delete")]
 
@@ -45,8 +20,8 @@ def member(account: str | None) -> str:
     return f"{kind}:{account or 'YOU'}"
 
 
-async def apis_on(apis: Apis, project: str, os_login: bool, needs: dict[str, str]) -> Check:
-    needed = [*["tpu"] * (needs is NODES), "compute", *["oslogin"] * os_login]
+async def apis_on(apis: Apis, project: str, os_login: bool, needs: Needs) -> Check:
+    needed = [*needs.apis, *["oslogin"] * os_login]
     parent = f"projects/{project}/services"
     names = urlencode(
         [("names", f"{parent}/{api}.googleapis.com") for api in [*needed, *_OPTIONAL]]
@@ -66,9 +41,9 @@ async def apis_on(apis: Apis, project: str, os_login: bool, needs: dict[str, str
 
 
 async def permissions(
-    apis: Apis, project: str, account: str | None, os_login: bool, iap: bool, needs: dict[str, str]
+    apis: Apis, project: str, account: str | None, os_login: bool, iap: bool, needs: Needs
 ) -> Check:
-    roles = needs | {_ACT_AS: "iam.serviceAccountUser"}
+    roles = needs.roles | {_ACT_AS: "iam.serviceAccountUser"}
     roles |= {"compute.instances.osAdminLogin": "compute.osAdminLogin"} if os_login else {}
     roles |= {"iap.tunnelInstances.accessViaIAP": "iap.tunnelResourceAccessor"} if iap else {}
     request, asked = f"POST projects/{project}:testIamPermissions", {"permissions": list(roles)}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tpudeck.project.checks import Check
+from tpudeck.model.checks import Check
 from tpudeck.settings import Settings
 
 _PACKAGES = ("tpudeck", "asyncssh", "google-auth", "google-cloud-tpu")

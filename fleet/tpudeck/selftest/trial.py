@@ -14,9 +14,9 @@ from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.errors import AuthError, CloudUnavailable, InvalidInput, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
+from tpudeck.model.checks import Check
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import SliceSpec
-from tpudeck.project.checks import Check
 from tpudeck.selftest import report
 from tpudeck.selftest.report import Report
 from tpudeck.services import Say

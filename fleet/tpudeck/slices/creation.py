@@ -10,11 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from tpudeck import wording
+from tpudeck.cloud import quotas
 from tpudeck.cloud.apis import Apis
-from tpudeck.cloud.compute.api import ComputeEngine
 from tpudeck.cloud.fitting import fitted, network_config
 from tpudeck.cloud.polling import poll
-from tpudeck.cloud.provider import Provider
 from tpudeck.errors import (
     CloudError,
     CloudUnavailable,
@@ -28,7 +27,7 @@ from tpudeck.model import accelerators
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec
-from tpudeck.project import network, quota
+from tpudeck.project import network
 from tpudeck.runs import orders, timeline
 from tpudeck.services import Say, Services, quiet
 from tpudeck.slices import access
@@ -45,7 +44,6 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     spec = replace(spec, accelerator=(accelerator := spec.wanted.name))
     hardware = accelerators.several(spec.slices, accelerator)
     settings, provider = services.settings, services.providers.to_create(spec)
-    _check_options(spec, provider)
     zones = spec.zones or ((settings.zone,) if settings.zone else ())
     if not zones:
         usual = ", ".join(spec.wanted.zones)
@@ -99,8 +97,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
                 raise
             _require_same(existing, hardware, spec)
             return await _until_ready(services, ref, None, spec.queued)
-    one_vm = isinstance(provider, ComputeEngine) and hosts == 1
-    wait = f"Wait in line with {'--flex-start' if one_vm else '--queued'}"
+    wait = f"Wait in line with {provider.needs(hosts).queue_flag}"
     raise NoCapacity(
         f"There is no {spec.pricing} {hardware} capacity in {' or '.join(zones)}."
         f" {'Give a longer --max-wait' if QUEUE in blueprint else wait}, or add zones to --zone."
@@ -116,18 +113,6 @@ async def _clear_away(services: Services, ref: SliceRef, lineage: str, say: Say)
         say(f"{error} `tpudeck down {ref.name} --zone {ref.zone}` removes anything that is left.")
 
 
-def _check_options(spec: SliceSpec, provider: Provider) -> None:
-    """Another provider would pass over them in silence."""
-    options = {"--topology": spec.topology, "--image": spec.image, "--disk-size": spec.disk_gb}
-    options["--reservation"] = spec.reservation
-    given = [flag for flag, value in options.items() if value is not None]
-    if given and not isinstance(provider, ComputeEngine):
-        raise InvalidInput(
-            f"{given[0]} is for {ComputeEngine.title}, and this would come from {provider.title}."
-            f" Leave it out, or add --provider {ComputeEngine.name}."
-        )
-
-
 async def _check_network(ref: SliceRef, blueprint: dict[str, Any], hosts: int, say: Say) -> None:
     """Google would say so only after the wait in the queue. A check without an answer passes."""
     config, where = network_config(blueprint), (Apis(), ref.project, ref.region)
@@ -135,7 +120,7 @@ async def _check_network(ref: SliceRef, blueprint: dict[str, Any], hosts: int, s
     try:
         async with asyncio.timeout(_CHECK_SECONDS):
             found = await (
-                quota.addresses(*where, hosts) if external else network.outbound(*where, config)
+                quotas.addresses(*where, hosts) if external else network.outbound(*where, config)
             )
     except (CloudError, TimeoutError):
         return
@@ -241,8 +226,8 @@ async def _undone(
     try:
         yield
     except on:
-        provider = services.providers.of(ref)
-        if isinstance(provider, ComputeEngine):  # nobody else's Ctrl-C waits for the cloud
+        provider = services.providers.of_hosts(ref)
+        if provider.assembles:  # nobody else's Ctrl-C waits for the cloud
             try:
                 seen = await services.inventory.get(ref)
                 if seen and seen.has_parts and seen.lineage == lineage and seen.state != "ready":

@@ -6,8 +6,8 @@ An operation is its path. Where more has to follow, it is
 
 from typing import Any
 
-from tpudeck.cloud.apis import status_of
-from tpudeck.cloud.compute import bodies, offerings, places, recipes, refits
+from tpudeck.cloud.apis import Apis, status_of
+from tpudeck.cloud.compute import allowance, bodies, offerings, places, recipes, refits
 from tpudeck.cloud.compute.assembly import Assembly
 from tpudeck.cloud.compute.changes import Changes, deadline, explain
 from tpudeck.cloud.compute.groups import GROUP, MEMBERS
@@ -15,16 +15,20 @@ from tpudeck.cloud.compute.places import Json
 from tpudeck.cloud.compute.reads import Reads
 from tpudeck.cloud.compute.survey import Survey
 from tpudeck.cloud.fitting import mustered
-from tpudeck.cloud.provider import Listing
+from tpudeck.cloud.provider import Listing, Needs
 from tpudeck.errors import CloudError, Conflict, InvalidInput
+from tpudeck.model.checks import Check
 from tpudeck.model.gpus import GpuVm
-from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
+from tpudeck.model.hardware import Hardware
+from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec, region_of
 
 _DONE = "#done"  # of a change that was seen through
 
 
 class ComputeEngine:
     name, title = places.SOURCE, "Compute Engine"
+    options = frozenset({"--topology", "--image", "--disk-size", "--reservation"})
+    assembles = True
 
     def __init__(self) -> None:
         self._reads = Reads()
@@ -36,6 +40,16 @@ class ComputeEngine:
         if isinstance(wanted, GpuVm) or wanted.generation.name in recipes.TPU_MACHINES:
             return None
         return f"Compute Engine has no {spec.accelerator}: its TPUs are v5p, v6e and tpu7x."
+
+    def needs(self, hosts: int) -> Needs:
+        return allowance.needs(hosts)
+
+    async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
+        recipe = recipes.of(SliceSpec("any", wanted.name))
+        return await offerings.is_offered(self._reads, SliceRef(project, zone, ""), recipe)
+
+    async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
+        return await allowance.check(Apis(), project, region_of(zone), wanted)
 
     async def warm_up(self) -> None:
         await self._changes.load()

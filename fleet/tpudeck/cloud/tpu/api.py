@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tpudeck.cloud.provider import Listing
-from tpudeck.cloud.tpu import nodes
+from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.provider import Listing, Needs
+from tpudeck.cloud.tpu import allowance, nodes
 from tpudeck.errors import InvalidInput
 from tpudeck.model import accelerators
+from tpudeck.model.checks import Check
+from tpudeck.model.hardware import Hardware
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
 from tpudeck.tasks import LOADING, in_thread
 
@@ -20,6 +23,7 @@ _FLEX_START = ("v5e", "v5p", "v6e")
 
 class TpuApi:
     name, title = "tpu", "the Cloud TPU API"
+    options, assembles = frozenset[str](), False
 
     def __init__(self) -> None:
         self._calls: TpuCalls | None = None
@@ -41,6 +45,18 @@ class TpuApi:
         if spec.pricing == "flex-start" and wanted.generation.name not in _FLEX_START:
             return f"The Cloud TPU API has flex-start only for {', '.join(_FLEX_START)}."
         return None
+
+    def needs(self, hosts: int) -> Needs:
+        return allowance.NEEDS
+
+    async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
+        await self.check_zone(project, zone)
+        path, what = f"projects/{project}/locations/{zone}", f"list the accelerator types of {zone}"
+        types = await Apis().items(what, "tpu", f"{path}/acceleratorTypes", "acceleratorTypes")
+        return any(entry.get("type") == wanted.name for entry in types)
+
+    async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
+        return await allowance.check(Apis(), project, zone, accelerators.parse(wanted.name), held)
 
     async def warm_up(self) -> None:
         await self._call(lambda api: api.changes)
