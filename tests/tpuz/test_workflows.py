@@ -51,14 +51,15 @@ async def test_an_interrupted_setup_and_a_scale_say_what_is_left_to_do(fleet, mo
     assert "`tpudeck setup box`" in said[-1]
 
 
-async def test_run_once_says_where_a_clash_has_put_its_files(fleet, tmp_path):
+@pytest.mark.parametrize("bucket", [None, BUCKET])
+async def test_run_once_says_where_a_clash_has_put_its_files(fleet, tmp_path, bucket):
     (folder := tmp_path / "got").mkdir()
     (folder / "model").write_text("older")
     spec = RunSpec("echo newer > model", setup="true", collect=("model",), collect_to=str(folder))
     said = []
-    await training.run_once(fleet, BOX, spec, said.append)
-    (aside,) = folder.glob("box-*")
-    assert f"in {aside}, since {folder} has others of the same names" in said[-1]
+    await training.run_once(fleet, BOX, replace(spec, bucket=bucket), said.append)
+    (aside,) = set(folder.iterdir()) - {folder / "model"}
+    assert f" {aside}, since {folder} has others of the same names" in said[-1]
     assert ((folder / "model").read_text(), (aside / "model").read_text()) == ("older", "newer\n")
 
 

@@ -4,16 +4,25 @@ import filecmp
 import os
 import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tpudeck.model.runs import RunRecord
+
+def own_folder(folder: Path, run_name: str, run_id: str) -> Path:
+    """Where a run's files go if they clash with others."""
+    name = re.sub(r"[^\w.-]+", "_", run_name).lstrip(".")[:64]
+    return folder / f"{name}-{run_id}"
 
 
-def own_folder(record: RunRecord) -> Path:
-    """Where its files go if they clash with others."""
-    name = re.sub(r"[^\w.-]+", "_", record.name).lstrip(".")[:64]
-    return Path(record.spec.collect_to or ".") / f"{name}-{record.id}"
+@contextmanager
+def staging(folder: Path, run_id: str) -> Iterator[Path]:
+    """Where a run's files wait until all are in."""
+    staged = folder / f".{run_id}.part"
+    try:
+        yield staged
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
 
 
 def place(staged: Path, folder: Path, aside: Path) -> Path:

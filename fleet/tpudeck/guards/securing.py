@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shlex
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,14 +33,13 @@ async def secure(services: Services, record: RunRecord, answers: status.Answers)
     pool, slots = (await services.workers()).ssh, asyncio.Semaphore(_AT_ONCE)
     reports = [answer.report for answer in status.on_the_run(record, answers) if answer.report]
     paths, folder = record.spec.collect, Path(record.spec.collect_to or ".")
-    staged = folder / f".{record.id}.part"
 
     async def sign(report: Report, done: bool) -> None:
         receipt = shlex.quote(json.dumps({"job": report.job, "done": done}))
         script = f"echo {receipt} > {Layout(ROOT).receipt(record.id)}"
         await pool.run(record.slice, report.worker, script)
 
-    async def collect(report: Report) -> None:
+    async def collect(report: Report, staged: Path) -> None:
         target = staged / f"worker-{report.worker}" if record.slice.hosts > 1 else staged
         async with slots:
             with suppress(NotFound):  # the hosts see for themselves whether nobody has a path
@@ -51,13 +49,13 @@ async def secure(services: Services, record: RunRecord, answers: status.Answers)
     outcomes, landed = list[BaseException | None](), folder
     if paths:
         try:
-            outcomes += await asyncio.gather(*map(collect, reports), return_exceptions=True)
-            aside = placing.own_folder(record)
-            landed = await in_thread(lambda: placing.place(staged, folder, aside))
+            with placing.staging(folder, record.id) as staged:
+                copies = [collect(report, staged) for report in reports]
+                outcomes += await asyncio.gather(*copies, return_exceptions=True)
+                aside = placing.own_folder(folder, record.name, record.id)
+                landed = await in_thread(lambda: placing.place(staged, folder, aside))
         except OSError as error:
             outcomes.append(TpudeckError(f"Could not write in {folder}: {error}."))
-        finally:
-            shutil.rmtree(staged, ignore_errors=True)
     if problems := [*filter(None, outcomes), *await catch_up(services, record)]:
         if paths:
             text = f"Its files are not collected yet, and the slice is still billed: {problems[0]}"

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from decimal import Decimal
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -76,5 +77,6 @@ def _dollars(amount: float | None) -> Decimal | None:
 def _collected_in(record: RunRecord) -> str | None:
     if record.bucket:
         return f"{record.bucket}/files/{record.id}"
-    aside = own_folder(record)  # the one look at a disk: only a clash makes this folder
+    aside = own_folder(Path(record.spec.collect_to or "."), record.name, record.id)
+    # The one look at a disk: only a clash makes this folder.
     return str(aside) if record.ended and os.path.isdir(aside) else record.spec.collect_to

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tpudeck import environment
 from tpudeck.errors import CloudUnavailable, Conflict, Exists, InvalidInput, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
+from tpudeck.guards import placing
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.views import RunView, SliceView
@@ -82,7 +83,7 @@ async def run_once(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> 
     if run.collected_in and run.collected_in.startswith("gs://"):
         say(f"Its files are kept in {run.collected_in}.")
         if spec.collect_to and run.state != "stopped":
-            await _download(fleet, run.collected_in, spec.collect_to, view.slice.hosts, say)
+            await _download(fleet, run, Path(spec.collect_to).expanduser(), view.slice.hosts, say)
     elif spec.collect and run.state != "stopped":
         for event in await fleet.history(view):  # only now is it known where they went
             if view.run and (event.run, event.kind) == (view.run.id, "collected"):
@@ -90,24 +91,29 @@ async def run_once(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> 
     return run
 
 
-async def _download(fleet: Fleet, url: str, to: str, hosts: int, say: Say) -> None:
+async def _download(fleet: Fleet, run: RunView, to: Path, hosts: int, say: Say) -> None:
     """Laid out as without a bucket: a folder for each worker only if there are several."""
-    buckets = fleet.project.buckets
+    url, buckets = run.collected_in, fleet.project.buckets
+    assert url
+    aside = placing.own_folder(to, run.name, run.id)
     try:
-        for name in await buckets.list(url):
-            inside = name.removeprefix("worker-0/") if hosts == 1 else name
-            await _save(to, inside, await buckets.read(f"{url}/{name}"))
+        with placing.staging(to, run.id) as staged:
+            for name in await buckets.list(url):
+                inside = name.removeprefix("worker-0/") if hosts == 1 else name
+                await _save(staged, inside, await buckets.read(f"{url}/{name}"))
+            landed = await in_thread(lambda: placing.place(staged, to, aside))
     except (OSError, TpudeckError) as error:
         raise TpudeckError(
             f"The files could not be copied to {to}: {error}\n"
             f"Fetch them with: gcloud storage cp --recursive {url} ."
         ) from error
-    say(f"Copied them to {to}.")
+    clash = f", since {to} has others of the same names" * (landed != to)
+    say(f"Copied them to {landed}{clash}.")
 
 
-async def _save(to: str, name: str, data: bytes) -> None:
+async def _save(to: Path, name: str, data: bytes) -> None:
     def write() -> None:
-        folder = Path(to).expanduser().resolve()
+        folder = to.resolve()
         if folder not in (path := (folder / name).resolve()).parents:  # the hosts chose the name
             raise OSError(f"{name!r} leads out of it")
         path.parent.mkdir(parents=True, exist_ok=True)
