@@ -1,5 +1,8 @@
+import time
+
 import pytest
 
+from tpudeck.logs import reading
 from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import ERROR, INFO, WARNING, Entry
 from tpudeck.logs.folding import Folder, is_odd
@@ -115,3 +118,17 @@ def test_levels_come_from_what_a_line_says():
         "    indented, but after it": INFO,
     }
     assert dict(zip(lines, graded(lines), strict=True)) == lines
+
+
+@pytest.mark.parametrize("last", [0, 1, 3, 9])
+async def test_lines_of_a_moment_ago_count_among_the_last_rows(last):
+    def line(n, age):
+        return Entry(round((time.time() - age) * SECOND), 0, n, 1, "stdout", INFO, "abcde"[n])
+
+    async def batches():
+        yield [line(0, 60), line(1, 60), line(2, -60), line(3, -60)]
+        yield []
+        yield [line(4, -60)]
+
+    shown = [row.first.text async for rows in reading.folded(batches(), 1, last) for row, _ in rows]
+    assert shown == [*"abcd"[max(4 - last, 0) :], "e"]

@@ -112,7 +112,7 @@ async def folded(
             folder.keep_only(rows[given:])
         return ready
 
-    live = False
+    live, surplus = False, 0
     async with aclosing(batches):
         async for batch in batches:
             rows += folder.add(batch)
@@ -120,9 +120,14 @@ async def folded(
             ready = release(settled(hosts) - _LIVE_HORIZON if live else batch[-1].time - HORIZON)
             if backlog is not None:
                 backlog.extend(ready)
-                ready, backlog = (list(backlog), None) if live else ([], backlog)
+                if not live:
+                    continue
+                young = len(rows) - given  # these are still held, but were there already too
+                surplus = max(len(backlog) + young - (last or 0), 0)
+                ready, backlog = list(backlog), None
+            ready, surplus = ready[surplus:], max(surplus - len(ready), 0)
             if ready:
                 yield ready
-    ready = release(END_OF_TIME)
+    ready = release(END_OF_TIME)[surplus:]
     if ready := ready if backlog is None else list(deque([*backlog, *ready], backlog.maxlen)):
         yield ready
