@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import signal
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -54,6 +55,8 @@ def pytest_configure(config):
         PYTHONPATH=str(GUARD),
     )
     runpy.run_path(str(GUARD / "sitecustomize.py"))
+    # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -157,7 +157,6 @@ def interrupt(*arguments, after):
         stdin=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as at a terminal
     ) as process:
         assert any(after in line for line in process.stderr)
         process.send_signal(signal.SIGINT)

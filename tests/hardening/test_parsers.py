@@ -178,7 +178,7 @@ def test_a_step_line_gives_back_its_numbers(form, step, loss):
     assert (reading.step, reading.loss) == (step, loss)
 
 
-@pytest.mark.parametrize("budget", [math.inf, math.nan, 1e300])
+@pytest.mark.parametrize("budget", [-math.inf, math.nan, 1e300])
 def test_a_budget_that_could_not_be_stored_is_refused(budget):
     with pytest.raises(InvalidInput, match="budget"):
         RunSpec("true", budget=budget).check()

@@ -78,7 +78,7 @@ def test_a_queued_run_starts_recovers_through_a_deployed_keeper_and_a_teammate_r
     assert said.count("works with this machine asleep") == 2
     status = lab.json("status", "box")
     assert (status["state"], status["run"]["state"]) == ("queued", "waiting")
-    assert running_from(become("ada")) == []
+    until(lambda: not running_from(become("ada")), "her fetch of the prices to end")
 
     lab.emulator.fault("stockout", 0)
     started(lab, 1)

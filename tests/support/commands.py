@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 _SLOW = [
-    "asyncio", "asyncssh", "click", "google.api_core.retry", "google.auth.transport.requests",
+    "asyncio", "click", "google.api_core.retry", "google.auth.transport.requests",
     "google.cloud.billing_v1", "google.cloud.tpu_v2", "msgspec", "psutil", "sqlite3",
     "tpudeck.cloud.tpu.calls", "tpudeck.fleet", "tpudeck.hosts.workers", "tpudeck_tui.cli.hosts",
     "tpudeck_tui.cli.logs", "tpudeck_tui.cli.runs", "tpudeck_tui.cli.slices",

@@ -74,7 +74,7 @@ async def test_a_script_tunnels_until_ctrl_c_and_exits_quietly_holding_its_tpu(f
     with socket.create_server((address, 0)) as server:
         server.settimeout(60)
         script = (
-            "import signal, tpudeck; signal.signal(signal.SIGINT, signal.default_int_handler);"
+            "import tpudeck;"
             f"tpu = tpudeck.TPU('box', zone={ZONE!r}); tpu.tunnel({server.getsockname()[1]}, 0);"
             "print('closed')"
         )
