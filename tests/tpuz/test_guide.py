@@ -58,7 +58,9 @@ async def test_the_guide_from_zero_to_training_inside_a_running_event_loop(proje
     tpu.run("python train.py", sync="./src")
     until(lambda: "loss 4.82" in tpu.logs(follow=False), "its first step")
     threading.Timer(1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a notebook's, not asyncio's
     tpu.logs()
+    signal.signal(signal.SIGINT, before)
     assert tpu.is_running()
     with pytest.raises(Conflict, match="replace=True"):
         tpu.run("python train.py")
