@@ -43,7 +43,8 @@ def pytest_configure(config):
         TPU_SKIP_MDS_QUERY="1",
         JAX_PLATFORMS="cpu",
         DO_NOT_TRACK="1",
-        PIP_NO_INDEX="1",  # uv is not Python, so the guard below cannot see it
+        PIP_NO_INDEX="1",
+        UV_OFFLINE="1",  # uv is not Python, so the guard below cannot see it
         GCE_METADATA_HOST=CLOSED_PORT,
         GCE_METADATA_IP=CLOSED_PORT,
         GCE_METADATA_ROOT=CLOSED_PORT,

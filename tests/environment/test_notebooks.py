@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import signal
 import sys
 from urllib.parse import urlsplit
@@ -8,11 +9,11 @@ import aiohttp
 import psutil
 import pytest
 
-from tests.environment.conftest import PYTHON
 from tests.support.screen import shows
 from tpudeck import HostError, notebooks
 from tpudeck_tui.cockpit.app import Cockpit
 
+PYTHON = os.path.realpath(sys.executable)
 HF_TOKEN = "hf_n0t4r3alt0k3n"
 TENSORBOARD = """
 import http.server, os, sys
@@ -115,6 +116,12 @@ async def test_post_training_gets_a_fresh_kernel_and_its_notebooks(box, fleet, w
     python = kernels["kernelspecs"]["maxtext-post-train"]["spec"]["argv"][0]
     (completed,) = box.emulator.directory.glob("hosts/*/home/*/.tpudeck/*/completed")
     assert python == str(completed.parent / "bin/python")
+
+
+async def test_a_python_that_is_missing_is_not_looked_for_off_this_machine(box, fleet):
+    with pytest.raises(HostError, match=r"(?s)connectivity is disabled.*no Python 3\.9\.1 here"):
+        async with notebooks.notebook(fleet, "box", post_training=True, python="3.9.1"):
+            pass
 
 
 async def test_tensorboard_is_installed_and_shows_the_folder_asked_for(box, fleet, wheels):

@@ -25,7 +25,7 @@ _PIP_SETTINGS = (
 
 
 def shared_by_hosts(bucket: Path) -> dict[str, str]:
-    passed = list(_CERTIFICATES)
+    passed = [*_CERTIFICATES, "UV_OFFLINE"]
     if "LOOPBACK_GUARD_LOG" in os.environ:  # the test suite's guard must follow into the hosts
         passed += ["LOOPBACK_GUARD_LOG", "PYTHONPATH"]
     return {
