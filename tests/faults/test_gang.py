@@ -1,5 +1,6 @@
 """The gang by itself, with real processes and nothing running on this machine."""
 
+import asyncio
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from tests.faults.conftest import TOY
 from tests.support.waiting import eventually
 from tpudeck import HostError, RunFailed
 from tpudeck.hosts import bundle, workers
+from tpudeck.runs.watch import RunWatch
 
 
 async def test_a_killed_trainer_is_blamed_and_all_start_again_from_the_checkpoint(box):
@@ -157,6 +159,21 @@ async def test_progress_resets_the_crash_count_and_crashes_without_it_back_off(b
     history = [entry for entry in await box.fleet.history("box") if entry.run == run.id]
     starts, failures = ([e.time for e in history if e.kind == k] for k in ("started", "failed"))
     assert starts[3] - failures[2] >= 3
+
+
+async def test_wait_has_the_verdict_even_if_a_follower_tells_of_the_end_first(box, monkeypatch):
+    hear, loop = RunWatch._hear, asyncio.get_running_loop()
+
+    def late(watch, worker, answer):
+        order = getattr(answer, "order", None)
+        delay = 2 if worker == 0 and order and order.phase == "failed" else 0
+        loop.call_later(delay, hear, watch, worker, answer)
+
+    monkeypatch.setattr(RunWatch, "_hear", late)
+    command = "[ $TPUDECK_WORKER = 0 ] && sleep 2 && exit 1; trap '' TERM; sleep 60"
+    await box.launch(command, retries=0, recover=False)
+    run = await box.fleet.wait("box")
+    assert (run.state, run.why and run.why.action) == ("failed", "stop")
 
 
 async def test_a_setup_is_not_retried(box):

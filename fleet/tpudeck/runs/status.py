@@ -35,6 +35,13 @@ def is_informed(record: RunRecord, answer: Status | HostError) -> bool:
     return (answer.report.epoch, answer.report.stopped) >= (record.epoch, record.stopped)
 
 
+def lags(record: RunRecord, leader: Status | HostError) -> bool:
+    """Another worker may be the first to tell of an order, but only the leader says why."""
+    if not isinstance(leader, Status) or leader.run_id != record.id or leader.order is None:
+        return False
+    return leader.order.serial < record.status.serial
+
+
 def with_state(record: RunRecord, state: RunState, reason: str) -> RunRecord:
     return replace(record, status=replace(record.status, state=state, reason=reason))
 

@@ -54,6 +54,7 @@ class RunWatch:
         self.record = record
         self._direct: dict[int, Status | HostError] = {}
         self._relayed: status.Answers = {}
+        self._leader_lags = True  # as of `record`
         self.upsets = 0  # counts notices and lost workers: good moments to ask the cloud
         self._heard = asyncio.Event()
         self._updated = asyncio.Event()
@@ -102,7 +103,7 @@ class RunWatch:
         """The run has ended, and no worker that answers has anything of it left."""
         ours = status.on_the_run(self.record, self.answers)
         asking = self.record.slice.state == "ready" and self._services.is_direct(self.record)
-        unheard = asking and len(self._direct) < self.record.slice.hosts
+        unheard = asking and (self._leader_lags or len(self._direct) < self.record.slice.hosts)
         return self.record.ended and not unheard and not any(map(status.is_busy, ours))
 
     async def _follow_record(self) -> None:
@@ -117,7 +118,9 @@ class RunWatch:
             if place != (stored.slice.incarnation, stored.slice.endpoints):
                 place = stored.slice.incarnation, stored.slice.endpoints
                 await self._listen_anew(stored)
+            leader = self._direct.get(0)
             self.record = await self._merge(stored)
+            self._leader_lags = leader is None or status.lags(self.record, leader)
             self._updated.set()
             self._updated = asyncio.Event()
             with contextlib.suppress(TimeoutError):
