@@ -5,7 +5,8 @@ import pytest
 
 from tests.logs.conftest import EARLIER, RUN
 from tests.support.waiting import eventually
-from tpudeck.logs import pages, window
+from tpudeck.logs import pages, scrollback, window
+from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import LogFilter
 from tpudeck.logs.scrollback import Scrollback
 from tpudeck.tasks import cancel
@@ -23,10 +24,10 @@ async def log(hosts, monkeypatch):
         if worker == 2:
             lines[700] = (700.2, "ValueError: the needle")
         await hosts.say(worker, lines)
-    scrollback = Scrollback(hosts.archive, RUN, WORKERS, LogFilter())
-    serving = asyncio.create_task(scrollback.serve(lambda: None))
-    await rests_on(scrollback, f"step {STEPS - 1} ")
-    yield scrollback
+    log = Scrollback(hosts.archive, RUN, WORKERS, LogFilter())
+    serving = asyncio.create_task(log.serve(lambda: None))
+    await rests_on(log, f"step {STEPS - 1} ")
+    yield log
     assert not serving.done()
     await cancel(serving)
 
@@ -90,8 +91,10 @@ async def test_a_pause_holds_still_while_lines_come_and_late_ones_take_their_pla
     await rests_on(log, "third")
 
 
-async def test_a_flood_is_skipped_with_a_notice_and_stays_reachable(log, hosts):
-    start = time.time() - EARLIER
+@pytest.mark.parametrize("late", [0, 5])
+async def test_a_flood_is_skipped_with_a_notice_and_stays_reachable(log, hosts, monkeypatch, late):
+    monkeypatch.setattr(scrollback, "_SKIP_SHOWN", 3600 * SECOND)  # however slow the machine is
+    start = time.time() - EARLIER - late
     await hosts.say(0, [(start + n / 1e5, f"flood {n}") for n in range(20_000)])
     await rests_on(log, "flood 19999")
     assert log.skipping

@@ -171,6 +171,7 @@ class Scrollback:
             await pages.pin()
         late, earliest = await pages.arrivals(window.since, window.until)
         if late is None:
+            self._skipped_at = max(self._skipped_at, earliest)  # so old lines bring no notice
             return self._start_over(window)
         await _add(window, late)
         self._lag *= _LAG_DECAY
