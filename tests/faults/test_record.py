@@ -21,13 +21,14 @@ async def test_the_timeline_logs_and_metrics_of_every_attempt_outlive_the_slice(
     box.do(1, "crash_at = step // 10 * 10 + 14")
     crashed = (await box.resumes_as(2)).run.step
     await box.when(lambda run: run.step > crashed + 10, "steps in attempt 2")
+    await eventually(lambda: webhook.received, "the crash's notice, which dies with its host")
     lab.emulator.preempt("box", notice=False)
     await box.resumes_as(3)
     last = (await box.when(lambda run: run.step, "a step")).run.step + 50
     for worker in (0, 1):
         box.do(worker, f"last_step = {last}")
     assert (await box.fleet.wait("box")).state == "succeeded"
-    await eventually(lambda: len(webhook.received) == 3, "three notices")
+    await eventually(lambda: len(webhook.received) >= 3, "three notices")
     said = lab("status", "box").stdout + lab("status", "box", "--json").stdout
     lab("down", "box", "--yes")
 

@@ -40,12 +40,10 @@ def become(lab, tmp_path, monkeypatch):
     return switch
 
 
-def running_from(home):
-    everything = psutil.process_iter(["environ"])
+def keepers_of(home):
+    everything = psutil.process_iter(["environ", "cmdline"])
     ours = [p for p in everything if (p.info["environ"] or {}).get("TPUDECK_HOME") == str(home)]
-    return [
-        p for p in ours if p.pid != psutil.Process().pid and "tpudeck." in " ".join(p.cmdline())
-    ]
+    return [p for p in ours if "tpudeck.keeper" in p.info["cmdline"]]
 
 
 def started(lab, attempt):
@@ -78,7 +76,7 @@ def test_a_queued_run_starts_recovers_through_a_deployed_keeper_and_a_teammate_r
     assert said.count("works with this machine asleep") == 2
     status = lab.json("status", "box")
     assert (status["state"], status["run"]["state"]) == ("queued", "waiting")
-    until(lambda: not running_from(become("ada")), "her fetch of the prices to end")
+    assert keepers_of(become("ada")) == []
 
     lab.emulator.fault("stockout", 0)
     started(lab, 1)
