@@ -72,7 +72,7 @@ def test_a_failed_setup_starts_the_command_nowhere_and_shows_its_output(lab):
     lab.up()
     setup = "if [ $TPUDECK_WORKER = 1 ]; then echo no such package; exit 1; fi"
     refused = lab("run", "box", 'touch "$BUCKET_MOUNT/ran"', "--setup", setup, expect=1)
-    assert "setup on worker 1" in refused.stderr
+    assert "on worker 1: Setup: It exited with status 1" in refused.stderr
     assert "no such package" in refused.stderr
     assert not (lab.bucket / "ran").exists()
 
