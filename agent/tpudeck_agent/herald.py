@@ -25,7 +25,13 @@ class Herald:
 
     def attend(self) -> None:
         if self._worker.memory.unsent and not self.busy:
-            self._sending = asyncio.create_task(self._send(self._worker.memory.unsent[0]))
+            self._sending = asyncio.create_task(self._send_all())
+
+    async def _send_all(self) -> None:
+        """With no rest between two, in which an agent that is shutting down would leave."""
+        with contextlib.suppress(OSError):  # what could not be ticked off is sent again later
+            while unsent := self._worker.memory.unsent:
+                await self._send(unsent[0])
 
     async def _send(self, event: Event) -> None:
         run = self._worker.memory.run
@@ -44,8 +50,7 @@ class Herald:
             for n, why in enumerate(problems, 1)
             if why
         ]
-        with contextlib.suppress(OSError):  # then it is sent again
-            self._worker.sent(event, failures)
+        self._worker.sent(event, failures)
 
     async def _post(self, job: bytes) -> str:
         pipe = asyncio.subprocess.PIPE

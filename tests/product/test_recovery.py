@@ -20,6 +20,7 @@ def digests(lines):
     return [match[1] for match in found if match]
 
 
+@pytest.mark.timeout(900)  # JAX compiles three times, on every worker
 def test_training_preempted_mid_run_finishes_with_the_uninterrupted_digest(lab):
     lab.up()
     lab("run", "box", "! env -u PYTHONPATH python -c 'import tpudeck_trainer'")

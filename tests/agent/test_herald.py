@@ -1,0 +1,40 @@
+"""The agent leaves at shutdown as soon as its herald is no longer busy."""
+
+from types import SimpleNamespace
+
+from tests.support.waiting import eventually
+from tpudeck_agent.herald import Herald
+from tpudeck_agent.layout import Layout
+from tpudeck_agent.wire import Event
+
+STALL, PREEMPTION = Event("1", "stalled", "Slow", 1), Event("2", "preempted", "Gone", 1)
+
+
+class Leader:
+    def __init__(self, disk_is_full=False):
+        run = SimpleNamespace(name="box", notify=("http://127.0.0.1:9/",))
+        self.memory = SimpleNamespace(run=run, unsent=(STALL, PREEMPTION))
+        self.disk_is_full, self.tried = disk_is_full, []
+
+    def sent(self, event, failures):
+        self.tried.append((event, failures))
+        if self.disk_is_full:
+            raise OSError("No space left on device")
+        self.memory.unsent = self.memory.unsent[1:]
+
+
+async def attend_once(leader, tmp_path):
+    (sender := tmp_path / "sender.py").write_text("import sys; sys.stdin.read()")
+    herald = Herald(leader, Layout(str(tmp_path)), str(sender))
+    herald.attend()
+    await eventually(lambda: not herald.busy, "the herald to rest")
+
+
+async def test_it_is_busy_until_the_last_notice_has_gone(tmp_path):
+    await attend_once(leader := Leader(), tmp_path)
+    assert leader.tried == [(STALL, []), (PREEMPTION, [])]
+
+
+async def test_a_notice_that_cannot_be_ticked_off_is_not_sent_again_at_once(tmp_path):
+    await attend_once(leader := Leader(disk_is_full=True), tmp_path)
+    assert leader.tried == [(STALL, [])]
