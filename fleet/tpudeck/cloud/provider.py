@@ -89,7 +89,7 @@ class HostProvider(Provider, Protocol):
         """Whether there is room for it beside the slices that this provider has now."""
 
     async def warm_up(self) -> None:
-        """Load now whatever would otherwise delay the first change."""
+        """Load now whatever would otherwise use up the first change's REQUEST_SECONDS."""
 
     async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
         """The blueprint of a new slice. Refuses what cannot be had."""

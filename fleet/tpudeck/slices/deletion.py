@@ -5,6 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from tpudeck.cloud.polling import poll
+from tpudeck.cloud.provider import HostProvider
 from tpudeck.errors import (
     CloudUnavailable,
     Conflict,
@@ -89,8 +90,11 @@ async def _once_no_keeper_is_asking(services: Services, record: RunRecord, say: 
 async def _send_delete(services: Services, slice: Slice) -> str | None:
     if slice.state == "deleting" and not slice.has_parts:  # whose removal has still to follow
         return None
+    provider = services.providers.of(slice.ref)
+    if isinstance(provider, HostProvider):
+        await provider.warm_up()
     try:
-        return await services.providers.of(slice.ref).delete(slice)
+        return await provider.delete(slice)
     except CloudUnavailable:  # it may have gone through; a blind second try could hit a successor
         seen = await services.inventory.get(slice.ref)
         if seen and seen.incarnation == slice.incarnation and seen.state != "deleting":

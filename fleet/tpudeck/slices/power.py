@@ -27,6 +27,7 @@ async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
     check(slice, on)
     say(f"{'Starting' if on else 'Stopping'} {slice.ref.name}.")
     provider = services.providers.of_hosts(slice.ref)
+    await provider.warm_up()
     operation = await provider.switch(slice, on)
     await poll(lambda: provider.finished(operation))
     seen = await services.inventory.get(slice.ref)  # for the ledger too

@@ -52,5 +52,6 @@ class PlainVms:
 
     async def _change(self, verb: str, zone: str, name: str, **fields: Json) -> None:
         path = places.instance(SliceRef(self._project, zone, name))
+        await self._changes.load()  # before the deadline is set, as it can take longer
         if operation := await self._changes.send(verb, path, deadline(), **fields):
             await poll(lambda: self._changes.finished(operation))

@@ -24,6 +24,8 @@ async def _refit(reads: Reads, changes: Changes, vm: Json, fitting: Fitting) -> 
     for edit in range(_EDITS):
         has = {"labels": vm.get("labels", {}), "metadata": instances.metadata_of(vm)}
         wanted = fitted(has, fitting)
+        if wanted != has:
+            await changes.load()  # before a deadline is set, as it can take longer
         try:
             if wanted["metadata"] != has["metadata"]:
                 body = bodies.items(wanted["metadata"])
