@@ -40,11 +40,11 @@ class Trainer:
         return {int(step): float(loss) for step, loss in lines}
 
     def says(self, text):
-        until(lambda: text in self.log or self.process.poll() is not None, repr(text), timeout=180)
+        until(lambda: text in self.log or self.process.poll() is not None, repr(text), timeout=600)
         assert text in self.log, self.errors
 
     def exits(self, status):
-        assert self.process.wait(timeout=180) == status, self.errors
+        assert self.process.wait(timeout=600) == status, self.errors
 
 
 @pytest.fixture

@@ -5,8 +5,11 @@ import signal
 import socket
 
 import psutil
+import pytest
 
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.timeout(900)  # each start loads JAX and compiles
 
 # Slow enough that a run cannot finish before the test interrupts it.
 PACED = "min_step_seconds=0.3"
