@@ -1,5 +1,6 @@
 """The agent leaves at shutdown as soon as its herald is no longer busy."""
 
+import asyncio
 from types import SimpleNamespace
 
 from tests.support.waiting import eventually
@@ -30,11 +31,11 @@ async def attend_once(leader, tmp_path):
     await eventually(lambda: not herald.busy, "the herald to rest")
 
 
-async def test_it_is_busy_until_the_last_notice_has_gone(tmp_path):
-    await attend_once(leader := Leader(), tmp_path)
+def test_it_is_busy_until_the_last_notice_has_gone(tmp_path):
+    asyncio.run(attend_once(leader := Leader(), tmp_path))
     assert leader.tried == [(STALL, []), (PREEMPTION, [])]
 
 
-async def test_a_notice_that_cannot_be_ticked_off_is_not_sent_again_at_once(tmp_path):
-    await attend_once(leader := Leader(disk_is_full=True), tmp_path)
+def test_a_notice_that_cannot_be_ticked_off_is_not_sent_again_at_once(tmp_path):
+    asyncio.run(attend_once(leader := Leader(disk_is_full=True), tmp_path))
     assert leader.tried == [(STALL, [])]
