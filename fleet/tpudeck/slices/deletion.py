@@ -48,6 +48,8 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
             )
         if seen and seen.workload:
             await keep_last_lines(services, seen)
+        if seen and isinstance(provider := services.providers.of(seen.ref), HostProvider):
+            await provider.warm_up()
         say(f"Deleting {ref.name} in {ref.zone}.")
         sending = True
         operation = await _send_delete(services, seen) if seen else None
@@ -90,11 +92,8 @@ async def _once_no_keeper_is_asking(services: Services, record: RunRecord, say: 
 async def _send_delete(services: Services, slice: Slice) -> str | None:
     if slice.state == "deleting" and not slice.has_parts:  # whose removal has still to follow
         return None
-    provider = services.providers.of(slice.ref)
-    if isinstance(provider, HostProvider):
-        await provider.warm_up()
     try:
-        return await provider.delete(slice)
+        return await services.providers.of(slice.ref).delete(slice)
     except CloudUnavailable:  # it may have gone through; a blind second try could hit a successor
         seen = await services.inventory.get(slice.ref)
         if seen and seen.incarnation == slice.incarnation and seen.state != "deleting":
