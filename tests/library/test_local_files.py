@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.library.values import RECORD, REF
-from tpudeck import InvalidInput, Settings, TpudeckError
+from tpudeck import InvalidInput, NotFound, Settings, TpudeckError
 from tpudeck.runs import code
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
@@ -57,6 +57,15 @@ async def test_a_damaged_run_record_costs_only_itself(tmp_path):
     (tmp_path / "runs" / "torn.json").write_text('{"format": 1, "ru')
     assert await store.latest() == {REF: newer}
     assert "torn.json" in store.problems[0]
+
+
+async def test_a_removed_run_record_is_called_gone_rather_than_damaged(tmp_path):
+    store = RunStore(tmp_path)
+    await store.add(RECORD)
+    (tmp_path / "runs" / f"{RECORD.id}.json").unlink()
+    with pytest.raises(NotFound, match=r"\.json is gone"):
+        await store.get(RECORD.id)
+    assert await store.all() == []
 
 
 async def test_a_database_from_a_newer_tpudeck_is_left_alone(tmp_path):

@@ -86,7 +86,10 @@ class Shelf:
         name = f"runs/{run_id}.json"
         where = self.blobs.describe(name)
         try:
-            data, generation = self.blobs.read(name) or (b"", 0)
+            if (stored := self.blobs.read(name)) is None:
+                self._records.pop(run_id, None)
+                raise NotFound(f"The run record {where} is gone. Launch the run again.")
+            data, generation = stored
             if keep_notes and (known := self._records.get(run_id)) and known[0] == generation:
                 return known
             envelope = msgspec.json.decode(data, type=_Envelope)
