@@ -1,14 +1,21 @@
 """Several slices as one, and flex-start."""
 
+import asyncio
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from msgspec.structs import replace
 
-from tests.library.values import SLICE
+from tests.library.values import RECORD, SLICE
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import Conflict, InvalidInput, NoCapacity, RunSpec, SliceSpec, wording
+from tpudeck.keeper import changes, decide
+from tpudeck.keeper.process import KeeperProcess
+from tpudeck.keeper.world import RealWorld
+from tpudeck.model.slices import Endpoint
+from tpudeck_agent.wire import Past
 from tpudeck_tui.words import promises
 
 SAY_WHERE = (
@@ -54,9 +61,14 @@ async def test_two_slices_are_one_run_and_losing_one_recovers_both(lab, fleet):
 
 async def test_a_slice_that_google_put_in_anothers_place_recovers_the_whole(lab, fleet):
     first = await fleet.up(SliceSpec("pair", "v4-8", (ZONE,), slices=2))
-    await fleet.run("pair", RunSpec(f"{SAY_WHERE}; {STEPPER}"))
-    await eventually(lambda: said(fleet, 1), "the first attempt")
+    # Nothing looks at the cloud between the launch and the swap.
+    with (
+        mock.patch.object(KeeperProcess, "start"),
+        mock.patch.object(RealWorld, "look", lambda *_: asyncio.Future()),
+    ):
+        await fleet.run("pair", RunSpec(STEPPER))
     lab.emulator.replace("pair-1")
+    await fleet.keeper.start()
 
     async def runs_on_a_new_pair():
         view = await fleet.status("pair", prices=False)
@@ -64,6 +76,14 @@ async def test_a_slice_that_google_put_in_anothers_place_recovers_the_whole(lab,
 
     await eventually(runs_on_a_new_pair, "the recovery", 40)
     assert len(lab.requests("DELETE", "queuedResources")) == 1
+
+
+def test_a_swap_straight_after_a_recovery_is_noticed_too():
+    pair = replace(SLICE, incarnation="2", count=2, endpoints=(Endpoint("a"), Endpoint("b")))
+    swapped = replace(pair, endpoints=(Endpoint("a"), Endpoint("c")))
+    record = changes.with_sighting(changes.adopting(RECORD, pair, Past()), swapped)
+    assert decide.as_it_counts(record, pair).state == "ready"
+    assert decide.as_it_counts(record, swapped).state == "preempted"
 
 
 async def test_a_pair_keeps_its_nodes_names_and_says_what_is_billed_under_repair(lab, fleet):

@@ -40,8 +40,8 @@ def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
         return replace(record, slice=replace(known, state="deleting", endpoints=()))
     if not has_own_labels(seen):
         seen = replace(seen, labels=known.labels, blueprint=known.blueprint)
-    if seen.count > 1 and seen.state == "ready" and not record.peers:
-        record = replace(record, peers=seen.peers)
+    if not record.peers:
+        record = replace(record, peers=seen.swappable_peers)
     if record.ended and is_shedding(seen) and not record.deleting:
         record = replace(record, leftover=True)
     return replace(record, slice=seen)
@@ -153,7 +153,7 @@ def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
         claim=None,
         expiries=0,
         replaces=(),
-        peers=(),
+        peers=successor.swappable_peers,
         recovered_at=past.step,
         dead_disk=record.status.disk or record.dead_disk,
         status=replace(status, reason="the new slice is being set up"),

@@ -96,6 +96,11 @@ class Slice(Struct, frozen=True):
         return tuple(endpoint.internal for endpoint in self.endpoints)
 
     @property
+    def swappable_peers(self) -> tuple[str, ...]:
+        """Those of a ready multislice, where Google may swap hosts within one incarnation."""
+        return self.peers if self.count > 1 and self.state == "ready" else ()
+
+    @property
     def metadata(self) -> dict[str, str]:
         return dict(self.blueprint.get("metadata", {}))
 

@@ -113,6 +113,7 @@ async def launch(
             allowance=allowance,
             environment=plan,
             setup_key=setup_key,
+            peers=slice.swappable_peers,
         )
         await to_the_end(_store(services, record))
     await _tell_the_workers(services, record)
