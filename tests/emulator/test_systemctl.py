@@ -12,8 +12,9 @@ from tests.support.waiting import eventually
 IDLE = "ready; exec sleep 600"
 PRINT_SELF = """
 import json, os, sys
-with open("seen.json", "w") as file:
+with open("seen.part", "w") as file:
     print(json.dumps([sys.argv[1:], dict(os.environ)]), file=file)
+os.replace("seen.part", "seen.json")
 """
 
 

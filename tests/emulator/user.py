@@ -16,6 +16,7 @@ from google.oauth2.credentials import Credentials
 from googleapiclient.discovery import build
 from googleapiclient.errors import HttpError
 
+from tests.support.traffic import exchanges
 from tests.support.waiting import eventually, until
 
 ZONE = "us-east5-b"
@@ -79,8 +80,7 @@ class User:
         )
 
     def traffic(self):
-        lines = (self.emulator.directory / "traffic.jsonl").read_text().splitlines()
-        return [json.loads(line) for line in lines]
+        return exchanges(self.emulator)
 
     def create(self, *arguments, **fields):
         return finish(self.begin_create(*arguments, **fields))

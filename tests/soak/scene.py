@@ -4,12 +4,12 @@ Nothing here asks tpudeck or the API, so it can neither help a recovery nor abso
 """
 
 import contextlib
-import json
 import time
 from pathlib import Path
 
 import psutil
 
+from tests.support.traffic import exchanges
 from tests.support.waiting import until
 
 WORKERS = 2
@@ -25,7 +25,7 @@ def is_alive(process):
 class Scene:
     def __init__(self, emulator, run_name, steps):
         self._hosts = emulator.directory / "hosts"
-        self._traffic = emulator.directory / "traffic.jsonl"
+        self._emulator = emulator
         self._checkpoints = emulator.bucket / run_name / "checkpoints"
         self._steps = steps
         self._gang, self._began_at = set(), 0
@@ -67,7 +67,7 @@ class Scene:
 
     def calls(self, since):
         """Those made from this machine rather than from a host."""
-        calls = map(json.loads, self._traffic.read_text().split("\n")[:-1])
+        calls = exchanges(self._emulator)
         return [call for call in calls if call["caller"] == "user" and call["time"] > since]
 
     def wait(self, condition, what):

@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import commands
+from tests.support.traffic import exchanges
 from tests.support.waiting import until
 from tpudeck import Settings
 from tpudeck.keeper.process import KeeperProcess
@@ -44,8 +45,7 @@ class Lab:
 
     def requests(self, method, of="nodes"):
         """What has been sent to that collection of the API with this HTTP method."""
-        traffic = (self.emulator.directory / "traffic.jsonl").read_text().splitlines()
-        sent = [call for call in map(json.loads, traffic) if call["method"] == method]
+        sent = [call for call in exchanges(self.emulator) if call["method"] == method]
         return [call for call in sent if f"/{of}" in call["path"] and ":" not in call["path"]]
 
     def stop_keeper(self):
