@@ -28,7 +28,9 @@ async def until_started(services: Services, record: RunRecord, say: Say) -> RunR
             record = watch.record
             ours = status.on_the_run(record, watch.answers)
             started = [answer for answer in ours if answer.started > before]
-            if len(started) == record.slice.hosts and not record.recovery:
+            # The answers run ahead of the record, which takes a moment to be stored.
+            noted = record.status.attempt > before or record.ended
+            if len(started) == record.slice.hosts and noted and not record.recovery:
                 return record
             if watch.at_rest:
                 raise RunFailed(_why_it_never_started(record))
