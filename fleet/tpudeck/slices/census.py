@@ -32,8 +32,10 @@ async def take(services: Services, zone: str | None) -> Snapshot:
     stocks = dict(zip(projects, await asyncio.gather(*map(list_, projects)), strict=True))
     if len(outages := [s.outage for s in stocks.values() if s.outage]) == len(projects):
         raise outages[0]
-    records = await services.runs.latest()
-    entries = [e for each, stock in stocks.items() for e in survey.join(each, zone, stock, records)]
+    entries = []
+    for project in projects:
+        stocks[project], records = await survey.in_step(services, project, stocks[project])
+        entries += survey.join(project, zone, stocks[project], records)
     views = await asyncio.gather(*map(look, entries))
     live = {view.run.id for view in views if view.run and not view.run.ended}
     unkept = await heartbeat.unkept(

@@ -3,11 +3,13 @@
 import dataclasses
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from tpudeck.errors import (
+    CloudError,
     CloudUnavailable,
     Conflict,
     InvalidInput,
@@ -58,6 +60,35 @@ def join(
     return [entries[ref] for ref in refs if zone in (None, ref.zone)]
 
 
+async def in_step(
+    services: Services, project: str, stock: Stock, name: str | None = None
+) -> tuple[Stock, Mapping[SliceRef, RunRecord]]:
+    """A listing and the records to join it with, though a recovery began or ended between them.
+
+    Either may be the older one, since a bucket's records are believed for a few seconds.
+    """
+
+    def astray() -> list[RunRecord]:
+        placed = {e.slice.ref for e in join(project, None, stock, records) if e.record}
+        return [
+            record
+            for ref, record in records.items()
+            if ref.project == project and (name is None or ref.answers_to(name))
+            if not record.ended and ref not in placed
+        ]
+
+    records = await services.runs.latest()
+    if doubted := astray():
+        with suppress(CloudError, NotFound):  # the store reports these among its problems
+            for record in doubted:
+                await services.runs.get(record.id)
+        records = await services.runs.latest()
+        failed = {failure.provider for failure in stock.failures}
+        if any(record.ref.provider not in failed for record in astray()):
+            stock = await services.inventory.take(project, name)
+    return stock, records
+
+
 async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.Answers]:
     """Bring the entry's record up to date. Only workers that tpudeck has a run on are asked."""
     slice, record = entry.slice, entry.record
@@ -86,7 +117,7 @@ async def find(
 ) -> Entry:
     """With `gone_too`, a deleted slice is found by the record of its last run."""
     stock = await services.inventory.take(project, name)  # workers can be reached without the API
-    records = await services.runs.latest()
+    stock, records = await in_step(services, project, stock, name)
     entries = join(project, None, stock, records)
 
     def named(ref: SliceRef) -> bool:
