@@ -32,10 +32,11 @@ async def take(services: Services, zone: str | None) -> Snapshot:
     stocks = dict(zip(projects, await asyncio.gather(*map(list_, projects)), strict=True))
     if len(outages := [s.outage for s in stocks.values() if s.outage]) == len(projects):
         raise outages[0]
-    entries = []
+    records, entries = await services.runs.latest(), []
     for project in projects:
-        stocks[project], records = await survey.in_step(services, project, stocks[project])
-        entries += survey.join(project, zone, stocks[project], records)
+        joined = await survey.in_step(services, project, stocks[project], records)
+        stocks[project], records = joined.stock, joined.records
+        entries += [entry for entry in joined.entries if zone in (None, entry.slice.ref.zone)]
     views = await asyncio.gather(*map(look, entries))
     live = {view.run.id for view in views if view.run and not view.run.ended}
     unkept = await heartbeat.unkept(

@@ -60,16 +60,29 @@ def join(
     return [entries[ref] for ref in refs if zone in (None, ref.zone)]
 
 
+@dataclass(frozen=True)
+class Joined:
+    """A project's entries, with the listing and the records that they were made from."""
+
+    stock: Stock
+    records: Mapping[SliceRef, RunRecord]
+    entries: list[Entry]
+
+
 async def in_step(
-    services: Services, project: str, stock: Stock, name: str | None = None
-) -> tuple[Stock, Mapping[SliceRef, RunRecord]]:
-    """A listing and the records to join it with, though a recovery began or ended between them.
+    services: Services,
+    project: str,
+    stock: Stock,
+    records: Mapping[SliceRef, RunRecord],
+    name: str | None = None,
+) -> Joined:
+    """Join a listing and the records, though a recovery began or ended between the two reads.
 
     Either may be the older one, since a bucket's records are believed for a few seconds.
     """
 
-    def astray() -> list[RunRecord]:
-        placed = {e.slice.ref for e in join(project, None, stock, records) if e.record}
+    def astray(entries: list[Entry]) -> list[RunRecord]:
+        placed = {entry.slice.ref for entry in entries if entry.record}
         return [
             record
             for ref, record in records.items()
@@ -77,16 +90,18 @@ async def in_step(
             if not record.ended and ref not in placed
         ]
 
-    records = await services.runs.latest()
-    if doubted := astray():
+    entries = join(project, None, stock, records)
+    if doubted := astray(entries):
         with suppress(CloudError, NotFound):  # the store reports these among its problems
             for record in doubted:
                 await services.runs.get(record.id)
         records = await services.runs.latest()
+        entries = join(project, None, stock, records)
         failed = {failure.provider for failure in stock.failures}
-        if any(record.ref.provider not in failed for record in astray()):
+        if any(record.ref.provider not in failed for record in astray(entries)):
             stock = await services.inventory.take(project, name)
-    return stock, records
+            entries = join(project, None, stock, records)
+    return Joined(stock, records, entries)
 
 
 async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.Answers]:
@@ -117,8 +132,8 @@ async def find(
 ) -> Entry:
     """With `gone_too`, a deleted slice is found by the record of its last run."""
     stock = await services.inventory.take(project, name)  # workers can be reached without the API
-    stock, records = await in_step(services, project, stock, name)
-    entries = join(project, None, stock, records)
+    joined = await in_step(services, project, stock, await services.runs.latest(), name)
+    stock, records, entries = joined.stock, joined.records, joined.entries
 
     def named(ref: SliceRef) -> bool:
         placed = zone in (None, ref.zone) and source in (None, ref.source)
