@@ -112,8 +112,7 @@ def babysit(emulator, trial, stack):
 def calls_by_slice(emulator):
     """A call about an operation goes to the slice that began it; one that names none, to None."""
     found, operations, missing = {}, {}, []
-    for line in (emulator.directory / "traffic.jsonl").read_text().split("\n")[:-1]:
-        call = json.loads(line)
+    for call in emulator.traffic():
         kind, last = call["path"].split("/")[-2:]
         name = call["query"].get("nodeId") or operations.get(last)
         if kind in ("nodes", "queuedResources"):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tpudeck_emulator import tracking
 from tpudeck_emulator.answers import VARIABLE, parse
@@ -88,6 +88,17 @@ class Emulator(Arrangements):
     def bucket(self) -> Path:
         """The folder that every host sees as $BUCKET_MOUNT."""
         return self._folder.bucket
+
+    def traffic(self) -> list[dict[str, Any]]:
+        """The calls recorded so far. One whose line is still being written is left for later."""
+        try:
+            *whole, _ = self._folder.traffic.read_text().split("\n")
+        except FileNotFoundError:
+            raise EmulatorError(
+                f"No calls are recorded in {self.directory}. "
+                "Start the emulator with `record_traffic=True`."
+            ) from None
+        return [json.loads(line) for line in whole]
 
     def preempt(
         self, name: str, *, notice: bool = True, zone: str | None = None, project: str | None = None

@@ -41,7 +41,7 @@ async def test_when_a_project_turns_os_login_on_a_look_changes_nothing_and_an_ac
     await fleet.status("box", prices=False)
     checks = await preflight.check(fleet._services, "box")
     assert "refused the key" in next(each.detail for each in checks if each.name == "SSH")
-    assert "importSshPublicKey" not in (lab.emulator.directory / "traffic.jsonl").read_text()
+    assert "importSshPublicKey" not in str(lab.emulator.traffic())
 
     async with Fleet() as later:
         assert await whoami(later, "box") == POSIX

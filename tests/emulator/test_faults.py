@@ -19,7 +19,7 @@ def test_quota_refuses_the_call_itself_and_creates_nothing(user, fault):
         user.begin_create("greedy")
     with pytest.raises(exceptions.TooManyRequests, match="Quota limit 'TPUV6EPreemptible"):
         user.enqueue("greedy")
-    error = user.traffic()[-1]["response"]["error"]
+    error = user.emulator.traffic()[-1]["response"]["error"]
     assert error["status"] == "RESOURCE_EXHAUSTED"
     assert error["details"][0]["@type"].endswith(".QuotaFailure")
     for kind in ("nodes", "queuedResources"):

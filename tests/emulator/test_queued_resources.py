@@ -78,7 +78,7 @@ def test_preemption_suspends_a_request_which_keeps_its_id_until_deleted(user):
     assert node_state(user, "spot") == "gone"
     assert state_of(user, "spot").state_initiator == Initiator.SERVICE
     first_sight = next(
-        call for call in user.traffic() if call["response"].get("state") == "PREEMPTED"
+        call for call in user.emulator.traffic() if call["response"].get("state") == "PREEMPTED"
     )
     assert before < user.emulator.preempted_at("spot") < first_sight["time"] + 0.01
 

@@ -54,7 +54,7 @@ def test_an_object_comes_back_as_sent_and_stays_out_of_the_traffic(user, bucket)
     assert fresh.download_as_bytes(checksum="md5") == data
     assert fresh.generation == stored.generation
     assert stored.download_as_bytes(start=8, end=12) == b"words"
-    assert "private words" not in str(user.traffic())
+    assert "private words" not in str(user.emulator.traffic())
     stored.delete()
     assert bucket.get_blob(name) is None
 

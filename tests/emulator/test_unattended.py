@@ -57,7 +57,7 @@ async def test_a_hosts_token_outlasts_the_users_but_not_the_host(user, fault):
 
     fault("expired-token")
     assert (user.http("GET", node.name).status_code, as_host()) == (401, 200)
-    users_call, hosts_call = user.traffic()[-2:]
+    users_call, hosts_call = user.emulator.traffic()[-2:]
     assert users_call["caller"] == "user" and hosts_call["caller"].endswith("-w-0")
     assert users_call["time"] < hosts_call["time"]
 

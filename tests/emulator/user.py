@@ -16,7 +16,6 @@ from google.oauth2.credentials import Credentials
 from googleapiclient.discovery import build
 from googleapiclient.errors import HttpError
 
-from tests.support.traffic import exchanges
 from tests.support.waiting import eventually, until
 
 ZONE = "us-east5-b"
@@ -78,9 +77,6 @@ class User:
         return build(
             api, version, credentials=Credentials(token or self.token), client_options=options
         )
-
-    def traffic(self):
-        return exchanges(self.emulator)
 
     def create(self, *arguments, **fields):
         return finish(self.begin_create(*arguments, **fields))

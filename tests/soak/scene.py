@@ -9,7 +9,6 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.traffic import exchanges
 from tests.support.waiting import until
 
 WORKERS = 2
@@ -67,7 +66,7 @@ class Scene:
 
     def calls(self, since):
         """Those made from this machine rather than from a host."""
-        calls = exchanges(self._emulator)
+        calls = self._emulator.traffic()
         return [call for call in calls if call["caller"] == "user" and call["time"] > since]
 
     def wait(self, condition, what):

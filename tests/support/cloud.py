@@ -21,7 +21,7 @@ def running_emulator(directory, scenario="empty", *, bad_requests=False, answers
         yield emulator
     finally:
         emulator.stop()
-    found = violations(emulator.directory / "traffic.jsonl", bad_requests=bad_requests)
+    found = violations(emulator.traffic(), bad_requests=bad_requests)
     assert not found, "the traffic breaks the discovery documents:\n" + "\n".join(found)
     log = (emulator.directory / "emulator.log").read_text()
     assert "Traceback" not in log, f"the emulator itself raised:\n{log}"

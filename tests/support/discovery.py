@@ -1,9 +1,7 @@
 """Check an emulator's recorded traffic against Google's discovery documents."""
 
-import json
 import re
 from functools import cache
-from pathlib import Path
 from urllib.parse import unquote
 
 from google.rpc import code_pb2
@@ -42,14 +40,13 @@ ERROR_FIELDS = {"code": int, "message": str, "status": str}
 OLDER_ERROR_FIELDS = {"code": int, "message": str, "errors": list}
 
 
-def violations(traffic: Path, *, bad_requests=False):
-    """Everything in a traffic file that the documents do not allow, a line each.
+def violations(traffic, *, bad_requests=False):
+    """Everything in the traffic that the documents do not allow, a line each.
 
     With `bad_requests`, a request may break the rules so long as the emulator refused it.
     """
     found = []
-    for line in traffic.read_text().splitlines():
-        exchange = json.loads(line)
+    for exchange in traffic:
         problems = check(exchange, bad_requests=bad_requests)
         found += [f"{exchange['method']} {exchange['path']}: {problem}" for problem in problems]
     return list(dict.fromkeys(found))

@@ -5,7 +5,6 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import commands
-from tests.support.traffic import exchanges
 from tests.support.waiting import until
 from tpudeck import Settings
 from tpudeck.keeper.process import KeeperProcess
@@ -45,7 +44,7 @@ class Lab:
 
     def requests(self, method, of="nodes"):
         """What has been sent to that collection of the API with this HTTP method."""
-        sent = [call for call in exchanges(self.emulator) if call["method"] == method]
+        sent = [call for call in self.emulator.traffic() if call["method"] == method]
         return [call for call in sent if f"/{of}" in call["path"] and ":" not in call["path"]]
 
     def stop_keeper(self):
