@@ -65,7 +65,7 @@ class Joined:
     """A project's entries, with the listing and the records that they were made from."""
 
     stock: Stock
-    records: Mapping[SliceRef, RunRecord]
+    records: dict[SliceRef, RunRecord]
     entries: list[Entry]
 
 
@@ -73,7 +73,7 @@ async def in_step(
     services: Services,
     project: str,
     stock: Stock,
-    records: Mapping[SliceRef, RunRecord],
+    records: dict[SliceRef, RunRecord],
     name: str | None = None,
 ) -> Joined:
     """Join a listing and the records, though a recovery began or ended between the two reads.
