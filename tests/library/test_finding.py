@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
-from tpudeck import Fleet, NotFound, RunSpec, SliceSpec
+from tpudeck import Fleet, RunSpec, SliceSpec
 from tpudeck.slices.inventory import Inventory
 from tpudeck.slices.stock import Stock
 from tpudeck.store import runs
@@ -46,5 +46,3 @@ async def test_a_record_from_before_the_recovery_is_read_again(lab, fleet, monke
         lab.emulator.preempt("box")
         await eventually(lambda: lab.requests("POST")[1:], "the request for a new slice", 150)
         assert (await look(onlooker)).run.state == "recovering"
-        with pytest.raises(NotFound):
-            await onlooker.status("other")

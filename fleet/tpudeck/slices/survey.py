@@ -68,6 +68,16 @@ class Joined:
     records: dict[SliceRef, RunRecord]
     entries: list[Entry]
 
+    def astray(self, record: RunRecord) -> bool:
+        """Whether no entry has this record, or its slice is listed in another zone."""
+        namesakes = [entry for entry in self.entries if entry.slice.ref.name == record.ref.name]
+        placed = any(entry.record is record for entry in namesakes)
+        return not placed or any(not e.record and record.belongs_on(e.slice) for e in namesakes)
+
+    def could_see(self, ref: SliceRef) -> bool:
+        failed = any(failure.provider == ref.provider for failure in self.stock.failures)
+        return not failed and ref.zone not in self.stock.unreachable
+
 
 async def in_step(
     services: Services,
@@ -76,32 +86,31 @@ async def in_step(
     records: dict[SliceRef, RunRecord],
     name: str | None = None,
 ) -> Joined:
-    """Join a listing and the records, though a recovery began or ended between the two reads.
+    """Join a listing and the records, though a recovery went on between the two reads.
 
-    Either may be the older one, since a bucket's records are believed for a few seconds.
+    Either may be the older one, since a bucket's records are believed for a few seconds. So a
+    record that does not fit is read once more, and if that does not help, so is the listing.
     """
-
-    def astray(entries: list[Entry]) -> list[RunRecord]:
-        placed = {entry.slice.ref for entry in entries if entry.record}
-        return [
+    reread: set[str] = set()
+    relisted = False
+    while True:
+        joined = Joined(stock, records, join(project, None, stock, records))
+        doubted = [
             record
             for ref, record in records.items()
             if ref.project == project and (name is None or ref.answers_to(name))
-            if not record.ended and ref not in placed
+            if not record.ended and joined.astray(record)
         ]
-
-    entries = join(project, None, stock, records)
-    if doubted := astray(entries):
-        with suppress(CloudError, NotFound):  # the store reports these among its problems
-            for record in doubted:
-                await services.runs.get(record.id)
-        records = await services.runs.latest()
-        entries = join(project, None, stock, records)
-        failed = {failure.provider for failure in stock.failures}
-        if any(record.ref.provider not in failed for record in astray(entries)):
-            stock = await services.inventory.take(project, name)
-            entries = join(project, None, stock, records)
-    return Joined(stock, records, entries)
+        if unread := {record.id for record in doubted} - reread:
+            reread |= unread
+            for run in sorted(unread):
+                with suppress(CloudError, NotFound):  # the store keeps or drops its last copy
+                    await services.runs.get(run)
+            records = await services.runs.latest()
+        elif not relisted and any(joined.could_see(record.ref) for record in doubted):
+            stock, relisted = await services.inventory.take(project, name), True
+        else:
+            return joined
 
 
 async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.Answers]:
