@@ -68,11 +68,19 @@ class Joined:
     records: dict[SliceRef, RunRecord]
     entries: list[Entry]
 
-    def astray(self, record: RunRecord) -> bool:
-        """Whether no entry has this record, or its slice is listed in another zone."""
-        namesakes = [entry for entry in self.entries if entry.slice.ref.name == record.ref.name]
-        placed = any(entry.record is record for entry in namesakes)
-        return not placed or any(not e.record and record.belongs_on(e.slice) for e in namesakes)
+    def astray(self) -> list[RunRecord]:
+        """The live records that no entry has, or whose slice is listed in another zone."""
+        placed = {entry.slice.ref for entry in self.entries if entry.record}
+        bare: dict[str, list[Slice]] = {}
+        for entry in self.entries:
+            if not entry.record:
+                bare.setdefault(entry.slice.ref.name, []).append(entry.slice)
+        return [
+            record
+            for ref, record in self.records.items()
+            if not record.ended
+            if ref not in placed or any(map(record.belongs_on, bare.get(ref.name, ())))
+        ]
 
     def could_see(self, ref: SliceRef) -> bool:
         failed = any(failure.provider == ref.provider for failure in self.stock.failures)
@@ -97,9 +105,8 @@ async def in_step(
         joined = Joined(stock, records, join(project, None, stock, records))
         doubted = [
             record
-            for ref, record in records.items()
-            if ref.project == project and (name is None or ref.answers_to(name))
-            if not record.ended and joined.astray(record)
+            for record in joined.astray()
+            if record.ref.project == project and (name is None or record.ref.answers_to(name))
         ]
         if unread := {record.id for record in doubted} - reread:
             reread |= unread
