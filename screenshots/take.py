@@ -105,6 +105,7 @@ def to_png(svg: str, target: Path, scratch: Path) -> None:
 
 
 def main(folder: str = str(Path(__file__).parent), columns: str = "160", rows: str = "32") -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)  # Chromium fails silently without it
     with tempfile.TemporaryDirectory() as scratch:
         size, pictures = (int(columns), int(rows)), {}
         asyncio.run(stage(scratch, size, pictures))
