@@ -73,14 +73,16 @@ class Runner:
         os.chdir(self._job["cwd"])
         secrets, notes = prelude.prepare(self._layout, self._job, self._standby.reused)
         self._record(NOTE, notes)
+        env = {**os.environ, **self._job["env"], **secrets}
+        hidden = [env.get(name, "") for name in (*secrets, *self._job.get("masked", ()))]
         ends = [os.pipe(), os.pipe()]
         for (ours, _), stream in zip(ends, self._job["streams"], strict=True):
-            self._pipes[ours] = stream, Masker(list(secrets.values())), LineCutter()
+            self._pipes[ours] = stream, Masker(hidden), LineCutter()
         try:
             return os.posix_spawnp(
                 "bash",
                 ["bash", "-c", self._job["command"]],
-                {**os.environ, **self._job["env"], **secrets},
+                env,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_DUP2, ends[0][1], 1),

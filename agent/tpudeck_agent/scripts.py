@@ -47,6 +47,7 @@ def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[
         "env": env,
         "code": code,
         "secrets": secrets,
+        "masked": run.masked,
     }
 
 

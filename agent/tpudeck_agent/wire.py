@@ -135,6 +135,7 @@ class Assignment:
     secrets: dict[str, str] = field(default_factory=dict)  # by variable, the URL of each
     resume: Resume | None = None
     slices: int = 1  # the peers are theirs in turn
+    masked: tuple[str, ...] = ()  # variables of `env` whose values stay out of the log
 
     def placed(self, worker: int, peers: tuple[str, ...]) -> Assignment:
         """For that worker among those hosts."""

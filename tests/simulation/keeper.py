@@ -21,7 +21,8 @@ from tpudeck import AuthError, CloudError, CloudUnavailable, RateLimited, RunSpe
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.keeper import changes
 from tpudeck.keeper.reconciler import TAKEOVER, Reconciler
-from tpudeck.model.runs import Allowance, RunRecord, RunStatus
+from tpudeck.model.allowance import Allowance
+from tpudeck.model.runs import RunRecord, RunStatus
 from tpudeck.model.slices import ZONES_KEY
 from tpudeck.runs.status import with_state
 

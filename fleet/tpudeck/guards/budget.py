@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tpudeck.errors import Conflict, InvalidInput
-from tpudeck.model.runs import Allowance, RunRecord, RunSpec
+from tpudeck.model.allowance import Allowance
+from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck.runs import status
 from tpudeck.runs.watch import ask_once

@@ -2,7 +2,8 @@
 
 from tpudeck.cloud.compute import places
 from tpudeck.cloud.endpoints import endpoint
-from tpudeck.model.runs import Allowance, RunSpec
+from tpudeck.model.allowance import Allowance
+from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck_agent.wire import CAP_GRACE, Guard
 

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tpudeck.model import run_checks
+from tpudeck.model.allowance import Allowance
 from tpudeck.model.run_checks import RESUME_FLAG as RESUME_FLAG
 from tpudeck.model.run_checks import is_webhook as is_webhook
 from tpudeck.model.slices import Slice, SliceRef
@@ -108,16 +109,6 @@ class Recovery(Struct, frozen=True):
     reviving: bool = False  # the condemned slice is to be started again, and not replaced
 
 
-class Allowance(Struct, frozen=True):
-    """A budget, and how much of it has gone."""
-
-    budget: float
-    rates: dict[str, float]  # USD an hour in each of the slice's zones, as at the launch
-    carried: float = 0.0  # what the runs that it replaced had spent
-    spent: float = 0.0  # with that
-    at: float = 0.0  # when `spent` was true
-
-
 class RunRecord(Struct, frozen=True):
     id: str
     name: str
@@ -191,10 +182,7 @@ class RunRecord(Struct, frozen=True):
         """Of its budget, supposing that a ready slice has been so since it was last heard from."""
         if (known := self.allowance) is None:
             return None
-        if self.slice.state != "ready" or self.recovery:
-            return known.spent
-        hours = max(now - max(known.at, self.slice.created or 0), 0) / 3600
-        return known.spent + hours * known.rates.get(self.ref.zone, 0)
+        return known.spent if self.recovery else known.spent_on(self.slice, now)
 
     @property
     def recoverable(self) -> bool:
