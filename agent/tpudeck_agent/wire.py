@@ -122,6 +122,7 @@ class Assignment:
     past: Past = Past()
     retries: int = 0
     hang_timeout: float = 1800.0  # 0 turns it off
+    hang_ceiling: float | None = None  # the wait where a hang is in doubt; None for the usual one
     join_timeout: float = 1800.0
     step_pattern: str | None = None
     notify: tuple[str, ...] = field(default=(), repr=False)
