@@ -8,10 +8,13 @@ BENCHMARKS ?= cockpit logs commands spend edit_loop supervision recovery
 ALONE := unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) \
 	sh -c 'ip link set lo up && exec sh -c "$$0"'
 
-.PHONY: demo test lint bench soak maxtext screenshots clean
+.PHONY: demo quick test lint bench soak maxtext screenshots clean
 
 demo: .venv/with-trainer
 	@$(BIN)/tpudeck demo
+
+quick: .venv/with-dev
+	$(BIN)/python -m pytest -n 4 --dist worksteal -m 'not slow' $(ARGS)
 
 test: .venv/with-dev
 	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)

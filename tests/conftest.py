@@ -17,10 +17,22 @@ from tpudeck import Fleet
 
 GUARD = Path(__file__).parent / "support" / "guard"
 CLOSED_PORT = "127.0.0.1:9"
+# Each starts an emulator, a cluster, a trainer, an installer or systemd, or fetches one that does.
+SLOW_FIXTURES = {
+    "lab", "user", "gcloud", "flipped", "begun", "open_demo", "launch", "probe", "new_host",
+    "cgroup", "python310",
+}  # fmt: skip
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -80,7 +92,7 @@ def lab(request, tmp_path, monkeypatch):
         lab = Lab(emulator)
         try:
             yield lab
-            assert "Traceback" not in lab.agents_said()
+            lab.check_for_tracebacks()
         finally:
             lab.stop_keeper()
 
