@@ -31,11 +31,12 @@ class Folder:
         self.token = path / "token"
         self.traffic = path / "traffic.jsonl"
         self.hosts = path / "hosts"
+        self.deleted_hosts = path / "deleted-hosts"
         self.packages = path / "host-packages"
         self.gcloud = path / "gcloud"
         self.home = path / "home"
         self.bucket = path / "bucket"
-        self._of_one_run = (self.hosts, self.packages, self.token, self.state)
+        self._of_one_run = (self.hosts, self.deleted_hosts, self.packages, self.token, self.state)
         self._lasting = (self.env, self.log, self.traffic, self.gcloud, self.home, self.bucket)
 
     def claim(self) -> int:

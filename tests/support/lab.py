@@ -1,6 +1,7 @@
 """A user at a shell that has sourced the emulator's env."""
 
 import asyncio
+import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,5 +56,17 @@ class Lab:
         assert not keeper.log_file.exists() or "Traceback" not in keeper.log_file.read_text()
 
     def agents_said(self):
-        logs = self.emulator.directory.glob("hosts/*/var/log/tpudeck-*.log")
-        return "".join(log.read_text() for log in logs)
+        """The output of tpudeck's units and startup script on every host, deleted ones too."""
+        said = {}
+        # A host that is deleted meanwhile moves from the first place to the second.
+        for place in ("hosts/*/var/log", "deleted-hosts/*"):
+            for name in ("tpudeck-*.log", "startup-script.log"):
+                for log in self.emulator.directory.glob(f"{place}/{name}"):
+                    host = log.relative_to(self.emulator.directory).parts[1]
+                    with contextlib.suppress(FileNotFoundError):
+                        said[host, log.name] = log.read_text(errors="replace")
+        return "".join(said.values())
+
+    def check_for_tracebacks(self):
+        said = self.agents_said()
+        assert "Traceback" not in said, f"tpudeck raised on a host:\n{said}"

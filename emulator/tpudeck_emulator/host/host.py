@@ -157,10 +157,17 @@ class Host:
             await (self.shut_down(soft_off_limit) if soft_off_limit else self.power_off())
 
     async def destroy(self, soft_off_limit: float = 0) -> None:
-        """Power off for good, after a soft-off if given time for one, and remove the disk."""
+        """Power off for good, after a soft-off if given time for one, and remove the disk.
+
+        Its `var/log` is set aside, since how a host ended is often what needs explaining.
+        """
         self._is_doomed = True
         await (self.shut_down(soft_off_limit) if soft_off_limit else self.power_off())
         self.is_gone = True
+        with contextlib.suppress(FileNotFoundError):  # it never ran anything, or is gone already
+            self.machine.folder.deleted_hosts.mkdir(exist_ok=True)
+            logs = self.disk.root / "var/log"
+            logs.rename(self.machine.folder.deleted_hosts / str(self.number))
         if self.disk.root.exists():
             await asyncio.to_thread(remove_tree, self.disk.root)
 
