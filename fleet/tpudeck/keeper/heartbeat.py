@@ -8,11 +8,12 @@ from collections.abc import Iterable
 
 import msgspec
 
-from tpudeck.errors import TpudeckError
+from tpudeck.errors import Conflict, TpudeckError
 from tpudeck.keeper.process import KeeperProcess
 from tpudeck.model.runs import RunRecord
 from tpudeck.services import Services
 from tpudeck.store.blobs import Blobs
+from tpudeck.store.shelf import FORMAT
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +26,14 @@ class Heartbeat(msgspec.Struct, frozen=True):
     owner: str
     deployment: str | None = None  # set on a keeper's own VM
     format: int = 1
+    reads: int = 1  # the highest format of run record that it can serve
 
 
 async def beat(services: Services, deployment: str | None) -> None:
     """Until cancelled; it then says that it has gone."""
 
     async def write(at: float) -> None:
-        data = msgspec.json.encode(Heartbeat(at, services.settings.owner, deployment))
+        data = msgspec.json.encode(Heartbeat(at, services.settings.owner, deployment, reads=FORMAT))
         name = f"keepers/{'deployed' if deployment else services.runs.id}.json"
         for bucket in services.runs.own_buckets():
             try:
@@ -66,12 +68,36 @@ async def serving(services: Services, bucket: str) -> list[Heartbeat]:
     return await services.runs.in_bucket(bucket, read)
 
 
-async def is_deployed(services: Services, bucket: str) -> bool:
-    """False too if the bucket does not answer, so that nothing counts on a keeper unseen."""
+async def deployed_reads(services: Services, bucket: str) -> int:
+    """The highest format that the bucket's deployed keeper reads, or 0 if it has none.
+
+    0 too if the bucket does not answer, so that nothing counts on a keeper unseen.
+    """
     try:
-        return any(beat.deployment for beat in await serving(services, bucket))
+        return max((b.reads for b in await serving(services, bucket) if b.deployment), default=0)
     except TpudeckError:
-        return False
+        return 0
+
+
+async def is_deployed(services: Services, bucket: str) -> bool:
+    """Whether a deployed keeper serves the bucket, and can read what this version launches."""
+    return await deployed_reads(services, bucket) >= FORMAT
+
+
+async def outdated_deployment(services: Services, bucket: str) -> str | None:
+    """What to tell the user, if the bucket's deployed keeper cannot read what we launch."""
+    if not 0 < await deployed_reads(services, bucket) < FORMAT:
+        return None
+    return (
+        f"The deployed keeper of {bucket} is of an older tpudeck, and would not recover a new run."
+        f" Upgrade it, which stops no run: tpudeck keeper deploy --bucket {bucket}"
+    )
+
+
+async def refuse_outdated_deployment(services: Services, bucket: str) -> None:
+    """Refuse a launch whose user would count on that keeper while this machine sleeps."""
+    if problem := await outdated_deployment(services, bucket):
+        raise Conflict(problem)
 
 
 async def unkept(services: Services, records: Iterable[RunRecord]) -> tuple[str, ...]:
@@ -79,12 +105,13 @@ async def unkept(services: Services, records: Iterable[RunRecord]) -> tuple[str,
     needy = [
         r for r in records if not r.ended and (r.recover or r.recovery or r.slice.state == "queued")
     ]
-    local, kept = bool(KeeperProcess(services.settings).pid()), {}
+    local, reads = KeeperProcess(services.settings).reads(), {}
     for bucket in {record.bucket for record in needy}:
-        kept[bucket] = local and services.runs.is_own(bucket)
-        if bucket and not kept[bucket]:
+        reads[bucket] = local if services.runs.is_own(bucket) else 0
+        if bucket and reads[bucket] < FORMAT:
             try:
-                kept[bucket] = bool(await serving(services, bucket))
+                beats = await serving(services, bucket)
+                reads[bucket] = max([reads[bucket], *(beat.reads for beat in beats)])
             except TpudeckError:
-                kept[bucket] = True  # unknown; the store reports its bucket's failure
-    return tuple(sorted(record.ref.name for record in needy if not kept[record.bucket]))
+                reads[bucket] = FORMAT  # unknown; the store reports its bucket's failure
+    return tuple(sorted(r.ref.name for r in needy if reads[r.bucket] < services.runs.format_of(r)))

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from tpudeck.errors import Conflict, TpudeckError
 from tpudeck.settings import Settings
 from tpudeck.store.files import FileLock, write_private
+from tpudeck.store.shelf import FORMAT
 
 _PATIENCE = 30.0
 
@@ -20,9 +21,10 @@ _PATIENCE = 30.0
 class KeeperProcess:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lock = FileLock(settings.home / "keeper" / "lock")
-        self._pid_file = settings.home / "keeper" / "pid"
-        self.log_file = settings.home / "keeper" / "log"
+        self._folder = settings.home / "keeper"
+        self._lock = FileLock(self._folder / "lock")
+        self._pid_file = self._folder / "pid"
+        self.log_file = self._folder / "log"
 
     def pid(self) -> int | None:
         """The serving keeper's. The lock is the proof, since a file outlives a killed process."""
@@ -33,23 +35,43 @@ class KeeperProcess:
         except (OSError, ValueError):
             return None
 
+    def reads(self) -> int:
+        """The highest format of run record that the serving keeper reads, or 0 if none serves."""
+        if (pid := self.pid()) is None:
+            return 0
+        said = self._folder.glob(f"reads.{pid}.*")
+        return max((int(path.suffix[1:]) for path in said), default=1)
+
+    def is_outdated(self) -> bool:
+        """Whether a keeper serves that cannot read what this version launches."""
+        return 0 < self.reads() < FORMAT
+
     async def claim(self) -> None:
         if not await _until(self._lock.acquire, 1.0):  # `pid` holds the lock for an instant
             raise Conflict(
                 f"A keeper is already serving, as process {self.pid()}."
                 " `tpudeck keeper stop` ends it."
             )
+        self._remove_names()
+        (self._folder / f"reads.{os.getpid()}.{FORMAT}").touch()
         write_private(self._pid_file, str(os.getpid()).encode())
 
     def release(self) -> None:
-        self._pid_file.unlink(missing_ok=True)
+        self._remove_names()
         self._lock.release()
 
+    def _remove_names(self) -> None:
+        for path in (self._pid_file, *self._folder.glob("reads.*")):
+            path.unlink(missing_ok=True)
+
     async def start(self, until_idle: bool = False) -> int:
-        """Start one in the background, unless one is serving. Returns its process id."""
+        """Start one in the background, unless one of this version serves. Returns its id."""
         if pid := self.pid():
-            return pid
-        self._pid_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.is_outdated():
+                return pid
+            until_idle = until_idle and _leaves_when_idle(pid)
+            await self._end(pid)
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.log_file.open("ab") as log:
             child = subprocess.Popen(
                 # -P: a folder called tpudeck where the user stands must not be imported instead.
@@ -70,15 +92,27 @@ class KeeperProcess:
         """Returns whether one was serving."""
         if (pid := self.pid()) is None:
             return False
+        await self._end(pid)
+        return True
+
+    async def _end(self, pid: int) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
         if not await _until(lambda: _has_ended(pid), _PATIENCE):
             raise TpudeckError(f"The keeper did not stop. End it with `kill -9 {pid}`.")
+
+
+def _leaves_when_idle(pid: int) -> bool:
+    import psutil  # here, to keep it out of every other command's start
+
+    try:
+        return "--until-idle" in psutil.Process(pid).cmdline()
+    except psutil.Error:
         return True
 
 
 def _has_ended(pid: int) -> bool:
-    import psutil  # here, to keep it out of every other command's start
+    import psutil
 
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -11,10 +11,10 @@ from typing import TypeVar
 from tpudeck.errors import CloudError, InvalidInput, NotFound
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
-from tpudeck.model.slices import SliceRef
+from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.store.blobs import Blobs, Folder
 from tpudeck.store.files import FileLock, write_private
-from tpudeck.store.shelf import Change, Shelf
+from tpudeck.store.shelf import FORMAT, Change, Shelf
 from tpudeck.tasks import LOADING, in_thread
 
 T = TypeVar("T")
@@ -28,6 +28,7 @@ class RunStore:
         self._local = Shelf(lambda: Folder(folder), fresh_for=0)
         self._buckets: dict[str, Shelf] = {}
         self._id: str | None = None
+        self._reported = [self._local]  # those whose problems are worth a warning
 
     @property
     def id(self) -> str:
@@ -41,8 +42,7 @@ class RunStore:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        shelves = self._local, *self._buckets.values()
-        return tuple(problem for shelf in shelves for problem in shelf.problems)
+        return tuple(problem for shelf in self._reported for problem in shelf.problems)
 
     def own_buckets(self) -> set[str]:
         """Those that the user has named. A keeper serves no other, as it cannot trust them."""
@@ -51,6 +51,10 @@ class RunStore:
     def is_own(self, bucket: str | None) -> bool:
         """None stands for this machine's folder."""
         return bucket is None or bucket in self.own_buckets()
+
+    def was_named(self, bucket: str | None) -> bool:
+        """Whether the user has ever named it, even if it has been deleted since."""
+        return bucket in self.own_buckets() | self._remembered("gone")
 
     def remember(self, urls: Iterable[str], own: bool) -> None:
         for url in urls:
@@ -65,6 +69,10 @@ class RunStore:
     async def latest(self) -> dict[SliceRef, RunRecord]:
         return {record.ref: record for record in await self.all()}
 
+    async def on(self, slice: Slice) -> RunRecord | None:
+        """The latest run of this very slice, and never that of another which has had its name."""
+        return latest_on(slice, await self.all())
+
     async def get(self, run_id: str, fresh: bool = True) -> RunRecord:
         return await in_thread(lambda: self._holding(run_id).get(run_id, fresh))
 
@@ -72,8 +80,26 @@ class RunStore:
         """As it was last read or written here, at no cost."""
         return self._shelf(record.bucket).known(record.id) or record
 
+    def format_of(self, record: RunRecord) -> int:
+        """The format that a keeper must read in order to serve it."""
+        return self._shelf(record.bucket).format_of(record.id)
+
     async def add(self, record: RunRecord) -> None:
-        await in_thread(lambda: self._shelf(record.bucket).add(record))
+        """Store a new run. The ended runs of its slice are raised to its format.
+
+        An older keeper would otherwise take one of them for the slice's latest, and clear away the
+        slice when it is preempted.
+        """
+
+        def perform() -> None:
+            shelf = self._shelf(record.bucket)
+            for other in shelf.all():
+                outdated = other.ended and shelf.format_of(other.id) < FORMAT
+                if outdated and other.ref == record.ref and other.belongs_on(record.slice):
+                    shelf.update(other.id, lambda same: same, FORMAT)
+            shelf.add(record)
+
+        await in_thread(perform)
 
     async def update(self, run_id: str, change: Change) -> RunRecord:
         return await in_thread(lambda: self._holding(run_id).update(run_id, change))
@@ -115,7 +141,11 @@ class RunStore:
         return self._folder / "buckets" / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.{kind}"
 
     def _remembered(self, kind: str) -> set[str]:
-        return {path.read_text() for path in (self._folder / "buckets").glob(f"[!.]*.{kind}")}
+        urls = set()
+        for path in (self._folder / "buckets").glob(f"[!.]*.{kind}"):
+            with suppress(FileNotFoundError):  # another process has just renamed it
+                urls.add(path.read_text())
+        return urls
 
     def _shelf(self, url: str | None) -> Shelf:
         if url is None:
@@ -123,12 +153,30 @@ class RunStore:
         return self._buckets.setdefault(url, Shelf(lambda: _open_bucket(url), _BUCKET_FRESH))
 
     def _all(self) -> list[RunRecord]:
-        urls = None, *sorted(self.own_buckets() | self._remembered("seen"))
-        records = [r for url in urls for r in self._shelf(url).all() if r.bucket == url]
-        for url in (url for url in urls if url and self._shelf(url).is_gone):
-            for kind in ("own", "seen"):  # or every later command would warn of it
-                self._marker(url, kind).unlink(missing_ok=True)
+        own, seen, gone = map(self._remembered, ("own", "seen", "gone"))
+        expected = own | seen | ({self._configured} if self._configured else set())
+        records = [record for record in self._local.all() if record.bucket is None]
+        for url in sorted(expected | gone):
+            shelf = self._shelf(url)
+            # A marker that is back says that the bucket may be too, whatever we last heard.
+            found = shelf.all(fresh=shelf.is_gone and url in own | seen)
+            records += (record for record in found if record.bucket == url)
+            with suppress(OSError):
+                if shelf.is_gone:
+                    self._distrust(url)
+                elif url in gone and any(record.launched_from == self.id for record in found):
+                    self._marker(url, "gone").replace(self._marker(url, "own"))
+        worth_a_word = expected | {url for url in gone if not self._shelf(url).is_gone}
+        self._reported = [self._local, *map(self._shelf, sorted(worth_a_word))]
         return sorted(records, key=lambda record: record.created)
+
+    def _distrust(self, url: str) -> None:
+        """Stop serving a deleted bucket, since anyone can take its name, but go on looking for it.
+
+        It is ours again once it is named, or holds a run that was launched from here.
+        """
+        self._marker(url, "seen").unlink(missing_ok=True)
+        self._marker(url, "own").replace(self._marker(url, "gone"))
 
     def _holding(self, run_id: str) -> Shelf:
         for _ in range(2):
@@ -136,7 +184,13 @@ class RunStore:
                 if shelf.known(run_id):
                     return shelf
             self._all()
-        raise NotFound(f"The record of run {run_id} is gone. Launch the run again.")
+        damaged = (problem for problem in self.problems if f"/{run_id}.json" in problem)
+        raise NotFound(next(damaged, f"The record of run {run_id} is gone. Launch the run again."))
+
+
+def latest_on(slice: Slice, records: Sequence[RunRecord]) -> RunRecord | None:
+    """`records` are oldest first."""
+    return next((r for r in reversed(records) if r.ref == slice.ref and r.belongs_on(slice)), None)
 
 
 def _open_bucket(url: str) -> Blobs:

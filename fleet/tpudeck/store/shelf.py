@@ -2,14 +2,19 @@
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
 from tpudeck.errors import CloudError, InvalidInput, NotFound
 from tpudeck.model.runs import RunRecord
 from tpudeck.store.blobs import Blobs
+from tpudeck.store.unknown_fields import carried_over
 
-FORMAT = 1
+# Whoever writes format 2 keeps the fields that it does not know. So a new field needs a new format
+# only if a keeper that ignores it would do harm. A record keeps the format that it was launched in,
+# since a higher one would take it away from the keeper that serves it.
+FORMAT = 2
 _AFTER_FAILURE = 20.0
 
 Change = Callable[[RunRecord], RunRecord]
@@ -20,15 +25,24 @@ class _Envelope(msgspec.Struct):
     run: msgspec.Raw
 
 
+class _Copy(NamedTuple):
+    generation: int
+    format: int
+    data: bytes
+    stored: RunRecord  # what `data` says
+    record: RunRecord  # with this process's own notes
+
+
 class Shelf:
     def __init__(self, blobs: Callable[[], Blobs], fresh_for: float) -> None:
         """`fresh_for` is how long a listing is believed, since a bucket bills for each."""
         self._open, self._fresh_for = blobs, fresh_for
         self._blobs: Blobs | None = None
-        self._records: dict[str, tuple[int, RunRecord]] = {}
+        self._copies: dict[str, _Copy] = {}
+        self._unreadable: dict[str, tuple[int, str]] = {}  # the generation, and what is wrong
         self._listed_until = 0.0
         self.problems: tuple[str, ...] = ()
-        self.is_gone = False  # its bucket has been deleted
+        self.is_gone = False  # at the last answer, its bucket did not exist
 
     @property
     def blobs(self) -> Blobs:
@@ -36,76 +50,115 @@ class Shelf:
         return self._blobs
 
     def known(self, run_id: str) -> RunRecord | None:
-        return self._records.get(run_id, (0, None))[1]
+        return copy.record if (copy := self._copies.get(run_id)) else None
 
-    def all(self) -> list[RunRecord]:
+    def format_of(self, run_id: str) -> int:
+        return copy.format if (copy := self._copies.get(run_id)) else FORMAT
+
+    def all(self, fresh: bool = False) -> list[RunRecord]:
         """If the bucket fails, the records as last read."""
-        if time.monotonic() >= self._listed_until:
+        if fresh or time.monotonic() >= self._listed_until:
+            pause = _AFTER_FAILURE
             try:
                 self._refresh()
-                self._listed_until = time.monotonic() + self._fresh_for
-            except (CloudError, InvalidInput) as error:
-                self.problems, self.is_gone = (str(error),), isinstance(error, InvalidInput)
-                self._listed_until = time.monotonic() + _AFTER_FAILURE
-        return [record for _, record in list(self._records.values())]
+                self.is_gone, pause = False, self._fresh_for
+            except InvalidInput as error:
+                self.problems, self.is_gone, self._copies = (str(error),), True, {}
+            except CloudError as error:
+                self.problems, self.is_gone = (str(error),), False
+            self._listed_until = time.monotonic() + pause
+        return [copy.record for copy in list(self._copies.values())]
 
     def get(self, run_id: str, fresh: bool) -> RunRecord:
-        if fresh or not self._fresh_for:
-            return self._read(run_id)[1]
-        self.all()
-        return self._records[run_id][1]
+        if self._fresh_for and not fresh:
+            self.all()
+            if record := self.known(run_id):
+                return record
+        return self._read(run_id).record
 
     def add(self, record: RunRecord) -> None:
-        self._write(record, 0)
+        self._write(record, None, FORMAT)
 
-    def update(self, run_id: str, change: Change) -> RunRecord:
+    def update(self, run_id: str, change: Change, least_format: int = 0) -> RunRecord:
         """Apply a change to the record as it stands, with no other writer in between."""
         while True:
-            generation, before = self._read(run_id, keep_notes=False)
-            if (after := change(before)) == before or self._write(after, generation):
+            copy = self._read(run_id)
+            after, format = change(copy.stored), max(copy.format, least_format)
+            if (after, format) == (copy.stored, copy.format):
+                self._copies[run_id] = copy._replace(record=after)
+                return after
+            if self._write(after, copy, format):
                 return after
 
     def annotate(self, run_id: str, change: Change) -> RunRecord:
         """Change our own copy alone, until the stored record next changes."""
-        generation, record = self._records[run_id]
-        self._records[run_id] = generation, (record := change(record))
+        copy = self._copies.get(run_id) or self._read(run_id)
+        self._copies[run_id] = copy._replace(record=(record := change(copy.record)))
         return record
 
     def _refresh(self) -> None:
+        earlier = set(self._copies)  # another thread may add one during the listing
+        listed = {
+            name.removeprefix("runs/").removesuffix(".json"): generation
+            for name, generation in self.blobs.listing("runs/").items()
+            if name.endswith(".json")
+        }
+        for run_id in earlier - listed.keys():
+            self._copies.pop(run_id, None)
         problems = []
-        for name, generation in self.blobs.listing("runs/").items():
-            run_id = name.removeprefix("runs/").removesuffix(".json")
-            if self._records.get(run_id, (0,))[0] != generation:
+        for run_id, generation in listed.items():
+            last = self._copies.get(run_id) or self._unreadable.get(run_id)
+            if last is None or last[0] != generation:
                 try:
                     self._read(run_id)
                 except NotFound as error:
                     problems.append(str(error))
+            elif not isinstance(last, _Copy):
+                problems.append(last[1])
         self.problems = tuple(problems)
 
-    def _read(self, run_id: str, keep_notes: bool = True) -> tuple[int, RunRecord]:
-        name = f"runs/{run_id}.json"
-        where = self.blobs.describe(name)
+    def _read(self, run_id: str) -> _Copy:
+        name = _name(run_id)
+        where, generation = self.blobs.describe(name), 0
         try:
-            if (stored := self.blobs.read(name)) is None:
-                self._records.pop(run_id, None)
-                raise NotFound(f"The run record {where} is gone. Launch the run again.")
-            data, generation = stored
-            if keep_notes and (known := self._records.get(run_id)) and known[0] == generation:
-                return known
-            envelope = msgspec.json.decode(data, type=_Envelope)
-            if envelope.format > FORMAT:
-                raise NotFound(f"{where} was written by a newer tpudeck. Upgrade this one.")
-            record = msgspec.json.decode(envelope.run, type=RunRecord)
-        except (OSError, msgspec.DecodeError) as error:
-            self._records.pop(run_id, None)
-            raise NotFound(
+            if (found := self.blobs.read(name)) is None:
+                problem = f"The run record {where} is gone. Launch the run again."
+            else:
+                data, generation = found
+                if (copy := self._copies.get(run_id)) and copy.generation == generation:
+                    return copy
+                envelope = msgspec.json.decode(data, type=_Envelope)
+                if envelope.format <= FORMAT:
+                    record = _decoded(envelope.run, run_id)
+                    copy = _Copy(generation, envelope.format, data, record, record)
+                    self._copies[run_id] = copy
+                    return copy
+                problem = f"{where} was written by a newer tpudeck. Upgrade this one."
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            problem = (
                 f"Cannot read the run record {where}: {error}. Remove it, and launch the run again."
-            ) from error
-        self._records[run_id] = generation, record
-        return generation, record
+            )
+        self._copies.pop(run_id, None)
+        self._unreadable[run_id] = generation, problem
+        raise NotFound(problem)
 
-    def _write(self, record: RunRecord, generation: int) -> bool:
-        data = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "run": record}))
-        if written := self.blobs.write(f"runs/{record.id}.json", data, generation):
-            self._records[record.id] = written, record
+    def _write(self, record: RunRecord, over: _Copy | None, format: int) -> bool:
+        document = msgspec.to_builtins({"format": format, "run": record})
+        if over:
+            known = msgspec.to_builtins({"format": over.format, "run": over.stored})
+            document = carried_over(msgspec.json.decode(over.data), known, document)
+        data = msgspec.json.format(msgspec.json.encode(document))
+        if written := self.blobs.write(_name(record.id), data, over.generation if over else 0):
+            self._copies[record.id] = _Copy(written, format, data, record, record)
         return bool(written)
+
+
+def _name(run_id: str) -> str:
+    return f"runs/{run_id}.json"
+
+
+def _decoded(data: msgspec.Raw, run_id: str) -> RunRecord:
+    record = msgspec.json.decode(data, type=RunRecord)
+    if record.id != run_id:
+        raise ValueError(f"it is that of run {record.id!r}")
+    return record

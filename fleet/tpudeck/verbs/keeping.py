@@ -1,15 +1,11 @@
 """Serve as the keeper, or deploy one."""
 
-from typing import TYPE_CHECKING
-
 from tpudeck.errors import InvalidInput
 from tpudeck.keeper import deploy, heartbeat, service
+from tpudeck.keeper.process import KeeperProcess
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.services import Say, quiet
 from tpudeck.verbs.base import Base
-
-if TYPE_CHECKING:
-    pass
 
 
 class Keeping(Base):
@@ -33,7 +29,18 @@ class Keeping(Base):
     async def deployed_keepers(self) -> list[str]:
         """The user's buckets in which a deployed keeper's heartbeat is fresh."""
         own = sorted(self._services.runs.own_buckets())
-        return [url for url in own if await heartbeat.is_deployed(self._services, url)]
+        return [url for url in own if await heartbeat.deployed_reads(self._services, url)]
+
+    async def outdated_keepers(self) -> list[str]:
+        """A sentence, with the next step, on each keeper that cannot serve a new run."""
+        own = sorted(self._services.runs.own_buckets())
+        found = [await heartbeat.outdated_deployment(self._services, url) for url in own]
+        if KeeperProcess(self.settings).is_outdated():
+            found.append(
+                "The keeper here is of an older tpudeck. `tpudeck keeper start` replaces it, and so"
+                " does the next launch."
+            )
+        return [sentence for sentence in found if sentence]
 
     def bucket(self, named: str | None = None) -> str:
         """The one named, or in the settings, or else the only one that has been used from here."""

@@ -32,7 +32,7 @@ def keeper() -> None:
 @idle_yes_option
 @with_fleet
 async def start(fleet: Fleet) -> None:
-    """Start a keeper in the background, unless one is serving."""
+    """Start a keeper in the background, unless one is serving. An older one is replaced."""
     pid = await fleet.keeper.start()
     say(f"The keeper is serving, as process {pid}. Its log is {fleet.keeper.log_file}.")
 
@@ -55,6 +55,8 @@ async def status(fleet: Fleet, as_json: bool) -> None:
         str(fleet.keeper.log_file),
         await fleet.deployed_keepers(),
     )
+    for sentence in await fleet.outdated_keepers():
+        say(sentence)
     if as_json:
         serving = bool(pid or deployed)
         return output.print_json({"serving": serving, "pid": pid, "log": log, "deployed": deployed})
