@@ -32,6 +32,7 @@ class World:
         self.slices, self.unreachable, self.machines = {}, frozenset(), []
         self._made = 0
         monkeypatch.setattr(time, "time", lambda: self.now)
+        monkeypatch.setattr("tpudeck.clock._booted", None)  # another test's cloud may have set it
         monkeypatch.setattr("tpudeck.spend.catalogue.FRESH_SECONDS", 1e12)
         monkeypatch.setattr("tpudeck.store.runs._open_bucket", lambda _: Folder(folder / "bucket"))
 

@@ -11,19 +11,25 @@ from tpudeck_agent.layout import Layout
 from tpudeck_agent.wire import Assignment
 
 _SAVE_EVERY = 30.0
-_LONGEST_REBOOT = 600.0  # a longer absence is a stop or a repair, which is not billed
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
 class Meter:
-    """It adds up durations, so neither a wrong clock nor a jump of the clock moves the deadline."""
+    """Counts the time for which the host is up, whether or not an agent is running.
+
+    It never reads the wall clock, so a jump of that adds nothing, and neither does a stop.
+    """
 
     def __init__(self, layout: Layout, run: Assignment) -> None:
         self._path, self._for = f"{layout.root}/meter.json", [run.run_id, run.incarnation]
         kept = files.read(self._path) or {}
         kept = kept if kept.get("for") == self._for else {}
-        away = time.time() - kept.get("at", 0)
-        before = kept.get("seconds", 0.0) + (away if 0 < away < _LONGEST_REBOOT else 0)
-        self._origin: float = time.monotonic() - before
+        with open(_BOOT_ID) as file:
+            self._boot = file.read()
+        uptime = kept.get("uptime", time.monotonic())  # when it was saved
+        if kept.get("boot", self._boot) != self._boot:
+            uptime = 0.0
+        self._origin: float = uptime - kept.get("seconds", 0.0)
         self._saved = float("-inf")
         self.done: dict[str, Any] = kept.get("done", {})
 
@@ -39,6 +45,6 @@ class Meter:
 
     def _save(self) -> None:
         self._saved = time.monotonic()
-        state = {"for": self._for, "seconds": self._saved - self._origin, "at": time.time()}
+        state = {"for": self._for, "seconds": self._saved - self._origin, "done": self.done}
         with contextlib.suppress(OSError):  # a full disk does not stop the bill
-            files.write(self._path, {**state, "done": self.done})
+            files.write(self._path, {**state, "boot": self._boot, "uptime": self._saved})

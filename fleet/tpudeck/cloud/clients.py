@@ -20,6 +20,7 @@ from google.auth.credentials import Credentials
 from google.auth.exceptions import RefreshError, TransportError
 from google.auth.transport.requests import AuthorizedSession
 
+from tpudeck import clock
 from tpudeck.cloud.credentials import find_source
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.settings import gcloud_property
@@ -60,8 +61,9 @@ class Rest:
     def send(
         self, method: str, path: str, query: dict[str, str], seconds: float, **body: Any
     ) -> Any:
-        url = f"{self._endpoint}/{path}"
+        url, sent = f"{self._endpoint}/{path}", clock.read()
         response = self._session.request(method, url, params=query, timeout=seconds, **body)
+        clock.set_by(response.headers.get("Date", ""), sent)
         if response.status_code >= 400:
             raise exceptions.from_http_response(response)
         return response

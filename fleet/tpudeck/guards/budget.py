@@ -1,11 +1,11 @@
 """Open a run's budget, with whatever the run before it has left."""
 
 import math
-import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from tpudeck import clock
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.model.allowance import Allowance
 from tpudeck.model.runs import RunRecord, RunSpec
@@ -67,7 +67,7 @@ async def _open(
             f"Earlier runs on {slice.ref.name} have spent ${spent:,.2f}, which carries over, and"
             f" the budget is ${budget:,.2f}. Give a larger --budget, or --budget none."
         )
-    return Allowance(budget, await _rates(services, slice, say), spent, spent, time.time())
+    return Allowance(budget, await _rates(services, slice, say), spent, spent, clock.now())
 
 
 def require_some_left(record: RunRecord) -> None:
@@ -87,10 +87,10 @@ async def _inherited(
     previous = replace(previous, slice=slice)
     if slice.state == "ready":
         answers = await ask_once(services, previous, _AGENT_PATIENCE)
-        previous = status.observed(previous, slice.incarnation, answers, time.time())
+        previous = status.observed(previous, slice.incarnation, answers, clock.now())
     if previous.status.state == "succeeded" or previous.allowance is None:
         return None
-    return replace(previous.allowance, spent=previous.spent(time.time()) or 0.0)
+    return replace(previous.allowance, spent=previous.spent(clock.now()) or 0.0)
 
 
 async def _rates(services: Services, slice: Slice, say: Say) -> dict[str, float]:

@@ -1,9 +1,9 @@
 """The real cloud, store and clocks behind a Reconciler."""
 
-import sys
 import time
 from typing import Any, cast
 
+from tpudeck.clock import now, uptime
 from tpudeck.keeper import changes
 from tpudeck.keeper.decide import End
 from tpudeck.logs import metrics
@@ -16,12 +16,7 @@ from tpudeck.store.shelf import Change
 from tpudeck_agent.judgement import PREEMPTED
 from tpudeck_agent.wire import ENDED, Past
 
-
-def clock() -> float:
-    """Python's own monotonic clock stands still while a laptop sleeps. These do not."""
-    if sys.platform == "linux":
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-    return time.clock_gettime(time.CLOCK_MONOTONIC)
+clock = uptime
 
 
 class RealWorld:
@@ -29,7 +24,7 @@ class RealWorld:
         self._services, self._acts = services, acts
 
     def clock(self) -> float:
-        return clock()
+        return uptime()
 
     def wall_time(self) -> float:
         return time.time()
@@ -62,10 +57,10 @@ class RealWorld:
         answers = await bulletins.read(self._services, record, however_old=True)
         if record.allowance and not answers:  # the hosts' own count went with them
             spent = record.allowance.carried + float(await spent_by(self._services, record))
-            record = await self.update(record, lambda r: status.having_spent(r, spent, time.time()))
+            record = await self.update(record, lambda r: status.having_spent(r, spent, now()))
 
         def change(record: RunRecord) -> RunRecord:
-            record = status.observed(record, record.slice.incarnation, answers, time.time())
+            record = status.observed(record, record.slice.incarnation, answers, now())
             # With a bucket, a successor trains without waiting for a keeper to adopt it.
             order = next((answer.order for answer in status.on_the_run(record, answers)), None)
             if record.recovery and order and order.phase in ENDED and order.epoch >= record.epoch:

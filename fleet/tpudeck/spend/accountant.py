@@ -15,6 +15,7 @@ from sqlite3 import Connection
 
 import msgspec
 
+from tpudeck import clock
 from tpudeck.errors import CloudError, TpudeckError
 from tpudeck.model.slices import FIRST_SOURCE
 from tpudeck.services import Services
@@ -119,8 +120,9 @@ class Accountant:
             if problems := await team.read_bucket(services, bucket, project):
                 raise TpudeckError(problems[0])
             self._looked[project] = 0
-        asked, before = days.now(), self._looked[project]
+        began, before = clock.read(), self._looked[project]
         stock = await services.inventory.refresh(project)
+        asked = days.ms(began.time)
         whole = not stock.unreachable and FIRST_SOURCE in stock.answered
         self._looked[project] = asked if whole else 0
 

@@ -4,6 +4,7 @@ import time
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from tpudeck import clock
 from tpudeck.model.spend import Period
 
 HOUR = 3_600_000
@@ -15,7 +16,7 @@ Span = tuple[int, int]  # from, and up to
 
 
 def now() -> int:
-    return ms(time.time())
+    return ms(clock.now())
 
 
 def ms(seconds: float) -> int:

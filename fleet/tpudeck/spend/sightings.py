@@ -1,12 +1,12 @@
 """Record a listing: each slice as it was last seen, and what that adds to the ledger."""
 
 import sqlite3
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
+from tpudeck import clock
 from tpudeck.cloud.provider import Listing
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.spend import ledger, looks
@@ -34,7 +34,7 @@ class Scope(NamedTuple):
 def note(
     db: sqlite3.Connection, prices: PriceBook, scope: Scope, listing: Listing, asked: float
 ) -> None:
-    now = time.time()
+    now = clock.now()
     look = looks.Look(ms(asked), ms(now))
     project, only = scope.project, scope.only
     where, key = (_KEY, (project, *_place(only))) if only else ("project = ?", (project,))
