@@ -47,6 +47,8 @@ def check(spec: "RunSpec") -> None:
     for limit in ("retries", "max_recoveries", "hang_timeout"):
         if not 0 <= getattr(spec, limit) < 1e9:
             raise InvalidInput(f"{limit} must be from 0, for none, up to a billion.")
+    if spec.hang_ceiling is not None and not spec.hang_timeout <= spec.hang_ceiling < 1e9:
+        raise InvalidInput("The hang ceiling must be at least the hang timeout, such as 4h.")
     if not 1 <= spec.join_timeout < 1e9:
         raise InvalidInput("The join timeout must be at least a second, such as 30m.")
     if spec.step_pattern is not None:

@@ -28,7 +28,7 @@ class RunSpec(Struct, frozen=True):
     env: dict[str, str] = {}
     retries: int = DEFAULT_RETRIES
     recover: bool | None = None  # None: only on a spot slice that tpudeck created
-    name: str | None = None  # None: the slice's name
+    name: str | None = None  # None: one is made up
     max_recoveries: int = DEFAULT_RECOVERIES
     hang_timeout: float = 1800.0  # seconds; 0 never restarts a hung run
     join_timeout: float = 1800.0
@@ -48,8 +48,12 @@ class RunSpec(Struct, frozen=True):
     collect_to: str | None = None  # a folder on this machine, for a run that has no bucket
     idle_timeout: float | None = None  # seconds unused after which the slice is deleted
     cross_region: bool = False  # consent to buckets outside the slice's region
-    rerun_setup: bool = False  # even where the same one has succeeded
+    rerun_setup: bool = False  # install the packages again, even if nothing has changed
     debugging: bool = False  # it waits for a debugger, so it is never repeated as the last launch
+    resume: str | None = None  # the name of a run to continue
+    skip_setup: bool = False  # on the hosts that there are now; a recovery's still get it
+    hang_ceiling: float | None = None  # for a hang that is in doubt; None is 8 times the timeout
+    unsynced: tuple[str, ...] = ()  # files on this machine that hold credentials
 
     @property
     def only_watches(self) -> bool:
@@ -148,6 +152,8 @@ class RunRecord(Struct, frozen=True):
     setup_key: str = ""
     secured: int | None = None  # the epoch whose logs and files a keeper has copied
     peers: tuple[str, ...] = ()  # of several slices, as they were when first ready
+    setup_skipped_on: tuple[str, ...] = ()  # the disks of the hosts that it was launched on
+    credentials: dict[str, str] = {}  # by variable, the name that its value is stored under
 
     def __repr__(self) -> str:
         return f"RunRecord({self.id!r}, ...)"  # as for RunSpec, and for the key

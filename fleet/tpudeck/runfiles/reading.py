@@ -16,7 +16,7 @@ FORMAT = 1
 Table = dict[str, Any]
 
 _RECIPES = Path(__file__).parent / "recipes"
-_NOT_IN_FILES = "attach", "log_files", "debugging"
+_NOT_IN_FILES = "attach", "log_files", "debugging", "unsynced"
 _FIELDS = {f.name: f.type for f in msgspec.structs.fields(RunSpec) if f.name not in _NOT_IN_FILES}
 _LAYER = _FIELDS | {
     "arguments": dict,

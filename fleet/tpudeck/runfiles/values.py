@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATIONS = "_timeout", "_ceiling"
 _FORMS = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -24,7 +25,7 @@ def converted(key: str, value: Any, kind: Any) -> Any:
         return msgspec.convert(meant, kind, strict=not isinstance(meant, str))
     except msgspec.ValidationError as error:
         form = _FORMS.get(str(error).partition("`")[2].partition("`")[0].split(" ")[0])
-        form = 'a duration, such as "30m"' if key.endswith("_timeout") else form
+        form = 'a duration, such as "30m"' if key.endswith(_DURATIONS) else form
         raise ValueError(f"{key} must be {form or str(error).lower()}.") from None
 
 
@@ -43,7 +44,7 @@ def _as_meant(key: str, value: Any, kind: Any) -> Any:
     if not isinstance(value, str):
         return value
     value = value.replace("\N{NO-BREAK SPACE}", " ").strip()  # as pasted from a web page
-    if key.endswith("_timeout") and (span := re.fullmatch(r"(\d+\.?\d*) ?([smhd])", value.lower())):
+    if key.endswith(_DURATIONS) and (span := re.fullmatch(r"(\d+\.?\d*) ?([smhd])", value.lower())):
         return float(span[1]) * _SECONDS[span[2]]
     return [value] if kind == tuple[str, ...] else value
 

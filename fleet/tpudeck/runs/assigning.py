@@ -35,6 +35,7 @@ def assignment(record: RunRecord, worker: int) -> Assignment:
         past=dataclasses.replace(record.status.past, step=record.status.step),
         retries=record.spec.retries,
         hang_timeout=record.spec.hang_timeout,
+        hang_ceiling=record.spec.hang_ceiling,
         join_timeout=record.spec.join_timeout,
         step_pattern=record.spec.step_pattern,
         notify=record.notify,

@@ -114,7 +114,13 @@ _SUPERVISION = (
     click.option(
         "--hang-timeout",
         type=Duration(),
-        help="Restart after this long with no step; 0s never does.  [default: 30m]",
+        help="Restart after this long with no progress, in the setup too; 0s never does."
+        "  [default: 30m]",
+    ),
+    click.option(
+        "--hang-ceiling",
+        type=Duration(),
+        help="Restart after this long where a hang is in doubt.  [default: 8 times the timeout]",
     ),
     click.option(
         "--join-timeout",
