@@ -11,6 +11,7 @@ from tpudeck import InvalidInput, NotFound, Settings, TpudeckError
 from tpudeck.runs import code
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
+from tpudeck_agent import layers
 
 
 def write(folder, files):
@@ -83,6 +84,16 @@ def test_sync_leaves_out_what_git_ignores_and_secrets(tmp_path):
     with tarfile.open(store.code(digest)) as tar:
         assert set(tar.getnames()) == {"sub", *kept}
     assert code.pack(tmp_path / "code", store).digest == digest
+
+
+def test_a_file_that_is_left_out_is_neither_packed_nor_kept_from_an_earlier_layer(tmp_path):
+    write(tmp_path / "code", {"train.py": "", "conf/tokens": "KEY=hunter2"})
+    store = RunStore(tmp_path / "store")
+    assert "conf/tokens" in code.pack(tmp_path / "code", store).contents
+    packed = code.pack(tmp_path / "code", store, leave_out=["conf/tokens"])
+    assert set(packed.contents) == {"conf", "train.py"}
+    with tarfile.open(store.code(packed.digest)) as tar:
+        assert layers.header(tar)["removed"] == ["conf/tokens"]
 
 
 def test_a_folder_over_the_limit_is_refused_before_it_is_read(tmp_path):

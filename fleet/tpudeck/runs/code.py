@@ -11,6 +11,7 @@ import os
 import stat
 import tarfile
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,12 +58,13 @@ def check_folder(name: str) -> Path:
     raise InvalidInput(f"There is no folder {name!r} to sync.{hint or ' Check the path.'}")
 
 
-def pack(folder: Path, store: RunStore) -> Packed:
+def pack(folder: Path, store: RunStore, leave_out: Collection[str] = ()) -> Packed:
+    """Store the folder's changes. `leave_out` names files in it to treat as ignored."""
     memo = store.memo_of(folder)
     last = _recall(memo, store)
     known = {os.fsdecode(seen.name): seen for seen in last.files}
     try:
-        found, settled = _within_limits(folder), time.time_ns() - _COARSEST_TIMES
+        found, settled = _within_limits(folder, leave_out), time.time_ns() - _COARSEST_TIMES
         files, changed = {}, {}
         for name, status in found.items():
             look = status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -134,14 +136,17 @@ def _store(
     return digest
 
 
-def _within_limits(folder: Path) -> dict[str, os.stat_result]:
+def _within_limits(folder: Path, leave_out: Collection[str]) -> dict[str, os.stat_result]:
     found, size = {}, 0
     for name, status in walk(folder):
+        if name in leave_out:
+            continue
         found[name] = status
         size += status.st_size
         if size > MAX_BYTES or len(found) > MAX_FILES:
             raise InvalidInput(
                 f"{folder} is over the limit of {MAX_BYTES >> 20} MiB or {MAX_FILES:,} files, which"
-                f" it passed at {name}. List data and outputs in .gitignore."
+                f" it passed at {name}. List data and outputs in .gitignore, and untrack any"
+                " that git tracks with `git rm --cached`."
             )
     return found
