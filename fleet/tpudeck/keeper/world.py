@@ -41,6 +41,10 @@ class RealWorld:
     async def look(self, ref: SliceRef) -> Slice | None:
         return await self._services.inventory.get(ref)
 
+    async def other_runs(self, record: RunRecord) -> list[RunRecord]:
+        records = await self._services.runs.all()
+        return [other for other in records if other.ref == record.ref and other.id != record.id]
+
     async def finished(self, ref: SliceRef, operation: str) -> bool:
         return await self._services.providers.of(ref).finished(operation)
 
