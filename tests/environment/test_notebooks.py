@@ -124,15 +124,46 @@ async def test_a_python_that_is_missing_is_not_looked_for_off_this_machine(box, 
             pass
 
 
-async def test_tensorboard_is_installed_and_shows_the_folder_asked_for(box, fleet, wheels):
-    wheels.publish("tensorboard", "2", files={"tensorboard/main.py": TENSORBOARD})
+def publish_tensorboard(wheels, main=TENSORBOARD):
+    wheels.publish("tensorboard", "2", files={"tensorboard/main.py": main})
     for name in ("gcsfs", "setuptools"):
         wheels.publish(name, "1")
+
+
+def tensorboard_on(box):
+    record = json.loads(next(box.emulator.directory.rglob("tensorboard.json")).read_text())
+    return psutil.Process(record["pid"])
+
+
+async def test_tensorboard_shows_the_folder_asked_for_to_those_with_its_token(box, fleet, wheels):
+    publish_tensorboard(wheels)
     await fleet.hosts.execute("box", "mkdir -p workdir/a/first workdir/b/second")
     for logdir, run in ("a", "first"), ("b", "second"):
         async with (
             notebooks.tensorboard(fleet, "box", logdir) as url,
-            aiohttp.ClientSession() as web,
+            aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser,
+            aiohttp.ClientSession() as stranger,
         ):
-            assert run in await (await web.get(url)).text()
+            base, _, token = url.partition("?token=")
+            assert run in await (await browser.get(url)).text()
+            assert (await browser.get(f"{base}{run}/")).status == 200
+            (listening,) = (c for c in tensorboard_on(box).net_connections() if not c.raddr)
+            assert listening.laddr.ip.startswith("127.")
+            for way in base, "http://{}:{}/".format(*listening.laddr):
+                for query in ("", "?token=", "?token=é", f"?token={token[:-1]}"):
+                    assert (await stranger.get(way + query)).status == 403
+    async with notebooks.tensorboard(fleet, "box", "b") as again:
+        assert again.endswith(token)
+    command = tensorboard_on(box).cmdline()
+    log = next(box.emulator.directory.rglob("tensorboard.log")).read_text()
+    assert "--load_fast=false" in command and "GET" in log and token not in f"{command}{log}"
     assert "has ended" in box("tensorboard", "box", "--stop").stderr
+
+
+async def test_a_tensorboard_that_asks_for_no_token_is_not_left_running(box, fleet, wheels):
+    unchecked = "import http.server, importlib; importlib.reload(http.server)"
+    publish_tensorboard(wheels, unchecked + TENSORBOARD)
+    with pytest.raises(HostError, match="did not ask for its token"):
+        async with notebooks.tensorboard(fleet, "box", "~"):
+            pass
+    assert not await notebooks.stop(fleet, "box", "tensorboard")

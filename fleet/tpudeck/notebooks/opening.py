@@ -69,7 +69,7 @@ async def notebook(
     wishes = {"fresh": fresh, "variables": variables}
     found = await _ask(fleet, view, worker, "jupyter", wishes, say)
     async with fleet.hosts.tunnel(view, found["port"], port, worker, say) as local:
-        page = f"/tree/{_POST_TRAINING['name']}" * post_training
+        page = f"/tree/{_POST_TRAINING['name']}" if post_training else ""
         yield f"http://127.0.0.1:{local}/lab{page}?token={found['token']}"
 
 
@@ -83,14 +83,14 @@ async def tensorboard(
     port: int = 0,
     say: Say = quiet,
 ) -> AsyncIterator[str]:
-    """Yields its URL. By default it shows the run's output bucket, or else the working folder."""
+    """Yields its URL, with its token. It shows `logdir`, the run's output bucket or ~/workdir."""
     view = await fleet.status(target, prices=False)
     output = _OUTPUT.search(view.run.command) if view.run else None
     logdir = logdir or (output[1] if output else "~/workdir")
     say(f"TensorBoard reads {logdir}.")
     found = await _ask(fleet, view, worker, "tensorboard", {"logdir": logdir}, say)
     async with fleet.hosts.tunnel(view, found["port"], port, worker, say) as local:
-        yield f"http://127.0.0.1:{local}/"
+        yield f"http://127.0.0.1:{local}/?token={found['token']}"
 
 
 async def stop(

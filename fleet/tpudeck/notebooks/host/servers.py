@@ -27,8 +27,8 @@ class Server:
         self._record, self._log = root() / f"{name}.json", root() / f"{name}.log"
 
     def python(self, *packages: str) -> str:
-        """One that has the server. It is kept apart from the trainer's packages."""
-        if importlib.util.find_spec(self.name):
+        """One that has the server and these packages. It is kept apart from the trainer's."""
+        if all(importlib.util.find_spec(each.partition("<")[0]) for each in (self.name, *packages)):
             return sys.executable
         self.venv.ensure(sys.executable)
         if not self.venv.notes.get("installed"):
