@@ -2,18 +2,21 @@
 
 import base64
 import builtins
+import hashlib
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from difflib import get_close_matches
 
 from tpudeck.cloud.apis import Apis, Json, status_of
-from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound
+from tpudeck.errors import CloudError, Conflict, Exists, InvalidInput, NotFound
+from tpudeck.model.slices import OWNER_LABEL
 from tpudeck.project import iam
 from tpudeck.services import Services
 
 LABEL = "tpudeck-secret"
 MOST_BYTES = 64 * 1024
+_LOGIN_LABEL = "tpudeck-login"
 _ROLE = "roles/secretmanager.secretAccessor"
 _API = "secretmanager"
 _SHORTEST_TOKEN = 20
@@ -23,8 +26,11 @@ class Secrets:
     def __init__(self, services: Services) -> None:
         self._services, self._apis = services, Apis()
 
-    async def create(self, name: str, value: str) -> None:
-        """Or give a new value to one that exists."""
+    async def create(self, name: str, value: str, replace: bool = False) -> bool:
+        """Store a secret, or a new value of one. Returns whether another value was replaced.
+
+        Without `replace`, it raises Exists where that value may be a colleague's.
+        """
         self._services.require_writable()
         path, doing = self._path(name), f"store the secret {name}"
         data = value.encode(errors="surrogateescape")
@@ -33,15 +39,27 @@ class Secrets:
                 f"The value for {name} is empty, over 64 KiB or has a NUL. Give text that fits in"
                 " an environment variable."
             )
-        secret = {"replication": {"automatic": {}}, "labels": {LABEL: "true"}}
+        labels, replaced = {LABEL: "true", **await self._owner_labels()}, False
+        secret = {"replication": {"automatic": {}}, "labels": labels}
         try:
             await self._apis.send(doing, _API, f"POST {self._all}", secret, secretId=name)
         except CloudError as error:
             if status_of(error) != 409:
                 raise
-            await self._ours(name, "Choose another name.")
+            existing = await self._ours(name, "Choose another name.")
+            replaced = await self._holds_other_than(name, value)
+            if replaced and not replace and not labels.items() <= existing["labels"].items():
+                raise Exists(
+                    f"{_whose(name, existing)}, and runs may rely on its value. Choose another"
+                    " name, or pass replace=True."
+                ) from None
         payload = {"data": base64.b64encode(data).decode()}
         await self._apis.send(doing, _API, f"POST {path}:addVersion", {"payload": payload})
+        return replaced
+
+    async def whose(self, name: str) -> str:
+        """Say who stored the secret, in a sentence."""
+        return f"{_whose(name, await self._ours(name, _delete_by_hand(name)))}."
 
     async def get(self, name: str) -> str:
         path = f"{self._path(name)}/versions/latest:access"
@@ -73,16 +91,16 @@ class Secrets:
         )
 
     async def list(self) -> builtins.list[str]:
-        found = await self._apis.items(
-            "list the secrets", _API, self._all, "secrets", filter=f"labels.{LABEL}:*"
-        )
-        return sorted(each["name"].rpartition("/")[2] for each in found if _is_ours(each))
+        return sorted(await self._listing())
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, name: str, force: bool = False) -> None:
+        """Delete every value of a secret. One that a colleague stored needs `force`."""
         self._services.require_writable()
-        etag = (await self._ours(name, f"If you are sure: gcloud secrets delete {name}"))["etag"]
+        secret = await self._ours(name, _delete_by_hand(name))
+        if not force and _is_anothers(secret, await self._owner_labels()):
+            raise Conflict(f"{_whose(name, secret)}. To delete it all the same, pass force=True.")
         request = f"DELETE {self._path(name)}"
-        await self._apis.send(f"delete the secret {name}", _API, request, etag=etag)
+        await self._apis.send(f"delete the secret {name}", _API, request, etag=secret["etag"])
 
     async def grant(self, name: str, account: str | None = None) -> str:
         """Let a service account, by default the slices' usual one, read it. Returns the account."""
@@ -107,9 +125,11 @@ class Secrets:
         return email
 
     async def grant_all(self, account: str | None = None) -> builtins.list[str]:
-        """Each of tpudeck's secrets in turn, and never the project's. Returns their names."""
+        """Grant each of tpudeck's secrets that no colleague stored. Returns their names."""
         self._services.require_writable()
-        for name in (names := await self.list()):
+        found, own = await self._listing(), await self._owner_labels()
+        names = sorted(name for name, secret in found.items() if not _is_anothers(secret, own))
+        for name in names:
             account = await self.grant(name, account)
         return names
 
@@ -120,6 +140,26 @@ class Secrets:
     def _path(self, name: str) -> str:
         check_name(name)
         return f"{self._all}/{name}"
+
+    async def _listing(self) -> dict[str, Json]:
+        found = await self._apis.items(
+            "list the secrets", _API, self._all, "secrets", filter=f"labels.{LABEL}:*"
+        )
+        return {each["name"].rpartition("/")[2]: each for each in found if _is_ours(each)}
+
+    async def _owner_labels(self) -> dict[str, str]:
+        """Name this user. A name alone would not do, as many people are `ubuntu` or `root`."""
+        login = await self._apis.account() or self._services.runs.id
+        digest = hashlib.sha256(login.encode()).hexdigest()[:16]
+        return {OWNER_LABEL: self._services.settings.owner, _LOGIN_LABEL: digest}
+
+    async def _holds_other_than(self, name: str, value: str) -> bool:
+        try:
+            return await self.get(name) != value
+        except NotFound:  # its creation was cut short
+            return False
+        except CloudError:  # it may not be read, or is disabled
+            return True
 
     async def _look_up(self, name: str) -> Json | None:
         return await self._apis.get(f"look up the secret {name}", _API, self._path(name))
@@ -143,6 +183,21 @@ def check_name(name: str) -> None:
 
 def _is_ours(secret: Json) -> bool:
     return LABEL in secret.get("labels", {})
+
+
+def _is_anothers(secret: Json, own: dict[str, str]) -> bool:
+    """False too for one that does not say who stored it."""
+    return any(secret["labels"].get(key, value) != value for key, value in own.items())
+
+
+def _whose(name: str, secret: Json) -> str:
+    if owner := secret["labels"].get(OWNER_LABEL):
+        return f"The secret {name} was stored by {owner}"
+    return f"The secret {name} does not say who stored it"
+
+
+def _delete_by_hand(name: str) -> str:
+    return f"If you are sure: gcloud secrets delete {name}"
 
 
 def _missing(name: str) -> NotFound:

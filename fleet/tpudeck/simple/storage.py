@@ -49,9 +49,9 @@ class SecretManager:
     def __init__(self, project: str | None = None) -> None:
         self._call = Bridge(project).call
 
-    def create(self, name: str, value: str) -> None:
-        """Or give a new value to one that exists."""
-        self._call(lambda fleet, _: fleet.project.secrets.create(name, value))
+    def create(self, name: str, value: str, replace: bool = False) -> None:
+        """Store a secret, or a new value of your own. A colleague's needs `replace`."""
+        self._call(lambda fleet, _: fleet.project.secrets.create(name, value, replace))
 
     def get(self, name: str) -> str:
         return self._call(lambda fleet, _: fleet.project.secrets.get(name))
@@ -62,12 +62,13 @@ class SecretManager:
     def list(self) -> builtins.list[str]:
         return self._call(lambda fleet, _: fleet.project.secrets.list())
 
-    def delete(self, name: str) -> None:
-        self._call(lambda fleet, _: fleet.project.secrets.delete(name))
+    def delete(self, name: str, force: bool = False) -> None:
+        """Delete a secret. A colleague's needs `force`."""
+        self._call(lambda fleet, _: fleet.project.secrets.delete(name, force))
 
     def grant_tpu_access(self, secret_name: str, service_account: str | None = None) -> None:
         self._call(lambda fleet, _: fleet.project.secrets.grant(secret_name, service_account))
 
     def grant_tpu_access_all(self, service_account: str | None = None) -> builtins.list[str]:
-        """One at a time, and none that tpudeck did not create. Returns their names."""
+        """Grant those that tpudeck made, but for colleagues'. Returns their names."""
         return self._call(lambda fleet, _: fleet.project.secrets.grant_all(service_account))

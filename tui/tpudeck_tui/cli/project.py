@@ -6,7 +6,7 @@ from decimal import Decimal
 import click
 from msgspec.structs import asdict
 
-from tpudeck import Fleet, wording
+from tpudeck import Exists, Fleet, wording
 from tpudeck.logs.text import inert
 from tpudeck.project import iam, secrets
 from tpudeck.project.buckets import split
@@ -86,10 +86,13 @@ def secret() -> None:
 
 @secret.command("set", context_settings={"allow_extra_args": True})
 @click.argument("name")
-@idle_yes_option
+@yes_option
 @with_fleet
-async def set_secret(fleet: Fleet, name: str) -> None:
-    """Store a secret. Its value comes from standard input, or is asked for."""
+async def set_secret(fleet: Fleet, name: str, yes: bool) -> None:
+    """Store a secret. Its value comes from standard input, or is asked for.
+
+    It asks before it replaces a value that may be a colleague's.
+    """
     if click.get_current_context().args:  # click's own complaint would repeat the value
         raise click.UsageError("Other users can see a command line. Pipe the value in, or type it.")
     secrets.check_name(name)
@@ -98,8 +101,18 @@ async def set_secret(fleet: Fleet, name: str) -> None:
     else:
         data = await in_thread(lambda: sys.stdin.buffer.read(secrets.MOST_BYTES + 8))
         value = data.decode("utf-8-sig", "surrogateescape").removesuffix("\n").removesuffix("\r")
-    await fleet.project.secrets.create(name, value)
-    say(f"{name} is stored. To let slices read it: tpudeck secret grant {name}")
+    store = fleet.project.secrets
+    try:
+        replaced = await store.create(name, value)
+    except Exists:
+        say(inert(await store.whose(name)))
+        stake = "Every run that uses it gets your value at its next start. Or choose another name."
+        await confirm(yes, None, f"Replace the value of {name}?", [stake])
+        replaced = await store.create(name, value, replace=True)
+    if replaced:
+        say(f"{name} has its new value.")
+    else:
+        say(f"{name} is stored. To let slices read it: tpudeck secret grant {name}")
 
 
 @secret.command("list")
@@ -117,9 +130,10 @@ async def list_secrets(fleet: Fleet, as_json: bool) -> None:
 async def delete_secret(fleet: Fleet, name: str, yes: bool) -> None:
     """Delete a secret that tpudeck made, with every value that it has had."""
     secrets.check_name(name)
+    say(inert(await fleet.project.secrets.whose(name)))
     stake = "A run that uses it will not be able to start again."
     await confirm(yes, None, f"Delete the secret {name}?", [stake])
-    await fleet.project.secrets.delete(name)
+    await fleet.project.secrets.delete(name, force=True)
     say(f"{name} is deleted.")
 
 
