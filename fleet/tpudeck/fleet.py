@@ -43,7 +43,7 @@ class Fleet(Running, Changing, Keeping):
         self.keeper = KeeperProcess(self.settings)
         self.spend = Spend(self._services, zone)
         self.hosts = Hosts(self._services, self._named)
-        self.files = Files(self.hosts)
+        self.files = Files(self._services, self.hosts)
 
     @cached_property
     def project(self) -> "Project":

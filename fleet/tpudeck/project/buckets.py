@@ -91,7 +91,7 @@ class Buckets:
     async def exists(self, url: str) -> bool:
         """Whether it is a bucket, an object, or a folder that has something in it."""
         bucket, name = split(url)
-        if name and not name.endswith("/") and await self._has(bucket, name):
+        if name and not name.endswith("/") and await self._find(bucket, name):
             return True
         query = {"prefix": _folder(name), "maxResults": "1"}
         page = await self._apis.get(f"look for {url}", "storage", f"b/{bucket}/o", **query)
@@ -101,6 +101,19 @@ class Buckets:
         """Every object under the folder, by its name within it."""
         prefix = _folder(split(url)[1])
         return [item["name"].removeprefix(prefix) for item in await self._listing(url, "items")]
+
+    async def require(self, url: str) -> None:
+        """Refuse a URL whose bucket does not exist."""
+        bucket = split(url)[0]
+        if not await self.exists(f"gs://{bucket}"):
+            raise _no_bucket(bucket)
+
+    async def objects(self, url: str) -> builtins.list[Json]:
+        """Describe the object of that name, or else every object under the folder."""
+        bucket, name = split(url)
+        if name and not name.endswith("/") and (found := await self._find(bucket, name)):
+            return [found]
+        return await self._listing(url, "items")
 
     async def read(self, url: str) -> bytes:
         blobs, name = await self._object(url)
@@ -122,13 +135,13 @@ class Buckets:
             if (step := orbax.newest_complete([marker], in_bucket=True)) is not None:
                 claims.append((step, marker))
         for step, marker in sorted(claims, reverse=True):
-            if await self._has(bucket, prefix + marker):
+            if await self._find(bucket, prefix + marker):
                 return step
         return None
 
-    async def _has(self, bucket: str, name: str) -> bool:
+    async def _find(self, bucket: str, name: str) -> Json | None:
         path = f"b/{bucket}/o/{quote(name, safe='')}"
-        return bool(await self._apis.get(f"look for gs://{bucket}/{name}", "storage", path))
+        return await self._apis.get(f"look for gs://{bucket}/{name}", "storage", path)
 
     async def _listing(self, url: str, key: str, **query: str) -> builtins.list[Any]:
         bucket, name = split(url)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from tpudeck import Fleet, wording
+from tpudeck.hosts.files import bucket_url
 from tpudeck_tui.cli.options import idle_yes_option, say, with_fleet
 
 _worker_option = click.option(
@@ -24,9 +25,12 @@ _worker_option = click.option(
 async def upload(
     fleet: Fleet, name: str, local: str, remote: str, workers: tuple[int, ...]
 ) -> None:
-    """Copy a file or a folder to every worker. REMOTE starts from ~/workdir."""
+    """Copy a file or a folder to every worker. REMOTE starts from ~/workdir.
+
+    Either path may be gs://BUCKET/PATH instead.
+    """
     await fleet.files.upload(name, local, remote, workers, say)
-    say(f"{local} is on {name}.")
+    say(f"Copied {local} to {bucket_url(remote) or name}.")
 
 
 @click.command()
@@ -37,7 +41,10 @@ async def upload(
 @idle_yes_option
 @with_fleet
 async def download(fleet: Fleet, name: str, remote: str, local: str, worker: int) -> None:
-    """Copy a file or a folder from a worker. REMOTE starts from ~/workdir."""
+    """Copy a file or a folder from a worker. REMOTE starts from ~/workdir.
+
+    Either path may be gs://BUCKET/PATH instead.
+    """
     _report(await fleet.files.download(name, remote, local, worker, say), local)
 
 

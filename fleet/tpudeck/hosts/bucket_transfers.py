@@ -1,0 +1,106 @@
+"""Copy files and folders between this machine and a bucket, as `cp -r` would."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tpudeck.errors import InvalidInput, NotFound, TpudeckError
+from tpudeck.hosts import local_files
+from tpudeck.project.buckets import Buckets, split
+from tpudeck.services import Say
+from tpudeck.tasks import LOADING, cancel, in_thread
+
+if TYPE_CHECKING:
+    from tpudeck.cloud.objects import Count, Objects
+
+_AT_ONCE = 8
+_LONGEST_NAME = 1024
+
+Copy = Callable[["Objects", "Count"], None]
+
+
+async def upload(buckets: Buckets, local: str | Path, url: str, say: Say) -> None:
+    """Copy into the URL if it is a folder, which a final slash also says, and else to that name."""
+    bucket, name = split(url)
+    if not (files := [entry for entry in local_files.listing(local) if "size" in entry]):
+        raise InvalidInput(f"{local} has no files, and a bucket cannot hold an empty folder.")
+    await buckets.require(url)
+    inside = not name or name.endswith("/") or await buckets.exists(f"{url}/")
+
+    def put(entry: dict[str, Any], name: str, objects: "Objects", count: "Count") -> None:
+        objects.put(entry, name, count)
+
+    copies: list[Copy] = []
+    for entry in files:
+        below = entry["name"] if inside else entry["name"].partition("/")[2]
+        whole = "/".join(filter(None, (name.rstrip("/"), below)))
+        if re.search(r"[\r\n\ud800-\udfff]", whole) or len(whole.encode()) > _LONGEST_NAME:
+            raise InvalidInput(
+                f"An object cannot be called {whole!r}: its name is UTF-8 of at most"
+                f" {_LONGEST_NAME:,} bytes, with no line break. Rename it. Nothing was copied."
+            )
+        copies.append(partial(put, entry, whole))
+    total = sum(entry["size"] for entry in files)
+    await _perform(bucket, copies, local_files.Progress("Sent", total, say))
+
+
+async def download(
+    buckets: Buckets, url: str, destination: local_files.Destination, say: Say
+) -> list[Path]:
+    """Put the object, or all under the folder, in the destination under its last name."""
+    bucket, name = split(url)
+    if not (found := await buckets.objects(url)):
+        raise NotFound(f"There is no object or folder {url}. Check its name; it is no pattern.")
+    top = name.rstrip("/").rpartition("/")[2] or bucket
+
+    def get(stored: dict[str, Any], path: Path, objects: "Objects", count: "Count") -> None:
+        if stored["name"].endswith("/"):  # how the console and gcsfuse mark a folder
+            return path.mkdir(parents=True, exist_ok=True)
+        with local_files.replacing(path) as draft:
+            return objects.get(stored, draft, count)
+
+    copies: list[Copy] = []
+    written = []
+    for stored in found:
+        below = stored["name"].removeprefix(name).lstrip("/")
+        path = destination.place(f"{top}/{below}", f"gs://{bucket}/{stored['name']}")
+        copies.append(partial(get, stored, path))
+        if not stored["name"].endswith("/"):
+            written.append(path)
+    total = sum(int(stored["size"]) for stored in found)
+    await _perform(bucket, copies, local_files.Progress("Received", total, say))
+    return written
+
+
+async def _perform(bucket: str, copies: Sequence[Copy], progress: local_files.Progress) -> None:
+    """Make several copies at a time. A failure or a cancellation ends those that are under way."""
+    objects, waiting = await in_thread(partial(_open, bucket)), iter(copies)
+    loop, abandoned = asyncio.get_running_loop(), threading.Event()
+
+    def count(size: int) -> None:
+        if abandoned.is_set():
+            raise asyncio.CancelledError
+        loop.call_soon_threadsafe(progress.add, size)
+
+    async def work() -> None:
+        for copy in waiting:
+            await in_thread(partial(copy, objects, count))
+
+    workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
+    try:
+        await asyncio.gather(*workers)
+    except OSError as error:
+        raise TpudeckError(f"Could not copy on this machine: {error}.") from error
+    finally:
+        abandoned.set()
+        await cancel(*workers)
+
+
+def _open(bucket: str) -> "Objects":
+    with LOADING:
+        from tpudeck.cloud.objects import Objects
+    return Objects(bucket)
