@@ -1,0 +1,36 @@
+"""Today's commands say of the frozen files what the release said of them."""
+
+import json
+
+import pytest
+
+from tests.upgrade import frozen
+
+
+def lasting(question, answer, person):
+    """The part of an answer that follows from the files alone."""
+    verb = question.split()[0]
+    if verb == "why":  # its words may improve, and a run's worry ends with its slice
+        return {} if answer["ongoing"] else {k: answer[k] for k in ("kind", "worker", "attempt")}
+    if verb == "cost":
+        return {key: value for key, value in answer.items() if key != "left_out"}
+    if person == "bob" and verb != "history":  # times are corrected by when an upload arrived
+        timeless = [{key: row[key] for key in row if key != "time"} for row in answer]
+        return sorted(timeless, key=lambda row: row.get("worker", 0))
+    return answer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("person", frozen.QUESTIONS)
+def test_logs_metrics_verdicts_history_and_cost_are_the_same(tmp_path, person):
+    before = json.loads((frozen.FROZEN / f"answers-to-{person}.json").read_text())
+    now = frozen.answers(tmp_path, person)
+    steps = [(point["step"], point["loss"]) for point in now["metrics shared"]]
+    assert steps == [(step, 20.5 - step) for step in range(6, 16)]
+    # Looking notices that the slices have gone, and adds that.
+    frozen_at = float((frozen.FROZEN / "time").read_text())
+    for answers in before, now:
+        answers["history"] = [entry for entry in answers["history"] if entry["time"] <= frozen_at]
+    for question in frozen.QUESTIONS[person]:
+        old, new = (lasting(question, each[question], person) for each in (before, now))
+        assert frozen.lost(old, new, question) == []
