@@ -24,6 +24,10 @@ class Exists(Conflict):
     """A slice that had to be new is there already."""
 
 
+class DiskFull(TpudeckError):
+    """This machine has no room for something that must be stored."""
+
+
 class CloudError(TpudeckError):
     """Google Cloud refused, or did not answer."""
 

@@ -12,6 +12,7 @@ from tpudeck.settings import Settings
 from tpudeck.slices.inventory import Inventory
 from tpudeck.spend.prices import PriceBook
 from tpudeck.store.database import Database
+from tpudeck.store.files import choose_temporary_folder
 from tpudeck.store.runs import RunStore
 from tpudeck.tasks import LOADING, cancel, in_thread
 
@@ -30,6 +31,7 @@ def quiet(_: str) -> None:
 class Services:
     def __init__(self, settings: Settings, read_only: bool = False) -> None:
         self.settings, self._read_only = settings, read_only
+        choose_temporary_folder()
         self.providers = Providers()
         self.database = Database(settings.home / "state.db")
         self.runs = RunStore(settings.home / "store", settings.bucket)

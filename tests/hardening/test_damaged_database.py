@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -108,15 +109,86 @@ async def test_a_damaged_first_page_loses_nothing_and_a_file_of_noise_everything
     assert "all of copied logs, all of history" in take_notes(path.parent)[0]
 
 
-async def test_whichever_page_is_damaged_the_database_works_again(path):
-    content = path.read_bytes()
+# What the user is told of each table. The last two are no part of the schema yet.
+WORDS = {
+    "slices": "the last known slices", "host_keys": "host keys", "prices": "prices",
+    "price_failure": "prices", "events": "history", "journals": "copied logs",
+    "chunks": "copied logs", "chunk_lines": "copied logs", "stretches": "past spend",
+    "voided": "past spend", "running": "past spend", "watched": "past spend",
+    "billed": "past spend", "spend_memos": "past spend", "workloads": "workloads",
+    "pod_logs": "pod logs", "sweeps": "the table sweeps", "pools": "the table pools",
+}  # fmt: skip
+
+
+@pytest.fixture
+def full(tmp_path):
+    """A database with three rows in every table, whichever there are."""
+    with closing(sqlite3.connect(tmp_path / "state.db")) as db, db:
+        db.execute("PRAGMA journal_mode = WAL")
+        schema.migrate(db)
+        db.execute("CREATE TABLE sweeps (id INTEGER, event TEXT)")
+        db.execute("CREATE TABLE pools (name TEXT PRIMARY KEY, size) WITHOUT ROWID")
+        for table in set(contents(db)):
+            width = len(db.execute(f"SELECT * FROM {table}").description)
+            rows = [(n,) * width for n in (1, 2, 3)]
+            db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", rows)
+        db.execute("UPDATE sweeps SET event = 'not JSON'")
+        schema.keep_tables(db, tmp_path / "state.db")
+    return tmp_path / "state.db"
+
+
+def contents(db):
+    """All but the sums, which a salvage has worked out afresh."""
+    listed = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+    names = {name for (name,) in listed} - {"books", "sqlite_sequence"}
+    return {name: db.execute(f"SELECT * FROM {name} NOT INDEXED").fetchall() for name in names}
+
+
+async def everything(path):
+    database = Database(path)
+    try:
+        return await database.read(contents)
+    finally:
+        await database.close()
+
+
+async def test_whichever_page_is_damaged_what_is_lost_is_named_and_all_else_is_kept(full):
+    sound, content, hit = await everything(full), full.read_bytes(), set()
     for page in range(len(content) // PAGE):
-        (copy := path.parent / str(page) / "state.db").parent.mkdir()
+        (copy := full.parent / str(page) / "state.db").parent.mkdir()
         copy.write_bytes(content)
+        shutil.copy(schema.tables_file(full), copy.parent)
         overwrite(copy, page * PAGE, random.Random(page).randbytes(PAGE))
-        rows = await query(copy)
-        assert all(json.loads(event).startswith(f"event {int(n):04}") for n, event in rows)
-        assert len(rows) == EVENTS or "history" in take_notes(copy.parent)[0]
+        found = await everything(copy)
+        changed = {table for table in sound if found[table] != sound[table]}
+        named = {WORDS.get(table, f"the table {table}") for table in changed}
+        note = "".join(take_notes(copy.parent))
+        assert len(named) <= 1 and all(what in note for what in named), (page, changed, note)
+        assert note.count("some of ") + note.count("all of ") == len(named), (page, changed, note)
+        hit |= changed
+    assert hit == sound.keys()
+
+
+async def test_a_salvage_copies_every_table(full):
+    sound = await everything(full)
+    overwrite(full, 0, bytes(16))
+    assert await everything(full) == sound and all(len(rows) == 3 for rows in sound.values())
+    assert "Nothing was lost" in take_notes(full.parent)[0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        ("UPDATE workloads SET news = '{\"prog' WHERE run = '2'", "some of past workloads"),
+        ("UPDATE pod_logs SET place = '{'", "all of the record of copied pod logs"),
+        ("UPDATE chunk_lines SET lines = '{'", "all of copied logs"),
+    ],
+)
+async def test_a_loss_is_called_some_or_all_by_what_is_left(full, spoil, said):
+    await query(full, spoil)
+    overwrite(full, 0, bytes(16))
+    await everything(full)
+    assert f"Lost: {said}." in take_notes(full.parent)[0]
 
 
 async def test_logs_that_are_spoiled_inside_a_row_cost_one_chunk(tmp_path):

@@ -56,8 +56,8 @@ async def read(connection: asyncssh.SSHClientConnection) -> tuple[Chip, ...]:
     """Nothing, if no program is using them or the host's sshd forbids forwarding."""
     # A socket in a private folder, since any user of this machine could reach a local port.
     with (
-        tempfile.TemporaryDirectory(prefix="tpudeck-", dir="/tmp") as folder,  # a short path
         contextlib.suppress(grpc.RpcError, asyncssh.Error, OSError),
+        tempfile.TemporaryDirectory(prefix="tpudeck-", dir="/tmp") as folder,  # a short path
     ):
         path = f"{folder}/metrics"
         with contextlib.closing(

@@ -24,7 +24,9 @@ ROLES = (
     " roles/iam.serviceAccountUser, and roles/storage.objectUser on the bucket"
 )
 _PATIENCE = 900.0
-_SERVICES = "tpu", "compute", "storage", "cloudbilling", "cloudresourcemanager", "secretmanager"
+_SERVICES = (
+    "tpu", "compute", "storage", "cloudbilling", "cloudresourcemanager", "secretmanager", "logging",
+)  # fmt: skip
 _USER = "tpudeck"
 # Under OS Login, whose presence is tested for, the guest agent makes no account from a key.
 _OWN_ACCOUNT = f"""\

@@ -10,9 +10,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from tpudeck.errors import Conflict, TpudeckError
+from tpudeck.errors import Conflict, DiskFull, TpudeckError
 from tpudeck.settings import Settings
-from tpudeck.store.files import FileLock, write_private
+from tpudeck.store.files import FileLock, unwritable, write_private
 from tpudeck.store.shelf import FORMAT
 
 _PATIENCE = 30.0
@@ -33,14 +33,11 @@ class KeeperProcess:
         try:
             return int(self._pid_file.read_text())
         except (OSError, ValueError):
-            return None
+            return next((pid for pid, _ in self._announced()), None)
 
     def reads(self) -> int:
         """The highest format of run record that the serving keeper reads, or 0 if none serves."""
-        if (pid := self.pid()) is None:
-            return 0
-        said = self._folder.glob(f"reads.{pid}.*")
-        return max((int(path.suffix[1:]) for path in said), default=1)
+        return dict(self._announced()).get(pid, 1) if (pid := self.pid()) else 0
 
     def is_outdated(self) -> bool:
         """Whether a keeper serves that cannot read what this version launches."""
@@ -53,12 +50,20 @@ class KeeperProcess:
                 " `tpudeck keeper stop` ends it."
             )
         self._remove_names()
-        (self._folder / f"reads.{os.getpid()}.{FORMAT}").touch()
-        write_private(self._pid_file, str(os.getpid()).encode())
+        try:  # in a file's name, for which even a full disk has room
+            (self._folder / f"reads.{os.getpid()}.{FORMAT}").touch()
+        except OSError as error:
+            raise unwritable(self._folder, error) from error
+        with contextlib.suppress(DiskFull):
+            write_private(self._pid_file, str(os.getpid()).encode())
 
     def release(self) -> None:
         self._remove_names()
         self._lock.release()
+
+    def _announced(self) -> list[tuple[int, int]]:
+        names = (path.name.split(".") for path in self._folder.glob("reads.[0-9]*.[0-9]*"))
+        return [(int(name[1]), int(name[2])) for name in names]
 
     def _remove_names(self) -> None:
         for path in (self._pid_file, *self._folder.glob("reads.*")):

@@ -8,7 +8,7 @@ import signal
 import time
 from functools import partial
 
-from tpudeck.errors import TpudeckError
+from tpudeck.errors import DiskFull, TpudeckError
 from tpudeck.guards import securing
 from tpudeck.keeper import changes, heartbeat
 from tpudeck.keeper.porter import Porter
@@ -33,6 +33,7 @@ _SEE_OFF = 60.0
 
 async def serve_until_signalled(settings: Settings, until_idle: bool) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", force=True)
+    logging.raiseExceptions = False  # its log may be on a full disk
     logging.getLogger("tpudeck").setLevel(logging.INFO)
     services = Services(settings)
     serving = asyncio.create_task(serve(services, _IDLE_SECONDS if until_idle else None))
@@ -46,7 +47,7 @@ async def serve_until_signalled(settings: Settings, until_idle: bool) -> None:
 
 async def serve(services: Services, idle_exit: float | None = None) -> None:
     """With `idle_exit`, returns once no run has been live for that many seconds."""
-    process = KeeperProcess(services.settings)
+    process, services.archive.must_last = KeeperProcess(services.settings), True
     while True:
         await process.claim()
         log.info("serving as process %d", os.getpid())
@@ -82,7 +83,11 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
             for record in await _live_runs(services):
                 if record.id not in tending:
                     tending[record.id] = asyncio.create_task(_tend(services, record))
-            if tending:
+            if await services.database.return_to_disk():
+                log.info("the disk has room again")
+                await cancel(counting)  # its sums are those of the copy in memory
+                counting = asyncio.create_task(accountant.attend(services))
+            if tending or services.database.problem or services.runs.has_unsaved:
                 needed = time.monotonic()
             await asyncio.sleep(_SCAN)
     finally:
@@ -126,6 +131,11 @@ async def _see_off(watch: RunWatch) -> None:
         await watch.changed()
 
 
+async def _copy_last_lines(services: Services, watch: RunWatch) -> None:
+    while any(isinstance(each, DiskFull) for each in await catch_up(services, watch.record)):
+        await asyncio.sleep(_AFTER_ERROR)
+
+
 async def _tend(services: Services, record: RunRecord) -> None:
     porter, copies = Porter(services), services.is_direct(record)
     try:
@@ -135,7 +145,7 @@ async def _tend(services: Services, record: RunRecord) -> None:
             if securing.is_owed(watch.record):
                 await securing.secure(services, watch.record, watch.answers)
             elif copies:
-                await catch_up(services, watch.record)
+                await _copy_last_lines(services, watch)
             await _see_off(watch)
             log.info("%s: %s", record.ref.name, watch.record.status.state)
     except Exception as error:  # one run's trouble must not end the care of the others

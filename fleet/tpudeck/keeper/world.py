@@ -16,8 +16,6 @@ from tpudeck.store.shelf import Change
 from tpudeck_agent.judgement import PREEMPTED
 from tpudeck_agent.wire import ENDED, Past
 
-clock = uptime
-
 
 class RealWorld:
     def __init__(self, services: Services, acts: bool) -> None:

@@ -43,6 +43,8 @@ class Archive:
         # Held for each batch of a long copy: all hosts at once would stall the event loop.
         self.backlog = asyncio.Semaphore(_BACKLOGS_AT_ONCE)
         self.metrics: dict[str, RunMetrics] = {}  # by run, with the last one used last
+        # For a keeper, whose copy lets the hosts delete theirs: a full disk raises DiskFull.
+        self.must_last = False
 
     async def journal(self, source: Source) -> Journal:
         return await self._database.read(lambda db: _journal(db, source))
@@ -100,7 +102,7 @@ class Archive:
             )
             return journal
 
-        return await self._database.write(insert)
+        return await self._database.write(insert, self.must_last)
 
     async def close_gap(self, source: Source) -> None:
         """Nothing comes before the records that were added `ahead`, after all."""

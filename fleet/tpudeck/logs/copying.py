@@ -5,7 +5,7 @@ import contextlib
 import time
 from typing import TYPE_CHECKING, Self
 
-from tpudeck.errors import CloudError, HostError, TpudeckError
+from tpudeck.errors import CloudError, DiskFull, HostError, TpudeckError
 from tpudeck.logs.archive import TIMELINE, Source
 from tpudeck.logs.chunks import Journal
 from tpudeck.logs.fetching import fetch
@@ -92,20 +92,20 @@ async def catch_up(
 ) -> list[TpudeckError]:
     """Copy what each worker has now, or only its `last` lines.
 
-    Returns the errors of those that could not be reached.
+    Returns the errors of those that could not be reached, or whose lines could not be stored.
     """
     problems: list[TpudeckError] = []
     try:
         await fetch(services, record, logs, last)
-    except CloudError as error:
+    except (CloudError, DiskFull) as error:
         problems.append(error)
     if record.slice.state != "ready" or not (over_ssh and services.is_direct(record)):
         return problems
 
-    async def drain(worker: int) -> HostError | None:
+    async def drain(worker: int) -> TpudeckError | None:
         try:
             await _drain(services, record, worker, None if worker == TIMELINE else last)
-        except HostError as error:
+        except (HostError, DiskFull) as error:
             return error
         except TimeoutError:
             return HostError(f"Worker {max(worker, 0)} of {record.ref.name} does not answer.")

@@ -2,8 +2,8 @@
 
 import dataclasses
 import json
-import time
 
+from tpudeck import clock
 from tpudeck.errors import HostError
 from tpudeck.model.runs import RunRecord
 from tpudeck.runs.status import Answers
@@ -26,7 +26,7 @@ async def read(services: Services, record: RunRecord, however_old: bool = False)
     if bulletin is None or bulletin.status.disk == record.dead_disk:
         return {}
     workers = range(record.slice.hosts)
-    if not however_old and (age := time.time() - bulletin.time) > STALE_AFTER:
+    if not however_old and (age := clock.now() - bulletin.time) > STALE_AFTER:
         silent = HostError(
             f"{record.ref.name} last wrote to its bucket {age / 60:.0f} minutes ago."
         )

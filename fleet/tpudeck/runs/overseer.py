@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from tpudeck.errors import CloudError
+from tpudeck.clock import uptime
+from tpudeck.errors import CloudError, DiskFull
 from tpudeck.keeper import changes
 from tpudeck.keeper.decide import End, Step, Wait
 from tpudeck.keeper.reconciler import Reconciler
-from tpudeck.keeper.world import RealWorld, clock
+from tpudeck.keeper.world import RealWorld
 from tpudeck.model.runs import RunRecord
 from tpudeck.runs import timeline
 from tpudeck.runs.watch import RunWatch
@@ -43,23 +44,33 @@ async def _oversee(services: Services, watch: RunWatch, keeper: AfterStep | None
 
     acts = keeper is not None
     reconciler = Reconciler(RealWorld(services, acts), watch.record.id, acts)
-    cued, cued_at, floor = cue(), clock(), _BUSY_POLL
+    cued, cued_at, floor = cue(), uptime(), _BUSY_POLL
     while True:
         try:
             record, step = await reconciler.step(watch.busy)
         except CloudError as error:  # the bucket; without its record, nothing may be done
             record, step = watch.record, Wait(str(error), blind=True)
+        except DiskFull as error:  # likewise
+            record, step = watch.record, Wait(str(error), blind=True)
+            await _tell_of_full_disk(services, record)
         if keeper:
             await keeper(watch, record, step)
         # Ask often just after something has happened, and ever more rarely as nothing else does.
-        now = clock()
+        now = uptime()
         floor = 2 * floor if isinstance(step, Wait) and step.blind else _BUSY_POLL
         floor = min(floor, QUIET_POLL)  # a cloud that is failing is asked less, not more
         due = now + min(max((now - cued_at) / 5, floor), QUIET_POLL)
-        while cue() == cued and clock() < due:
+        while cue() == cued and uptime() < due:
             await asyncio.sleep(0.05)
         if cue() != cued:
-            cued, cued_at = cue(), clock()
+            cued, cued_at = cue(), uptime()
+
+
+async def _tell_of_full_disk(services: Services, record: RunRecord) -> None:
+    if record.wanted and not record.ended:
+        text = "The keeper's disk is full, so it cannot recover the run. Free some disk space"
+        once = f"disk-full.{record.slice.incarnation}"
+        await timeline.note(services, record, "stalled", text, once=once, by="keeper")
 
 
 async def end(services: Services, record: RunRecord, how: End) -> None:

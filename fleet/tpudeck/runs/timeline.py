@@ -3,11 +3,11 @@
 import asyncio
 import dataclasses
 import secrets
-import time
 from contextlib import suppress
 
 import msgspec
 
+from tpudeck import clock
 from tpudeck.errors import CloudError
 from tpudeck.logs.archive import event_key
 from tpudeck.logs.copying import catch_up
@@ -36,7 +36,7 @@ async def note(
     """Record an event, by default as the user's doing. `once` names one that is not to repeat."""
     status, who = record.status, by or services.settings.owner
     event = Event(
-        once or secrets.token_hex(8), kind, text, status.attempt, time.time(), status.step
+        once or secrets.token_hex(8), kind, text, status.attempt, clock.now(), status.step
     )
     event = dataclasses.replace(event, verdict=verdict, by=who)
     if kind == "preempted":  # the leader may have recorded it, and sent its notice
@@ -49,7 +49,7 @@ async def note(
 
 async def note_for_slice(services: Services, ref: SliceRef, kind: str, text: str) -> None:
     """For what is done to a slice that has no run."""
-    event = Event(secrets.token_hex(8), kind, text, 0, time.time(), by=services.settings.owner)
+    event = Event(secrets.token_hex(8), kind, text, 0, clock.now(), by=services.settings.owner)
     subject = f"{ref.project}/{ref.zone}/{ref.name}" + f"/{ref.source}" * (
         ref.source != FIRST_SOURCE
     )

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Coroutine
 from typing import Any, Self
 
-from tpudeck.errors import CloudError, HostError
+from tpudeck import clock
+from tpudeck.errors import CloudError, DiskFull, HostError
 from tpudeck.logs.copying import journals, keep_copying
 from tpudeck.logs.fetching import fetch
 from tpudeck.model.runs import RunRecord, RunStatus
@@ -18,6 +18,7 @@ from tpudeck_agent.wire import Status
 _REREAD = 0.5  # other processes change the record too
 _BREATH_A_HOST = 0.01
 _BUCKET_EVERY = 3.0
+_AFTER_DISK_FULL = 3.0
 _SAVE_SPEND_EVERY = 60.0
 
 
@@ -131,7 +132,7 @@ class RunWatch:
             )  # take many workers' answers together
 
     async def _merge(self, stored: RunRecord) -> RunRecord:
-        incarnation, answers, now = stored.slice.incarnation, dict(self.answers), time.time()
+        incarnation, answers, now = stored.slice.incarnation, dict(self.answers), clock.now()
 
         def merge(record: RunRecord) -> RunRecord:
             return status.observed(record, incarnation, answers, now)
@@ -183,7 +184,7 @@ class RunWatch:
                 self._relayed = {}
                 await asyncio.sleep(_REREAD)
                 continue
-            with contextlib.suppress(CloudError):  # the store reports its bucket's failure
+            with contextlib.suppress(CloudError, DiskFull):  # the store reports both
                 before, self._relayed = (
                     self._relayed,
                     await bulletins.read(self._services, self.record),
@@ -197,10 +198,15 @@ class RunWatch:
 
     async def _copy(self, record: RunRecord, worker: int) -> None:
         while True:
+            pause = 0.2
             if isinstance(self._direct.get(max(worker, 0)), Status):
-                with contextlib.suppress(HostError):  # `_listen` reports it, and reconnects
+                try:
                     await keep_copying(self._services, record, worker)
-            await asyncio.sleep(0.2)
+                except HostError:  # `_listen` reports it, and reconnects
+                    pass
+                except DiskFull:  # the lines stay on the host meanwhile
+                    pause = _AFTER_DISK_FULL
+            await asyncio.sleep(pause)
 
     def _hear(self, worker: int, answer: Status | HostError) -> None:
         before = self._direct.get(worker)

@@ -1,20 +1,22 @@
 """Delete the slice that a person chose, and no other."""
 
 import asyncio
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from tpudeck.clock import uptime
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
 from tpudeck.errors import (
     CloudUnavailable,
     Conflict,
+    DiskFull,
     TpudeckError,
 )
 from tpudeck.keeper.changes import with_sighting
 from tpudeck.keeper.decide import End
 from tpudeck.keeper.reconciler import TAKEOVER
-from tpudeck.keeper.world import clock
 from tpudeck.logs.copying import catch_up
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
@@ -60,8 +62,9 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
         raise
     if record:
         await timeline.note(services, record, "deleted", "The slice was deleted on request")
-        await end(services, record, End("stopped", "its slice was deleted"))
-        await runs.update(record.id, lambda r: with_sighting(r, None))
+        with suppress(DiskFull):  # the request is recorded, and whoever next looks ends the run
+            await end(services, record, End("stopped", "its slice was deleted"))
+            await runs.update(record.id, lambda r: with_sighting(r, None))
     elif slice.workload:
         await memory.note_request(services, slice, "deleted", "The workload was deleted on request")
     else:
@@ -80,9 +83,9 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
 
 async def _once_no_keeper_is_asking(services: Services, record: RunRecord, say: Say) -> RunRecord:
     """A create that a keeper has just sent must land before the slice is looked for."""
-    began, told = clock(), False
-    while record.claim and record.recovery and clock() - began < TAKEOVER:
-        if not told and (told := clock() - began > 2):
+    began, told = uptime(), False
+    while record.claim and record.recovery and uptime() - began < TAKEOVER:
+        if not told and (told := uptime() - began > 2):
             say(f"Waiting up to {TAKEOVER:.0f} seconds for a keeper's request to land.")
         await asyncio.sleep(0.5)
         record = await services.runs.get(record.id)

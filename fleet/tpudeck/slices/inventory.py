@@ -2,12 +2,12 @@
 
 import asyncio
 import sqlite3
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
 
+from tpudeck import clock
 from tpudeck.cloud.provider import Listing, Provider
 from tpudeck.cloud.providers import Providers
 from tpudeck.errors import CloudError, CloudUnavailable
@@ -70,11 +70,12 @@ class Inventory:
 
     async def ask(self, project: str, provider: Provider) -> Stock:
         """While nothing changes, the same object is returned."""
-        scope, asked = Scope(project, provider.name), time.time()
+        scope, began = Scope(project, provider.name), clock.read()
         try:
             listing = await provider.list_slices(project)
         except CloudError as error:
             return await self._failed(project, provider, error)
+        asked = began.time  # the answer has set the clock
         await self._prices.load()
         last, rates = self._noted.get(scope), self._prices.rates
         if not (listing.whole and last and last.listing.whole):
@@ -135,8 +136,9 @@ class Inventory:
         return Stock(tuple(await self._database.read(lambda db: _remembered(db, project))))
 
     async def get(self, ref: SliceRef) -> Slice | None:
-        scope, asked = Scope(ref.project, ref.provider), time.time()
+        scope, began = Scope(ref.project, ref.provider), clock.read()
         seen = await self._providers.of(ref).get(ref)
+        asked = began.time
         await self._prices.load()
         listing = Listing((seen,) if seen else ())
         await self._database.write(

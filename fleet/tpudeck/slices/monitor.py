@@ -154,6 +154,8 @@ class Monitor:
             blind = {r.keeper_error for r in records.values() if r.keeper_error and not r.ended}
             problems += [f"The keeper is held up. {error}" for error in sorted(blind)[:1]]
         problems += [*self._meter.problems, *services.runs.problems]
+        if full := services.database.problem:
+            problems.append(f"{full} Once it has, start this again.")
         notices = [notice for p in pollers if p.listed for notice in p.stock.notices]
         self._notes += take_notes(services.settings.home)
         notices += self._notes

@@ -1,13 +1,13 @@
 """Join what the cloud lists with the run records, and find the slice that a name means."""
 
 import dataclasses
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tpudeck import clock
 from tpudeck.errors import (
     CloudError,
     CloudUnavailable,
@@ -132,7 +132,7 @@ async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.An
         answers = await ask_once(services, record, _AGENT_PATIENCE if direct else _THROUGH_IAP)
 
     def change(record: RunRecord) -> RunRecord:
-        return status.observed(entry.applied_to(record), slice.incarnation, answers, time.time())
+        return status.observed(entry.applied_to(record), slice.incarnation, answers, clock.now())
 
     record = await services.runs.observe(record, change)
     return dataclasses.replace(entry, record=record), answers

@@ -7,14 +7,16 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from tpudeck.errors import TpudeckError
+from tpudeck.errors import DiskFull, TpudeckError
 from tpudeck.store import schema
+from tpudeck.store.files import is_full
+from tpudeck.store.memory_copy import MemoryCopy
 
 T = TypeVar("T")
 
@@ -28,10 +30,11 @@ class Database:
 
     A damaged file is replaced by what can be salvaged from it, and the work is then done again.
     Work holds a shared lock and a salvage an exclusive one, so no write goes to a replaced file.
+    When the disk is full, work goes to a copy in memory from then on, or until `return_to_disk`.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, memory: MemoryCopy | None = None) -> None:
+        self._path, self._memory = path, memory or MemoryCopy(path)
         self._thread = ThreadPoolExecutor(1, "tpudeck-database")
         self._connection: sqlite3.Connection | None = None
         self._lock: int | None = None
@@ -42,8 +45,13 @@ class Database:
     @property
     def beside(self) -> "Database":
         """The same file on a second thread, for reading that must not queue behind writes."""
-        self._beside = self._beside or Database(self._path)
+        self._beside = self._beside or Database(self._path, self._memory)
         return self._beside
+
+    @property
+    def problem(self) -> str | None:
+        """Set while work goes to memory."""
+        return self._memory.problem
 
     async def query(self, sql: str, *values: object) -> list[Any]:
         return await self.read(lambda db: db.execute(sql, values).fetchall())
@@ -51,15 +59,30 @@ class Database:
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(self._perform, work))
 
-    async def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Do the work in one transaction, which no other writer interleaves with."""
-        return await self.read(lambda db: _transaction(db, work))
+    async def write(self, work: Callable[[sqlite3.Connection], T], must_last: bool = False) -> T:
+        """Do the work in one transaction, which no other writer interleaves with.
+
+        With `must_last`, a full disk raises DiskFull.
+        """
+        done = self._thread.submit(self._perform, lambda db: _transaction(db, work), must_last)
+        return await asyncio.wrap_future(done)
+
+    async def return_to_disk(self) -> bool:
+        """Leave the copy in memory if the disk has room again. Returns whether it did.
+
+        Of what was written meanwhile, only events and host keys are kept.
+        """
+        return bool(self.problem) and await asyncio.wrap_future(self._thread.submit(self._return))
 
     async def close(self) -> None:
+        with suppress(TpudeckError):
+            await self.return_to_disk()
         if self._beside:
             await self._beside.close()
         if self._lock is not None:
             await asyncio.wrap_future(self._thread.submit(self._close))
+        with self._memory.lock:
+            self._memory.drop()
         self._thread.shutdown(wait=False)
 
     def _close(self) -> None:
@@ -68,7 +91,28 @@ class Database:
             os.close(self._lock)
             self._lock = None
 
-    def _perform(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _return(self) -> bool:
+        with self._memory.lock, suppress(DiskFull):
+            if self._memory.db and not is_full(self._path.parent):
+                save = self._memory.news()
+                self._on_disk(lambda db: _transaction(db, save))
+                self._memory.drop()
+                return True
+        return False
+
+    def _perform(self, work: Callable[[sqlite3.Connection], T], must_last: bool = False) -> T:
+        if not self._memory.db:
+            with suppress(DiskFull):
+                return self._on_disk(work)
+        with self._memory.lock:
+            if not self._memory.db:
+                self._memory.load()
+            assert self._memory.db
+            if must_last:
+                raise DiskFull(self._memory.problem)
+            return work(self._memory.db)
+
+    def _on_disk(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             try:
                 return self._attempt(work)
@@ -77,9 +121,12 @@ class Database:
                     raise
             return self._attempt(work)
         except (sqlite3.DatabaseError, OSError) as error:
+            # SQLite has other words for some writes that find no room.
+            if _code(error) == sqlite3.SQLITE_FULL or is_full(self._path.parent):
+                raise DiskFull(f"Cannot write {self._path}. Free some disk space.") from error
             raise TpudeckError(
-                f"Cannot use {self._path}: {error}. Free some disk space, or move the file"
-                " aside: it holds copied logs and past spend, and no run depends on it."
+                f"Cannot use {self._path}: {error}. Fix that, or move the file aside: it holds"
+                " copied logs and past spend, and no run depends on it."
             ) from error
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -90,7 +137,7 @@ class Database:
             return work(self._connection)
 
     def _replaced_because_of(self, error: Exception) -> bool:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = _code(error)
         certain = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         certain = certain or str(error) == _BAD_FORMAT
         # A value that cannot be read may be damage too. That is looked into once.
@@ -159,6 +206,10 @@ class Database:
             db.close()
             raise
         return db
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:

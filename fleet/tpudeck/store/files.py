@@ -1,5 +1,6 @@
 """Private files that several processes share."""
 
+import errno
 import fcntl
 import os
 import tempfile
@@ -7,22 +8,49 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tpudeck.errors import TpudeckError
+from tpudeck.errors import DiskFull, TpudeckError
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_ROOM = 256 * 1024  # with less, the next few writes would fill the disk again
 
 
 def write_private(path: Path, data: bytes, later_than: int = 0) -> None:
     """Replace the file whole, readable by its owner alone, with a time later than the given ns."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
-            draft.write(data)
-            draft.flush()
-            os.fsync(draft.fileno())
-        if os.stat(draft.name).st_mtime_ns <= later_than:  # a coarse clock, or one set back
-            os.utime(draft.name, ns=(later_than + 10**9,) * 2)
-        os.replace(draft.name, path)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(descriptor)
+            if os.stat(draft).st_mtime_ns <= later_than:  # a coarse clock, or one set back
+                os.utime(draft, ns=(later_than + 10**9,) * 2)
+            os.replace(draft, path)
+        except OSError:
+            os.unlink(draft)
+            raise
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
+
+
+def is_full(folder: Path) -> bool:
+    """Try a write, since free blocks say nothing of a quota."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(_ROOM))
+            file.flush()
+    except OSError as error:
+        return error.errno in _NO_ROOM
+    return False
+
+
+def choose_temporary_folder() -> None:
+    """Python finds none on a full disk, and asyncssh needs an empty file there to be imported."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        tempfile.tempdir = os.environ.get("TMPDIR", "/tmp")
 
 
 def leave_note(home: Path, text: str) -> None:
@@ -41,7 +69,9 @@ def take_notes(home: Path) -> list[str]:
     return notes
 
 
-def _unwritable(path: Path, error: OSError) -> TpudeckError:
+def unwritable(path: Path, error: OSError) -> TpudeckError:
+    if error.errno in _NO_ROOM:
+        return DiskFull(f"Cannot write {path}: {error.strerror}. Free some disk space.")
     return TpudeckError(
         f"Cannot write {path}: {error.strerror}. Fix that, or set TPUDECK_HOME to another folder."
     )
@@ -59,7 +89,7 @@ class FileLock:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
-            raise _unwritable(self._path, error) from error
+            raise unwritable(self._path, error) from error
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:

@@ -11,7 +11,15 @@ Row = tuple[Any, ...]
 
 _LAST_ROWID = 2**62
 # SQLite checks the shape of its pages, and not what a long value holds.
-_JSON_COLUMNS = {"slice", "rates", "event", "book", "lines"}
+_JSON_COLUMNS = {
+    "slices": {"slice"},
+    "prices": {"rates"},
+    "events": {"event"},
+    "books": {"book"},
+    "chunk_lines": {"lines"},
+    "workloads": {"slice", "news"},
+    "pod_logs": {"place"},
+}
 _JSON = msgspec.json.Decoder()
 
 
@@ -21,21 +29,56 @@ def tables(db: sqlite3.Connection) -> list[str]:
     return [name for (name,) in db.execute(listed)]
 
 
+def add_missing_tables(damaged: sqlite3.Connection, sound: sqlite3.Connection) -> list[str]:
+    """Make those that no migration of ours makes. Returns any whose definition is damaged."""
+    ours, lost = tables(sound), []
+    for name, sql in damaged.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"):
+        if name not in ours and not str(name).startswith("sqlite_"):
+            try:
+                sound.execute(sql)
+            except (sqlite3.DatabaseError, TypeError):
+                lost.append(str(name))
+    return lost
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def copy_table(damaged: sqlite3.Connection, sound: sqlite3.Connection, table: str) -> bool:
     """Returns whether all of it could be read."""
-    columns = [column[1] for column in sound.execute(f"PRAGMA table_info({table})")]
-    checked = [at for at, column in enumerate(columns, 1) if column in _JSON_COLUMNS]
-    insert = f"INSERT INTO {table} (rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
-    if table == "sqlite_sequence":
-        insert = "INSERT INTO temp.counters (rowid, name, seq) VALUES (?, ?, ?)"
+    names = [name for (name,) in sound.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+    # Brackets, since SQLite takes a quoted name that is no column's for a string.
+    columns = [f"[{name}]" for name in names]
+    if numbered := _has_rowid(sound, table):
+        names, columns = ["rowid", *names], ["rowid", *columns]
+    checked = [at for at, name in enumerate(names) if name in _JSON_COLUMNS.get(table, ())]
+    target = "temp.counters" if table == "sqlite_sequence" else quoted(table)
+    insert = f"INSERT INTO {target} ({', '.join(columns)}) VALUES ({', '.join('?' * len(names))})"
+    select = f"SELECT {', '.join(columns)} FROM {quoted(table)} NOT INDEXED"
     whole = True
-    for row in _rows(damaged, f"SELECT rowid, {', '.join(columns)} FROM {table} NOT INDEXED"):
+    for row in _rows(damaged, select) if numbered else _rows_until_damage(damaged, select):
         if row and all(_is_json(row[at]) for at in checked):
             with suppress(sqlite3.IntegrityError):
                 sound.execute(insert, row)
                 continue
         whole = False
     return whole
+
+
+def _has_rowid(db: sqlite3.Connection, table: str) -> bool:
+    try:
+        db.execute(f"SELECT rowid FROM {quoted(table)} LIMIT 0")
+    except sqlite3.OperationalError:
+        return False
+    return True
+
+
+def _rows_until_damage(db: sqlite3.Connection, select: str) -> Iterator[Row | None]:
+    try:
+        yield from db.execute(select)
+    except (sqlite3.DatabaseError, UnicodeError):
+        yield None
 
 
 def _is_json(value: object) -> bool:

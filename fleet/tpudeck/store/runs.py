@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from tpudeck.errors import CloudError, InvalidInput, NotFound
+from tpudeck.errors import CloudError, DiskFull, InvalidInput, NotFound
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
@@ -27,6 +27,7 @@ class RunStore:
         self._folder, self._configured = folder, bucket
         self._local = Shelf(lambda: Folder(folder), fresh_for=0)
         self._buckets: dict[str, Shelf] = {}
+        self._seen: set[str] = set()  # buckets whose markers the disk had no room for
         self._id: str | None = None
         self._reported = [self._local]  # those whose problems are worth a warning
 
@@ -44,6 +45,10 @@ class RunStore:
     def problems(self) -> tuple[str, ...]:
         return tuple(problem for shelf in self._reported for problem in shelf.problems)
 
+    @property
+    def has_unsaved(self) -> bool:
+        return self._local.has_unsaved
+
     def own_buckets(self) -> set[str]:
         """Those that the user has named. A keeper serves no other, as it cannot trust them."""
         return self._remembered("own") | ({self._configured} if self._configured else set())
@@ -58,9 +63,16 @@ class RunStore:
 
     def remember(self, urls: Iterable[str], own: bool) -> None:
         for url in urls:
-            if not (path := self._marker(url, "own" if own else "seen")).exists():
-                with suppress(InvalidInput):  # anyone can write anything in a slice's metadata
-                    write_private(path, parse_bucket(url).url.encode())
+            if (path := self._marker(url, "own" if own else "seen")).exists():
+                continue
+            try:
+                write_private(path, parse_bucket(url).url.encode())
+            except InvalidInput:  # anyone can write anything in a slice's metadata
+                pass
+            except DiskFull:
+                if own:
+                    raise
+                self._seen.add(parse_bucket(url).url)
 
     async def all(self) -> list[RunRecord]:
         """Oldest first. What cannot be read is left out, and named in `problems`."""
@@ -105,13 +117,20 @@ class RunStore:
         return await in_thread(lambda: self._holding(run_id).update(run_id, change))
 
     async def observe(self, record: RunRecord, change: Change) -> RunRecord:
-        """Like `update`, for what was merely seen. It writes nothing to someone else's store."""
+        """Like `update`, for what was merely seen. It writes nothing to someone else's store.
+
+        On a full disk this process keeps the change, and writes it once there is room.
+        """
 
         def perform() -> RunRecord:
             shelf = self._holding(record.id)
             if self.is_own(record.bucket):
-                with suppress(CloudError):
+                try:
                     return shelf.update(record.id, change)
+                except DiskFull:
+                    return shelf.annotate(record.id, change, unsaved=True)
+                except CloudError:
+                    pass
             return shelf.annotate(record.id, change)
 
         return await in_thread(perform)
@@ -154,7 +173,7 @@ class RunStore:
 
     def _all(self) -> list[RunRecord]:
         own, seen, gone = map(self._remembered, ("own", "seen", "gone"))
-        expected = own | seen | ({self._configured} if self._configured else set())
+        expected = own | seen | self._seen | ({self._configured} if self._configured else set())
         records = [record for record in self._local.all() if record.bucket is None]
         for url in sorted(expected | gone):
             shelf = self._shelf(url)

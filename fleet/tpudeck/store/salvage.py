@@ -18,14 +18,18 @@ _COMPANIONS = "-wal", "-shm"
 # From SQLite's file format: the header, and the start of a table's page with no rows.
 _HEADER_BYTES, _PAGE_SIZE, _PAGE_COUNT, _FORMAT = 100, slice(16, 18), slice(28, 32), slice(60, 64)
 _EMPTY_LEAF = b"\x0d\0\0\0\0"
+# The user's words for tables, of which the first holds the thing itself. Others go by name.
 _HOLDS = {
-    "slices": "the last known slices",
-    "host_keys": "host keys",
-    "prices": "prices",
-    "events": "history",
-    **dict.fromkeys(("journals", "chunks", "chunk_lines", "lines"), "copied logs"),
-    **dict.fromkeys(("stretches", "running", "watched", "billed"), "past spend"),
+    "the last known slices": ("slices",),
+    "host keys": ("host_keys",),
+    "prices": ("prices", "price_failure"),
+    "history": ("events",),
+    "copied logs": ("chunks", "chunk_lines", "journals", "lines"),
+    "past spend": ("stretches", "running", "watched", "billed", "voided", "spend_memos"),
+    "past workloads": ("workloads",),
+    "the record of copied pod logs": ("pod_logs",),
 }
+_REBUILT = {"books", "sqlite_sequence"}  # by the mending, so nothing is lost with them
 # What one table says of another must hold again.
 _MENDING = """
 DELETE FROM chunks WHERE id NOT IN (SELECT id FROM chunk_lines);
@@ -59,31 +63,39 @@ def salvage(path: Path, certain: bool) -> bool:
         draft.touch(0o600)
         with closing(sqlite3.connect(draft)) as sound:
             losses = _fill(sound, path, Path(folder))
+            lost = _in_words(sound, losses)
         if not (certain or losses):
             return False
         kept = _keep(path)
         schema.tables_file(path).unlink(missing_ok=True)
         os.replace(draft, path)
-    leave_note(path.parent, _account(path, kept, losses))
+    leave_note(path.parent, _account(path, kept, lost))
     return True
 
 
-def _fill(sound: sqlite3.Connection, path: Path, scratch: Path) -> dict[str, int]:
-    """Returns the tables that were not read whole, with the number of rows saved from each."""
+def _fill(sound: sqlite3.Connection, path: Path, scratch: Path) -> set[str]:
+    """Returns the tables that were not read whole."""
     with closing(_readable(path, scratch)) as damaged:
         found = 0 if schema.has_senseless_format(damaged) else schema.format_of(damaged)
         if found > schema.FORMAT:
             raise TpudeckError(f"{path} was written by a newer tpudeck. Upgrade this one.")
         schema.migrate(sound, found or schema.FORMAT)
         sound.execute("CREATE TEMP TABLE counters (name, seq)")
-        losses = {
-            table: sound.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-            for table in rescue.tables(sound)
-            if not rescue.copy_table(damaged, sound, table)
-        }
+        losses = set(rescue.add_missing_tables(damaged, sound))
+        losses |= {t for t in rescue.tables(sound) if not rescue.copy_table(damaged, sound, t)}
     schema.migrate(sound)
     sound.executescript(_MENDING)
     return losses
+
+
+def _in_words(sound: sqlite3.Connection, losses: set[str]) -> list[str]:
+    present, lost = rescue.tables(sound), {}
+    for table in losses - _REBUILT:
+        named = ((what, tables[0]) for what, tables in _HOLDS.items() if table in tables)
+        what, main = next(named, (f"the table {table}", table))
+        left = main in present and sound.execute(f"SELECT 1 FROM {rescue.quoted(main)}").fetchone()
+        lost[what] = "some" if left else "all"
+    return [f"{share} of {what}" for what, share in sorted(lost.items())]
 
 
 def _readable(path: Path, scratch: Path) -> sqlite3.Connection:
@@ -152,11 +164,7 @@ def _keep(path: Path) -> Path:
     return kept
 
 
-def _account(path: Path, kept: Path, losses: dict[str, int]) -> str:
-    saved: dict[str, int] = {}
-    for table in losses.keys() & _HOLDS.keys():
-        saved[_HOLDS[table]] = saved.get(_HOLDS[table], 0) + losses[table]
-    lost = [f"{'some' if rows else 'all'} of {what}" for what, rows in sorted(saved.items())]
+def _account(path: Path, kept: Path, lost: list[str]) -> str:
     outcome = f"Lost: {', '.join(lost)}." if lost else "Nothing was lost."
     return (
         f"{path} was damaged, and has been rebuilt from what could be read. {outcome}"

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from tpudeck.errors import CloudError, InvalidInput, NotFound
+from tpudeck.errors import CloudError, DiskFull, InvalidInput, NotFound
 from tpudeck.model.runs import RunRecord
-from tpudeck.store.blobs import Blobs
+from tpudeck.store.blobs import MARKS, Blobs, Folder
 from tpudeck.store.unknown_fields import carried_over
 
 # Whoever writes format 2 keeps the fields that it does not know. So a new field needs a new format
@@ -31,6 +33,7 @@ class _Copy(NamedTuple):
     data: bytes
     stored: RunRecord  # what `data` says
     record: RunRecord  # with this process's own notes
+    unsaved: bool = False  # those notes are to be written once the disk has room
 
 
 class Shelf:
@@ -51,6 +54,10 @@ class Shelf:
 
     def known(self, run_id: str) -> RunRecord | None:
         return copy.record if (copy := self._copies.get(run_id)) else None
+
+    @property
+    def has_unsaved(self) -> bool:
+        return any(copy.unsaved for copy in list(self._copies.values()))
 
     def format_of(self, run_id: str) -> int:
         return copy.format if (copy := self._copies.get(run_id)) else FORMAT
@@ -80,20 +87,33 @@ class Shelf:
         self._write(record, None, FORMAT)
 
     def update(self, run_id: str, change: Change, least_format: int = 0) -> RunRecord:
-        """Apply a change to the record as it stands, with no other writer in between."""
+        """Apply a change to the record as it stands, with no other writer in between.
+
+        On a full disk it raises DiskFull, unless the change is a request to stop or to delete.
+        """
         while True:
             copy = self._read(run_id)
-            after, format = change(copy.stored), max(copy.format, least_format)
-            if (after, format) == (copy.stored, copy.format):
+            before = copy.record if copy.unsaved else copy.stored
+            after, format = change(before), max(copy.format, least_format)
+            if (after, format) == (copy.stored, copy.format) and not copy.unsaved:
                 self._copies[run_id] = copy._replace(record=after)
                 return after
-            if self._write(after, copy, format):
-                return after
+            try:
+                if self._write(after, copy, format):
+                    return after
+            except DiskFull:
+                if (after, format) == (before, copy.format):
+                    return after
+                if not _differing(before, after) or after.epoch != before.epoch:
+                    raise
+                if self._mark(after, copy):
+                    return after
 
-    def annotate(self, run_id: str, change: Change) -> RunRecord:
+    def annotate(self, run_id: str, change: Change, unsaved: bool = False) -> RunRecord:
         """Change our own copy alone, until the stored record next changes."""
         copy = self._copies.get(run_id) or self._read(run_id)
-        self._copies[run_id] = copy._replace(record=(record := change(copy.record)))
+        record = change(copy.record)
+        self._copies[run_id] = copy._replace(record=record, unsaved=copy.unsaved or unsaved)
         return record
 
     def _refresh(self) -> None:
@@ -116,6 +136,9 @@ class Shelf:
             elif not isinstance(last, _Copy):
                 problems.append(last[1])
         self.problems = tuple(problems)
+        for run_id in [run_id for run_id, copy in list(self._copies.items()) if copy.unsaved]:
+            with suppress(NotFound):
+                self.update(run_id, lambda same: same)
 
     def _read(self, run_id: str) -> _Copy:
         name = _name(run_id)
@@ -129,8 +152,11 @@ class Shelf:
                     return copy
                 envelope = msgspec.json.decode(data, type=_Envelope)
                 if envelope.format <= FORMAT:
-                    record = _decoded(envelope.run, run_id)
-                    copy = _Copy(generation, envelope.format, data, record, record)
+                    stored = _decoded(envelope.run, run_id)
+                    record = self._with_marks(stored, generation)
+                    copy = _Copy(
+                        generation, envelope.format, data, stored, record, record != stored
+                    )
                     self._copies[run_id] = copy
                     return copy
                 problem = f"{where} was written by a newer tpudeck. Upgrade this one."
@@ -151,6 +177,24 @@ class Shelf:
         if written := self.blobs.write(_name(record.id), data, over.generation if over else 0):
             self._copies[record.id] = _Copy(written, format, data, record, record)
         return bool(written)
+
+    def _mark(self, record: RunRecord, over: _Copy) -> bool:
+        """Record a person's request without writing any data. A mark inverts its stored field."""
+        assert isinstance(self.blobs, Folder)  # only that can be full
+        marks = _differing(over.stored, record)
+        if marked := self.blobs.mark(_name(record.id), marks, over.generation):
+            self._copies[record.id] = over._replace(generation=marked, record=record, unsaved=True)
+        return bool(marked)
+
+    def _with_marks(self, record: RunRecord, generation: int) -> RunRecord:
+        if not isinstance(self.blobs, Folder):
+            return record
+        marks = self.blobs.marks(_name(record.id), generation)
+        return replace(record, **{field: not getattr(record, field) for field in marks})
+
+
+def _differing(one: RunRecord, other: RunRecord) -> list[str]:
+    return [field for field in MARKS if getattr(one, field) != getattr(other, field)]
 
 
 def _name(run_id: str) -> str:
