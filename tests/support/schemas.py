@@ -169,5 +169,5 @@ class Checker:
             yield from check_detail(value, where)
         elif name in schemas and (not version or self.service.endswith(version[0])):
             yield from self.check(schemas[name], fields, where)
-        else:
+        elif not package.endswith("/google.cloud.audit"):  # no installed document describes it
             yield f"{where}: unknown type {value['@type']}"
