@@ -3,6 +3,8 @@
 import contextlib
 import json
 import math
+import shlex
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -56,19 +58,31 @@ def toml_of(keys, *words):
     return entries(plain | holding(plain) | holding(holding(plain)), "\n").map(str.encode)
 
 
-@contextlib.contextmanager
+@pytest.fixture
 def read_or_refused():
-    try:
-        yield
-    except InvalidInput as refusal:
-        assert len(str(refusal).split()) > 3
+    """Lets a parser refuse an input, with a reason. Over the whole test it must do some of each."""
+    outcomes = Counter()
+
+    @contextlib.contextmanager
+    def attempt():
+        try:
+            yield
+        except (InvalidInput, click.BadParameter) as refusal:
+            assert len(str(refusal).split()) > 3
+            outcomes["refused"] += 1
+        else:
+            outcomes["read"] += 1
+
+    yield attempt
+    assert outcomes["read"] and outcomes["refused"], outcomes
 
 
 @bounded
 @given(made_of("1", "0", "2.5", "s", "m", "h", "d", "e9"))
 @example("9" * 400 + "d")
-def test_a_duration_is_a_finite_time_or_refused(text):
-    with contextlib.suppress(click.BadParameter):
+@example("2.5h")
+def test_a_duration_is_a_finite_time_or_refused(read_or_refused, text):
+    with read_or_refused():
         assert 0 <= Duration().convert(text, None, None) < math.inf
 
 
@@ -81,16 +95,38 @@ def test_a_duration_means_what_it_says(number, unit):
 @bounded
 @given(made_of("gs://", "lab", "gs://lab/", "runs", "."))
 @example("gs://lab/../other")
-def test_a_bucket_reads_back_as_itself_and_stays_inside_its_folder(text):
+def test_a_bucket_reads_back_as_itself_and_stays_inside_its_folder(read_or_refused, text):
     with read_or_refused():
         found = parse_bucket(text)
         assert parse_bucket(found.url) == found
         assert not {".", "..", ""} & {*found.prefix.split("/")[:-1]}
 
 
+@pytest.mark.parametrize(
+    ("text", "bucket", "prefix"),
+    [
+        ("gs://lab", "lab", "tpudeck/"),
+        (" my.lab/ ", "my.lab", "tpudeck/"),
+        ("gs://lab/a/B_1/", "lab", "a/B_1/"),
+    ],
+)
+def test_a_bucket_means_what_it_says(text, bucket, prefix):
+    assert parse_bucket(text) == (bucket, prefix)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "chips", "hosts"),
+    [("v4-32", "v4-32", 16, 4), ("V5E_16", "v5litepod-16", 16, 4), (" v6e-4", "v6e-4", 4, 1)],
+)
+def test_an_accelerator_means_what_it_says(text, name, chips, hosts):
+    found = accelerators.parse(text)
+    assert (found.name, found.chips, found.hosts) == (name, chips, hosts)
+
+
 @bounded
 @given(made_of("v4-", "V5E_", "v5litepod-", "v6e-", "tpu7x-", "8", "16", "0", "2x"))
-def test_an_accelerator_reads_back_as_itself(text):
+@example("V5E_16")
+def test_an_accelerator_reads_back_as_itself(read_or_refused, text):
     accelerators.recognise(text)
     with read_or_refused():
         found = accelerators.parse(text)
@@ -99,12 +135,21 @@ def test_an_accelerator_reads_back_as_itself(text):
 
 @bounded
 @given(made_of("name:", "zone:", "label:", "box", "us-", "v4", "spot"))
-def test_a_filter_and_its_opposite_divide_the_slices_between_them(query):
+@example("colour:red")
+def test_a_filter_and_its_opposite_divide_the_slices_between_them(read_or_refused, query):
     view = SliceView(RECORD.slice)
     with read_or_refused():
         matched = matcher(query)(view)
         if len(words := query.split()) == 1 and words[0][0] != "!" and words[0][-1] != ":":
             assert matcher(f"!{words[0]}")(view) != matched
+
+
+def test_a_filter_means_what_it_says():
+    view, ref = SliceView(RECORD.slice), RECORD.ref
+    for query in ("", ref.name, f"name:{ref.name} zone:{ref.zone}", "!name:other"):
+        assert matcher(query)(view), query
+    for query in ("other", f"zone:{ref.name}", f"name:{ref.name} zone:other"):
+        assert not matcher(query)(view), query
 
 
 SETTINGS = "format project zone ssh_user ssh_port ssh_route ssh_bastion notify bucket projects keys"
@@ -115,11 +160,19 @@ SETTINGS = "format project zone ssh_user ssh_port ssh_route ssh_bastion notify b
 @example(b"a = " + b"[" * 5000)
 @example(b"ssh_port = " + b"9" * 5000)
 @example(b"ssh_port = 0x" + b"f" * 5000)
-def test_settings(tmp_path, monkeypatch, content):
+def test_settings(read_or_refused, tmp_path, monkeypatch, content):
     monkeypatch.setenv("TPUDECK_HOME", str(tmp_path))
     (tmp_path / "settings.toml").write_bytes(content)
     with read_or_refused():
         assert 0 < Settings.load().ssh_port < 65536
+
+
+@bounded
+@given(st.from_regex(r"[a-z][a-z0-9-]{4,20}", fullmatch=True), st.integers(1, 65535))
+def test_settings_mean_what_they_say(tmp_path, monkeypatch, project, port):
+    monkeypatch.setenv("TPUDECK_HOME", str(tmp_path))
+    (tmp_path / "settings.toml").write_text(f'project = "{project}"\nssh_port = {port}')
+    assert (Settings.load().project, Settings.load().ssh_port) == (project, port)
 
 
 RUN_KEYS = [*RunSpec.__struct_fields__, "arguments", "options", "required", "extends", "when"]
@@ -130,10 +183,21 @@ RUN_KEYS.remove("command")
 @given(toml_of(RUN_KEYS, "30m", "reference", "a=b", "gs://lab", "(?P<step>", "run.toml"))
 @example(b'extends = "%s/a"' % (b"x" * 300))
 @example(rb'sync = "~\u0000"')
-def test_run_files(tmp_path, content):
+def test_run_files(read_or_refused, tmp_path, content):
     (path := tmp_path / "run.toml").write_bytes(b'command = "train {name}"\n' + content)
     with read_or_refused():
         runfiles.load(path).check()
+
+
+@bounded
+@given(st.integers(0, 999), st.integers(1, 999), st.text("abc 019'\"\\;*é=#", max_size=8))
+def test_a_run_file_means_what_it_says(tmp_path, retries, minutes, word):
+    lines = ['command = "train"', f"retries = {retries}", f'hang_timeout = "{minutes}m"']
+    lines += ["[arguments]", f"note = {json.dumps(f'<{word}>')}"]
+    (path := tmp_path / "run.toml").write_text("\n".join(lines))
+    (spec := runfiles.load(path)).check()
+    assert (spec.retries, spec.hang_timeout) == (retries, minutes * 60)
+    assert shlex.split(spec.command) == ["train", f"note=<{word}>"]
 
 
 SPEND_KEYS = "daily_budget time_zone rate grant reservation types zones pricing starts ends"
@@ -142,7 +206,7 @@ SPEND_KEYS = "daily_budget time_zone rate grant reservation types zones pricing 
 @bounded
 @given(toml_of(SPEND_KEYS.split(), "v4", "us-east5", "spot", "UTC", "$5", "Europe") | st.binary())
 @example(b'time_zone = "%sb"' % (b"a/" * 2000))
-def test_spend_files(tmp_path, content):
+def test_spend_files(read_or_refused, tmp_path, content):
     for heading in (b"", b"[[reservation]]\n"):
         (path := tmp_path / "spend.toml").write_bytes(heading + content)
         with read_or_refused():
@@ -150,8 +214,18 @@ def test_spend_files(tmp_path, content):
 
 
 @bounded
+@given(st.integers(1, 10**6), st.decimals("0.01", "99", places=2))
+def test_a_spend_file_means_what_it_says(tmp_path, budget, rate):
+    text = f'daily_budget = {budget}\n[[rate]]\ntypes = ["v4"]\nusd_per_chip_hour = {rate}'
+    (path := tmp_path / "spend.toml").write_text(text)
+    terms = terms_file.read(path)
+    assert terms.daily_budget == budget
+    assert [(each.types, each.usd_per_chip_hour) for each in terms.rates] == [(("v4",), rate)]
+
+
+@bounded
 @given(made_of("A=", "export ", "#", "\r\n", "\ufeff").map(str.encode) | st.binary())
-def test_env_files(tmp_path, content):
+def test_env_files(read_or_refused, tmp_path, content):
     (path := tmp_path / "env").write_bytes(content)
     with read_or_refused():
         assert all(map(str.isidentifier, envfiles.read(path)))
