@@ -63,6 +63,8 @@ class Courier:
             errands.append(partial(self._upload, run.run_id + TIMELINE, -1, status.disk, last))
         if run.worker == 0 and status.run_id == run.run_id:
             errands += [partial(self._post, status), partial(self._collect_orders)]
+        elif status.run_id == run.run_id and status.report and status.report.gave_up is not None:
+            errands.append(partial(self._post, status))  # in the lost leader's place
         for errand in errands:
             try:
                 errand()

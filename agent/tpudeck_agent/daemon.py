@@ -128,7 +128,7 @@ class Daemon:
 
     def _hear(self, message: Order | Report) -> None:
         if isinstance(message, Order):
-            news = self._worker.hear_order(message)
+            news = self._worker.hear_order(message, time.monotonic())
         else:
             news = self._worker.hear_report(message, time.monotonic())
         if news:
@@ -187,7 +187,7 @@ class Daemon:
             started=memory.started,
             pid=self._worker.job.pid,
             health=self._health.read(afresh=memory.run is None),
-            outlook=memory.plan.outlook if memory.plan else None,
+            outlook=memory.plan.outlook if memory.plan else memory.gave_up,
             link_trouble=self._link.trouble if self._link else "",
             spent=self._worker.spent,
             code=memory.run.code if memory.run else None,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tpudeck_agent.plan import CRASH_GRACE, NOTICE_GRACE, SAVE_GRACE
-from tpudeck_agent.wire import CAPPED, Assignment, Exit, Order, Progress
+from tpudeck_agent.pace import CEILING_TIMEOUTS
+from tpudeck_agent.plan import ABSENT_AFTER, CRASH_GRACE, NOTICE_GRACE, SAVE_GRACE
+from tpudeck_agent.wire import CAPPED, ENDED, Assignment, Exit, Order, Progress
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,20 @@ class Stop:
     reason: str
     grace: float  # 0 kills at once, with no SIGTERM
     stacks: bool = False
+
+
+def gives_up(run: Assignment, order: Order | None, job: JobState, silence: float) -> bool:
+    """Whether a follower should end the run itself, `silence` seconds after it heard the leader."""
+    if order and order.phase in ENDED and order.epoch >= run.epoch:
+        return False
+    if run.watches(max(order.attempt if order else 0, 1)) and job.busy:
+        return False
+    if job.busy and order and order.phase in ("setup", "running"):
+        stuck = job.progress.pace == "hung" or job.progress.lingering
+        return stuck and silence >= max(run.join_timeout, ABSENT_AFTER)
+    # Its own part may have ended well while worker 0 goes on, and only its agent is away.
+    done = job.training and order and job.serial == order.serial and job.exit and job.exit.succeeded
+    return silence >= max(run.join_timeout * (CEILING_TIMEOUTS if done else 1), ABSENT_AFTER)
 
 
 def duty(

@@ -1,8 +1,15 @@
-"""Put an exit status into words."""
+"""Put an exit status or a wait into words."""
 
 from __future__ import annotations
 
 import signal
+
+
+def describe_seconds(seconds: float) -> str:
+    for size, unit in ((3600, "hours"), (60, "minutes")):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{seconds:g} seconds" if seconds != 1 else "1 second"
 
 
 def describe_exit(code: int | None) -> str:

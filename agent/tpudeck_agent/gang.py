@@ -35,7 +35,7 @@ def decide(
         return replace(decided, outlook=replace(decided.outlook, worry=None))
     # A step alone is not worth a write to the disk; it is saved along with the next real change.
     past, old = decided.outlook.past, plan.outlook.past
-    outlook = replace(decided.outlook, worry=worries.worry(roll))
+    outlook = replace(decided.outlook, worry=worries.worry(run, roll))
     decided = replace(decided, outlook=outlook)
     routine = replace(past, step=old.step, longest_gap=old.longest_gap)
     return plan if replace(decided, outlook=replace(outlook, past=routine)) == plan else decided
@@ -57,9 +57,17 @@ def _transition(run: Assignment, plan: Plan, roll: Roll) -> Plan:
     if ahead := [report for report in heard if _is_from_a_lost_leader(report, order)]:
         latest = max(ahead, key=lambda report: report.serial)
         # Well past it, as a worker not yet heard may hold a later order of the lost leader's.
-        order = replace(order, serial=latest.serial + 1000, attempt=latest.attempt)
-        plan = Plan(order, plan.outlook)
-        return plan.then("restarting", "worker 0 lost its disk", CRASH_GRACE)
+        attempt = max(order.attempt, latest.attempt)
+        plan = Plan(replace(order, serial=latest.serial + 1000, attempt=attempt), plan.outlook)
+        # Whoever was told that the run had ended may have acted on it.
+        if any(report.gave_up is not None and report.gave_up >= order.epoch for report in ahead):
+            epoch = max(report.gave_up or 0 for report in ahead)
+            plan = replace(plan, order=replace(plan.order, epoch=epoch))
+            if order.phase in ENDED and epoch == order.epoch:
+                return plan.then(order.phase, order.reason, order.grace)
+            return judgement.given_up(run, plan, latest.phase == "stopped")
+        lost = "worker 0 lost its disk" if latest.gave_up is None else order.reason
+        return plan.then("restarting", lost, CRASH_GRACE)
 
     epoch, stopped = max((report.epoch, report.stopped) for report in heard)
     if run.guard and any(report.standing.capped for report in heard):  # which no restart undoes
@@ -114,11 +122,12 @@ def _without_notice(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
             if phase == "running" and run.watches(plan.order.attempt):
                 reason = f"the process watched on {what} ended"
             return _stop(plan, roll, "setup" if phase == "setup" else "exit", report.worker, reason)
+    if phase in ("setup", "running") and worries.pace(run, roll) == "hung":
+        return _stop(plan, roll, "hang", None, "it stopped making progress")
     if phase == "running":
         if (worker := worries.lingering(roll)) is not None:
-            return _stop(plan, roll, "lingering", worker, f"worker {worker} printed a fatal error")
-        if worries.pace(roll) == "hung":
-            return _stop(plan, roll, "hang", None, "it stopped making steps")
+            reason = f"an exception ended the program on worker {worker}"
+            return _stop(plan, roll, "lingering", worker, reason)
         return None
     if not roll.complete:
         return None
@@ -142,6 +151,8 @@ def _without_notice(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
         if free or not adopted:
             return plan.then("setup", plan.order.reason)
     elif free:
+        if phase == "setup":  # its failures are not the trainer's
+            plan = replace(plan, crashes=0)
         return plan.then("running", plan.order.reason)
     if phase != "waiting" and any(report.holder for report in current):
         return plan.then("waiting", plan.order.reason)
@@ -151,5 +162,6 @@ def _without_notice(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
 def _stop(
     plan: Plan, roll: Roll, sign: Sign, worker: int | None, reason: str, grace: float = CRASH_GRACE
 ) -> Plan:
-    plan = replace(plan, trouble=Trouble(sign, worker, plan.order.serial, roll.elapsed))
-    return plan.then("restarting", reason, grace, stacks=sign == "hang")
+    order = plan.order
+    trouble = Trouble(sign, worker, order.serial, roll.elapsed, in_setup=order.phase == "setup")
+    return replace(plan, trouble=trouble).then("restarting", reason, grace, stacks=sign == "hang")

@@ -8,16 +8,15 @@ import os
 import time
 from collections.abc import Iterable
 
-from tpudeck_agent import chips, files, journal, processes, scripts, wire
+from tpudeck_agent import chips, files, journal, processes, scripts, uncaught, wire
 from tpudeck_agent.duty import JobState, Stop
 from tpudeck_agent.jobs import Jobs
 from tpudeck_agent.layout import ENVIRONMENT, TIMELINE, WORKDIR, Layout
-from tpudeck_agent.observer import QUIET_SECONDS, Observer
+from tpudeck_agent.observer import Observer
 from tpudeck_agent.scout import Scout
+from tpudeck_agent.usage import Usage, UsageMeter
 from tpudeck_agent.wire import Assignment, Event, Exit, Newest, Order, Past
 from tpudeck_agent.worker import Memory
-
-_IDLE_CORES = 0.05
 
 
 class RealHost:
@@ -27,7 +26,7 @@ class RealHost:
         self._scout = Scout(layout, bundle)
         self._watched: tuple[str, Observer, journal.Reader | None] | None = None
         self._exit: Exit | None = None
-        self._cpu = (0.0, 0.0, False)  # when it was sampled, the seconds used, and whether idle
+        self._meter = UsageMeter()
 
     def recall(self) -> Memory:
         return wire.decode(Memory, files.read(self._layout.memory) or {})
@@ -74,10 +73,15 @@ class RealHost:
         observer, behind = self._read_output(run, now)
         ended = "ended" in outcome or not busy
         if ended and not behind:  # an exit is judged with the last lines before it
-            self._exit = self._exit or observer.exit(outcome)
+            if self._exit is None:
+                self._exit = observer.exit(outcome, uncaught.read(self._layout.uncaught))
+                observer.ended(now)
         elif outcome.get("behind"):
             observer.excuse(now)
-        idle = observer.suspect and not ended and self._is_idle(outcome.get("pid"), now)
+        elif not ended and observer.wants_measure(now, self._meter.looked_at):
+            group = outcome.get("pid")
+            if usage := self._meter.look(group, observer.characters, now) if group else Usage():
+                observer.measure(usage, now)
         return JobState(
             serial=job["serial"],
             training=job["phase"] == "running",
@@ -85,7 +89,9 @@ class RealHost:
             pid=None if ended else outcome.get("pid"),
             began="pid" in outcome,
             notice=outcome.get("notice", False),
-            progress=observer.progress(now, idle),
+            progress=observer.progress(
+                now, raised=not ended and self._has_raised(outcome.get("pid"))
+            ),
             exit=self._exit,
             unsettled=behind or (busy and ended),
         )
@@ -93,8 +99,9 @@ class RealHost:
     def _read_output(self, run: Assignment, now: float) -> tuple[Observer, bool]:
         job, outcome = self._jobs.job, self._jobs.outcome
         if self._watched is None or self._watched[0] != job["id"]:
-            observer = Observer(run, job["attempt"], Past(**job["past"]), job["phase"] == "running")
-            self._watched, self._exit = (job["id"], observer, None), None
+            past, training = wire.decode(Past, job["past"]), job["phase"] == "running"
+            observer = Observer(run, job["attempt"], past, training, now)
+            self._watched, self._exit, self._meter = (job["id"], observer, None), None, UsageMeter()
         _, observer, reader = self._watched
         if reader is None and "after" in outcome:
             reader = journal.Reader(self._layout.journal(run.run_id), outcome["after"])
@@ -104,14 +111,12 @@ class RealHost:
         observer.feed(records := reader.read(), now)
         return observer, bool(records)
 
-    def _is_idle(self, group: int | None, now: float) -> bool:
-        at, before, idle = self._cpu
-        if group and now - at >= QUIET_SECONDS / 2:
-            used = processes.cpu_seconds(group)
-            fresh = now - at < QUIET_SECONDS
-            idle = fresh and abs(used - before) / (now - at) < _IDLE_CORES
-            self._cpu = now, used, idle
-        return idle
+    def _has_raised(self, group: int | None) -> bool:
+        """Whether a Python of the job lives on, after an exception that nothing caught."""
+        alive = {
+            each.pid for each in uncaught.read(self._layout.uncaught) if processes.stat(each.pid)
+        }
+        return bool(group and alive and alive & processes.family(group).keys())
 
 
 def _stamp(run: Assignment) -> list[object]:

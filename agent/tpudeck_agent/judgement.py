@@ -1,19 +1,17 @@
-"""Name the cause of a failed attempt, and decide whether another is worth it. Pure functions."""
+"""Name the cause of a failed job, and end the run or go on. Pure functions."""
 
 from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
 
-from tpudeck_agent import diagnosis, worries
+from tpudeck_agent import diagnosis, retries, worries
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.exits import describe_exit
-from tpudeck_agent.plan import CRASH_GRACE, Plan, Roll, Trouble
+from tpudeck_agent.exits import describe_exit, describe_seconds
+from tpudeck_agent.plan import ABSENT_AFTER, CRASH_GRACE, Plan, Roll, Trouble
 from tpudeck_agent.wire import Assignment, Exit, Failure, Report
 
-MAX_BACKOFF = 60.0
-LONG_ATTEMPT = 3600.0  # stands for progress where no step can be read
-_RECREATE = "Replace the hosts with `tpudeck restart --recreate`."
+LONG_ATTEMPT = 3600.0  # for a keeper, it stands for progress where no step can be read
 
 
 def headline(verdict: Verdict) -> str:
@@ -26,26 +24,16 @@ def sentence(run: Assignment, plan: Plan, trouble: Trouble, roll: Roll) -> Plan:
     if trouble.sign == "exit" and run.watches(plan.order.attempt):
         return _take_over(run, plan, trouble, exits, roll)
     verdict = _verdict(plan, trouble, exits, roll)
-    steps = [progress.step for progress in roll.progress.values() if progress.step is not None]
-    advanced = bool(steps) and (plan.best_step is None or max(steps) > plan.best_step)
-    if advanced or (not steps and trouble.lasted >= LONG_ATTEMPT):
-        plan = replace(plan, best_step=max(steps, default=plan.best_step), crashes=0)
-    plan = replace(plan, trouble=None, crashes=plan.crashes + 1)
-
-    earlier = plan.outlook.failure and plan.outlook.failure.verdict
-    repeated = plan.crashes > 1 and earlier and _gist(earlier) == _gist(verdict)
-    if verdict.kind == "hardware" and repeated:
-        verdict = replace(verdict, action="recreate", advice=f"It failed twice. {_RECREATE}")
-    elif verdict.action != "stop" and plan.crashes > run.retries:
-        tries = f" ({plan.crashes} attempts in a row, with no progress)" if run.retries else ""
-        advice = "Its retries are used up. Fix the cause and launch it again, or `tpudeck restart`."
-        verdict = replace(verdict, summary=verdict.summary + tries, action="stop", advice=advice)
-    elif verdict.action != "stop":
-        plan = _blame(plan, verdict)
-        # The same order stands, so that nobody has to confirm again that it has stopped.
-        pause = min(2.0 ** min(plan.crashes - 1, 10) - 1, MAX_BACKOFF)
-        return replace(plan, pause=pause and roll.elapsed + pause)
-    return _blame(plan, verdict).then("failed", headline(verdict))
+    if retries.is_past_the_end(trouble, roll) and verdict.kind != "nan":
+        verdict = replace(verdict, summary=f"After its last step: {verdict.summary}")
+    plan = replace(retries.counted(plan, trouble, roll), trouble=None)
+    limited = retries.limited(run, plan, trouble, verdict, roll)
+    plan = _blame(plan, limited)
+    if limited.action == "stop" or limited is not verdict:
+        return plan.then("failed", headline(limited))
+    # The same order stands, so that nobody has to confirm again that it has stopped.
+    pause = retries.pause(plan, trouble)
+    return replace(plan, pause=pause and roll.elapsed + pause)
 
 
 def _take_over(
@@ -66,10 +54,6 @@ def _take_over(
     return _blame(plan, replace(verdict, action="restart", advice="Nothing: tpudeck takes over."))
 
 
-def _gist(verdict: Verdict) -> tuple[str, int | None]:
-    return verdict.kind, verdict.worker
-
-
 def _blame(plan: Plan, verdict: Verdict) -> Plan:
     failure = Failure(verdict, plan.order.attempt, plan.order.serial)
     return replace(plan, outlook=replace(plan.outlook, failure=failure))
@@ -81,7 +65,10 @@ def _verdict(plan: Plan, trouble: Trouble, exits: dict[int, Exit], roll: Roll) -
     verdict = diagnosis.conclude({worker: exit.testimony for worker, exit in exits.items()})
     if trouble.sign == "hang":
         fatal = any(exit.testimony.standing == "cause" for exit in exits.values())
-        return verdict if fatal and verdict.kind != "nan" else _hang(exits, roll)
+        if not fatal or verdict.kind == "nan":
+            return _hang(trouble, exits, roll)
+        # The error may have been a side program's, which the trainer outlived.
+        return replace(verdict, action="restart") if verdict.kind == "user_error" else verdict
     assert trouble.worker is not None
     first = exits.get(trouble.worker, Exit(None))
     if trouble.sign == "exit" and first.code is None and first.testimony.standing != "cause":
@@ -93,10 +80,11 @@ def _verdict(plan: Plan, trouble: Trouble, exits: dict[int, Exit], roll: Roll) -
         summary = f"It {describe_exit(first.code)} without finishing"
         verdict = Verdict("unknown", trouble.worker, summary, (), "restart", "Read its log.")
     if trouble.sign == "setup" and first.code is not None and not first.interrupted:
-        advice = "Fix the setup, and launch the run again."
-        verdict = replace(
-            verdict, summary=f"Setup: {verdict.summary}", action="stop", advice=advice
-        )
+        verdict = replace(verdict, summary=f"Setup: {verdict.summary}")
+        # One that has worked before, as in a recovery, has probably met a passing fault.
+        if verdict.kind == "transient" or plan.order.attempt > 0:
+            return replace(verdict, action="restart", advice="Nothing, if it passes.")
+        return replace(verdict, action="stop", advice="Fix the setup, and launch the run again.")
     return verdict
 
 
@@ -114,33 +102,44 @@ def _started_over(plan: Plan, trouble: Trouble, roll: Roll) -> Verdict:
     )
 
 
-def _hang(exits: dict[int, Exit], roll: Roll) -> Verdict:
-    steps = {worker: p.step for worker, p in roll.progress.items() if p.step is not None}
+def _hang(trouble: Trouble, exits: dict[int, Exit], roll: Roll) -> Verdict:
+    read = {} if trouble.in_setup else roll.progress
+    steps = {worker: p.step for worker, p in read.items() if p.step is not None}
+    stuck = [worker for worker, exit in exits.items() if not exit.succeeded]
     tops = {worker: exit.stack[0] for worker, exit in exits.items() if exit.stack}
     usual = Counter(tops.values())
     suspects = (
         [worker for worker, exit in exits.items() if exit.frozen],
+        stuck if len(stuck) < len(exits) else [],
         [worker for worker, top in tops.items() if usual[top] == 1 < len(tops) - 1],
         [worker for worker, step in steps.items() if step < max(steps.values())],
     )
     worker = next((group[0] for group in suspects if len(group) == 1), None)
     shown = min(tops, default=None) if worker is None else worker
     stack = exits[shown].stack if shown in exits else ()
-    summary = f"No step followed step {max(steps.values(), default=0)}"
+    if trouble.in_setup:
+        summary = "The setup made no progress"
+    elif len(stuck) < len(exits):
+        summary = "It made no progress after other workers had finished"
+    elif steps:
+        summary = f"No progress followed step {max(steps.values())}"
+    else:
+        summary = "It stopped making progress before any step was logged"
     if worker is not None and worker in suspects[0]:
         summary += ": its process had been frozen by a signal"
     elif stack:
         summary += f": it waited at {stack[0]}"
-    last = max(roll.progress.values(), key=lambda progress: progress.step or 0, default=None)
+    if steps:
+        last = read[max(steps, key=steps.__getitem__)].line
+    else:
+        last = exits[stuck[0] if worker is None else worker].testimony.last_line if stuck else ""
     advice = "Every worker's log ends with its stacks. If this was no hang, raise --hang-timeout."
-    return Verdict(
-        "hang", worker, summary, (last.line, *stack) if last else stack, "restart", advice
-    )
+    return Verdict("hang", worker, summary, (last, *stack) if last else stack, "restart", advice)
 
 
 def finished(plan: Plan, roll: Roll) -> Plan:
     if verdict := worries.not_finite(roll):
-        return _blame(plan, verdict).then("succeeded", "it finished, but its loss is not finite")
+        return _blame(plan, verdict).then("failed", headline(verdict))
     return plan.then("succeeded", "every worker finished")
 
 
@@ -182,6 +181,20 @@ def rebooted(plan: Plan) -> Plan:
     )
 
 
+def given_up(run: Assignment, plan: Plan, stopped: bool) -> Plan:
+    """End a run whose leader has stayed away. Its followers do so, and the leader if it returns."""
+    if stopped:
+        return plan.then("stopped", "it was stopped, and worker 0 did not answer", CRASH_GRACE)
+    verdict = _never_came(run, [0])
+    return _blame(plan, verdict).then("failed", headline(verdict), CRASH_GRACE)
+
+
+def _never_came(run: Assignment, late: list[int]) -> Verdict:
+    verdict = replace(worries.missing(late), action="recreate", advice=retries.RECREATE)
+    summary = "It did not answer" if len(late) == 1 else verdict.summary
+    return replace(verdict, summary=f"{summary} for {describe_seconds(run.join_timeout)}")
+
+
 def out_of_patience(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
     """Fail a run that has waited too long for a worker or for the chips."""
     order, current = plan.order, roll.current
@@ -189,6 +202,8 @@ def out_of_patience(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
     gone = [worker for worker in gone if worker in roll.absent]
     if order.phase == "running":  # lost heartbeats alone never stop a trainer
         late = [] if any(r.busy and r.worker not in gone for r in current) else gone
+    elif gone and roll.elapsed >= order.grace + ABSENT_AFTER:
+        late = gone
     elif roll.elapsed < run.join_timeout + order.grace + plan.pause:
         return None
     elif order.phase == "setup":
@@ -196,9 +211,7 @@ def out_of_patience(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
     else:
         late = sorted(roll.silence.keys() - {r.worker for r in current if not (r.busy or r.notice)})
     if late:
-        verdict = replace(worries.missing(late), action="recreate", advice=_RECREATE)
-        summary = "It did not join the others" if len(late) == 1 else verdict.summary
-        verdict = replace(verdict, summary=f"{summary} in {run.join_timeout:g} seconds")
+        verdict = _never_came(run, late)
     elif order.phase == "waiting" and (held := worries.held(roll)):
         verdict = replace(held, action="stop", advice="End that process, then `tpudeck restart`.")
     else:

@@ -22,6 +22,7 @@ class Layout:
         self.synced = f"{root}/synced.json"
         self.unpacked = f"{root}/unpacked.json"
         self.set_up = f"{root}/set-up.json"
+        self.uncaught = f"{root}/uncaught"  # the job's Pythons that an exception ended
         self.compilations = f"{root}/jax-cache"
 
     def receipt(self, run_id: str) -> str:

@@ -1,82 +1,125 @@
-"""Follow one job's output: its steps, its rhythm, and what went wrong. No I/O."""
+"""Follow one job: its steps, its other work, and what went wrong. No I/O."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tpudeck_agent import shell
 from tpudeck_agent.diagnosis import Examiner, Testimony
 from tpudeck_agent.journal import NOTE, Record
+from tpudeck_agent.pace import QUIET_SECONDS, Pacer
 from tpudeck_agent.runner import STACKS_FOLLOW
 from tpudeck_agent.steps import Reading, StepReader
-from tpudeck_agent.wire import Assignment, Exit, Pace, Past, Progress
+from tpudeck_agent.steps.fields import loss_alone
+from tpudeck_agent.steps.work import WorkReader
+from tpudeck_agent.uncaught import Uncaught
+from tpudeck_agent.usage import Usage
+from tpudeck_agent.wire import Assignment, Exit, Past, Progress
 
 HAS_ENDED = "no longer holds the chips"  # how a watcher's note ends
-QUIET_SECONDS = 10.0
-_STALL_SECONDS = 30.0
-_RHYTHM_STEPS = 4  # the first few steps also compile, so they are no guide
 _LINE_CHARS = 300
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _FRAMES = 4
+_SAME_LOSS = 0.2  # a model begins within this share of the same loss, whatever its seed
+_IN_THE_PIPE = 1.0  # seconds between the printing of a line and its time in the journal
+_PRINTS, _COMPUTES = "it still prints", "its processes are busy"
+_BACKGROUND = Testimony(
+    standing="cause",
+    kind="user_error",
+    summary="The command ended and left its work in the background, so nothing shows that it"
+    " succeeded",
+    action="stop",
+    advice="Run the trainer in the foreground, without nohup, tmux or a final &. It goes on when"
+    " you disconnect. For several at once, `wait $PID` for each.",
+)
 
 
 class Observer:
-    def __init__(self, run: Assignment, attempt: int, past: Past, training: bool) -> None:
-        self._timeout, self._past = run.hang_timeout, past
+    def __init__(
+        self, run: Assignment, attempt: int, past: Past, training: bool, now: float
+    ) -> None:
+        self._command, self._past = run.command, past
         self._reader = StepReader(run.step_pattern) if training else None
-        self._examiner = Examiner()
+        self._work, self._examiner = WorkReader(), Examiner()
+        self._pacer = Pacer(run, past.longest_gap if training else 0.0, now)
         self._watching = training and run.watches(attempt)  # then nothing is ours to stop
-        self._progress = Progress(attempt if training else 0, longest_gap=past.longest_gap)
-        self._steps = 0
-        self._logged_at = 0.0  # when the last step was printed, by the wall clock
-        self._stepped_at = self._heard_at = 0.0  # when we read it, on a clock that cannot jump
-        self._fatal_at: float | None = None
+        self._progress = Progress(attempt if training else 0)
+        self._laps = 0  # how often the step has gone back, as at a new epoch or stage
+        self._filed = StepReader(run.step_pattern)  # for what it writes to files
+        self._filed_step: int | None = None
+        self._stepped_at: float | None = None  # by the wall clock
+        self._holds_chips = False
+        self._raised_at: float | None = None
         self._dumps: int | None = None  # of stacks, counted once they have been asked for
         self._stack: list[str] = []
+        self.characters = 0  # of its output so far
 
     def feed(self, records: list[Record], now: float) -> None:
         for _, at, _, stream, text in records:
             if stream == NOTE:
                 self._dumps = 0 if text == STACKS_FOLLOW else self._dumps
                 if text.endswith(HAS_ENDED) and self._watching:
-                    self._steps = 0  # the silence that follows is no stall
+                    self._pacer.steps = 0  # the silence that follows is no stall
             elif self._dumps is not None:
                 self._read_stack(text)
             else:
-                reading = self._reader.feed(text) if self._reader else None
-                self._examiner.feed(text, at, reading)
-                if reading:
-                    self._take(reading, text[:_LINE_CHARS], at, now)
-                self._heard_at = now
-        if records:
-            self._fatal_at = (self._fatal_at or now) if self._examiner.fatal else None
+                self._read(text, at, now)
+
+    def wants_measure(self, now: float, last: float) -> bool:
+        """Whether it is time to look at its processes, given the time of the last look."""
+        every = self._pacer.measure_every
+        every = min(every, QUIET_SECONDS / 4) if self._raised_at is not None else every
+        return (
+            not self._watching and now - max(last, self._pacer.progressed_at - every / 2) >= every
+        )
+
+    def measure(self, usage: Usage, now: float) -> None:
+        """Take in what its processes have done since the last look."""
+        pacer, self._holds_chips = self._pacer, usage.holds_chips
+        pacer.measured(now)
+        if usage.busy:
+            pacer.take("life", _COMPUTES, math.inf, now)
+        for text in usage.printed:
+            pacer.take(self._work.feed(text), _PRINTS, math.inf, now)
+        step = self._filed_step
+        for reading in map(self._filed.feed, (*usage.printed, *usage.logged)):
+            step = reading.step if reading and reading.step is not None else step
+        if usage.moved_data or step != self._filed_step:
+            self.excuse(now)
+        self._filed_step = step
 
     def excuse(self, now: float) -> None:
-        """Its output is not reaching us, so its silence means nothing."""
-        self._stepped_at = self._heard_at = now
-        self._logged_at = math.inf
+        """Count this moment as progress, though no line shows it."""
+        self._pacer.take("progress", "", math.inf, now)
 
-    def progress(self, now: float, idle: bool) -> Progress:
-        """`idle` says that the job's processes have lately used next to no CPU."""
-        pace = self._pace(now - self._stepped_at)
-        # Before any step, a traceback may just have been logged on the way to a long compilation.
-        still = (
-            pace != "stepping" if self._steps else idle and now - self._heard_at >= QUIET_SECONDS
+    def ended(self, now: float) -> None:
+        """Its end is progress too, so its peers get the whole timeout to follow."""
+        self._pacer.end(now)
+        self._holds_chips = False
+
+    def progress(self, now: float, raised: bool = False) -> Progress:
+        """`raised` says that one of its Pythons lives on after an exception ended its program."""
+        pacer, work = self._pacer, self._work
+        self._raised_at = (self._raised_at or now) if raised else None
+        pace, doubt = pacer.pace(now, self._holds_chips)
+        marks = {"epoch": work.epoch, "laps": self._laps or None, **work.counters}
+        progress = replace(
+            self._progress,
+            longest_gap=pacer.longest_gap,
+            checkpointed=work.checkpointed,
+            marks={name: value for name, value in marks.items() if value is not None},
         )
-        lingering = self._fatal_at is not None and now - self._fatal_at >= QUIET_SECONDS and still
         if self._watching:
-            pace = "stalled" if pace == "hung" else pace
-            return replace(self._progress, pace=pace, started_over=False)
-        return replace(self._progress, pace=pace, lingering=lingering)
+            pace = "unarmed" if not pacer.steps else "stalled" if pace == "hung" else pace
+            return replace(progress, pace=pace, started_over=False)
+        since = max(self._raised_at or now, pacer.progressed_at)
+        return replace(progress, pace=pace, doubt=doubt, lingering=now - since >= QUIET_SECONDS)
 
-    @property
-    def suspect(self) -> bool:
-        """Whether `progress` needs to know about the CPU."""
-        return self._fatal_at is not None and not self._steps
-
-    def exit(self, outcome: dict[str, Any]) -> Exit:
+    def exit(self, outcome: dict[str, Any], uncaught: Sequence[Uncaught] = ()) -> Exit:
         code, interrupted = outcome.get("code"), outcome.get("interrupted", False)
         if refusal := outcome.get("refusal"):
             kind, summary, action, advice = refusal
@@ -84,22 +127,42 @@ class Observer:
         if self._watching:  # the status is the watcher's own
             return Exit(code, interrupted, self._examiner.testimony(None, exited=True))
         testimony = self._examiner.testimony(
-            code, exited=True, stopped=interrupted, oom_killed=outcome.get("oom", False)
+            code,
+            exited=True,
+            stopped=interrupted,
+            oom_killed=outcome.get("oom", False),
+            raised=self._reader is not None and any(map(self._ended_the_trainer, uncaught)),
+            by_epoch=self._work.epoch is not None and (self._laps > 0 or self._work.epoch <= 1),
         )
         if self._reader is None or code is None:
             testimony = replace(testimony, succeeded=code == 0)
+        elif testimony.succeeded and not (interrupted or testimony.finished):
+            left = outcome.get("left") if not self._pacer.steps else None
+            if left or shell.ends_in_background(self._command):
+                evidence = (f"{left} was still running, and was stopped",) if left else ()
+                testimony = replace(_BACKGROUND, evidence=evidence, code=code, exited=True)
         return Exit(code, interrupted, testimony, outcome.get("frozen", False), tuple(self._stack))
 
-    def _pace(self, silence: float) -> Pace:
-        if not self._steps:
-            return "unarmed"
-        gap, timeout = self._progress.longest_gap, self._timeout or math.inf
-        usual = _STALL_SECONDS if self._steps >= _RHYTHM_STEPS else math.inf
-        if silence >= max(timeout, 3 * gap):
-            return "hung"
-        if silence >= max(min(usual, timeout / 2), 2 * gap):
-            return "stalled"
-        return "quiet" if silence >= max(QUIET_SECONDS, 3 * gap) else "stepping"
+    def _ended_the_trainer(self, raised: Uncaught) -> bool:
+        """Whether that Python was at work at the last step or, with no steps, spoke last."""
+        if raised.nested:
+            return False
+        if self._stepped_at is not None:
+            return raised.started <= self._stepped_at <= raised.raised + _IN_THE_PIPE
+        return self._examiner.fatal and "||" not in self._command
+
+    def _read(self, text: str, at: float, now: float) -> None:
+        self.characters += len(text)
+        reading = self._reader.feed(text) if self._reader else None
+        if reading and reading.step is not None:
+            self._work.note_epoch(text)
+        else:
+            self._pacer.take(self._work.feed(text), _PRINTS, at, now)
+        self._examiner.feed(text, at, reading)
+        if reading:
+            self._take(reading, text[:_LINE_CHARS], at, now)
+        elif self._reader and not self._pacer.steps and (loss := loss_alone(text)) is not None:
+            self._take(Reading(loss=loss), text[:_LINE_CHARS], at, now)
 
     def _take(self, reading: Reading, line: str, at: float, now: float) -> None:
         before, step, loss = self._progress, reading.step, reading.loss
@@ -121,18 +184,26 @@ class Observer:
         )
         if begun and moved:
             news.update(step=step, line=line)
-            if self._steps:
-                news["longest_gap"] = max(before.longest_gap, round(at - self._logged_at, 1))
-            else:
+            self._laps += (step or 0) < (before.step or 0)
+            if not self._pacer.steps:
                 news.update(first=step, started_over=self._is_from_zero(reading))
-            self._steps, self._logged_at, self._stepped_at = self._steps + 1, at, now
+                news["first_loss"] = loss if math.isfinite(loss or 0) else None
+            self._pacer.step(at, now)
+            self._stepped_at = at
         self._progress = replace(before, **news)
 
     def _is_from_zero(self, first: Reading) -> bool:
-        step, past = first.step or 0, self._past
-        if first.per_epoch or first.resumed or self._progress.resumed:
+        """Whether everything says that it repeats the run's first step, after a later save."""
+        step, past, work = first.step or 0, self._past, self._work
+        if past.origin is None or step > max(past.origin, 1) or step >= (past.saved or 0):
             return False
-        return step <= max(past.origin or 0, 1) and step < (past.saved or 0)
+        if first.per_epoch or work.epoch is not None or shell.has_stages(self._command):
+            return False
+        if first.resumed or self._progress.resumed or work.carried_on:
+            return False
+        if first.loss is None or past.origin_loss is None:
+            return True
+        return math.isclose(first.loss, past.origin_loss, rel_tol=_SAME_LOSS)
 
     def _read_stack(self, text: str) -> None:
         """Python lists its main thread last. The first dump is that of the oldest process."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpudeck_agent.wire import Order, Outlook, Past, Phase, Progress, Report
@@ -24,6 +24,7 @@ class Trouble:
     worker: int | None
     job: int
     lasted: float
+    in_setup: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Plan:
     trouble: Trouble | None = None
     crashes: int = 0  # in a row, without progress
     best_step: int | None = None
+    best: dict[str, int] = field(default_factory=dict)  # of the other counters
     pause: float = 0.0
     first_step: int | None = None  # of the present attempt
     steps_lost: int = 0  # how far behind the last attempt it began
@@ -89,10 +91,16 @@ class Roll:
         read = self.progress.values()
         stepped = [progress for progress in read if progress.step is not None]
         fresh = not any(progress.resumed for progress in read)
-        firsts = [p.first for p in stepped if p.first is not None]
+        firsts = [(p.first, p.first_loss) for p in stepped if p.first is not None]
         saves = [step for step in (before.saved, *(p.saved for p in read)) if step is not None]
+        origin, loss = before.origin, before.origin_loss
+        if any(p.marks.keys() & {"epoch", "laps"} for p in stepped):
+            origin = loss = None
+        elif before.step is None and firsts and fresh:
+            origin, loss = min(firsts, key=lambda first: first[0])
         return Past(
-            origin=min(firsts) if before.step is None and firsts and fresh else before.origin,
+            origin=origin,
+            origin_loss=loss,
             step=max((progress.step or 0 for progress in stepped), default=before.step),
             saved=max(saves, default=None),
             longest_gap=max([before.longest_gap, *(p.longest_gap for p in read)]),

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 
 # Fields of /proc/PID/stat, counted from the one after the name.
-STATE, PARENT, GROUP, USER_TICKS, SYSTEM_TICKS, THREADS, STARTED = 0, 1, 2, 11, 12, 17, 19
+STATE, PARENT, GROUP, THREADS, STARTED = 0, 1, 2, 17, 19
+CPU_TICKS = slice(11, 15)  # its own, and those of the children that it has waited for
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -87,19 +89,19 @@ def is_childless() -> bool:
     return False
 
 
-def family(group: int) -> dict[int, list[bytes]]:
-    """The group, and its descendants in groups of their own, oldest first."""
+def family(group: int, runner: int | None = None) -> dict[int, list[bytes]]:
+    """The group, what its runner has adopted, and their descendants, oldest first."""
     stats = [(pid, fields) for pid in everyone() if (fields := stat(pid))]
     members: dict[int, list[bytes]] = {}
     for pid, fields in sorted(stats, key=lambda entry: (int(entry[1][STARTED]), entry[0])):
-        if int(fields[GROUP]) == group or int(fields[PARENT]) in members:
+        if int(fields[GROUP]) == group or int(fields[PARENT]) in (runner, *members):
             members[pid] = fields
     return members
 
 
-def cpu_seconds(group: int) -> float:
-    ticks = sum(int(f[USER_TICKS]) + int(f[SYSTEM_TICKS]) for f in family(group).values())
-    return ticks / os.sysconf("SC_CLK_TCK")
+def age(fields: list[bytes]) -> float:
+    now = time.clock_gettime(time.CLOCK_BOOTTIME)
+    return now - int(fields[STARTED]) / os.sysconf("SC_CLK_TCK")
 
 
 def is_python(pid: int) -> bool:

@@ -12,7 +12,7 @@ import select
 import signal
 import time
 
-from tpudeck_agent import files, prelude, processes
+from tpudeck_agent import files, prelude, processes, shell
 from tpudeck_agent.exits import describe_exit
 from tpudeck_agent.journal import NOTE, Writer
 from tpudeck_agent.layout import Layout
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 STACKS_FOLLOW = "asking Python for its stacks, which ends it"
 _STACKS_SECONDS = 5.0
 _LEFTOVER_GRACE = 5.0
+_HELPERS_LEAVE = 1.0  # seconds in which those that end with their parent do so
+_JUST_STARTED = 10.0
+_SITE = f"{os.path.dirname(__file__)}/trainer_site"
 _NOTICE_GRACE = 300.0  # the longest that Google waits, before maintenance
 _POLL = 0.02
 
@@ -75,13 +78,17 @@ class Runner:
         self._record(NOTE, notes)
         env = {**os.environ, **self._job["env"], **secrets}
         hidden = [env.get(name, "") for name in (*secrets, *self._job.get("masked", ()))]
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [_SITE, env.get("PYTHONPATH")]))
+        env["TPUDECK_UNCAUGHT"] = self._layout.uncaught
+        with contextlib.suppress(OSError):
+            os.unlink(self._layout.uncaught)
         ends = [os.pipe(), os.pipe()]
         for (ours, _), stream in zip(ends, self._job["streams"], strict=True):
             self._pipes[ours] = stream, Masker(hidden), LineCutter()
         try:
             return os.posix_spawnp(
                 "bash",
-                ["bash", "-c", self._job["command"]],
+                shell.arguments(self._job["command"]),
                 env,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -172,9 +179,29 @@ class Runner:
     def _reap(self) -> None:
         if (status := processes.reap().get(self._group)) is not None and self._code is None:
             self._code = os.waitstatus_to_exitcode(status)
+            if self._kill_at is None and self._code == 0 and not processes.is_childless():
+                self._note_what_is_left()
             if self._kill_at is None and processes.has_members(self._group):
                 self._note("the command has ended; stopping what it left in the background")
                 self._end_within(_LEFTOVER_GRACE)
+
+    def _note_what_is_left(self) -> None:
+        """Record a Python that looks like the trainer: it has the chips, or was started last."""
+        from tpudeck_agent import chips
+
+        deadline = time.monotonic() + _HELPERS_LEAVE
+        while not processes.is_childless() and time.monotonic() < deadline:
+            self._pump(_POLL)
+            self._bell.clear()
+        self._bell.ring()  # for what was cleared above
+        # Where the command itself has an &, its words tell a trainer from a helper.
+        unexplained, devices = not shell.has_background_job(self._job["command"]), chips.devices()
+        for pid, fields in processes.family(self._group, os.getpid()).items():
+            young = unexplained and processes.age(fields) < _JUST_STARTED
+            holds = not devices.isdisjoint(processes.open_files(pid).values())
+            if holds or (young and processes.is_python(pid)):
+                return self._publish(left=chips.describe(pid).program)
+        return None
 
     def _end_within(self, grace: float) -> None:
         if not grace:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.judgement import PREEMPTED, headline
 from tpudeck_agent.plan import Plan
 from tpudeck_agent.wire import Event, Order
@@ -30,6 +31,11 @@ def still_billed(order: Order, seconds: float, now: float) -> Event:
     return Event(f"{now:.6f}-idle", "idle", text, order.attempt, now)
 
 
+def _is_news(worry: Verdict, before: Verdict) -> bool:
+    """A stall is told again when it passes the hang timeout, which changes the advice."""
+    return worry.kind != before.kind or (worry.kind == "hang" and worry.advice != before.advice)
+
+
 def _changes(before: Plan, after: Plan) -> Iterator[tuple[str, str, dict[str, Any]]]:
     order, was, now = after.order, before.outlook, after.outlook
     phase = order.phase if order.serial != before.order.serial else None
@@ -48,8 +54,8 @@ def _changes(before: Plan, after: Plan) -> Iterator[tuple[str, str, dict[str, An
         else:
             outcome = "The run has ended" if phase == "failed" else "Restarting"
             yield "failed", f"{headline(verdict)}. {outcome}", {"verdict": verdict}
-    if now.worry and (not was.worry or was.worry.kind != now.worry.kind):
-        stalled = "waiting" if order.phase == "setup" else "stalled"
+    if now.worry and (not was.worry or _is_news(now.worry, was.worry)):
+        stalled = "waiting" if order.phase == "setup" and now.worry.kind != "hang" else "stalled"
         yield (
             "nan" if now.worry.kind == "nan" else stalled,
             headline(now.worry),

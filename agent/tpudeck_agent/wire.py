@@ -22,12 +22,14 @@ MUSTER_KEY = "tpudeck-muster"  # in metadata: a name for this creation, and its 
 COORDINATOR_PORT = 8482  # where JAX itself puts it on a TPU
 CAP_GRACE = 120.0  # seconds to save in, once the budget is spent
 CAPPED = "its budget is spent"
+HOLDS_CHIPS = "it has the chips, and no step can be read in its log"
 RESUME_STEP = "TPUDECK_RESUME_STEP"  # a command that names this variable is given no flag
 
 Phase = Literal[
     "setup", "waiting", "running", "restarting", "draining", "succeeded", "failed", "stopped"
 ]
-# From the first step on, by the time since the last: each is a longer silence than the one before.
+# By the time since the last progress, each longer than the one before. A job with no step of its
+# own to go by is "unarmed" until its timeout.
 Pace = Literal["unarmed", "stepping", "quiet", "stalled", "hung"]
 Notice = Literal["", "shutdown", "preempted"]
 ENDED: tuple[Phase, ...] = ("succeeded", "failed", "stopped")
@@ -37,10 +39,12 @@ ENDED: tuple[Phase, ...] = ("succeeded", "failed", "stopped")
 class Past:
     """What earlier attempts have shown, on this incarnation or on others."""
 
-    origin: int | None = None  # the first step logged by an attempt that resumed nothing
+    # The first step logged by an attempt that resumed nothing; None if steps are known to repeat.
+    origin: int | None = None
     step: int | None = None  # the last step of the latest attempt that stepped
     saved: int | None = None
     longest_gap: float = 0.0
+    origin_loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -204,8 +208,12 @@ class Progress:
     nan: str = ""  # the line at which the loss stopped being finite, while it stays so
     started_over: bool = False
     pace: Pace = "unarmed"
-    lingering: bool = False  # it printed a fatal error, and has neither stepped nor exited since
+    lingering: bool = False  # an exception ended its program, and it has not exited or progressed
     total: int | None = None  # the last step that it plans, if it says
+    doubt: str = ""  # why it is not called hung, though its timeout has passed
+    first_loss: float | None = None
+    checkpointed: bool = False  # it speaks of a checkpoint, if not by its step
+    marks: dict[str, int] = field(default_factory=dict)  # how far its other counters have got
 
 
 @dataclass(frozen=True)
@@ -250,11 +258,12 @@ class Report:
     notice: Notice = ""
     progress: Progress = Progress()
     standing: Standing = Standing()
+    gave_up: int | None = None  # the epoch that it ended by itself, for want of a leader
 
     def gist(self) -> Report:
         """Without what changes at every step, and so can wait for the next heartbeat."""
         routine = {"step": None, "loss": None, "throughput": None, "line": "", "longest_gap": 0.0}
-        progress = dataclasses.replace(self.progress, **routine)  # type: ignore[arg-type]
+        progress = dataclasses.replace(self.progress, marks={}, **routine)  # type: ignore[arg-type]
         return dataclasses.replace(self, tick=(), progress=progress)
 
 
@@ -335,7 +344,7 @@ class Status:
     started: int = 0  # the latest attempt whose command this worker has started
     pid: int | None = None
     health: Health = Health()
-    outlook: Outlook | None = None  # from the leader
+    outlook: Outlook | None = None  # from the leader, or a follower that has given it up
     link_trouble: str = ""  # why it cannot reach the leader, or as the leader cannot listen
     spent: float | None = None  # of the run's budget
     code: str | None = None  # its run's, which it therefore has

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tpudeck_agent import gang, judgement, timeline
-from tpudeck_agent.duty import JobState, Start, Stop, duty
+from tpudeck_agent.duty import JobState, Start, Stop, duty, gives_up
 from tpudeck_agent.leader import Leader
 from tpudeck_agent.plan import Plan
 from tpudeck_agent.wire import (
@@ -22,6 +22,7 @@ from tpudeck_agent.wire import (
     Newest,
     Notice,
     Order,
+    Outlook,
     Report,
     Standing,
 )
@@ -44,6 +45,7 @@ class Memory:
     prepared: bool = False
     started: int = 0
     missed: int = 0  # the serial of an attempt that was ordered before this disk existed
+    gave_up: Outlook | None = None  # its order is its own, made for want of a leader
     plan: Plan | None = None  # this and the rest only on the leader
     latest: tuple[Event, ...] = ()  # of the last change of plan, in case they were never recorded
     unsent: tuple[Event, ...] = ()
@@ -77,6 +79,7 @@ class Worker:
         self.spent: float | None = None
         self._live_at: float | None = None
         self._leader: Leader | None = None
+        self._led_at: float | None = None  # when a follower last heard the leader
         self._notice_until = float("-inf")
         self._chips: tuple[int, float, str] | None = None  # for which order, when, and who
 
@@ -85,6 +88,7 @@ class Worker:
         if held and held.run_id == run.run_id and held.incarnation == run.incarnation:
             if (run.epoch, run.stopped) > (held.epoch, held.stopped):
                 self._remember(run=replace(held, epoch=run.epoch, stopped=run.stopped))
+                self._led_at = None if run.epoch > held.epoch else self._led_at
         elif held and held.run_id not in (run.run_id, *run.replaces):
             raise ValueError("this host has been given another run since")
         else:
@@ -92,15 +96,16 @@ class Worker:
             order, prepared = plan.order if plan else None, self._host.is_set_up(run)
             fresh = Memory(self.memory.life, self.memory.disk, run, order, prepared, plan=plan)
             self._remember(**vars(fresh))
-            self._leader = self._chips = self.spent = None
+            self._leader = self._chips = self.spent = self._led_at = None
             self.standing = Standing()
 
-    def hear_order(self, order: Order) -> bool:
+    def hear_order(self, order: Order, now: float) -> bool:
         """Returns whether it was news, as `hear_report` does."""
+        self._led_at = now
         if news := order.serial > (self.memory.order.serial if self.memory.order else 0):
             # An attempt is ordered only to workers that recorded the order before it.
             missed = order.serial if order.phase == "running" and not self.memory.order else 0
-            self._remember(order=order, missed=missed)
+            self._remember(order=order, missed=missed, gave_up=None)
         return news
 
     def hear_report(self, report: Report, now: float) -> bool:
@@ -125,6 +130,9 @@ class Worker:
         if run is None:
             return False
         self._look(run, now)
+        self._led_at = now if self._led_at is None else self._led_at
+        if run.worker and gives_up(run, order, self.job, now - self._led_at):
+            order = self._give_up(run, order, wall_time)
         notice: Notice = "shutdown" if now < self._notice_until else ""
         notice = "preempted" if self.preempted else notice
         prepared, capped = self.memory.prepared, self.standing.capped
@@ -142,6 +150,18 @@ class Worker:
                 self._adopt(run, decided, timeline.events(plan, decided, wall_time))
             self._remind(run, decided.order, now, wall_time)
         return self.job.unsettled or self.memory is not before
+
+    def _give_up(self, run: Assignment, last: Order | None, wall_time: float) -> Order:
+        """Record an ending that supersedes whatever the leader can have ordered unheard."""
+        last = last or gang.opening(run).order
+        before = Plan(last, Outlook(last.past))
+        ahead = replace(before, order=replace(last, serial=last.serial + 100, epoch=run.epoch))
+        plan = judgement.given_up(run, ahead, run.stopped or self.standing.capped)
+        self._remember(order=plan.order, gave_up=plan.outlook)
+        if run.worker == 1:  # one notice is enough
+            for event in timeline.events(before, plan, wall_time):
+                self.announce(event)
+        return plan.order
 
     def _resuming(self, run: Assignment, plan: Plan, decided: Plan) -> Plan:
         """The leader alone looks, once every worker has stopped, so that all get one step."""
@@ -216,6 +236,7 @@ class Worker:
             notice=notice,
             progress=self.job.progress,
             standing=self.standing,
+            gave_up=order.epoch if order and self.memory.gave_up else None,
         )
         if self.report is None or report != self.report:
             self.report = replace(report, tick=(report.tick[0], report.tick[1] + 1))

@@ -22,7 +22,6 @@ FINISHED = "finished step 2 | digest 00ff\n"
         "E0105 10:00:00.1 1 driver.cc:1] failed to poll\n" + CRASH,
         traceback("OSError: a", "load") + CAUSED + CRASH,
         f"{BAR}{CRASH}{BAR}",
-        CRASH + "still here\n" * 500,
     ],
 )
 def test_what_is_fatal(log):
@@ -33,6 +32,7 @@ def test_what_is_fatal(log):
     "log",
     [
         CRASH + MORE_STEPS,
+        CRASH + "still here\n" * 20,
         traceback("OSError: caught and printed", "upload"),
         "ERROR:root:upload failed\n" + CRASH,
         "WARNING:root:upload failed\n" + CRASH,
@@ -71,11 +71,15 @@ def test_a_trainer_with_unreadable_steps_outlives_a_side_programs_traceback():
         (STEPS + "Training stopped: Target loss 4.0 reached", 0, True),
         (LAST_STEP + "Training stopped: Checkpointing failed.", 0, False),
         ("step 1/9 loss 4.0\n" + CRASH, 0, False),
-        (STEPS + FINISHED + ECHO, 134, True),
-        (LAST_STEP + "Segmentation fault (core dumped)", 139, True),
+        (STEPS + FINISHED + ECHO, 134, False),
+        (LAST_STEP + "Segmentation fault (core dumped)", 139, False),
         (LAST_STEP + traceback("OSError: No space left on device"), 1, False),
         (LAST_STEP, -9, False),
-        (LAST_STEP + "saved step 2", -9, True),
+        (LAST_STEP + "saved step 2", -9, False),
+        (LAST_STEP + FINISHED, 1, False),
+        (LAST_STEP + CRASH, 0, True),  # a side program's
+        ("step 0/2 loss 4.0\nstep 1/2 loss 3.0\n" + CRASH, 0, True),
+        ("step 1/9 loss 4.0\n" + CRASH + "exported a shard\n" * 20, 0, True),
         ("Training finished\n" + STEPS, 1, False),
     ],
 )

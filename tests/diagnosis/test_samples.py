@@ -11,16 +11,16 @@ from tpudeck_agent.steps import StepReader
 SAMPLES = os.environ.get("SAMPLE_LOGS")
 pytestmark = pytest.mark.skipif(not SAMPLES, reason="SAMPLE_LOGS does not name the samples folder")
 
-# The kind, the worker, the action, a part of the summary, and the workers left in a fatal state.
+# The kind, the worker, the action, a part of the summary, and the logs that end in a crash.
 EXPECTED = {
     "maxtext-finished": ("none", None, "none", "finished", []),
     "maxtext-resumed": ("none", None, "none", "finished", []),
-    "maxtext-relaunched-when-finished": ("none", None, "none", "finished", []),
+    "maxtext-relaunched-when-finished": ("checkpoint", 0, "stop", "nothing left to train", [0]),
     "maxtext-preempted": ("preempted", None, "recreate", "SIGTERM", []),
     "worker-1-killed": ("peer_lost", 1, "restart", "SIGKILL", [0]),
     "worker-1-out-of-memory": ("oom_device", 1, "stop", "281474976710656 bytes", [0, 1]),
     "worker-1-raises": ("user_error", 1, "restart", "ValueError: bad batch at step 40", [0, 1]),
-    "worker-1-raises-during-save": ("user_error", 1, "restart", "ValueError: bad batch", [1]),
+    "worker-1-raises-during-save": ("user_error", 1, "restart", "ValueError: bad batch", []),
 }
 
 

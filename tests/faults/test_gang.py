@@ -176,7 +176,7 @@ async def test_wait_has_the_verdict_even_if_a_follower_tells_of_the_end_first(bo
     assert (run.state, run.why and run.why.action) == ("failed", "stop")
 
 
-async def test_a_setup_is_not_retried(box):
+async def test_a_mistake_in_the_setup_is_not_retried(box):
     with pytest.raises(RunFailed, match="No module named 'missing_module'"):
         await box.launch(TOY, setup="python -c 'import missing_module'")
     assert (await box.events()).count("failed") == 1

@@ -28,10 +28,11 @@ async def test_a_frozen_worker_is_singled_out_under_the_users_own_pattern(box):
     assert "frozen" in why.summary
 
 
-async def test_compiling_rounded_counters_and_unreadable_steps_cause_no_restart(box):
+async def test_compiling_and_rounded_counters_cause_no_restart(box):
     rounded = "Progress on:train 6.04kit/12.6kit rate:1.8it/s remaining:1:00:44 elapsed:55:55"
     rounded += " postfix:loss=3.21"
-    command = f"echo working; sleep 7; for i in {{1..70}}; do echo '{rounded}'; sleep 0.1; done"
+    compiles = "while ((SECONDS < 7)); do :; done"
+    command = f"{compiles}; for i in {{1..70}}; do echo '{rounded}'; sleep 0.1; done"
     await box.launch(command, hang_timeout=5)
     run = await box.fleet.wait("box")
     assert (run.state, run.attempt, run.step, run.why) == ("succeeded", 1, 6040, None)

@@ -91,7 +91,7 @@ async def test_the_cockpit_shows_the_same_line_as_why(box):
     ("sample", "state"),
     [
         ("maxtext-finished", "succeeded"),
-        ("maxtext-relaunched-when-finished", "succeeded"),
+        ("maxtext-relaunched-when-finished", "failed"),
         ("maxtext-preempted", "failed"),
     ],
 )

@@ -17,14 +17,16 @@ from tpudeck_agent.link import HEARTBEAT
 from tpudeck_agent.wire import ENDED, Assignment, Guard, Order, Standing
 from tpudeck_agent.worker import Memory
 
-STORM, DEADLINE, STEPS = 70.0, 4000.0, 30
+STORM, STEPS = 70.0, 30
+DEADLINE = 8000.0  # every wait must have ended by then, on every host that is left
 # These touch no trainer, and so must cost no attempt.
-HARMLESS = ("kill_agent", "kill_agent_mid_step", "partition", "fill_disk")
+HARMLESS = ("kill_agent", "kill_agent_mid_step", "partition", "fill_disk", "catch")
 GUARD = Guard("lab", "box", "", "", budget=1)
 HARMFUL = (
     "crash",
     "linger",
     "hang",
+    "spin",
     "reboot",
     "power_cut",
     "wipe",
@@ -61,7 +63,7 @@ class World:
 
     def play(self):
         while self.now < STORM or not self._at_rest():
-            assert self.now < DEADLINE, f"stuck at {self.hosts[0].memory.order}"
+            assert self.now < DEADLINE, f"stuck at {[host.memory.order for host in self._left]}"
             self.now += self.random.uniform(0.5, 4)
             while self.faults and self.faults[-1][0] <= self.now:
                 getattr(self, self.faults.pop()[1])(self.random.choice(self.hosts))
@@ -75,17 +77,26 @@ class World:
             assert len(training) <= 1, f"mixed attempts: {training}"
         return self._check_the_ending()
 
+    @property
+    def _left(self):
+        return [host for host in self.hosts if host.up_at < math.inf]
+
     def _at_rest(self):
-        order = self.hosts[0].memory.order
-        told = self.lost_a_host or (order and order.epoch == self.run.epoch)
+        """Every host that is left knows that the run has ended, and runs nothing."""
+        orders = [host.memory.order for host in self._left]
+        ended = all(order and order.phase in ENDED for order in orders)
+        told = ended and (self.lost_a_host or orders[0].epoch == self.run.epoch)
         quiet = not any(host.job and not host.job.over for host in self.hosts)
-        return order and order.phase in ENDED and told and quiet and not self.timers
+        return told and quiet and not self.timers
 
     def _check_the_ending(self):
-        order = self.hosts[0].memory.order
-        allowed = {"succeeded"} | {"stopped"} & {"stopped" * (self.run.stopped or self.lost_a_host)}
-        allowed |= {"stopped"} if self.capped else set()
-        assert order.phase in allowed | ({"failed"} if self.lost_a_host else set()), order
+        order = max((host.memory.order for host in self._left), key=lambda order: order.serial)
+        allowed = {"succeeded"}
+        if self.run.stopped or self.lost_a_host or self.capped:
+            allowed.add("stopped")
+        if self.lost_a_host:
+            allowed.add("failed")
+        assert order.phase in allowed, order
         assert order.phase != "succeeded" or self.saved == STEPS, "success before the last step"
         assert not self.harmless or order.attempt == 1, "a healthy trainer was restarted"
         return order.phase, order.attempt
@@ -115,7 +126,7 @@ class World:
         resumed, self.step = self.step, min(self.step + 1, STEPS)
         self.saved = self.step if self.step % 5 == 0 else self.saved
         for index, job in jobs:
-            job.blocked_since = None
+            job.blocked_since, job.worked_at = None, self.now
             if index in self.printers:
                 if resumed and not job.stepped:
                     job.say(self.now, f"resumed from step {resumed}")
@@ -152,7 +163,7 @@ class World:
         for _, _, message in self.random.sample(due, len(due)):
             if host.memory.run and self.now >= host.cut_until:
                 if isinstance(message, Order):
-                    host.worker.hear_order(message)
+                    host.worker.hear_order(message, self.now)
                 else:
                     host.worker.hear_report(message, self.now)
 
@@ -189,19 +200,25 @@ class World:
             host.job.end(self.random.choice([1, -9, -11, None]))
 
     def hang(self, host):
-        if (
-            host.job
-            and host.job.alive
-            and any(h.job and h.job.alive and h.job.stepped for h in self.hosts)
-        ):
-            host.job.stuck = True
+        """In the setup, before the first step, or in the last barrier, too."""
+        if (job := host.job) and job.alive and not job.outcome.get("interrupted"):
+            job.stuck, job.ends = True, None
 
-    def linger(self, host):
+    def spin(self, host):
+        self.hang(host)
+        if host.job and host.job.stuck:
+            host.job.spins = True
+
+    def catch(self, host):
         if (job := host.job) and job.alive and job.training:
             job.say(self.now, "Traceback (most recent call last):")
             job.say(self.now, '  File "train.py", line 1, in <module>')
             job.say(self.now, "RuntimeError: boom")
-            job.stuck = True
+
+    def linger(self, host):
+        if (job := host.job) and job.alive and job.training:
+            self.catch(host)
+            job.stuck = job.raised = True
 
     def reboot(self, host):
         if host.job and host.job.alive:
@@ -222,7 +239,7 @@ class World:
         self.assigned_at[host.index] = host.up_at
 
     def lose(self, host):
-        if host.index:  # without worker 0 there is no gang to decide anything
+        if any(other is not host for other in self._left):  # or it is the keeper's to end
             self.power_cut(host)
             host.up_at, self.lost_a_host = math.inf, True
             if host.job:

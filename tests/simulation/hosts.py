@@ -1,9 +1,11 @@
 """Simulated hosts under the agent's real Worker and Observer."""
 
+import math
 from dataclasses import dataclass, field
 
 from tpudeck_agent.duty import JobState
 from tpudeck_agent.observer import Observer
+from tpudeck_agent.usage import Usage
 from tpudeck_agent.worker import Memory, Worker
 
 
@@ -19,6 +21,9 @@ class Job:
     outcome: dict = field(default_factory=dict)
     began: bool = False
     stuck: bool = False
+    spins: bool = False
+    raised: bool = False
+    worked_at: float = -math.inf
     stepped: bool = False
     blocked_since: float | None = None
     ends: tuple | None = None  # when, and with which status
@@ -127,13 +132,18 @@ class SimulatedHost:
         if self._observed is None or self._observed[0] is not job:
             self._observed = [
                 job,
-                Observer(run, job.order.attempt, job.order.past, job.training),
+                Observer(run, job.order.attempt, job.order.past, job.training, self.world.now),
                 0,
                 None,
             ]
         _, observer, read, exit = self._observed
         observer.feed(job.lines[read:], self.world.now)
-        exit = exit or (observer.exit(job.outcome) if job.over else None)
+        now = self.world.now
+        if job.over and not exit:
+            exit = observer.exit(job.outcome)
+            observer.ended(now)
+        elif not job.over:
+            observer.measure(Usage(busy=job.spins or now - job.worked_at < 5), now)
         self._observed[2:] = len(job.lines), exit
         return JobState(
             serial=job.order.serial,
@@ -142,6 +152,6 @@ class SimulatedHost:
             began=job.began,
             pid=1 if job.alive else None,
             notice=job.outcome.get("notice", False),
-            progress=observer.progress(self.world.now, idle=job.stuck),
+            progress=observer.progress(now, raised=job.raised and job.alive),
             exit=exit,
         )

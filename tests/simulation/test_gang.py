@@ -1,11 +1,12 @@
 """A quick share of the gang's simulation, and proof that it can fail."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from tests.simulation.gang import outcome
-from tpudeck_agent import worker, worries
+from tpudeck_agent import pace, worker, worries
 from tpudeck_agent.plan import Roll
 
 
@@ -16,7 +17,7 @@ def test_no_schedule_doubles_a_trainer_mixes_attempts_or_gets_stuck(first):
     assert {ending for ending, _ in outcomes} == {"succeeded", "stopped", "failed"}
 
 
-@pytest.mark.parametrize("seed", [3297, 4612])
+@pytest.mark.parametrize("seed", [374, 1229])
 def test_a_stop_reaches_a_worker_that_holds_a_lost_leaders_order_of_the_same_number(seed):
     assert outcome(seed)[0] == "stopped"
 
@@ -29,8 +30,15 @@ def forgetful(run, order, job, duty=worker.duty, **state):
     ("owner", "name", "mistake", "finding"),
     [
         (Roll, "complete", property(lambda roll: True), "mixed attempts"),
-        (worries, "pace", lambda roll: "stepping", "stuck"),
-        (worries, "pace", lambda roll: "hung" if roll.absent else "stepping", "healthy trainer"),
+        (worries, "pace", lambda run, roll: "stepping", "stuck"),
+        (
+            worries,
+            "pace",
+            lambda run, roll: "hung" if roll.absent else "stepping",
+            "healthy trainer",
+        ),
+        (worker, "gives_up", lambda *_: False, "stuck"),
+        (pace, "ceiling", lambda run: math.inf, "stuck"),
         (worker, "duty", forgetful, "stuck"),
     ],
 )

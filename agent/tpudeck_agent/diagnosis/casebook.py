@@ -29,7 +29,6 @@ class Casebook:
         self.gave_up: Incident | None = None
         self.on_cpu: Incident | None = None
         self.finished = ""  # the line that says so
-        self.already_finished = False
         self.position = 0
         self.last_line = ""
         self._stepped = False
@@ -41,7 +40,7 @@ class Casebook:
         self._message: Incident | None = None  # the exception whose message may go on
 
     def step(self) -> None:
-        self._stepped, self.finished, self.already_finished = True, "", False
+        self._stepped, self.finished = True, ""
         self._latest = self._message = self._traceback = None
         if not (self.incidents or self.notice or self.gave_up):
             return
@@ -175,9 +174,6 @@ class Casebook:
         hits = believed(PHRASEBOOK.hits(words_of(raised.text)), raised.text, grave=True)
         hit = hits[0] if hits else None
         link, self._link = self._link, ""
-        if hit and hit.sign is symptom.ALREADY_FINISHED:
-            self.finished, self.already_finished = line, True
-            return
         incident = Incident.of_exception(raised, hit, line, self.position, stepped=self._stepped)
         if link == _CHILD and self._latest and self._latest in self.incidents:
             self._latest.unwrap(incident)

@@ -8,7 +8,7 @@ from . import symptom_signs as symptom
 from .signs import Phrasebook
 
 SIGNS = (
-    symptom.ALREADY_FINISHED,
+    program.ALREADY_FINISHED,
     symptom.HARMLESS,
     symptom.ROUTINE,
     machine.MAINTENANCE,

@@ -9,7 +9,7 @@ from tpudeck_agent.steps import Reading
 
 from . import machine_signs as machine
 from . import program_signs as program
-from .account import SIGKILL, SIGTERM, Account, Ending, choose, interruption
+from .account import Account, Ending, choose, interruption
 from .casebook import Casebook
 from .incident import Incident
 from .signs import Sign
@@ -18,8 +18,7 @@ from .tracebacks import HEADER
 from .verdict import Testimony
 
 _MAX_REDRAWS = 4
-# With no step to go by, this much later output shows that the traceback was a side program's.
-_SIGNS_OF_LIFE = 200
+_LAST_WORDS = 10  # lines that a shell or a logger may print after a crash
 
 
 class Examiner:
@@ -28,6 +27,8 @@ class Examiner:
         self._step: int | None = None
         self._loss: float | None = None
         self._total: int | None = None
+        self._first: int | None = None
+        self._stride = 1
         self._saved: int | None = None
         self._resumed: int | None = None
         self._diverged: Incident | None = None
@@ -52,12 +53,12 @@ class Examiner:
 
     @property
     def fatal(self) -> bool:
-        """Since its last step, it has printed something after which a trainer does not go on."""
+        """Its log ends in something after which a trainer does not go on."""
         book = self._book
         return any(
             incident.force == "fatal"
             and not incident.steps_since
-            and (self._step is not None or book.position - incident.position < _SIGNS_OF_LIFE)
+            and book.position - incident.position <= _LAST_WORDS
             for incident in book.incidents
         )
 
@@ -68,18 +69,24 @@ class Examiner:
         exited: bool = False,
         stopped: bool = False,
         oom_killed: bool | None = False,
+        raised: bool = False,
+        by_epoch: bool = False,
     ) -> Testimony:
         """Its account so far.
 
         `code` is the exit status, negative or 128+N for a signal. `stopped` says that tpudeck
         signalled it, and `oom_killed` that the kernel's OOM counter rose (None if unknown).
+        `raised` says that an exception is known to have ended the trainer, whatever the status.
+        `by_epoch` says that its steps may count one epoch, so that their total is not the end.
         """
         ending = Ending(code, exited or code is not None, stopped, oom_killed)
         account = choose(self._book, ending, self._diverged)
         if not account and (again := self._started_over):
             account = Account(again.sign, again.summary, again)
+        finished = bool(self._book.finished) or (self._is_at_the_end() and not by_epoch)
         testimony = Testimony(
-            succeeded=self._succeeded(ending, account),
+            succeeded=not raised and self._succeeded(ending),
+            finished=finished,
             code=code,
             exited=ending.exited,
             stopped=stopped,
@@ -112,7 +119,8 @@ class Examiner:
             went_back = step <= 1 < min(self._step or 0, self._saved or 0)
             if went_back and not reading.per_epoch:
                 self._started_over = Incident(program.STARTED_OVER, plain(line), "error", position)
-            self._step = step
+            self._stride = max(step - (step if self._step is None else self._step), 1)
+            self._first, self._step = step if self._first is None else self._first, step
             self._book.step()
         if step is not None:
             self._total = None if reading.rounded else reading.total
@@ -133,33 +141,31 @@ class Examiner:
             return self._step is not None
         return sign is program.CREDENTIALS and self._saved is not None
 
-    def _succeeded(self, ending: Ending, account: Account | None) -> bool:
-        book = self._book
-        if not ending.exited:
+    def _is_at_the_end(self) -> bool:
+        """Whether no further step is due in the log, given how often it prints and from where."""
+        if self._total is None or self._step is None:
             return False
-        if book.already_finished:
-            return True
-        planned = self._total is not None and self._step is not None
-        at_the_end = planned and (self._step or 0) >= (self._total or 0)
+        return self._step + self._stride + (self._first == 0) > self._total
+
+    def _succeeded(self, ending: Ending) -> bool:
+        """The log can overrule a status of 0, and stands in only for one that is not known."""
+        book = self._book
+        if not ending.exited or ending.code:
+            return False
         notice = interruption(book, ending)
-        cut_short = bool(notice or ending.stopped or ending.signal in (SIGKILL, SIGTERM))
+        cut_short = bool(notice or ending.stopped)
         # The last step is not the end: its checkpoint may still have been on its way.
         saved_the_end = self._saved is not None and self._saved >= (self._total or 0)
-        finished = bool(book.finished) or (at_the_end and (saved_the_end or not cut_short))
-        gave_up = book.gave_up is not None and not (finished and cut_short)
-        if ending.code == 0 and not gave_up:
-            interrupted = ending.stopped or (notice is not None and self._step is not None)
-            # A pipe to tee hides the trainer's own status.
-            masked = planned and self.fatal
-            return finished or not (interrupted or masked)
-        if not finished or gave_up:
-            return False
-        # Teardown often aborts, or loses its peers. An error of its own is still a failure.
-        return not account or (
-            account.sign.kind in ("unknown", "peer_lost", "preempted")
-            or account.incident is None
-            or account.incident.force == "warning"
+        finished = bool(book.finished) or (
+            self._is_at_the_end() and (saved_the_end or not cut_short)
         )
+        if book.gave_up is not None and not (finished and cut_short):
+            return False
+        if ending.code is None:
+            return finished and not self.fatal
+        interrupted = ending.stopped or (notice is not None and self._step is not None)
+        # A script, or a later command after a semicolon, hides the trainer's own status.
+        return finished or not (interrupted or (self.fatal and self._total is not None))
 
 
 def _is_more_than_a_step(text: str) -> bool:

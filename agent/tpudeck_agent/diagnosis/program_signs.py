@@ -216,6 +216,13 @@ CHECKPOINTING = Sign(
     restore/restored/restoring * tree/pytree/structure""",
     standing="vague",
 )
+ALREADY_FINISHED = Sign(
+    "checkpoint",
+    "stop",
+    "It has nothing left to train, since its last checkpoint exists",
+    "The model is in that checkpoint. Raise its steps to train on, or launch a new run.",
+    "requested training up to step * checkpoint already exists at step",
+)
 STARTED_OVER = Sign(
     "checkpoint",
     "stop",

@@ -211,6 +211,3 @@ FINISHED = Sign(
     training completed do not forget | train runtime * train loss | fit stopped max * reached
     training stopped target * reached/achieved | training stopped * early/patience/converged""",
 )
-ALREADY_FINISHED = FINISHED._replace(
-    anywhere="requested training up to step * checkpoint already exists at step"
-)

@@ -67,3 +67,4 @@ class Testimony:
     saved: int | None = None
     resumed: int | None = None
     last_line: str = ""
+    finished: bool = False  # its log shows the last step, or says that training is over

@@ -78,6 +78,14 @@ def find_loss(text: str) -> tuple[float | None, int]:
     return part
 
 
+def loss_alone(line: str) -> float | None:
+    """The training loss in a line that gives an epoch and no step. Any case in."""
+    if "oss" not in line or "epoch" not in (text := line[:400].lower()):
+        return None
+    loss, at = find_loss(text)
+    return None if HELD_OUT.search(text[:at]) or _OTHER_BUSINESS.search(text[:at]) else loss
+
+
 def rate_unit(name: str) -> str:
     found = _RATE_NAME.search(name)
     return _RATES[found.lastindex - 1][0] if found and found.lastindex else ""

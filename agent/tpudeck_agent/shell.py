@@ -1,0 +1,83 @@
+"""Run a user's command so that bash's status is true, and read what its punctuation shows."""
+
+from __future__ import annotations
+
+import re
+
+_QUOTED = r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;&|(])#[^\n]*|\$\{[^{}]*\}"""
+_ARITHMETIC = r"\(\([^()]*\)\)"
+_HEREDOC = r"""(?s)(?<!<)<<-?\s*['"]?(\w+)['"]?([^\n]*)\n.*?\n\s*\1(?=\n|$)"""
+_SEPARATOR = r"(&&|\|\||\|&?|;;|[;\n(){}`]|(?<![<>])&(?!>))"
+_PROGRAM = r"\s*(?:(?:\w+=\S*|if|then|else|elif|while|until|do|time|!)(?:\s+|$))*([\w./+-]*)"
+_DETACHES = (
+    r"\btmux\b.*\bnew(?:-session)?\b.* -\w*d|\bscreen\b.* -\w*d|\bsetsid +(?:-f|--fork)\b"
+    r"|\b(?:docker|podman) +run(?: +-\S+(?: +[^- ]\S*)?)* +(?:-[it]*d[it]*|--detach)(?: |$)"
+)
+# What people put around a trainer. None of these is one, and none waits for one.
+_HOUSEKEEPING = frozenset(
+    ". cat cd cp date disown done echo esac exit export fi for grep head jobs ls mkdir mv pgrep"  # noqa: SIM905
+    " printf ps rm set sleep source tail tee test touch true".split()
+)
+# Under pipefail, `yes | train && next` would fail when `yes` gets SIGPIPE, and skip `next`. So
+# such a writer runs inside a function, which clears that status if its reader has really gone.
+_WRITERS = """\
+tpudeck_writer() {{ ((BASH_SUBSHELL)) && trap 'exit 0' PIPE; command "$@" && return; \
+local s=$?; ((s == 141)) && ! (trap '' PIPE; echo) 2>/dev/null && return; return $s; }}; \
+for _n in {names}; do type -P "$_n" >/dev/null && \
+eval "function $_n {{ tpudeck_writer $_n \\"\\$@\\"; }}"; done; unset _n
+"""
+# If a SIGTERM ended it, the trainer would die of a broken pipe in the middle of its last save.
+_TEE = """tee() ( trap '' TERM; exec tee "$@" )\n"""
+
+
+def arguments(command: str) -> list[str]:
+    """What to execute: bash with pipefail, where a writer's SIGPIPE is no failure."""
+    parts = _parts(command, within_quotes=True)
+    last_pipe = max((at for at, (_, _, end) in enumerate(parts) if end in ("|", "|&")), default=-1)
+    # A function would take the place of a background job in `$!`. Python ignores SIGPIPE.
+    left_alone = {program for program, _, end in parts if end == "&"}
+    writers = {program for program, _, _ in parts[: last_pipe + 1]} - left_alone - {"", "tee"}
+    names = " ".join(sorted(name for name in writers if "python" not in name))
+    prelude = _WRITERS.format(names=names) if names else ""
+    if last_pipe >= 0 and any(program == "tee" for program, _, _ in parts):
+        prelude += _TEE
+    return ["bash", "-o", "pipefail", "-c", prelude + command]
+
+
+def ends_in_background(command: str) -> bool:
+    """Whether the last real work that it starts is left running, with nothing to wait for it."""
+    for program, text, end in reversed(_parts(command)):
+        if end == "&" or re.search(_DETACHES, text):
+            return True
+        if program and program not in _HOUSEKEEPING:
+            return False
+    return False
+
+
+def has_background_job(command: str) -> bool:
+    return any(end == "&" for _, _, end in _parts(command))
+
+
+def has_stages(command: str) -> bool:
+    """Whether it runs Python or a script more than once, so that its steps may begin again."""
+    parts = _parts(command)
+    runs = sum(bool(re.search(r"\bpython|\.(?:py|sh)\b", text)) for _, text, _ in parts)
+    return runs > 1 or any(program == "for" for program, _, _ in parts)
+
+
+def _parts(command: str, *, within_quotes: bool = False) -> list[tuple[str, str, str]]:
+    """Each simple command's program, its text, and the separator that ends it."""
+    bare = re.sub(_HEREDOC, r"\2", command)
+    if within_quotes:  # as in "$(ls | head -1)". Too many parts do no harm there.
+        bare = bare.replace("\\\n", " ")
+    else:
+        bare = re.sub(f"{_QUOTED}|{_ARITHMETIC}", _blank, bare)
+    pieces = [*re.split(_SEPARATOR, bare), ""]
+    return [
+        (re.findall(_PROGRAM, text)[0], text, end)
+        for text, end in zip(pieces[::2], pieces[1::2], strict=True)
+    ]
+
+
+def _blank(found: re.Match[str]) -> str:
+    return " " if found[0].startswith(("#", "\\\n")) else "_"

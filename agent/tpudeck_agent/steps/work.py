@@ -1,0 +1,111 @@
+"""What a line that is no step says about whether work goes on."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from dataclasses import dataclass
+from typing import Literal
+
+# "progress": work has advanced. "life": something printed, which a hung job can do too.
+Evidence = Literal["progress", "life", ""]
+
+_MAX_CHARS = 400
+_MAX_SHAPES = 256
+_MAX_COUNTERS = 8
+_UNIT = r"(?:[mun]?s|secs?|seconds?|m|mins?|minutes?|h|hours?|it/s|s/it|[kmg]i?b/s)\b"
+# Numbers that rise by themselves: dates, durations, rates and gauges. And a bar's drawing.
+_NOT_WORK = re.compile(
+    r"\x1b\[[\d;?]{0,40}[a-z]|^[iwef]\d{4} [\d:.]+ +\d+|\d{4}[-/]\d\d[-/]\d\d|\d+(?::\d\d)+[\d.,]*"
+    rf"|\b1\d{{9}}[\d.]*|(?:time|elapsed|uptime|pid|\bt)\W{{1,3}}[\d.]+|(?<![\d.])[\d.]+ ?{_UNIT}"
+    r"|\b(?:mem|rss|hbm|cpu|util|temp)[a-z_ ]{0,12}\W{1,3}[\d.,/]+|(?<=%)\|[^|]*\|"
+)
+_TOKEN = re.compile(r"\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?")
+_IDENTIFIER = re.compile(r"\b(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{6,}\b|[^a-z\d%/]+")
+_WAITS = re.compile(
+    r"\b(?:wait|retr[yi]|attempt|heartbeat|poll|timed? ?out|reconnect|sleep|alive|ping\b|stuck"
+    r"|stall|backoff|try(?:ing)? again|not (?:yet|ready)|unavailable|refused|unable|cannot|watchdog"
+    r"|(?<!\d )fail(?!\w{0,4}[=:] ?\d))"
+)
+_WARNS = re.compile(r"^[wef]\d{4} |warn|error|exception|traceback|^ +file \"|^ +raise ")
+_WORK = re.compile(
+    r"compil|\bsav(?:e|ed|ing)\b|checkpoint|load(?:ed|ing)|evaluat|\bcop(?:ied|ying)|\bwr[io]t"
+    r"|extract|install|collecting|building|fetch|receiving|unpack|tokeniz|export|restor"
+)
+_UNITS_OF_WORK = re.compile(r"batch|shard|eval|epoch|step|iter|sample|example|file|problem|token")
+_EPOCH = re.compile(r"(?<![a-z_-])epoch\W{1,4}(\d{1,9})")
+_CHECKPOINT = re.compile(r"checkpoint|ckpt|\bsav(?:ed|ing)\b|\bresum|\brestor")
+_CARRIES_ON = re.compile(r"\bresum|\brestor|\bcontinu|\bskip|\balready\b|\bfound (?:a |existing )")
+_FROM_NOTHING = re.compile(r"\b(?:not?|none|nothing|false|cannot|fail\w*|scratch|fresh)\b|n't\b")
+
+
+@dataclass
+class _Shape:
+    """Lines that differ only in their numbers."""
+
+    numbers: list[float]
+    # For each number, its rises less three times its falls. A counter's is positive, even if it
+    # begins again now and then; a measurement's soon is not.
+    scores: list[int]
+
+
+class WorkReader:
+    """Reads one worker's lines, in order."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[str, _Shape] = {}
+        self.counters: dict[str, int] = {}  # the furthest that the first few have got
+        self.epoch: int | None = None
+        self.checkpointed = False  # it speaks of a checkpoint that it has, whatever its unit
+        self.carried_on = False  # it says that it picks up earlier work
+
+    def note_epoch(self, line: str) -> None:
+        if "poch" in line and (found := _EPOCH.search(line[:_MAX_CHARS].lower())):
+            self.epoch = int(found[1])
+
+    def feed(self, line: str) -> Evidence:
+        text = line[:_MAX_CHARS].lower()
+        self.note_epoch(text)
+        if (checkpoint := _CHECKPOINT.search(text)) or _CARRIES_ON.search(text):
+            # A list of settings names checkpoints too, but as keys.
+            words = " ".join(w for w in text.split() if not re.search(r"[/=_]", w))
+            if not _FROM_NOTHING.search(words) and "config" not in words:
+                self.checkpointed |= bool(checkpoint and re.search("saved|resum|restor|wr", words))
+                self.carried_on |= bool(_CARRIES_ON.search(words))
+        bare = _NOT_WORK.sub(" ", text)
+        bare = _IDENTIFIER.sub(lambda found: "" if found[0][0].isalnum() else found[0], bare)
+        numbers = [float(number.replace(",", "")) for number in _TOKEN.findall(bare)]
+        name = "".join(filter(str.isalpha, _TOKEN.sub("", bare))) + str(len(numbers))
+        known = self._shapes.pop(name, None)
+        self._shapes[name] = shape = known or _Shape(numbers, [0] * len(numbers))
+        if len(self._shapes) > _MAX_SHAPES:
+            del self._shapes[next(iter(self._shapes))]
+        risen = _advance(shape, numbers)
+
+        of_work = bool(risen and _UNITS_OF_WORK.search(text))
+        if _WAITS.search(text):
+            return "life" if of_work else ""
+        if _WARNS.search(text) and not of_work:
+            return "life" if risen else ""
+        if risen:
+            self._count(name, risen[0])
+            return "progress"
+        return "progress" if not known and _WORK.search(text) else "life"
+
+    def _count(self, name: str, number: float) -> None:
+        key = f"{zlib.crc32(name.encode()):08x}"
+        if number.is_integer() and (key in self.counters or len(self.counters) < _MAX_COUNTERS):
+            self.counters[key] = max(self.counters.get(key, 0), min(int(number), 10**15))
+
+
+def _advance(shape: _Shape, numbers: list[float]) -> list[float]:
+    """Take in a line's numbers, and return those that have risen as a counter does."""
+    risen = []
+    for at, (before, number) in enumerate(zip(shape.numbers, numbers, strict=True)):
+        if number > before:
+            shape.scores[at] = min(shape.scores[at] + 1, 8)
+            risen += [number] if shape.scores[at] > 0 else []
+        elif number < before:
+            shape.scores[at] = max(shape.scores[at] - 3, -8)
+    shape.numbers = numbers
+    return risen

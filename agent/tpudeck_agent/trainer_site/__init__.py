@@ -1,0 +1,1 @@
+"""A folder that goes first on the command's PYTHONPATH, for its `sitecustomize`."""
