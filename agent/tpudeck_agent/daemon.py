@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from typing import Any
 
 from tpudeck_agent import files, metadata, wire
@@ -149,6 +150,8 @@ class Daemon:
             self._linked, self._sent, self._gist = ((run.run_id, run.incarnation), task), None, None
         assert self._link
         message = worker.report if run.worker else worker.memory.order
+        if isinstance(message, Order) and worker.standing.reprieve:
+            message = replace(message, reprieve=worker.standing.reprieve)
         if message is not None and message is not self._sent:
             gist = message.gist() if isinstance(message, Report) else message
             if gist != self._gist or time.monotonic() - self._sent_at >= _STEPS_EVERY:

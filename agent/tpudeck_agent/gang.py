@@ -18,6 +18,8 @@ from tpudeck_agent.wire import CAPPED, ENDED, Assignment, Order, Outlook, Phase,
 def opening(run: Assignment) -> Plan:
     phase: Phase = "waiting" if run.watches(run.first_attempt) else "setup"
     order = Order(1, phase, run.first_attempt - 1, run.epoch, past=run.past)
+    if run.stopped:  # hosts that only keep an ended run's budget add no ending to its history
+        order = replace(order, phase="stopped", reason="it was stopped on request")
     return Plan(order, Outlook(run.past), best_step=run.past.step)
 
 

@@ -164,6 +164,14 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class Reprieve:
+    """Teardown is off, until a restart gives the run another ending."""
+
+    epoch: int
+    why: str
+
+
+@dataclass(frozen=True)
 class Order:
     """What the leader wants of every worker. A higher serial supersedes a lower one."""
 
@@ -176,6 +184,7 @@ class Order:
     stacks: bool = False  # have Python print its stacks before it is stopped
     past: Past = Past()
     resume_from: int | None = None
+    reprieve: Reprieve | None = None  # added as it is sent, so that it outlasts the leader
 
 
 @dataclass(frozen=True)
@@ -214,14 +223,6 @@ class Progress:
     first_loss: float | None = None
     checkpointed: bool = False  # it speaks of a checkpoint, if not by its step
     marks: dict[str, int] = field(default_factory=dict)  # how far its other counters have got
-
-
-@dataclass(frozen=True)
-class Reprieve:
-    """Teardown is off, until a restart gives the run another ending."""
-
-    epoch: int
-    why: str
 
 
 @dataclass(frozen=True)

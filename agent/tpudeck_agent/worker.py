@@ -106,6 +106,8 @@ class Worker:
             # An attempt is ordered only to workers that recorded the order before it.
             missed = order.serial if order.phase == "running" and not self.memory.order else 0
             self._remember(order=order, missed=missed, gave_up=None)
+        elif order.reprieve and (held := self.memory.order):
+            self._remember(order=replace(held, reprieve=order.reprieve))
         return news
 
     def hear_report(self, report: Report, now: float) -> bool:
