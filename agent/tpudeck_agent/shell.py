@@ -32,16 +32,19 @@ _TEE = """tee() ( trap '' TERM; exec tee "$@" )\n"""
 
 def arguments(command: str) -> list[str]:
     """What to execute: bash with pipefail, where a writer's SIGPIPE is no failure."""
+    return ["bash", "-o", "pipefail", "-c", prelude(command) + command]
+
+
+def prelude(command: str) -> str:
+    """The lines that go before the command. One with no pipe needs none."""
     parts = _parts(command, within_quotes=True)
     last_pipe = max((at for at, (_, _, end) in enumerate(parts) if end in ("|", "|&")), default=-1)
     # A function would take the place of a background job in `$!`. Python ignores SIGPIPE.
     left_alone = {program for program, _, end in parts if end == "&"}
     writers = {program for program, _, _ in parts[: last_pipe + 1]} - left_alone - {"", "tee"}
     names = " ".join(sorted(name for name in writers if "python" not in name))
-    prelude = _WRITERS.format(names=names) if names else ""
-    if last_pipe >= 0 and any(program == "tee" for program, _, _ in parts):
-        prelude += _TEE
-    return ["bash", "-o", "pipefail", "-c", prelude + command]
+    tees = last_pipe >= 0 and any(program == "tee" for program, _, _ in parts)
+    return (_WRITERS.format(names=names) if names else "") + (_TEE if tees else "")
 
 
 def ends_in_background(command: str) -> bool:
