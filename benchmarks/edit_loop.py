@@ -87,7 +87,7 @@ async def compare(fleet, emulator, trials):
         "ControlPersist": "10m",
     }
     ssh = ["ssh", "-F/dev/null", *(f"-o{key}={value}" for key, value in options.items())]
-    spec = RunSpec(TRAINER, sync=str(project), setup="true")
+    spec = RunSpec(TRAINER, sync=str(project))
 
     async def with_rsync():
         async def one(host):

@@ -9,7 +9,7 @@ import shlex
 import sys
 from typing import Any
 
-from tpudeck_agent import chips
+from tpudeck_agent import chips, files
 from tpudeck_agent.journal import NOTE
 from tpudeck_agent.layout import COMPILED, ENVIRONMENT, WORKDIR, Layout
 from tpudeck_agent.wire import COORDINATOR_PORT, RESUME_STEP, Assignment, Order
@@ -20,6 +20,8 @@ def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[
     if order.phase == "setup":
         attempt, title, streams = order.attempt + 1, "setup", ["setup", "setup"]
         command = run.setup or ""
+        # Those that were given as plain variables, which a setup has like any other.
+        secrets = {variable: url for variable, url in run.secrets.items() if variable in run.masked}
     elif run.adoption and run.watches(order.attempt):
         attempt, title, streams = order.attempt, "the watcher", ["stdout", NOTE]
         code = None
@@ -30,6 +32,8 @@ def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[
         attempt, title, streams = order.attempt, f"attempt {order.attempt}", ["stdout", "stderr"]
         command, secrets = resumed(run, order.resume_from), run.secrets
     env = {**compilation_cache(run, layout), **_environment(run, attempt, bundle)}
+    if order.phase == "setup":  # by which it knows a host that it is to be skipped on
+        env["TPUDECK_DISK"] = (files.read(layout.memory) or {}).get("disk", "")
     if run.resume:
         env[RESUME_STEP] = "" if order.resume_from is None else str(order.resume_from)
     return {

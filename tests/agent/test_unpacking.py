@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpudeck import InvalidInput, RunSpec
+from tpudeck import InvalidInput
 from tpudeck.runs import code, envfiles
-from tpudeck.runs.provisions import setup_key
 from tpudeck.store.runs import RunStore
 from tpudeck_agent import chips, scripts
 from tpudeck_agent.layout import Layout
@@ -96,21 +95,6 @@ def test_a_collected_copy_never_costs_the_hosts_own_file(sync, tmp_path):
     sync()
     left = {name: data for name, (_, data) in listing(there).items()}
     assert left == {"same": b"new", "model.before-sync-1": b"new", "model.before-sync-2": b"newest"}
-
-
-@pytest.mark.parametrize(
-    ("setup", "edited", "again"),
-    [
-        ("pip install -r ./requirements.txt", "model.py", False),
-        ("pip install -r requirements.txt", "requirements.txt", True),
-        ("pip install -e .", "model.py", False),
-        ("pip install .", "model.py", True),
-        ("python -m data.prepare", "data/prepare.py", True),
-    ],
-)
-def test_setup_runs_again_only_after_an_edit_that_it_could_depend_on(setup, edited, again):
-    keys = {setup_key(RunSpec("train", setup=setup), "", {edited: text}) for text in "ab"}
-    assert (len(keys) == 2) == again
 
 
 def test_compilations_are_kept_on_accelerators_and_never_on_cpu(monkeypatch):

@@ -63,7 +63,8 @@ async def test_the_form_prices_a_slice_and_starts_its_run_and_a_command_is_group
         await pilot.press("ctrl+k")
         await shows(app, "Stop the run on box?")
         await pilot.press("y")
-        await shows(app, "The run box has stopped")
+        name = (await fleet.status("box", prices=False)).run.name
+        await shows(app, f"The run {name} has stopped")
         await eventually(lambda: "but billing" in row_of(app, "box"), "a warning")
 
 

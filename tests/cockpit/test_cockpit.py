@@ -78,7 +78,8 @@ async def test_delete_names_what_is_lost_and_needs_the_name(lab, fleet):
         await shows(app, "running, attempt 1, step")
         await pilot.press("ctrl+d")
         await shows(app, "Every file on its 2 boot disks is lost")
-        await shows(app, "The run box is stopped at step")
+        name = (await fleet.status("box", prices=False)).run.name
+        await shows(app, f"The run {name} is stopped at step")
         await pilot.press(*"other", "enter", "escape")
         assert lab.requests("DELETE") == []
         await pilot.press("ctrl+d", *"box", "enter")

@@ -33,5 +33,5 @@ async def test_what_setup_installed_comes_back_at_the_same_version(box, fleet, w
 def test_the_reference_recipe_trains(lab):
     lab.up("box", "v4-8")
     lab("run", "box", "-f", "reference", "base_output_directory=$BUCKET_MOUNT", "steps=2")
-    lab("wait", "box")
-    assert (lab.bucket / "box/checkpoints/2").is_dir()
+    name = lab.json("wait", "box")["name"]
+    assert (lab.bucket / name / "checkpoints/2").is_dir()

@@ -11,7 +11,7 @@ BUCKET = "gs://emulated-bucket"
 TOKEN = "hf_s3cr3t-value"
 
 
-async def test_an_edit_skips_the_setup_and_a_new_slice_gets_every_layer(box, tmp_path):
+async def test_an_edit_runs_the_setup_and_a_new_slice_gets_every_layer(box, tmp_path):
     (code := tmp_path / "code").mkdir()
     (code / "gone.py").touch()
     spec = {"sync": str(code), "setup": 'echo >> "$BUCKET_MOUNT/setups"', "bucket": BUCKET}
@@ -31,9 +31,9 @@ async def test_an_edit_skips_the_setup_and_a_new_slice_gets_every_layer(box, tmp
     (code / "go.py").write_text("two")
     (code / "gone.py").unlink()
     await box.fleet.run("box", RunSpec(command, **spec), replace=True)
-    assert await both_see("two go.py kept.py\n") == 2
-    box.lab.emulator.preempt("box")
     assert await both_see("two go.py kept.py\n") == 4
+    box.lab.emulator.preempt("box")
+    assert await both_see("two go.py kept.py\n") == 6
 
 
 async def test_a_secret_reaches_the_trainer_alone_and_is_masked(box):

@@ -17,7 +17,7 @@ samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="SAMPLE_LOGS names rea
 
 async def test_the_timeline_logs_and_metrics_of_every_attempt_outlive_the_slice(box, webhook):
     lab = box.lab
-    await box.train(keeper=True, notify=(webhook.url,))
+    await box.train(name="exp", keeper=True, notify=(webhook.url,))
     box.do(1, "crash_at = step // 10 * 10 + 14")
     crashed = (await box.resumes_as(2)).run.step
     await box.when(lambda run: run.step > crashed + 10, "steps in attempt 2")
@@ -46,7 +46,7 @@ async def test_the_timeline_logs_and_metrics_of_every_attempt_outlive_the_slice(
     assert (why["kind"], why["worker"], why["action"]) == ("preempted", None, "recreate")
 
     assert [notice["event"] for notice in webhook.received] == ["failed", "preempted", "finished"]
-    assert webhook.received[0]["text"].startswith("box: unknown on worker 1")
+    assert webhook.received[0]["text"].startswith("exp: unknown on worker 1")
     said += (lab.emulator.directory / "home/keeper/log").read_text() + str(history)
     assert "s3cr3t" not in said + lab("logs", "box", "--all").stdout
 

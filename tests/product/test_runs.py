@@ -31,7 +31,9 @@ def test_a_command_runs_on_every_worker_in_the_synced_folder_after_its_setup(lab
 
     status, lines = lab.json("status", "box"), lab.logs()
     leader = status["workers"][0]["address"]
-    assert sorted(texts(lines)) == [f"box {w}/2 {leader}:8482 ok b=c" for w in (0, 1)]
+    name = status["run"]["name"]
+    assert f"The new run is called {name}." in started.stderr
+    assert sorted(texts(lines)) == [f"{name} {w}/2 {leader}:8482 ok b=c" for w in (0, 1)]
     assert texts(lines, "stderr") == ["complaint"] * 2
     assert texts(lines, "setup") == ["ok"] * 2
     assert set(lines[0]) == {"time", "worker", "attempt", "stream", "text"}

@@ -23,7 +23,7 @@ BOX = SliceSpec("box", "v4-8", (ZONE,))
 async def test_watch_resumes_as_this_machines_last_real_launch_did(fleet):
     await fleet.up(BOX)
     await fleet.project.buckets.write(f"{BUCKET}/box/7/commit_success.txt", b"")
-    first = RunSpec("true", checkpoints=f"{BUCKET}/$TPUDECK_RUN", resume_flag="step=")
+    first = RunSpec("true", checkpoints=f"{BUCKET}/box", resume_flag="step=")
     for spec in first, RunSpec("true", debugging=True):
         await fleet.wait(await fleet.run("box", spec, replace=True))
     assert await fleet.last_launch("box") == first

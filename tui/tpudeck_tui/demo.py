@@ -22,7 +22,7 @@ SLICE = SliceSpec("tiny-lm", "v5p-16", ("us-east5-a",))
 HOLD_CHIPS = 'exec 9< "${TPUDECK_DEVICES%%accel*}accel0"'
 TRAIN = (
     f"{HOLD_CHIPS}; exec "
-    'python -m tpudeck_trainer base_output_directory="$BUCKET_MOUNT" run_name=tiny-lm'
+    'python -m tpudeck_trainer base_output_directory="$BUCKET_MOUNT" run_name="$TPUDECK_RUN"'
     " steps=1000000 checkpoint_period=50 max_num_checkpoints_to_keep=2 min_step_seconds=0.25"
 )
 # What someone else has started by hand, for there to be something to attach to.
@@ -83,9 +83,9 @@ class Demo(Cockpit):
             table.select(ref)
         if not can_train():
             command = f"while :; do echo {shlex.quote(NO_TRAINER)}; sleep 10; done"
-            await self.fleet.run(SLICE.name, RunSpec(command), say=say)
+            await self.fleet.run(SLICE.name, RunSpec(command, name=SLICE.name), say=say)
             return f"{SLICE.name} runs a stand-in. Press l for its logs, and p to preempt it."
-        await self.fleet.run(SLICE.name, RunSpec(TRAIN), say=say)
+        await self.fleet.run(SLICE.name, RunSpec(TRAIN, name=SLICE.name), say=say)
         return f"{SLICE.name} trains with JAX on two hosts. Press l for logs, and p to preempt it."
 
     def action_preempt(self) -> None:

@@ -6,13 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpudeck.errors import InvalidInput
-from tpudeck.model.slices import Fitting
+from tpudeck.model.slices import STORE_LABEL, Fitting
 from tpudeck_agent.wire import MUSTER_KEY
 
 _BEGIN, _END = "# tpudeck: begin\n", "# tpudeck: end\n"
 _OURS = re.compile(f"{_BEGIN}.*?{_END}", re.S)
 _SHELL = re.compile(r"#! *\S*(?:/| )(?:ba)?sh\b.*\n")
 _SHEBANG = "#!/bin/bash\n"
+
+
+class IfUnclaimed(Fitting, frozen=True):
+    """A fitting that adds only its key where a run store has labelled the slice meanwhile."""
 
 
 def network_config(blueprint: dict[str, Any]) -> dict[str, Any]:
@@ -27,6 +31,8 @@ def has_key(metadata: Mapping[str, str], user: str, key: str) -> bool:
 
 def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
     """A fitting without a user adds no key, as OS Login would ignore it."""
+    if isinstance(fitting, IfUnclaimed) and STORE_LABEL in blueprint.get("labels", {}):
+        fitting = Fitting(fitting.user, fitting.key)
     metadata = {**blueprint.get("metadata", {}), **fitting.metadata}
     if fitting.user and not has_key(metadata, fitting.user, fitting.key):
         keys = metadata.get("ssh-keys", "").splitlines()

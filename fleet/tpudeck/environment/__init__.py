@@ -5,7 +5,7 @@ opaque string, the run's *environment*. Keep it in the run's record, with "" as 
 
 1. `RunSpec` is checked: also call `check(spec)`, which refuses a bad `pip` or `python`.
 2. The record is made: `environment=plan(spec)`, with `spec.sync` a folder of this machine. It is
-   "" when there is nothing to install.
+   "" when there is nothing to install. `plan_again` is for a launch with stored code.
 3. The `Assignment` is made: `setup=setup_script(record.spec, record.environment)`, in place of
    `spec.setup`, which it includes. It is pure, and None when there is nothing to do. It runs under
    bash in the folder that the code was put in, and takes a moment when nothing has changed.
@@ -23,7 +23,16 @@ Nothing here imports `tpudeck.runs`, or asyncssh before it is used.
 """
 
 from tpudeck.environment.installing import setup
-from tpudeck.environment.launching import BIN, check, is_pinned, pinned, plan, setup_script
+from tpudeck.environment.launching import (
+    BIN,
+    check,
+    is_pinned,
+    pinned,
+    plan,
+    plan_again,
+    setup_key,
+    setup_script,
+)
 from tpudeck.environment.verifying import Verification, WorkerCheck, verify
 
 __all__ = [
@@ -34,7 +43,9 @@ __all__ = [
     "is_pinned",
     "pinned",
     "plan",
+    "plan_again",
     "setup",
+    "setup_key",
     "setup_script",
     "verify",
 ]

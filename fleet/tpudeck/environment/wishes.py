@@ -13,7 +13,7 @@ def pip_arguments(text: str | None) -> list[str]:
     try:
         words = shlex.split(text or "")
     except ValueError as error:
-        raise InvalidInput(f"Cannot read the packages {text!r}: {str(error).lower()}.") from None
+        raise InvalidInput(f"Cannot read the packages: {str(error).lower()}.") from None
     if len(text or "") > _MAX_PIP or not all(map(str.isprintable, words)):
         raise InvalidInput("The packages are too many, or not plain text. Sync a requirements.txt.")
     return [bare for word in words if (bare := word.removesuffix(","))]

@@ -1,10 +1,11 @@
 """Workers as the rest of the library sees them: an agent to ask, and a place to put files."""
 
 import asyncio
+import shlex
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ from tpudeck.hosts.ssh import NotAnswering, SshPool, label
 from tpudeck.model.slices import Slice
 from tpudeck.settings import Settings
 from tpudeck.store.database import Database
-from tpudeck.tasks import in_thread
+from tpudeck.tasks import cancel, in_thread
 from tpudeck_agent.layout import ROOT, Layout
 from tpudeck_agent.wire import Assignment, Status
 
@@ -28,6 +29,12 @@ _UPLOADS = 8
 _EDIT = 32 * 1024  # so little goes through the agent, without holding up its other answers
 _PIECE = 256 * 1024
 _TRUSTED_FOR = 600.0
+_RENEW_EVERY = 5.0
+# It lets go when its input ends or falls silent, as when the launching machine sleeps.
+_LOCK = (
+    f"mkdir -p -m 700 {ROOT} && exec 9< {ROOT} && {{ flock -n 9 || {{ echo taken; flock 9; }}; }}"
+    " && echo held && while read -r -t 30; do :; done"
+)
 
 T = TypeVar("T")
 Count = Callable[[int], None]  # is told of the bytes that are sent
@@ -88,6 +95,45 @@ class Workers:
             await (await self.agent(slice, run.worker)).assign(run)
 
         await _patiently(assign, patience)
+
+    async def connect(self, slice: Slice, worker: int, patience: float) -> None:
+        await _patiently(lambda: self.ssh.connection(slice, worker), patience)
+
+    @asynccontextmanager
+    async def launch_lock(self, slice: Slice, if_taken: Callable[[], None]) -> AsyncIterator[None]:
+        """Hold a lock on worker 0, the one thing that launches from all machines have in common."""
+        connection, who = await self.ssh.connection(slice, 0), label(slice, 0)
+        try:
+            process = await connection.create_process(
+                f"bash -c {shlex.quote(_LOCK)}", encoding="utf-8", errors="replace"
+            )
+        except (asyncssh.Error, OSError) as error:
+            raise NotAnswering(f"Lost {who}: {error}") from error
+
+        async def renew() -> None:
+            while True:
+                await asyncio.sleep(_RENEW_EVERY)
+                process.stdin.write("\n")
+
+        async def until_held() -> None:
+            with suppress(asyncssh.Error, OSError):
+                async for line in process.stdout:
+                    if line.endswith("held\n"):
+                        return
+                    if line.endswith("taken\n"):
+                        if_taken()
+                said = (await process.stderr.read()).strip()[-800:]
+                if said:
+                    raise HostError(f"Could not lock {who} for this launch: {said}")
+            raise NotAnswering(f"Lost the connection to {who}. Try again.")
+
+        renewing = asyncio.create_task(renew())
+        try:
+            with closing(process):
+                await until_held()
+                yield
+        finally:
+            await cancel(renewing)
 
     def close(self) -> None:
         self.ssh.close()

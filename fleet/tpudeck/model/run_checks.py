@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from tpudeck.errors import InvalidInput
+from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
 from tpudeck_agent.wire import RESUME_STEP
 
@@ -20,6 +21,7 @@ MAX_SECRETS = 32
 RESUME_FLAG = "--resume-from-step"
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 _FOLDER = re.compile(r"(gs://(?=[^/])|(?!.*://))[^\x00-\x1f]{1,1000}")
 _COMMENT = "\0"  # stands for one, since # may be part of a word
 _QUOTED = re.compile(
@@ -38,6 +40,9 @@ _NEVER_TRAINS = re.compile(
 def check(spec: "RunSpec") -> None:
     _check_guards(spec)
     _check_extras(spec)
+    _check_name(spec)
+    if spec.skip_setup and spec.rerun_setup:
+        raise InvalidInput("--skip-setup and --rerun-setup contradict each other. Drop one.")
     if spec.only_watches and (spec.sync or spec.setup or spec.env or spec.bucket):
         raise InvalidInput("Code, setup and variables are for a command. Add --recover 'COMMAND'.")
     if len(spec.log_files) > MAX_LOG_FILES or not all(map(str.isprintable, spec.log_files)):
@@ -64,7 +69,8 @@ def check(spec: "RunSpec") -> None:
         raise InvalidInput(f"Give at most {MAX_WEBHOOKS} webhooks, each an http or https URL.")
     for key in spec.env:
         if not _VARIABLE.fullmatch(key):
-            raise InvalidInput(f"{key!r} cannot name a variable. Use letters, digits and _.")
+            shown = credentials.redacted(key)
+            raise InvalidInput(f"{shown!r} cannot name a variable. Use letters, digits and _.")
     variables = "".join(f"{key}={value}" for key, value in spec.env.items())
     parts = {"command": spec.command, "setup": spec.setup or "", "environment": variables}
     for what, text in parts.items():
@@ -74,6 +80,22 @@ def check(spec: "RunSpec") -> None:
             raise InvalidInput(
                 f"The {what} is over {MAX_TEXT_BYTES // 1024} KiB. Put it in a synced file."
             )
+    for what, typed in ("command", spec.command), ("setup", spec.setup), ("packages", spec.pip):
+        credentials.refuse_in(what, typed or "", spec.env)
+
+
+def _check_name(spec: "RunSpec") -> None:
+    if spec.only_watches and (spec.name or spec.resume):
+        raise InvalidInput("A name is for a run with a command. Add --recover 'COMMAND'.")
+    if spec.resume is not None and not spec.resume:
+        raise InvalidInput("The run to resume has no name. Give the one that its launch printed.")
+    if spec.resume and spec.name not in (None, spec.resume):
+        raise InvalidInput("A resumed run keeps its name. Give --name or --resume, not both.")
+    if spec.name is not None and not spec.resume and not _NAME.fullmatch(spec.name):
+        raise InvalidInput(
+            f"{spec.name[:80]!r} cannot name a run, since it is used in paths. Use up to 63"
+            " letters, digits, dots, dashes and underscores, starting with a letter or a digit."
+        )
 
 
 def _check_extras(spec: "RunSpec") -> None:
@@ -135,6 +157,8 @@ def _check_guards(spec: "RunSpec") -> None:
     plain = all(path.strip() and path.isprintable() for path in spec.collect)
     if len(spec.collect) > MAX_COLLECTED or not plain:
         raise InvalidInput(f"Collect at most {MAX_COLLECTED} paths, none of them empty.")
+    if "://" in (spec.collect_to or ""):
+        raise InvalidInput("--collect-to is a folder on this machine. For a bucket, use --bucket.")
     if spec.collect_to is not None and not spec.collect:
         raise InvalidInput("--collect-to says where files go. Name some with --collect PATH.")
 

@@ -111,6 +111,7 @@ class Recovery(Struct, frozen=True):
     enqueued: bool = False  # the successor was seen there, so only a person can make it vanish
     moving: bool = False  # to the next zone, once nothing is left in this one
     reviving: bool = False  # the condemned slice is to be started again, and not replaced
+    moved: bool = False  # it has changed zone, so a slice of its name here may be another's
 
 
 class RunRecord(Struct, frozen=True):
@@ -151,6 +152,7 @@ class RunRecord(Struct, frozen=True):
     environment: str = ""  # as `tpudeck.environment` writes it
     setup_key: str = ""
     secured: int | None = None  # the epoch whose logs and files a keeper has copied
+    ended_unheard: int | None = None  # the epoch that a keeper ended, as no agent answered
     peers: tuple[str, ...] = ()  # of several slices, as they were when first ready
     setup_skipped_on: tuple[str, ...] = ()  # the disks of the hosts that it was launched on
     credentials: dict[str, str] = {}  # by variable, the name that its value is stored under

@@ -5,7 +5,10 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tpudeck.errors import InvalidInput, did_you_mean
+from tpudeck.model import credentials
 from tpudeck.model.runs import RunSpec
 from tpudeck.runfiles.reading import Table, read
 
@@ -42,11 +45,18 @@ def load(path_or_recipe: str | Path, overrides: Sequence[str] = ()) -> RunSpec:
     words = (_word(f"{prefix}{key}={value}") for key, value in arguments.items())
     run["command"] = " ".join([run["command"].rstrip(), *words])
     spec = RunSpec(**{key: run[key] for key in RunSpec.__struct_fields__ if key in run})
+    private = [file["path"] for file in files if _holds_a_credential(file)]
+    spec = replace(spec, unsynced=tuple(private))
     try:
         spec.check()
     except InvalidInput as error:
         raise InvalidInput(f"In {path_or_recipe}: {error}") from None
     return spec
+
+
+def _holds_a_credential(file: Table) -> bool:
+    cases = (case for cases in file.get("when", {}).values() for case in cases.values())
+    return any(credentials.among(layer.get("env", {})) for layer in (file, *cases))
 
 
 def _settled(files: list[Table], given: dict[str, str]) -> Table:
@@ -73,7 +83,8 @@ def _merged(layers: Iterable[Table]) -> Table:
 def _pair(override: str) -> tuple[str, str]:
     key, equals, value = override.partition("=")
     if not equals or not _KEY.fullmatch(key := key.strip().removeprefix("--")):
-        raise InvalidInput(f"{override!r} is not a setting. Write it as key=value, with no spaces.")
+        shown = credentials.redacted(override)
+        raise InvalidInput(f"{shown!r} is not a setting. Write it as key=value, with no spaces.")
     return key, value
 
 

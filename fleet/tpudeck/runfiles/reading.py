@@ -58,6 +58,7 @@ def read(name: str | Path, beside: Path = Path(), seen: tuple[Path, ...] = ()) -
     if isinstance(version, int) and version > FORMAT:
         raise InvalidInput(f"{path} was written for a newer tpudeck. Upgrade tpudeck.")
     layer = _checked(content, _FILE, path)
+    layer["path"] = str(path.resolve())
     for key, cases in layer.get("when", {}).items():
         if not isinstance(cases, dict) or not all(isinstance(c, dict) for c in cases.values()):
             raise InvalidInput(f"In {path}, write the heading of when.{key} as [when.KEY.VALUE].")

@@ -1,11 +1,12 @@
 """A run, in the form that a worker's agent is given."""
 
 import dataclasses
-import time
+from collections.abc import Mapping
 
-from tpudeck import environment
+from tpudeck import clock, environment
 from tpudeck.cloud.endpoints import endpoint, storage_endpoint
 from tpudeck.guards.terms import guard_for
+from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RESUME_FLAG, RunRecord
 from tpudeck.model.slices import ORDERS_KEY
@@ -17,8 +18,14 @@ from tpudeck_agent.wire import (
 )
 
 
-def assignment(record: RunRecord, worker: int) -> Assignment:
-    """A worker that has the run already heeds only `epoch` and `stopped`."""
+def assignment(
+    record: RunRecord, worker: int, private: Mapping[str, str] | None = None
+) -> Assignment:
+    """`private` has variables that only SSH may carry, and never a bucket.
+
+    A worker that has the run already heeds only `epoch` and `stopped`.
+    """
+    secrets = record.spec.secret_variables | (record.credentials if record.bucket else {})
     orders = record.slice.metadata.get(ORDERS_KEY, "")
     return Assignment(
         run_id=record.id,
@@ -28,8 +35,9 @@ def assignment(record: RunRecord, worker: int) -> Assignment:
         peers=(),
         key=record.key,
         command=record.spec.command,
-        setup=environment.setup_script(record.spec, record.environment),
-        env=record.spec.env,
+        setup=environment.setup_script(record.spec, record.environment, record.setup_skipped_on),
+        env={**record.spec.env, **(private or {})},
+        masked=(*record.credentials, *credentials.among(record.spec.env)),
         code=record.code,
         first_attempt=record.status.attempt + 1,
         past=dataclasses.replace(record.status.past, step=record.status.step),
@@ -48,11 +56,11 @@ def assignment(record: RunRecord, worker: int) -> Assignment:
         adoption=Adoption(record.attached_to[1], record.spec.log_files)
         if record.attached_to and record.watching
         else None,
-        guard=guard_for(record.slice, record.spec, record.allowance, record.spent(time.time())),
+        guard=guard_for(record.slice, record.spec, record.allowance, record.spent(clock.now())),
         setup_key=record.setup_key,
         secrets={
             variable: f"{endpoint('secretmanager')}/projects/{record.ref.project}/secrets/{name}"
-            for variable, name in record.spec.secret_variables.items()
+            for variable, name in secrets.items()
         },
         resume=Resume(record.spec.resume_flag or RESUME_FLAG, folder, storage_endpoint())
         if (folder := record.spec.checkpoints)

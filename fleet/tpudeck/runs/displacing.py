@@ -1,35 +1,29 @@
 """Make way for a new run, without disturbing a live one unasked."""
 
-import time
-
+from tpudeck import clock
 from tpudeck.errors import Conflict
 from tpudeck.keeper.decide import End
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck.runs import status
-from tpudeck.runs.delivery import equip
 from tpudeck.runs.overseer import end
 from tpudeck.runs.watch import ask_once
-from tpudeck.services import Say, Services
-from tpudeck.slices import access
-from tpudeck.slices.access import SSH_PATIENCE
+from tpudeck.services import Services
 from tpudeck_agent.wire import ENDED, Status
 
 
 async def refuse_unless_ended(services: Services, previous: RunRecord) -> None:
     """Before the slice is touched, since its labels and script are part of that run."""
     answers = await ask_once(services, previous, 10) if previous.slice.state == "ready" else {}
-    if not status.observed(previous, previous.slice.incarnation, answers, time.time()).ended:
+    if not status.observed(previous, previous.slice.incarnation, answers, clock.now()).ended:
         raise _already_running(previous.slice)
 
 
-async def check_with_its_workers(
-    services: Services, slice: Slice, spec: RunSpec, may_replace: bool, say: Say
+def check_with_its_workers(
+    slice: Slice, spec: RunSpec, found: list[Status], may_replace: bool
 ) -> None:
     """Before its labels change, since another store's keeper would then let go of it."""
-    await access.admit(services, slice, say)
-    found = await equip(services, slice, None, SSH_PATIENCE)
-    if _any_live(found) and not may_replace:
+    if any_live(found) and not may_replace:
         if spec.attach:
             raise Conflict(
                 f"{slice.ref.name} has a live run from another tpudeck."
@@ -47,12 +41,12 @@ async def displace(
     services: Services, slice: Slice, found: list[Status], may_replace: bool
 ) -> tuple[str, ...]:
     """End the slice's last run in the store. Returns the runs that its workers may give up."""
-    previous = (await services.runs.latest()).get(slice.ref)
+    previous = await services.runs.on(slice)
     held = {answer.run_id for answer in found if answer.run_id}
     raced = (
         previous and not previous.ended and previous.belongs_on(slice) and previous.id not in held
     )
-    if (_any_live(found) or raced) and not may_replace:
+    if (any_live(found) or raced) and not may_replace:
         raise _already_running(slice)
     if previous:
         held.add(previous.id)
@@ -60,7 +54,7 @@ async def displace(
     return tuple(sorted(held))
 
 
-def _any_live(found: list[Status]) -> bool:
+def any_live(found: list[Status]) -> bool:
     return any(answer.order and answer.order.phase not in ENDED for answer in found)
 
 

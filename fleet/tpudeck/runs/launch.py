@@ -2,143 +2,174 @@
 
 import os
 import secrets
-import time
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from tpudeck import environment
-from tpudeck.errors import Conflict, HostError, InvalidInput
+from tpudeck import clock, environment
+from tpudeck.errors import Conflict, HostError, InvalidInput, TpudeckError
 from tpudeck.guards import budget, disks, permission, regions
 from tpudeck.guards.terms import guard_for
 from tpudeck.keeper import heartbeat
 from tpudeck.keeper.process import KeeperProcess
-from tpudeck.logs.copying import catch_up
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import BUCKET_KEY, STORE_LABEL, Slice
 from tpudeck.project.secrets import Secrets
-from tpudeck.runs import code, displacing, orders, provisions, timeline
-from tpudeck.runs.delivery import deliver, equip
+from tpudeck.runs import code, credentials, displacing, naming, orders, provisions, timeline
+from tpudeck.runs.delivery import SliceLost, deliver, unless_lost
+from tpudeck.runs.preparation import Preparation
 from tpudeck.runs.startup import check_the_bucket_is_reached, until_started
 from tpudeck.services import Say, Services
 from tpudeck.slices import creation
-from tpudeck.slices.access import SSH_PATIENCE
 from tpudeck.tasks import to_the_end
 from tpudeck_agent.wire import Guard, Status, incarnation_of
 
 
 async def launch(
-    services: Services, slice: Slice, spec: RunSpec, may_replace: bool, say: Say
+    services: Services,
+    slice: Slice,
+    spec: RunSpec,
+    may_replace: bool,
+    say: Say,
+    repeats: RunRecord | None = None,
 ) -> RunRecord:
-    """Nothing that is running is disturbed until every worker has the agent and the code.
+    """Start a run, or with `spec.resume` continue one. `repeats` lends a new one its stored code.
 
+    Nothing that is running is disturbed until every worker has the agent and the code.
     On a slice that is still in the queue, the run is stored and nothing is waited for.
     """
-    environment.check(spec)
     slice.require("ssh")
     waits = slice.state in ("queued", "creating") and slice.queued_resource is not None
     if not waits or spec.attach:
         require_ready(slice)
-    if spec.recover or (
-        spec.attach and spec.command and spec.recover is None and slice.pricing == "spot"
-    ):
+    minded = bool(spec.command) if spec.attach else slice.lineage is not None
+    recovers = slice.pricing == "spot" and minded if spec.recover is None else spec.recover
+    if spec.recover or (spec.attach and recovers):
         slice.require("recreate")
-    previous = (await services.runs.latest()).get(slice.ref)
+    earlier = await naming.find(services, spec.resume, slice) if spec.resume else repeats
+    if earlier and spec.resume:
+        spec = await provisions.inherit(services, spec, earlier)
+    spec.check()
+    environment.check(spec)
+    previous = await services.runs.on(slice)
     if previous and not previous.ended and previous.belongs_on(slice):
         if previous.spec.only_watches or (spec.attach and previous.watching):
             may_replace = True  # nothing is stopped by that
         elif not may_replace:
             await displacing.refuse_unless_ended(services, previous)
-    named = spec.bucket or services.settings.bucket
-    own = slice.metadata.get(BUCKET_KEY) if not named else None
-    named = named or (own if own in services.runs.own_buckets() else None)
-    bucket = parse_bucket(named).url if named and not spec.only_watches else None
-    if bucket:
-        await orders.check_bucket(services, bucket)
+    bucket = await _bucket_for(services, slice, spec)
+    await naming.check(services, spec, slice)
     await Secrets(services).require(spec.secret_variables.values())
     await regions.check(slice, spec, bucket, say)
     allowance = await budget.allow(services, slice, spec, previous, say)
     spec = _collecting(spec, bucket)
     if spec.sync is not None:
         spec = replace(spec, sync=str(code.check_folder(spec.sync)))
-    digest, plan, setup_key = await provisions.gather(services, spec, bucket)
+    brought = await provisions.gather(services, slice, spec, bucket, earlier)
+    if spec.sync is None and earlier and provisions.has_code(earlier):
+        if spec.resume:
+            say(f"{earlier.name} keeps its stored code. --sync DIR would send other code.")
+        if earlier.launched_from == services.runs.id:  # for a later launch with no command
+            spec = replace(spec, sync=earlier.spec.sync)
+    public, stored_credentials = await credentials.store(services, slice, spec, bucket, say)
 
-    claimed = slice.labels.get(STORE_LABEL) not in (None, orders.store_label(services, bucket))
-    if theirs := spec.attach or (claimed and not waits):
-        await displacing.check_with_its_workers(services, slice, spec, may_replace, say)
-        # Before the labels change, so that a refusal leaves the run with its own keeper.
-        found = await equip(services, slice, None, SSH_PATIENCE)
+    async with AsyncExitStack() as held:
+        found: list[Status] = []
+        if not waits:
+            hosts = Preparation(services, slice, spec, bucket, previous, may_replace, recovers, say)
+            slice, found = await hosts.make_ready(held, brought.code)
         allowance = await budget.take_over(services, slice, spec, previous, found, allowance, say)
-    if not spec.only_watches:
-        slice = await creation.fit(services, slice, bucket, may_replace, say)
-    found = []
-    if not waits:
-        say(f"Sending the agent{' and the code' * bool(digest)} to {count_workers(slice)}.")
-        found = await equip(services, slice, digest, SSH_PATIENCE, say)
-        if previous and previous.slice.incarnation == slice.incarnation:
-            await catch_up(services, previous, logs=False)
-    if not theirs:
-        allowance = await budget.take_over(services, slice, spec, previous, found, allowance, say)
-    spec = replace(spec, budget=allowance.budget if allowance else None)
-    guard = guard_for(slice, spec, allowance)
-    await _check_guards(services, slice, guard, found, say)
-    doomed = slice.pricing == "spot" or (guard is not None and guard.deletes)
-    if doomed and (path := disks.on_the_boot_disk(spec)):
-        say(
-            f"Warning: {path} is on each host's own disk, which is lost with the slice. Keep"
-            " checkpoints in a bucket."
+        public = replace(public, budget=allowance.budget if allowance else None)
+        await _check_guards(
+            services, slice, public, guard_for(slice, public, allowance), found, say
         )
-    async with services.runs.acting_on(slice.ref):
-        held = await displacing.displace(services, slice, found, may_replace)
-        minded = bool(spec.command) if spec.attach else slice.lineage is not None
-        ours = slice.pricing == "spot" and minded
-        hosts = incarnation_of(tuple(endpoint.internal for endpoint in slice.endpoints))
-        record = RunRecord(
-            id=secrets.token_hex(8),
-            name=spec.name or slice.ref.name,
-            created=max(time.time(), previous.created + 0.001 if previous else 0),
-            spec=replace(spec, rerun_setup=False),
-            slice=slice,
-            key=secrets.token_hex(32),
-            recover=ours if spec.recover is None else spec.recover,
-            code=digest,
-            replaces=held,
-            notify=tuple(dict.fromkeys(filter(None, (*spec.notify, services.settings.notify)))),
-            owner=services.settings.owner,
-            launched_from=services.runs.id,
-            bucket=bucket,
-            store_label=slice.labels.get(STORE_LABEL),
-            attached_to=(slice.incarnation, hosts) if spec.attach else None,
-            allowance=allowance,
-            environment=plan,
-            setup_key=setup_key,
-            peers=slice.swappable_peers,
-        )
-        await to_the_end(_store(services, record))
-    await _tell_the_workers(services, record)
+        # Last of all under a live run, since new labels make another store's keeper let go of it.
+        if not spec.only_watches and (waits or displacing.any_live(found)):
+            slice = await creation.fit(services, slice, bucket, may_replace, say)
+        async with naming.reserved(services, spec, slice), services.runs.acting_on(slice.ref):
+            replaces = await displacing.displace(services, slice, found, may_replace)
+            peers = incarnation_of(tuple(endpoint.internal for endpoint in slice.endpoints))
+            notify = filter(None, (*spec.notify, services.settings.notify))
+            record = RunRecord(
+                id=secrets.token_hex(8),
+                name=naming.choose(spec, slice),
+                created=max([clock.now(), *(r.created + 0.001 for r in (previous, earlier) if r)]),
+                spec=replace(public, skip_setup=False, rerun_setup=False),
+                slice=slice,
+                key=secrets.token_hex(32),
+                recover=recovers,
+                code=brought.code,
+                replaces=replaces,
+                notify=tuple(dict.fromkeys(notify)),
+                owner=services.settings.owner,
+                launched_from=services.runs.id,
+                bucket=bucket,
+                store_label=slice.labels.get(STORE_LABEL),
+                attached_to=(slice.incarnation, peers) if spec.attach else None,
+                allowance=allowance,
+                environment=brought.environment,
+                setup_key=brought.setup_key,
+                setup_skipped_on=tuple(each.disk for each in found) if spec.skip_setup else (),
+                credentials=stored_credentials,
+                peers=slice.swappable_peers,
+            )
+            await to_the_end(_store(services, record))
+        if spec.resume:
+            say(f"Continuing the run {record.name}.")
+        elif not spec.only_watches:
+            say(f"The new run is called {record.name}. --resume {record.name} continues it.")
+        with suppress(SliceLost):  # the run is recorded, so the wait below tells what comes of it
+            await unless_lost(services, slice, _tell_the_workers(services, record))
     if not waits:
         record = await provisions.pin(services, await until_started(services, record, say))
         await check_the_bucket_is_reached(services, record, say)
     return record
 
 
+async def _bucket_for(services: Services, slice: Slice, spec: RunSpec) -> str | None:
+    """The one that was named, or else the slice's if it is the user's own. It is checked."""
+    named, its = spec.bucket or services.settings.bucket, slice.metadata.get(BUCKET_KEY)
+    named = named or (its if its and services.runs.was_named(its) else None)
+    if not named or spec.only_watches:
+        return None
+    await orders.check_bucket(services, bucket := parse_bucket(named).url)
+    await heartbeat.refuse_outdated_deployment(services, bucket)
+    return bucket
+
+
 async def _store(services: Services, record: RunRecord) -> None:
     """All or nothing, even at a Ctrl-C: a run that is recorded has a keeper to see it started."""
     await services.runs.add(record)
-    kind, command = "attached" if record.spec.attach else "launched", record.spec.command[:200]
-    await timeline.note(services, record, kind, kind.capitalize() + f": {command}" * bool(command))
+    spec = record.spec
+    kind = "attached" if spec.attach else "launched"
+    text = kind.capitalize()
+    if spec.command:
+        text = f"{'Resumed' if spec.resume else text} {record.name}: {spec.command[:200]}"
+    await timeline.note(services, record, kind, text)
     await _publish(services, record)
 
 
 async def _check_guards(
-    services: Services, slice: Slice, guard: Guard | None, found: list[Status], say: Say
+    services: Services,
+    slice: Slice,
+    spec: RunSpec,
+    guard: Guard | None,
+    found: list[Status],
+    say: Say,
 ) -> None:
     if any(answer.report and answer.report.standing.leaving for answer in found):
         name = slice.ref.name
         raise Conflict(f"{name} is deleting itself, as its last run asked. Use `tpudeck up` again.")
     if guard and guard.deletes and found:
         await permission.check(services, slice, guard, say)
+    doomed = slice.pricing == "spot" or (guard is not None and guard.deletes)
+    if doomed and (path := disks.on_the_boot_disk(spec)):
+        say(
+            f"Warning: {path} is on each host's own disk, which is lost with the slice. Keep"
+            " checkpoints in a bucket."
+        )
 
 
 def _collecting(spec: RunSpec, bucket: str | None) -> RunSpec:
@@ -154,17 +185,23 @@ def _collecting(spec: RunSpec, bucket: str | None) -> RunSpec:
 
 async def see_it_is_kept(services: Services, record: RunRecord) -> None:
     """Even without recovery, a keeper is what copies the logs off a slice that has no bucket."""
-    if record.bucket:
+    keeper = KeeperProcess(services.settings)
+    if record.bucket and not keeper.is_outdated():
         if await heartbeat.is_deployed(services, record.bucket):
             return
         if not services.runs.is_own(record.bucket):
             return  # it is for its owner's keeper
-    await KeeperProcess(services.settings).start(until_idle=True)
+    await keeper.start(until_idle=True)
 
 
 async def hand_over(services: Services, record: RunRecord) -> None:
     """Tell every worker what the record now says, and see that a keeper serves it."""
-    await _publish(services, record)
+    try:
+        await _publish(services, record)
+    except TpudeckError:
+        if record.stopped:  # which needs no keeper, and none can start on a full disk
+            await _tell_the_workers(services, record)
+        raise
     await _tell_the_workers(services, record)
 
 
@@ -197,7 +234,3 @@ def require_ready(slice: Slice) -> None:
         raise Conflict(f"{name} is {slice.state}. `tpudeck restart {name} --recreate` replaces it.")
     if slice.state != "ready" or not slice.endpoints:
         raise Conflict(f"{name} is {slice.state}. Try again when `tpudeck list` shows it ready.")
-
-
-def count_workers(slice: Slice) -> str:
-    return f"{slice.hosts} worker{'s' * (slice.hosts != 1)}"

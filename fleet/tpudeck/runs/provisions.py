@@ -1,9 +1,9 @@
 """What a run takes to its hosts: its code, its setup and its environment."""
 
+import gzip
 import hashlib
-import json
-import re
-from collections.abc import Mapping
+import os
+import tarfile
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,55 +11,106 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tpudeck import environment
-from tpudeck.errors import HostError
+from tpudeck.errors import HostError, NotFound
 from tpudeck.model.runs import RunRecord, RunSpec
-from tpudeck.runs import code, orders
+from tpudeck.model.slices import Slice
+from tpudeck.runs import code, credentials, orders
 from tpudeck.services import Services
+from tpudeck.store.files import write_private
 from tpudeck.tasks import in_thread
 
-_EDITED = (".py", ".ipynb", ".yaml", ".yml", ".json", ".gin", ".md")
-# These copy the code elsewhere.
-_READS_IT_ALL = re.compile(r"""install\b[^;&|\n]*(?<!-e)(?<!-r)\s["']?\.|\b(cp|make|rsync)\b""")
+# The code of a run that syncs none. Unpacking it takes away what earlier launches synced.
+_EMPTY_ARCHIVE = gzip.compress(bytes(tarfile.RECORDSIZE), compresslevel=0, mtime=0)
+NO_CODE = hashlib.sha256(_EMPTY_ARCHIVE).hexdigest()
+# What --resume takes from the run, unless the launch gives its own.
+_INHERITED = "setup", "pip", "python", "checkpoints", "resume_flag"
 
 
 class Provisions(NamedTuple):
-    code: str | None
+    code: str | None  # None for a run that only watches
     environment: str
     setup_key: str
 
 
-async def gather(services: Services, spec: RunSpec, bucket: str | None) -> Provisions:
-    packed = None
+def has_code(record: RunRecord) -> bool:
+    return record.code not in (None, NO_CODE)
+
+
+async def repeatable(services: Services, record: RunRecord) -> RunSpec:
+    """The spec that continues the run. Another machine's record may name no folder of this one."""
+    spec = await credentials.restored(services, record)
+    spec = replace(spec, name=None, resume=record.name, attach=False, log_files=())
+    if record.launched_from == services.runs.id:
+        return spec
+    return replace(spec, sync=None, collect_to=None)
+
+
+async def inherit(services: Services, spec: RunSpec, earlier: RunRecord) -> RunSpec:
+    """Fill in what the earlier run started from. Its policies, such as teardown, are not taken."""
+    given = {*spec.env, *spec.secret_variables}
+    wanted = {k: name for k, name in earlier.credentials.items() if k not in given}
+    old = await credentials.restored(services, replace(earlier, credentials=wanted))
+    secrets = (f"{key}={name}" for key, name in old.secret_variables.items() if key not in given)
+    return replace(
+        spec,
+        env={name: value for name, value in old.env.items() if name not in given} | spec.env,
+        secrets=(*secrets, *spec.secrets),
+        bucket=spec.bucket or earlier.bucket,
+        unsynced=tuple(dict.fromkeys((*old.unsynced, *spec.unsynced))),
+        **{field: getattr(old, field) for field in _INHERITED if getattr(spec, field) is None},
+    )
+
+
+async def gather(
+    services: Services, slice: Slice, spec: RunSpec, bucket: str | None, earlier: RunRecord | None
+) -> Provisions:
+    """Pack the synced folder. With none, take the earlier run's stored code, or else no code."""
+    if spec.only_watches:
+        return Provisions(None, "", "")
     if spec.sync is not None:
         folder = code.check_folder(spec.sync)
-        packed = await in_thread(lambda: code.pack(folder, services.runs))
-    if packed and bucket:
+        inside = [path for path in map(Path, spec.unsynced) if folder in path.parents]
+        left_out = [path.relative_to(folder).as_posix() for path in inside]
+        digest, sent = await in_thread(lambda: code.pack(folder, services.runs, left_out))
+        plan = environment.plan(spec, sent)
+    elif earlier:
+        digest = await _stored_code(services, earlier)
+        moved = earlier.slice.incarnation != slice.incarnation
+        plan = environment.plan_again(spec, earlier.spec, earlier.environment, moved)
+    else:
+        digest, plan = _no_code(services), environment.plan(spec)
+    if bucket:
         stored = await services.runs.in_bucket(bucket, lambda blobs: blobs.listing("code/"))
-        for archive in code.archives(services.runs, packed.digest):
+        for archive in code.archives(services.runs, digest):
             if f"code/{archive.name}" not in stored:
                 await orders.store_code(services, bucket, archive.name.partition(".")[0])
-    plan = "" if spec.only_watches else environment.plan(spec)
-    key = "" if spec.rerun_setup else setup_key(spec, plan, packed.contents if packed else {})
-    return Provisions(packed.digest if packed else None, plan, key)
+    return Provisions(digest, plan, environment.setup_key(spec, plan))
 
 
-def setup_key(spec: RunSpec, plan: str, contents: Mapping[str, str]) -> str:
-    """It stays the same through an edit to source or configuration that the setup does not name."""
-    words = f"{spec.setup or ''} {f'install {spec.pip}' if spec.pip else ''}"
-    for script in (name for name in contents if name.endswith(".sh") and name in words):
-        with suppress(OSError):
-            words += "\n" + Path(spec.sync or "", script).read_text(errors="replace")
-    everything = bool(_READS_IT_ALL.search(words))
+def _no_code(services: Services) -> str:
+    if not os.path.exists(path := services.runs.code(NO_CODE)):
+        write_private(path, _EMPTY_ARCHIVE)
+    return NO_CODE
 
-    def matters(name: str) -> bool:
-        last = name.rpartition("/")[2]
-        named = last.rpartition(".")[0] in mentioned or last == "setup.py"
-        return everything or named or not name.endswith(_EDITED)
 
-    mentioned = set(re.findall(r"[\w-]+", words))
-    inputs = {name: content for name, content in contents.items() if matters(name)}
-    basis = json.dumps([spec.setup, plan, spec.env, inputs], sort_keys=True)
-    return hashlib.sha256(basis.encode()).hexdigest()[:32]
+async def _stored_code(services: Services, record: RunRecord) -> str:
+    """See that this machine has all of the run's code, which another may have launched."""
+    if not (record.code and has_code(record)):
+        return _no_code(services)
+
+    async def fetch(digest: str) -> None:
+        if os.path.exists(path := services.runs.code(digest)):
+            return
+        name, bucket = f"code/{digest}.tar.gz", record.bucket
+        found = await services.runs.in_bucket(bucket, lambda b: b.read(name)) if bucket else None
+        if not found or hashlib.sha256(found[0]).hexdigest() != digest:
+            raise NotFound(f"The stored code of {record.name} is gone. Add --sync DIR.")
+        write_private(path, found[0])
+
+    await fetch(record.code)  # the top layer names the others
+    for archive in code.archives(services.runs, record.code):
+        await fetch(archive.name.partition(".")[0])
+    return record.code
 
 
 def is_unpinned(record: RunRecord) -> bool:

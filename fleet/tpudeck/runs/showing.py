@@ -2,13 +2,14 @@
 
 import math
 import os
-import time
 from decimal import Decimal
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from tpudeck import clock
 from tpudeck.guards.placing import own_folder
+from tpudeck.model.credentials import redacted
 from tpudeck.model.runs import RunRecord, RunState
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import UNFINISHED_DOWN, RunView, Why
@@ -45,7 +46,7 @@ def run_view(record: RunRecord, slice: Slice) -> RunView:
         step=status.step,
         loss=status.loss,
         reason=status.reason,
-        command=record.spec.command,
+        command=redacted(record.spec.command),
         recover=record.recover,
         recoveries=record.recoveries,
         seen=status.seen,
@@ -63,7 +64,7 @@ def run_view(record: RunRecord, slice: Slice) -> RunView:
         losses=tuple(loss for _, loss in status.trend),
         pace=status.pace,
         budget=_dollars(record.allowance.budget if record.allowance else None),
-        spent=_dollars(record.spent(time.time())),
+        spent=_dollars(record.spent(clock.now())),
         teardown=record.spec.teardown,
         idle_timeout=record.spec.idle_timeout,
         collected_in=_collected_in(record) if record.spec.collect else None,

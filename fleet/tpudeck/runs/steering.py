@@ -10,8 +10,8 @@ from tpudeck.keeper import heartbeat
 from tpudeck.keeper.changes import new_recovery
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.runs import orders, status, timeline
-from tpudeck.runs.launch import hand_over, require_ready, see_it_is_kept
+from tpudeck.runs import naming, orders, provisions, status, timeline
+from tpudeck.runs.launch import hand_over, launch, require_ready, see_it_is_kept
 from tpudeck.runs.overseer import overseeing
 from tpudeck.runs.showing import run_view
 from tpudeck.runs.startup import until_started
@@ -29,6 +29,10 @@ async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
     if record.recovery:
         raise Conflict(f"{record.ref.name} is being recreated, and its run starts again by itself.")
     require_ready(record.slice)
+    if record.status.state == "succeeded":
+        say(f"The run {record.name} has succeeded, so this starts a new one with its stored code.")
+        spec = replace(await provisions.repeatable(services, record), resume=None, sync=None)
+        return await launch(services, record.slice, spec, False, say, repeats=record)
     record = await _revive(services, record, None)
     await hand_over(services, record)
     return await until_started(services, record, say)
@@ -45,6 +49,8 @@ async def move(services: Services, record: RunRecord, slice: Slice, say: Say) ->
 
 async def _revive(services: Services, record: RunRecord, condemned: Slice | None) -> RunRecord:
     require_some_left(record)
+    if record.ended:
+        await naming.require_not_live_elsewhere(services, record.name, record.slice)
 
     def change(record: RunRecord) -> RunRecord:
         record = replace(

@@ -36,11 +36,18 @@ class TPU(Machine):
         replace: bool = False,
         **options: Any,
     ) -> None:
-        """Returns once every worker has started it. Without `sync`, the last folder is used."""
+        """Returns once every worker has started it. Without `sync`, the last folder is sent.
+
+        It is a new run, called `name`, unless `resume` names one to continue.
+        """
 
         async def launch(fleet: Fleet, say: Say) -> None:
             last = await training.carried_on(fleet, self.name, cmd)
-            base = RunSpec("", last.sync, pip=last.pip, python=last.python)
+            base = RunSpec("", last.sync, pip=last.pip, python=last.python, unsynced=last.unsynced)
+            if options.get("resume"):  # which has code and packages of its own
+                base = RunSpec("")
+            elif sync is None and last.sync:
+                say(f"Sending {last.sync} again, as the last launch did.")
             spec = amended(base, command=cmd, env=env, secrets=secrets, sync=sync, **options)
             view = await fleet.status(self.name, prices=False)
             if view.run and view.run.command and not view.run.ended and not replace:
@@ -80,10 +87,10 @@ class TPU(Machine):
         )
         return _succeeded(self._call(lambda f, say: training.run_once(f, self._spec(), spec, say)))
 
-    def watch(self, cmd: str, max_retries: int = 5) -> bool:
+    def watch(self, cmd: str, max_retries: int = 5, resume: str | None = None) -> bool:
         """Run it through preemptions, with the last launch's code, secrets and checkpoints."""
         return _succeeded(
-            self._call(lambda f, say: training.watch(f, self.name, cmd, max_retries, say))
+            self._call(lambda f, say: training.watch(f, self.name, cmd, max_retries, say, resume))
         )
 
     def wait(self) -> bool:

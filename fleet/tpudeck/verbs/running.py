@@ -18,7 +18,7 @@ from tpudeck.model.views import (
     SliceView,
     Why,
 )
-from tpudeck.runs import code, launch, timeline
+from tpudeck.runs import code, launch, naming, provisions, timeline
 from tpudeck.services import Say, quiet
 from tpudeck.slices import survey, viewing
 from tpudeck.verbs.base import Base, Target
@@ -34,6 +34,13 @@ class Running(Base):
         environment.check(spec)
         if spec.sync is not None:
             code.check_folder(spec.sync)
+
+    async def check_name(self, spec: RunSpec) -> None:
+        """Refuse a taken name, or an unknown run to resume, before a slice is made for it."""
+        if spec.resume:
+            await naming.find(self._services, spec.resume)
+        else:
+            await naming.check(self._services, spec, None)
 
     async def run(
         self, target: Target, spec: RunSpec, *, replace: bool = False, say: Say = quiet
@@ -59,15 +66,26 @@ class Running(Base):
     async def last_launch(self, name: str) -> RunSpec:
         """What was last launched on a slice of this name, even an earlier one.
 
-        Only from this machine: anyone else's record could name any folder here to be synced.
+        The spec resumes that run, unless it succeeded. Only this machine's launches count: anyone
+        else's record could name any folder here to be synced.
         """
-        (slice := await self._named(name)).require("ssh")
-        ref, runs = slice.ref, self._services.runs
+        entry, runs = await self._find(name), self._services.runs
+        entry.slice.require("ssh")
         for record in reversed(await runs.all()):
-            ours = record.ref == ref and record.launched_from == runs.id
+            ours = record.ref == entry.slice.ref and record.launched_from == runs.id
             if ours and record.spec.command and not record.spec.debugging:
-                return with_fields(record.spec, attach=False, log_files=())
+                if entry.record and entry.record.id == record.id and not record.ended:
+                    record = await self._current(entry) or record  # it may have just succeeded
+                spec = await provisions.repeatable(self._services, record)
+                return (
+                    with_fields(spec, resume=None) if record.status.state == "succeeded" else spec
+                )
         raise InvalidInput(f"Nothing has been run on {name} from here. Give a command to run.")
+
+    async def launch_of(self, run: str) -> RunSpec:
+        """The spec that resumes the run of this name as it was launched, with its stored code."""
+        record = await naming.find(self._services, run)
+        return with_fields(await provisions.repeatable(self._services, record), sync=None)
 
     async def logs(
         self,
@@ -123,7 +141,7 @@ class Running(Base):
         return await (await self._run(target)).wait(say)
 
     async def restart(self, target: Target, say: Say = quiet) -> RunView:
-        """Start the run's next attempt, with its stored code."""
+        """Start the run's next attempt with its stored code; after a success, a new run."""
         self._services.require_writable()
         return await (await self._run(target, gone_too=False)).restart(say)
 

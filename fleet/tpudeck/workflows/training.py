@@ -25,6 +25,7 @@ async def train(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> Sli
     With `spec.teardown`, a slice that this created is deleted again if the run cannot be launched.
     """
     fleet.check(spec)
+    await fleet.check_name(spec)
     await fleet.project.secrets.require(spec.secret_variables.values())
     try:
         return await _create_and_launch(fleet, wanted, spec, say)
@@ -47,7 +48,7 @@ async def _create_and_launch(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say
                 f"{view.name} is {view.owner}'s, and would be deleted. Choose another name."
             ) from None
     try:
-        if not (spec.setup or environment.plan(spec)):  # the run itself would install nothing
+        if not (spec.resume or spec.setup or environment.plan(spec)):  # it would install nothing
             await environment.setup(fleet, view, say=say)
         return await fleet.run(view, spec, say=say)
     except TpudeckError:
@@ -142,7 +143,7 @@ async def _until_gone(fleet: Fleet, view: SliceView) -> None:
 
 
 async def carried_on(fleet: Fleet, name: str, command: str) -> RunSpec:
-    """A new command, with the last launch's code, environment, checkpoints, bucket and webhooks."""
+    """A new run, with the last launch's code, environment, checkpoints, bucket and webhooks."""
     try:
         last = await fleet.last_launch(name)
     except InvalidInput:
@@ -160,13 +161,17 @@ async def carried_on(fleet: Fleet, name: str, command: str) -> RunSpec:
         bucket=last.bucket,
         notify=last.notify,
         cross_region=last.cross_region,
+        unsynced=last.unsynced,
     )
 
 
-async def watch(fleet: Fleet, name: str, command: str, retries: int, say: Say) -> RunView:
+async def watch(
+    fleet: Fleet, name: str, command: str, retries: int, say: Say, resume: str | None = None
+) -> RunView:
     """Run it with recovery on, and wait. If it is being run so already, just wait."""
     view = await fleet.status(name, prices=False)
     if not (view.run and not view.run.ended and view.run.command == command and view.run.recover):
-        spec = replace(await carried_on(fleet, name, command), recover=True, max_recoveries=retries)
+        spec = RunSpec(command, resume=resume) if resume else await carried_on(fleet, name, command)
+        spec = replace(spec, recover=True, max_recoveries=retries)
         view = await fleet.run(view, spec, say=say)
     return await fleet.wait(view, say)

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from tpudeck import Fleet, RunSpec, SliceView
 from tpudeck.guards.regions import CrossRegion
+from tpudeck.model import credentials
 from tpudeck.model.runs import DEFAULT_RECOVERIES, DEFAULT_RETRIES, RESUME_FLAG
 from tpudeck.runs import envfiles
 from tpudeck_tui.cli.options import Duration, F, confirm, say
@@ -36,7 +38,9 @@ class Dollars(click.ParamType[float]):
 def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} has no value. Write it as {pair}=VALUE.")
+            # Anything but a name in capitals may be the value itself.
+            name = pair if re.fullmatch(r"[A-Z_]+\d?", pair) else "NAME"
+            raise click.BadParameter(f"one has no value. Write it as {name}=VALUE.")
     return dict(each.partition("=")[::2] for pair in pairs for each in _listed(pair))
 
 
@@ -56,7 +60,14 @@ def _listed(pair: str) -> list[str]:
     return pieces
 
 
+resume_option = click.option(
+    "--resume", metavar="RUN", help="Continue this run, with its name, and its code unless --sync."
+)
 _CODE = (
+    click.option(
+        "--name", "run_name", metavar="RUN", help="For a new run: $TPUDECK_RUN.  [default: made up]"
+    ),
+    resume_option,
     click.option("--sync", metavar="DIR", help="Copy this folder to each worker, and run there."),
     click.option(
         "--env",
@@ -64,10 +75,11 @@ _CODE = (
         metavar="K=V",
         callback=_variables,
         help="Set a variable, or several as A=1,B=2."
-        " It is stored in plain text, here and on the hosts.",
+        " One that looks like a credential is kept secret.",
     ),
     click.option("--setup", metavar="COMMAND", help="Run this first, and again on each new slice."),
-    click.option("--rerun-setup", is_flag=True, default=None, help="Even if it has not changed."),
+    click.option("--skip-setup", is_flag=True, default=None, help="Leave --setup out, this once."),
+    click.option("--rerun-setup", is_flag=True, default=None, help="Reinstall the packages too."),
     click.option("--pip", metavar="PACKAGES", help="Install these for the trainer, beside JAX."),
     click.option("--python", metavar="VERSION", help="Give the trainer this Python, such as 3.12."),
     click.option(
@@ -194,9 +206,14 @@ def amended(base: RunSpec, options: dict[str, Any]) -> RunSpec:
     given = {key: value for key, value in options.items() if value not in (None, (), {})}
     if given.keys() & {"env", "env_files", "setup", "checkpoints"}:  # these may name another bucket
         base = replace(base, cross_region=False)
-    env = dict(base.env)
+    if given.keys() & {"run_name", "resume"}:  # either one overrides both of the base's
+        given |= {"name": given.pop("run_name", None), "resume": given.get("resume")}
+    env, unsynced = dict(base.env), list(base.unsynced)
     for path in given.pop("env_files", ()):
-        env |= envfiles.read(path)
+        env |= (variables := envfiles.read(path))
+        if credentials.among(variables):
+            unsynced.append(str(Path(path).expanduser().resolve()))
+    given["unsynced"] = tuple(dict.fromkeys(unsynced))
     given["env"] = env | given.get("env", {})
     given["secrets"] = tuple(dict.fromkeys((*base.secrets, *given.get("secrets", ()))))
     return replace(base, **given)

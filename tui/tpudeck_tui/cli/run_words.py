@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from tpudeck import RunSpec
+from tpudeck.model.credentials import redacted
 
 _SCRIPT = re.compile(r"\s*(?:\w+=\S*\s+)*(?:(?:python[\d.]*|bash|sh)(?:\s+-[uBOx]+)*\s+)?(\S+)")
 
@@ -35,9 +36,10 @@ def given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
 
         return runfiles.load(file, words)
     if words and _is_run_file(words[0], alone=len(words) == 1):
-        raise click.UsageError(f"A run file or a recipe needs -f: -f {shlex.join(words)}")
+        raise click.UsageError(f"A run file or a recipe needs -f: -f {redacted(shlex.join(words))}")
     if len(words) > 1:
-        raise click.UsageError(f"Put the command in quotes: {shlex.quote(' '.join(words))}")
+        quoted = shlex.quote(redacted(" ".join(words)))
+        raise click.UsageError(f"Put the command in quotes: {quoted}")
     return RunSpec(words[0]) if words else None
 
 
@@ -56,7 +58,8 @@ def unsent_script(spec: RunSpec) -> str | None:
     if not script.endswith((".py", ".sh")) or os.path.isabs(script) or not os.path.isfile(script):
         return None
     if spec.sync is None:
-        return None if spec.setup else f"{script} is not sent from here. To send it, add --sync ."
+        brought = spec.setup or spec.resume
+        return None if brought else f"{script} is not sent from here. To send it, add --sync ."
     folder, here = Path(spec.sync).expanduser().resolve(), Path(script).resolve()
     if os.path.exists(folder / script) or folder not in here.parents:
         return None

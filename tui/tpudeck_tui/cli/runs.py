@@ -54,14 +54,18 @@ async def run(
 ) -> None:
     """Run COMMAND under bash on every worker, supervised.
 
-    Without COMMAND, repeat the last launch with the code as it is now. With -f, launch a run file
-    or a recipe, which KEY=VALUE words and these options override.
+    It is a new run with a name of its own, unless --resume names one. Without COMMAND, launch the
+    last run again with the code as it is now, which continues it unless it succeeded. With -f,
+    launch a run file or a recipe, which KEY=VALUE words and these options override.
     """
     if name is None or "=" in name:
         raise click.UsageError("Name the slice first: tpudeck run NAME 'COMMAND', or NAME -f FILE.")
     view = None
     if (base := run_words.given(words, file)) is None:  # together, since each asks the cloud
-        base, view = await asyncio.gather(fleet.last_launch(name), fleet.status(name, prices=False))
+        last = fleet.launch_of(options["resume"]) if options["resume"] else fleet.last_launch(name)
+        base, view = await asyncio.gather(last, fleet.status(name, prices=False))
+        if not base.resume:
+            say(f"The last run on {name} succeeded, so this is a new one.")
     spec = amended(base, options)
     fleet.check(spec)
     warn(run_words.unsent_script(spec))
@@ -108,7 +112,7 @@ def exit_as(run: RunView) -> None:
 @yes_option
 @with_fleet
 async def restart(fleet: Fleet, name: str, recreate: bool, yes: bool) -> None:
-    """Start the run again on all workers, with its stored code."""
+    """Start the run again with its stored code. After a success, that is a new run."""
     view = await fleet.status(name, prices=False)
     if recreate:
         question = f"Recreate {name} ({wording.identity(view)})?"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tpudeck import Fleet, RunSpec, SliceSpec, wording
 from tpudeck.errors import Exists, NotFound
+from tpudeck.model.credentials import redacted
 from tpudeck.workflows import debugging, training
 from tpudeck_tui.cli.logs import print_logs
 from tpudeck_tui.cli.options import (
@@ -25,6 +26,7 @@ from tpudeck_tui.cli.run_options import (
     code_options,
     guard_options,
     region_option,
+    resume_option,
     supervision_options,
 )
 from tpudeck_tui.cli.run_words import unsent_script
@@ -92,7 +94,7 @@ async def run_once(
 ) -> None:
     """Create a spot slice, run COMMAND to its end, collect files, and delete the slice."""
     if more_files and not options["collect"]:
-        raise click.UsageError(f"{more_files[0]!r} is left over. Put COMMAND in quotes.")
+        raise click.UsageError(f"{redacted(more_files[0])!r} is left over. Put COMMAND in quotes.")
     options["collect"] += more_files
     spec = amended(
         RunSpec(""), {**options, "collect_to": "outputs" if options["collect"] else None}
@@ -118,11 +120,12 @@ async def run_once(
     show_default=True,
     help="Preemptions to come back from.",
 )
+@resume_option
 @idle_yes_option
 @with_fleet
-async def watch(fleet: Fleet, name: str, command: str, retries: int) -> None:
+async def watch(fleet: Fleet, name: str, command: str, retries: int, resume: str | None) -> None:
     """Run COMMAND with the last launch's code and packages, and wait through preemptions."""
-    exit_as(await training.watch(fleet, name, command, retries, say))
+    exit_as(await training.watch(fleet, name, command, retries, say, resume))
 
 
 @click.command()

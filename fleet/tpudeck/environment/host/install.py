@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tpudeck.environment.host import packages, project
-from tpudeck.environment.host.machine import Failed, hardware, require_git, say
+from tpudeck.environment.host.machine import Failed, hardware, require_git, root, say
 from tpudeck.environment.host.venvs import Venv
+from tpudeck_agent.layout import Layout
 
 _USUAL = "jax", "flax", "optax", "orbax-checkpoint", "gcsfs"
 _EXTRAS = {"tpu": ("tpu", "libtpu"), "gpu": ("cuda12", r"jax.cuda\d+.plugin")}
@@ -24,21 +25,26 @@ _INDEXES = re.compile(
 
 def main(wishes: dict[str, Any]) -> None:
     with (venv := Venv()).locked():
+        if not wishes.get("in_use"):  # the next launch must look at its packages again
+            Path(Layout(str(root())).set_up).unlink(missing_ok=True)
         install(venv, wishes)
 
 
 def install(venv: Venv, wishes: dict[str, Any]) -> None:
-    """`pip` lists arguments; `usual` adds JAX and its companions; `in_use` forbids a change."""
+    """`pip` lists arguments, and `usual` adds JAX and its companions.
+
+    `again` reinstalls what is there already, and `in_use` forbids a change.
+    """
     pip, python, allowed = wishes.get("pip", []), wishes.get("python"), ""
-    names = [word for word in pip if word.endswith(".txt")]
+    names = project.lists(Path(), wishes)
     if wishes.get("project"):
-        names += [*project.sources(Path()), "pyproject.toml"]
         asked, allowed = project.python()
         python = python or asked
     text = "\n".join([" ".join(pip), *project.texts(names).values()])
     key = _digest([text, python, bool(wishes.get("usual")), hardware()])
     before = venv.notes.get("done", {}).get(key)
-    if before == _digest(venv.installed()) or (before and wishes.get("in_use")):
+    stale = wishes.get("again") or project.installs_a_copy(pip)
+    if (before == _digest(venv.installed()) and not stale) or (before and wishes.get("in_use")):
         say("the environment is up to date")
         return
     if wishes.get("in_use"):
@@ -49,6 +55,7 @@ def install(venv: Venv, wishes: dict[str, Any]) -> None:
     if "git+" in text:
         require_git()
     venv.ensure(python, allowed)
+    venv.options = ["--reinstall"] if wishes.get("again") else []
     had = venv.installed()
     if wishes.get("project"):
         project.install(venv)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from tpudeck.environment.host import uv
 from tpudeck.environment.host.machine import Failed, say, succeeds
@@ -18,6 +20,7 @@ _DEPENDS = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _INCLUDES = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)", re.MULTILINE)
+_TAKE_A_PATH = "-e", "--editable", "-r", "--requirement", "-c", "--constraint", "-f", "--find-links"
 _LOCKED = re.compile(r'^\[\[package\]\]\s+name = "(.+)"\s+version = "(.+)"', re.MULTILINE)
 
 
@@ -40,6 +43,20 @@ def sources(folder: Path) -> list[str]:
         "requirements.txt": re.search(r"(?m)^\s*[^#\s]", read(folder / "requirements.txt")),
     }
     return [name for name, found in listed.items() if found]
+
+
+def lists(folder: Path, wishes: dict[str, Any]) -> list[str]:
+    """The files that say what this install is to bring."""
+    named = [word for word in wishes.get("pip", []) if word.endswith(".txt")]
+    return [*named, *sources(folder), "pyproject.toml"] if wishes.get("project") else named
+
+
+def installs_a_copy(pip: list[str]) -> bool:
+    """Whether pip is given a folder or a wheel, which can change under the same name."""
+    return any(
+        re.fullmatch(r"(\.|[\w~-]*/)[^:]*|[^:]+\.whl", word) and before not in _TAKE_A_PATH
+        for before, word in itertools.pairwise(["", *pip])
+    )
 
 
 def texts(names: list[str]) -> dict[Path, str]:
@@ -70,7 +87,7 @@ def install(venv: Venv) -> None:
         os.environ["UV_PROJECT_ENVIRONMENT"] = str(venv.folder)
         os.environ.pop("VIRTUAL_ENV", None)
         options = "--frozen", "--inexact", "--no-dev", "--python", venv.python
-        if not succeeds(uv.program(), "sync", *options):
+        if not succeeds(uv.program(), "sync", *options, *venv.options):
             raise Failed("uv could not install uv.lock, and says why above. Try `uv lock`.")
     elif names == ["pylock.toml"]:
         venv.install("-r", "pylock.toml")

@@ -29,6 +29,7 @@ class Venv:
         self.folder = root() / name
         self.python = self.folder / "bin/python"
         self._notes = self.folder / "tpudeck.json"
+        self.options: list[str] = []  # for each install
 
     @property
     def exists(self) -> bool:
@@ -60,7 +61,7 @@ class Venv:
         return self.exists and succeeds(self.python, "-I", "-c", probe, quietly=True)
 
     def install(self, *arguments: str) -> None:
-        if not uv.install(self.python, *arguments):
+        if not uv.install(self.python, *self.options, *arguments):
             raise Failed(
                 "uv could not install the packages, and says why above. Correct the names or"
                 f" versions. If it could not connect: {uv.WAY_OUT}"

@@ -25,6 +25,8 @@ class Changing(Doer):
     def action_restart(self) -> None:
         async def restart(view: SliceView, say: Say) -> str:
             run = await self.fleet.restart(view, say)
+            if view.run and view.run.name != run.name:
+                return f"{view.run.name} had succeeded, so a new run, {run.name}, has started."
             return f"Attempt {run.attempt} has started on {view.name}."
 
         losses = partial(stakes.losses, action="restart")

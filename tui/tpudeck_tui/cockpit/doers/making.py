@@ -35,16 +35,20 @@ def _run_fields(command_hint: str) -> list[Field]:
         Field("sync", "Sync folder", hint="copied to each worker, such as ."),
         Field("pip", "Packages", hint="by default, those that the folder lists"),
         Field("setup", "Setup", hint="a command to run first"),
-        Field("env", "Variables", hint="K=V K=V, stored in plain text"),
+        Field("env", "Variables", hint="K=V K=V; credentials are kept secret"),
         Field("secrets", "Secrets", hint="names in Secret Manager"),
         Field("file", "Run file", hint="or a recipe, then key=value: maxtext steps=10"),
         Field("budget", "Budget", hint="in dollars; the slice is then deleted"),
+        Field("run", "Run name", hint="by default, one is made up"),
+        Field("resume", "Resume", hint="the name of a run to continue"),
     ]
 
 
 def _plans(spec: RunSpec) -> list[str]:
     capped = [f"Deletes the slice, with its disks, once ${spec.budget or 0:,.2f} is spent."]
     lines = [f"Runs {spec.command[:300]}", *capped * (spec.budget not in (None, math.inf))]
+    if spec.resume:
+        lines.append(f"Continues the run {spec.resume}.")
     lines += ["Deletes the slice, with its disks, when the run ends."] * spec.teardown
     return lines + ["Deletes the slice once it has been idle."] * bool(spec.idle_timeout)
 
@@ -134,6 +138,8 @@ class Making(Doer):
         except ValueError:
             raise InvalidInput("The budget is a number of dollars, such as 50 or 12.50.") from None
         base = runfiles.load(file[0], file[1:]) if file else RunSpec("")
+        if typed["run"] or typed["resume"]:
+            given |= {"name": typed["run"] or None, "resume": typed["resume"] or None}
         secrets = (*base.secrets, *typed["secrets"].replace(",", " ").split())
         spec = replace(base, env=base.env | env, secrets=secrets, **given)
         self.fleet.check(spec)
@@ -148,6 +154,8 @@ class Making(Doer):
 
     def _offer(self, spec: SliceSpec, run: RunSpec | None) -> None:
         async def create(say: Say) -> str:
+            if run:
+                await self.fleet.check_name(run)
             view = await self.fleet.up(spec, say)
             if run:
                 return await self._launch(view, run, say)
@@ -176,6 +184,6 @@ class Making(Doer):
             ) from None
         held = promises.of_launch(view, await self.fleet.deployed_keepers())
         terms = (" ".join(line.split()) for line in held if line.split()[0] in _TOLD)
-        return " ".join(
-            [f"The run is {'started on' if view.billing else 'stored for'} {view.name}.", *terms]
-        )
+        assert view.run
+        where = f"{'started on' if view.billing else 'stored for'} {view.name}"
+        return " ".join([f"The run is {where}. Its name is {view.run.name}.", *terms])

@@ -1,0 +1,109 @@
+"""Recognise credentials by their names and shapes. Pure functions."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+
+from tpudeck.errors import InvalidInput
+
+_HIDDEN = "***"
+_SHORTEST = 8  # a shorter value turns up in other text by chance
+_RANDOM = r"(?=[A-Za-z0-9]*(?:\d|[a-z][A-Z]))[A-Za-z0-9]{16,}"
+_LITERAL = r"""[^\s$`'"@/{<*]"""  # unlike $TOKEN, or a placeholder
+# In each, the last group is the secret part.
+_SHAPES = (
+    rf"(?<![\w-])((?:hf|gh[opsur]|github_pat|npm|wandb_v\d|gsk|[sr]k_(?:live|test))_\w*?{_RANDOM}\w*)",
+    rf"(?<![\w-])((?:sk|glpat|pypi|xox[a-z]|GOCSPX)-[\w-]*?{_RANDOM}[\w-]*)",
+    r"(?<![\w-])(A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|glpat-[\w-]{20,})",
+    r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})",
+    r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*)",
+    rf"://[^\s/:]*:({_LITERAL}[^\s/]*)@",
+    rf"://({_RANDOM})@",
+    rf"(?i:[?&](?:[\w-]*(?:token|signature|secret|password)|sig|api_?key|key))=({_LITERAL}{{8,}})",
+    r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{12,})",
+    r"(?:Bearer|Authorization: (?:Basic|[Tt]oken)) ([\w.~+/=-]{16,})",
+    r"wandb login\s+(?:--\S+\s+)*([\w-]{40,})",
+)
+_SETTING = r"""(?<![\w.-])(?:--([\w.-]+)[= ]|([A-Za-z][\w.-]*)=)["']?([^\s$`'";&|()<>]+)"""
+
+_PASSWORDS = {"PASSWORD", "PASSWD", "PASSPHRASE", "PASS", "PWD", "PGPASSWORD"}
+_SECRETS = {"TOKEN", "SECRET", "APIKEY", "CREDENTIAL", "CREDENTIALS", "PAT", "AUTH", "COOKIE"}
+_KINDS_OF_KEY = {"API", "ACCESS", "SECRET", "PRIVATE", "AUTH", "LICENSE", "SIGNING", "WANDB"}
+# A tokenizer's special tokens, and a model's or a compiler's passes.
+_OF_A_MODEL = {
+    "EOS", "BOS", "EOT", "EOD", "PAD", "UNK", "MASK", "SEP", "CLS", "STOP", "START", "END",
+    "SPECIAL", "IMAGE", "PER", "FORWARD", "BACKWARD", "FIRST", "SECOND", "XLA", "HLO",
+}  # fmt: skip
+_ABOUT_ONE = {"FILE", "PATH", "DIR", "NAME", "ID", "URL", "TYPE"}
+_WORD_OR_NUMBER = r"(?i:true|false|yes|no|on|off|none|null|auto)|-?\d{1,7}(\.\d+)?(e-?\d+)?"
+_PATH = (
+    r"(~|\.\.?|\$\{?\w+\}?|[a-z]+:/)/\S*|/([a-z][a-z0-9_.-]*(/\S*)?)?"
+    r"|\S+\.(json|pem|key|txt|p12|ya?ml)"
+)
+
+
+def among(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that hold a credential, with those that repeat one of their values."""
+    found = {name: value for name, value in env.items() if _is_credential(name, value)}
+    long = [value for value in found.values() if len(value) >= _SHORTEST]
+    return found | {name: text for name, text in env.items() if any(v in text for v in long)}
+
+
+@functools.lru_cache(maxsize=1024)  # each refresh of the cockpit shows every command
+def redacted(text: str) -> str:
+    """The text with `***` for each credential in it."""
+    for secret in sorted(_in_text(text), key=len, reverse=True):
+        text = text.replace(secret, _HIDDEN)
+    return text
+
+
+def refuse_in(what: str, text: str, env: Mapping[str, str]) -> None:
+    """Refuse a command or the like that spells out a credential, since it is stored and shown."""
+    known = (value for value in among(env).values() if len(value) >= _SHORTEST and value in text)
+    if secret := next(_in_text(text), None) or next(known, None):
+        before = redacted(text[: text.index(secret)])[-30:].lstrip()
+        raise InvalidInput(
+            f"There seems to be a credential in the {what}, at `{before}{_HIDDEN}`, where it would"
+            " be stored and shown. Give it as --env TOKEN=VALUE, and have the program read that"
+            " variable, or write $TOKEN inside a single-quoted command or --setup."
+        )
+
+
+def _is_credential(name: str, value: str) -> bool:
+    return _is_named_so(name, value.strip()) or any(_in_text(value))
+
+
+def _in_text(text: str) -> Iterator[str]:
+    for shape in _SHAPES:
+        yield from (found[1] for found in re.finditer(shape, text))
+    for flag, variable, value in re.findall(_SETTING, text):
+        # A trainer's own settings are many, so here a name alone is not enough.
+        is_password = _words(flag or variable)[-1] in _PASSWORDS - {"PASS"}
+        telling = _looks_random(value) or (is_password and not value.startswith("-"))
+        if telling and _is_named_so(flag or variable, value):
+            yield value
+
+
+def _is_named_so(name: str, value: str) -> bool:
+    *before, last = words = _words(name)
+    if not value or last in _ABOUT_ONE or _OF_A_MODEL.intersection(before[-1:]):
+        return False
+    if last in _PASSWORDS - {"PASS", "PWD"} and value.isdecimal():
+        return len(value) > 1
+    if re.fullmatch(_WORD_OR_NUMBER, value) or re.fullmatch(_PATH, value):
+        return False
+    if last in _PASSWORDS | _SECRETS or (last == "KEY" and _KINDS_OF_KEY.intersection(before)):
+        return True
+    hinted = {"KEY", *_PASSWORDS, *_SECRETS}.intersection(words) or last.endswith("TOKEN")
+    return bool(hinted) and _looks_random(value)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()) or [""]
+
+
+def _looks_random(value: str) -> bool:
+    """A long stretch of letters and digits mixed, or a UUID; not words joined by dashes."""
+    uuid = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    mixed = r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]*\d)(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{12,}"
+    return bool(re.search(f"{uuid}|{mixed}", value))
