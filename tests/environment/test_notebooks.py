@@ -64,6 +64,9 @@ async def test_a_real_jupyterlab_answers_through_the_tunnel(box, fleet, monkeypa
     server = psutil.Process(json.loads(next(hosts.rglob("jupyterlab.json")).read_text())["pid"])
     family = [server, *server.children()]
     assert all(c.laddr.ip.startswith("127.") for each in family for c in each.net_connections())
+    (runtime,) = hosts.rglob("jupyter-runtime")
+    assert runtime.stat().st_mode & 0o777 == 0o700
+    assert sum(path.is_socket() for path in runtime.iterdir()) == 5  # the kernel's channels
     written = [
         path.read_bytes() for path in hosts.rglob("*") if path.is_file() and not path.is_symlink()
     ]

@@ -8,16 +8,20 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from tpudeck.environment.host.machine import Failed, say
+from tpudeck.environment.host.machine import Failed, root, say
 from tpudeck.notebooks.host import kernels
 from tpudeck.notebooks.host.servers import Server, loopback
 from tpudeck_agent.layout import WORKDIR
 
 _START = """
+import os
 import jupyterlab.labapp, jupyter_server.serverapp
 # No setting keeps the token out of these files.
 for writer in "write_server_info_file", "write_browser_open_files":
     setattr(jupyter_server.serverapp.ServerApp, writer, lambda _: None)
+# Kernels' sockets go in it, and their paths may have only 107 bytes, so it gets a short name.
+runtime = os.open(os.environ["JUPYTER_RUNTIME_DIR"], os.O_RDONLY)
+os.environ["JUPYTER_RUNTIME_DIR"] = f"/proc/{os.getpid()}/fd/{runtime}"
 jupyterlab.labapp.main()
 """
 
@@ -43,11 +47,15 @@ def main(wishes: dict[str, Any]) -> None:
                 "--no-browser",
                 "--allow-root",
                 "--ServerApp.port_retries=0",
+                # Over TCP, any user of the host could subscribe to a kernel's code and output.
+                "--KernelManager.transport=ipc",
                 f"--ServerApp.root_dir={folder}",
                 f"--MappingKernelManager.default_kernel_name={kernel}",
             ]
             command = [server.python(), "-c", _START, *options]
-            port = server.start(command, address, variables | _pages() | {"JUPYTER_TOKEN": token})
+            (runtime := root() / "jupyter-runtime").mkdir(mode=0o700, exist_ok=True)
+            own = {"JUPYTER_TOKEN": token, "JUPYTER_RUNTIME_DIR": str(runtime)}
+            port = server.start(command, address, variables | _pages() | own)
     print(json.dumps({"port": port, "token": token}))
 
 
