@@ -1,6 +1,8 @@
 """Files to and from workers."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -64,3 +66,22 @@ async def test_a_host_cannot_make_collect_write_outside_its_folder(
     with pytest.raises(HostError, match="outside"):
         await fleet.files.collect("box", ["model.pkl"], out)
     assert not (tmp_path / "escaped").exists()
+
+
+async def test_a_download_gives_no_special_rights_and_never_merges_two_files(fleet, tmp_path):
+    await fleet.up(SliceSpec("box", "v4-8", (ZONE,)))
+    make = "mkdir -p workdir/{a,b}; cd workdir; echo a > a/m; echo b > b/m; chmod 6777 a/m"
+    await fleet.hosts.execute("box", make)
+    with pytest.raises(InvalidInput, match="would both become"):
+        await fleet.files.collect("box", ["*/m"], tmp_path / "out")
+    assert (tmp_path / "out/m").read_text() == "a\n"
+    assert (tmp_path / "out/m").stat().st_mode & 0o7777 == 0o755
+
+
+def test_an_upload_that_is_cut_short_leaves_the_hosts_file_as_it_was(tmp_path):
+    (model := tmp_path / "model").write_text("whole")
+    stream = ferry.line({"name": "model", "size": 9, "mode": 0o644}) + b"half"
+    command = [sys.executable, "-I", ferry.__file__, "receive", model]
+    done = subprocess.run(command, input=stream, capture_output=True)
+    assert done.returncode == 1 and b"cut short" in done.stderr
+    assert tree(tmp_path) == {"model": (b"whole", 0)}

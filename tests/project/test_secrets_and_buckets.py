@@ -1,13 +1,16 @@
 """Secrets and buckets, and what a slice is let into."""
 
+import copy
 import subprocess
 import sys
 
 import pytest
+from google.api_core import exceptions
 
 from tests.support.lab import ZONE
-from tpudeck import Conflict, InvalidInput, NotFound, SliceSpec
+from tpudeck import CloudError, Conflict, InvalidInput, NotFound, SliceSpec
 from tpudeck.cloud.apis import Apis
+from tpudeck.project import iam
 from tpudeck.project.buckets import Buckets
 from tpudeck.project.secrets import Secrets
 from tpudeck.services import Services
@@ -75,3 +78,37 @@ async def test_a_bucket_is_made_beside_its_slice_and_only_whole_checkpoints_coun
     assert await buckets.exists(f"{folder}/200") and not await buckets.exists(f"{folder}/20")
     with pytest.raises(NotFound, match="tpudeck bucket create"):
         await buckets.newest_checkpoint("gs://misspelt/checkpoints")
+
+
+async def test_a_new_bucket_has_no_public_objects_and_a_strangers_is_not_taken_over(lab, services):
+    lab.emulator.add_project("strangers")
+    apis, buckets = Apis(), Buckets(services)
+    await apis.send("create", "storage", "POST b", {"name": "taken"}, project="strangers")
+    with pytest.raises(Conflict, match="taken outside emulated-project"):
+        await buckets.create("gs://taken", "us-east5")
+    await buckets.create("gs://ours", "us-east5")
+    made = await apis.get("look", "storage", "b/ours")
+    assert made["iamConfiguration"]["uniformBucketLevelAccess"]["enabled"] is True
+
+
+async def test_a_grant_keeps_others_conditions_and_an_edit_that_overtook_it():
+    expiring = {"role": "reader", "members": ["user:guest"], "condition": {"expression": "soon"}}
+    stored = {"etag": 1, "bindings": [expiring]}
+
+    async def read():
+        policy = copy.deepcopy(stored)
+        if stored["etag"] == 1:
+            stored.update(etag=2, bindings=[expiring, {"role": "writer", "members": ["user:bob"]}])
+        return policy
+
+    async def write(policy):
+        if policy["etag"] != stored["etag"]:
+            raise CloudError("the policy has changed") from exceptions.Aborted("stale etag")
+        stored.update(policy)
+
+    await iam.grant(read, write, ["reader"], TRAINER)
+    assert stored["bindings"] == [
+        expiring,
+        {"role": "writer", "members": ["user:bob"]},
+        {"role": "reader", "members": [f"serviceAccount:{TRAINER}"]},
+    ]
