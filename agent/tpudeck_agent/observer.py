@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ HAS_ENDED = "no longer holds the chips"  # how a watcher's note ends
 _LINE_CHARS = 300
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _FRAMES = 4
+_SAMPLE_LINES, _SAMPLE_SECONDS = 32, 0.5  # of lines that are no steps, the last few are weighed
 _SAME_LOSS = 0.2  # a model begins within this share of the same loss, whatever its seed
 _IN_THE_PIPE = 1.0  # seconds between the printing of a line and its time in the journal
 _PRINTS, _COMPUTES = "it still prints", "its processes are busy"
@@ -45,6 +47,8 @@ class Observer:
         self._command, self._past = run.command, past
         self._reader = StepReader(run.step_pattern) if training else None
         self._work, self._examiner = WorkReader(), Examiner()
+        self._unweighed: deque[tuple[str, float, float]] = deque(maxlen=_SAMPLE_LINES)
+        self._weigh_at = 0.0
         self._pacer = Pacer(run, past.longest_gap if training else 0.0, now)
         self._watching = training and run.watches(attempt)  # then nothing is ours to stop
         self._progress = Progress(attempt if training else 0)
@@ -104,6 +108,8 @@ class Observer:
     def progress(self, now: float, raised: bool = False) -> Progress:
         """`raised` says that one of its Pythons lives on after an exception ended its program."""
         pacer, work = self._pacer, self._work
+        if self._unweighed and now - self._unweighed[0][2] >= _SAMPLE_SECONDS:
+            self._weigh()
         self._raised_at = (self._raised_at or now) if raised else None
         pace, doubt = pacer.pace(now, self._holds_chips)
         marks = {"epoch": work.epoch, "laps": self._laps or None, **work.counters}
@@ -120,6 +126,7 @@ class Observer:
         return replace(progress, pace=pace, doubt=doubt, lingering=now - since >= QUIET_SECONDS)
 
     def exit(self, outcome: dict[str, Any], uncaught: Sequence[Uncaught] = ()) -> Exit:
+        self._weigh()
         code, interrupted = outcome.get("code"), outcome.get("interrupted", False)
         if refusal := outcome.get("refusal"):
             kind, summary, action, advice = refusal
@@ -154,15 +161,22 @@ class Observer:
     def _read(self, text: str, at: float, now: float) -> None:
         self.characters += len(text)
         reading = self._reader.feed(text) if self._reader else None
-        if reading and reading.step is not None:
-            self._work.note_epoch(text)
-        else:
-            self._pacer.take(self._work.feed(text), _PRINTS, at, now)
+        self._work.note(text)
+        if not reading or reading.step is None:
+            self._unweighed.append((text, at, now))
+        if at >= self._weigh_at:
+            self._weigh_at = at + _SAMPLE_SECONDS
+            self._weigh()
         self._examiner.feed(text, at, reading)
         if reading:
             self._take(reading, text[:_LINE_CHARS], at, now)
         elif self._reader and not self._pacer.steps and (loss := loss_alone(text)) is not None:
             self._take(Reading(loss=loss), text[:_LINE_CHARS], at, now)
+
+    def _weigh(self) -> None:
+        while self._unweighed:
+            text, at, now = self._unweighed.popleft()
+            self._pacer.take(self._work.feed(text), _PRINTS, at, now)
 
     def _take(self, reading: Reading, line: str, at: float, now: float) -> None:
         before, step, loss = self._progress, reading.step, reading.loss

@@ -12,7 +12,7 @@ CEILING_TIMEOUTS = 8
 _STALL_SECONDS = 30.0
 _RHYTHM_STEPS = 4  # the first few steps also compile, so they are no guide
 _MEASURE_EVERY = 30.0
-_ONE_STEP = "only one step has shown how long they take"
+_ONE_STEP = "its one step so far does not show how long a step takes"
 
 
 def ceiling(run: Assignment) -> float:
@@ -39,11 +39,11 @@ class Pacer:
 
     def take(self, evidence: Evidence, doubt: str, at: float, now: float) -> None:
         """`doubt` names the sign of life. `at` is infinite for what was not printed."""
-        if evidence == "progress":
+        if evidence == "progress" and now >= self.progressed_at:
             if self.steps and math.isfinite(gap := at - self._logged_at):
                 self.longest_gap = max(self.longest_gap, round(gap, 1))
             self.progressed_at, self._logged_at = now, at
-        if evidence:
+        if evidence and now >= self._lived_at:
             self._lived_at, self._doubt = now, doubt
 
     def end(self, now: float) -> None:

@@ -100,5 +100,5 @@ def test_an_evaluation_counts_each_time_that_it_begins_again():
 )
 def test_what_it_says_of_checkpoints(line, checkpointed, carried_on):
     reader = WorkReader()
-    reader.feed(line)
+    reader.note(line)
     assert (reader.checkpointed, reader.carried_on) == (checkpointed, carried_on)

@@ -34,9 +34,13 @@ _WORK = re.compile(
 )
 _UNITS_OF_WORK = re.compile(r"batch|shard|eval|epoch|step|iter|sample|example|file|problem|token")
 _EPOCH = re.compile(r"(?<![a-z_-])epoch\W{1,4}(\d{1,9})")
-_CHECKPOINT = re.compile(r"checkpoint|ckpt|\bsav(?:ed|ing)\b|\bresum|\brestor")
+_CHECKPOINTED = re.compile(r"\bsaved\b|checkpoint written|\bresum|\brestor")
+_SKIPS = ("continu", "skip", "already", "found ")
 _CARRIES_ON = re.compile(r"\bresum|\brestor|\bcontinu|\bskip|\balready\b|\bfound (?:a |existing )")
-_FROM_NOTHING = re.compile(r"\b(?:not?|none|nothing|false|cannot|fail\w*|scratch|fresh)\b|n't\b")
+_KEY_OR_PATH = re.compile("[/=_]")
+_FROM_NOTHING = re.compile(
+    r"\b(?:not?|none|nothing|false|cannot|fail\w*|scratch|fresh|config|will)\b|n't\b"
+)
 
 
 @dataclass
@@ -59,19 +63,26 @@ class WorkReader:
         self.checkpointed = False  # it speaks of a checkpoint that it has, whatever its unit
         self.carried_on = False  # it says that it picks up earlier work
 
-    def note_epoch(self, line: str) -> None:
-        if "poch" in line and (found := _EPOCH.search(line[:_MAX_CHARS].lower())):
+    def note(self, line: str) -> None:
+        """Look for epochs and checkpoints. This is cheap enough for every line, steps too."""
+        text = line[:_MAX_CHARS].lower()
+        if "epoch" in text and (found := _EPOCH.search(text)):
             self.epoch = int(found[1])
+        saves = not self.checkpointed and ("saved" in text or "checkpoint wr" in text)
+        resumes = not (self.checkpointed and self.carried_on) and (
+            "resum" in text or "restor" in text
+        )
+        skips = not self.carried_on and any(map(text.__contains__, _SKIPS))
+        if saves or resumes or skips:
+            # A list of settings has such words too, but in keys and paths.
+            words = " ".join(word for word in text.split() if not _KEY_OR_PATH.search(word))
+            if not _FROM_NOTHING.search(words):
+                self.checkpointed |= bool(_CHECKPOINTED.search(words))
+                self.carried_on |= bool(_CARRIES_ON.search(words))
 
     def feed(self, line: str) -> Evidence:
+        """Weigh a line that is no step. Of a flood, a sample is enough."""
         text = line[:_MAX_CHARS].lower()
-        self.note_epoch(text)
-        if (checkpoint := _CHECKPOINT.search(text)) or _CARRIES_ON.search(text):
-            # A list of settings names checkpoints too, but as keys.
-            words = " ".join(w for w in text.split() if not re.search(r"[/=_]", w))
-            if not _FROM_NOTHING.search(words) and "config" not in words:
-                self.checkpointed |= bool(checkpoint and re.search("saved|resum|restor|wr", words))
-                self.carried_on |= bool(_CARRIES_ON.search(words))
         bare = _NOT_WORK.sub(" ", text)
         bare = _IDENTIFIER.sub(lambda found: "" if found[0][0].isalnum() else found[0], bare)
         numbers = [float(number.replace(",", "")) for number in _TOKEN.findall(bare)]
