@@ -186,3 +186,4 @@ class Metric(Struct, frozen=True):
     loss: float | None
     throughput: float | None
     unit: str
+    values: dict[str, float] = {}  # every other number that was logged at this step, by its name
