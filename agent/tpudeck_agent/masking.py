@@ -19,6 +19,10 @@ class Masker:
         self._pattern = re.compile(b"|".join(map(re.escape, self._hidden)))
         self._held = b""
 
+    def line(self, text: str) -> str:
+        """Mask a whole line, for a reader that is given those."""
+        return self.feed(f"{text}\n".encode())[:-1].decode(errors="replace")
+
     def feed(self, data: bytes) -> bytes:
         """What may be the start of a secret is held back. No data means the end of the stream."""
         if not self._hidden:

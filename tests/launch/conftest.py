@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.kube.fixtures import kube  # noqa: F401
 from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import RunSpec, SliceSpec

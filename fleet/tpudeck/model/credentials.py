@@ -65,7 +65,7 @@ def refuse_in(what: str, text: str, env: Mapping[str, str]) -> None:
         raise InvalidInput(
             f"There seems to be a credential in the {what}, at `{before}{_HIDDEN}`, where it would"
             " be stored and shown. Give it as --env TOKEN=VALUE, and have the program read that"
-            " variable, or write $TOKEN inside a single-quoted command or --setup."
+            " variable, or write $TOKEN in a command that is in single quotes."
         )
 
 

@@ -67,6 +67,7 @@ class Workload(Struct, frozen=True):
     workers: int = 0  # the slice's hosts, and after them any pods without accelerators
     pods: tuple[Pod, ...] = ()  # by worker, and then by attempt
     eviction: Verdict | None = None  # why its queue took its place back
+    secret: str | None = None  # the name of the Secret that has its credentials
 
     @property
     def attempt(self) -> int:

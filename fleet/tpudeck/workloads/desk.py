@@ -5,10 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from tpudeck.cloud.gke import changes, hardware, manifest, placing
+from tpudeck.cloud.gke import changes, credentials, hardware, manifest, placing
 from tpudeck.cloud.gke.cluster import Cluster
 from tpudeck.cloud.gke.reading import source_of
 from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound, did_you_mean
+from tpudeck.model.credentials import among
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import SliceView
 from tpudeck.model.workloads import WorkloadSpec
@@ -34,18 +35,24 @@ class Workloads:
         """Returns once the cluster has accepted it, which may be long before it starts."""
         with self._changing():
             cluster, jobset = await self._prepared(spec, say)
-            await changes.create(cluster.client, jobset)
+            async with credentials.stored_for(cluster.client, jobset, among(spec.env)):
+                await changes.create(cluster.client, jobset)
         context, namespace = cluster.context, jobset["metadata"]["namespace"]
         source = source_of(context.cluster, namespace)
         ref = SliceRef(context.project, context.location, spec.name, source)
         if (made := await self._services.inventory.get(ref)) is None:
             raise Conflict(f"{spec.name} was submitted, and someone has deleted it since.")
+        try:
+            await credentials.tie(cluster.client, jobset, made.incarnation)
+        except CloudError as error:
+            say(f"Warning: the Secret of {spec.name} will outlive it. {error}")
         return await viewing.looked_at(self._services, Entry(made))
 
     async def dry_run(self, spec: WorkloadSpec, say: Say = quiet) -> dict[str, Any]:
         """The JobSet that `create` would submit, once the cluster has found it valid."""
         cluster, jobset = await self._prepared(spec, say)
-        await changes.create(cluster.client, jobset, dry_run=True)
+        async with credentials.stored_for(cluster.client, jobset, among(spec.env), dry_run=True):
+            await changes.create(cluster.client, jobset, dry_run=True)
         return jobset
 
     async def every(

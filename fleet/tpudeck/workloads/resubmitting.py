@@ -15,7 +15,7 @@ async def resubmit(services: Services, slice: Slice, say: Say) -> Slice:
     """Its manifest is checked, and written to a file, before anything is deleted."""
     slice.require("recreate")
     client, name = (await cluster_of(services, slice)).client, slice.ref.name
-    from tpudeck.cloud.gke import changes, manifest
+    from tpudeck.cloud.gke import changes, credentials, manifest
 
     fresh = manifest.afresh(await changes.stored(client, slice))
     await changes.require_creatable(client, fresh)
@@ -23,6 +23,7 @@ async def resubmit(services: Services, slice: Slice, say: Say) -> Slice:
     write_private(copy, json.dumps(fresh, indent=2).encode())
     by_hand = f"kubectl --context {client.context.name} create -f {copy}"
     say(f"If this is cut short, finish it with: {by_hand}")
+    await credentials.tie(client, fresh, None)
     await deletion.down(services, slice, None, say)
     try:
         await changes.create(client, fresh)
@@ -31,5 +32,6 @@ async def resubmit(services: Services, slice: Slice, say: Say) -> Slice:
     copy.unlink()
     if (made := await services.inventory.get(slice.ref)) is None:
         raise Conflict(f"{name} was submitted again, and someone has deleted it since.")
+    await credentials.tie(client, fresh, made.incarnation)
     await memory.note_request(services, made, "requested", "Submitted again on request")
     return made

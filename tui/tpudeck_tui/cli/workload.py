@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from tpudeck import Fleet, InvalidInput, SliceView, WorkloadSpec, wording
+from tpudeck.model import credentials
 from tpudeck.workloads import wording as workload_wording
 from tpudeck.workloads.memory import workload_of
 from tpudeck_tui.cli import output
@@ -30,7 +31,8 @@ def _locate(context: click.Context, _: click.Parameter, location: str | None) ->
 
 def _split(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if bad := [pair for pair in pairs if pair.find("=") < 1]:
-        raise click.BadParameter(f"it takes NAME=VALUE, and {bad[0]!r} is not that.")
+        shown = credentials.redacted(bad[0])
+        raise click.BadParameter(f"it takes NAME=VALUE, and {shown!r} is not that.")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
@@ -72,7 +74,7 @@ def workload() -> None:
 @click.option("--num-slices", "slices", type=click.IntRange(1), default=1, metavar="N")
 @click.option("--num-nodes", "nodes", type=click.IntRange(1), metavar="N", help="For GPUs.")
 @click.option("--command", required=True, help="Run under bash in every pod.")
-@_pairs("--env", help="Stored in the JobSet, in plain text.")
+@_pairs("--env", help="Stored in the JobSet; what looks like a credential, in a Secret.")
 @_pairs("--node-constraint", "node_labels", help="A label that its nodes must have.")
 @click.option("--queue", metavar="NAME", help="By default multislice-queue, or the only one.")
 @click.option("--priority", metavar="CLASS", help="By default medium, if the cluster has it.")
@@ -154,8 +156,14 @@ def _for_xpk(fleet: Fleet, spec: WorkloadSpec) -> str:
             "num-slices": str(spec.slices),
         }
     words = [word for flag, value in flags.items() if value for word in (f"--{flag}", value)]
-    words += [word for pair in spec.env.items() for word in ("--env", "=".join(pair))]
-    words += ["--max-restarts", str(spec.max_restarts), "--command", spec.command]
+    env = spec.env | dict.fromkeys(credentials.among(spec.env), "***")
+    words += [word for pair in env.items() for word in ("--env", "=".join(pair))]
+    words += [
+        "--max-restarts",
+        str(spec.max_restarts),
+        "--command",
+        credentials.redacted(spec.command),
+    ]
     return shlex.join(["xpk", "workload", "create", *words])
 
 

@@ -1,8 +1,9 @@
-"""The JobSet for a new workload, and for one that is submitted again. Pure functions."""
+"""The JobSet for a new workload, and for one that is submitted again."""
 
 import copy
 import json
 import re
+import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +11,10 @@ from tpudeck.cloud.gke import objects
 from tpudeck.cloud.gke.hardware import NODE_POOL, SPOT, Demand
 from tpudeck.cloud.gke.objects import GPU, KUEUE, LAST_APPLIED
 from tpudeck.errors import InvalidInput
+from tpudeck.model import credentials
 from tpudeck.model.slices import OWNER_LABEL, check_name, label_value
 from tpudeck.model.workloads import WorkloadSpec
+from tpudeck_agent import shell
 
 Manifest = dict[str, Any]
 
@@ -22,7 +25,7 @@ _COORDINATOR_PORT = "6002"
 _LABEL = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 # A container's first process is the only one to get SIGTERM, and a shell would keep it to itself.
 PASS_ON_SIGTERM = """\
-set -m; bash -c "$1" & job=$!; set +m
+set -m; bash -o pipefail -c "$1$2" & job=$!; set +m
 trap 'kill -TERM -- -$job; while kill -0 -- -$job 2>/dev/null; do sleep 0.2; done; exit 143' TERM
 wait $job
 """
@@ -76,6 +79,7 @@ def check(spec: WorkloadSpec, demand: Demand) -> None:
         raise InvalidInput("A workload needs a slice or a node, and no fewer than 0 restarts.")
     if not spec.command.strip():
         raise InvalidInput("The command is empty. Give one with --command.")
+    credentials.refuse_in("command", spec.command, spec.env)
     if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*\w", spec.image) or "//" in spec.image:
         raise InvalidInput(
             f"{spec.image!r} is not an image. Write it like gcr.io/PROJECT/NAME:TAG."
@@ -96,12 +100,19 @@ def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
         _rendezvous(spec.name, pods, demand.each) if demand.resource == GPU else []
     )
     env = [variable for variable in env if variable["name"] not in spec.env]
-    env += [{"name": name, "value": _literal(value)} for name, value in spec.env.items()]
+    private, secret = credentials.among(spec.env), f"{spec.name}-{secrets.token_hex(4)}"
+    env += [
+        {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
+        if name in private
+        else {"name": name, "value": _literal(value)}
+        for name, value in spec.env.items()
+    ]
     script = _FIND_DRIVER * (demand.resource == GPU) + PASS_ON_SIGTERM
+    words = shell.prelude(spec.command), spec.command
     container = {
         "name": "gpu-image" if demand.resource == GPU else "jax-tpu",
         "image": spec.image,
-        "command": ["bash", "-c", script, "tpudeck", _literal(spec.command)],
+        "command": ["bash", "-c", script, "tpudeck", *map(_literal, words)],
         "env": env,
         "resources": {"limits": {demand.resource: demand.each}},
         "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
@@ -140,11 +151,12 @@ def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
     }
     # Slices of one host may share a node pool, and would wait for each other if it were exclusive.
     alone = {"alpha.jobset.sigs.k8s.io/exclusive-topology": NODE_POOL} if demand.hosts > 1 else {}
+    notes = alone | ({objects.CREDENTIALS: secret} if private else {})
     about = {"name": spec.name, "namespace": place.namespace, "labels": _given(labels)}
     return {
         "apiVersion": objects.JOBSET_API,
         "kind": "JobSet",
-        "metadata": about | _given({"annotations": alone}),
+        "metadata": about | _given({"annotations": notes}),
         "spec": {
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "failurePolicy": {"maxRestarts": spec.max_restarts, "rules": [preemptions_are_free]},

@@ -18,6 +18,7 @@ RESTART_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 XPK_LABEL = "xpk.google.com/workload"
 GCLUSTER_LABEL = "gcluster.google.com/workload"
+CREDENTIALS = "tpudeck/credentials"  # on a JobSet, the name of its Secret
 MANAGED_BY = "app.kubernetes.io/managed-by"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 TPU, GPU = "google.com/tpu", "nvidia.com/gpu"

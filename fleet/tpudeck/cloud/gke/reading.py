@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from tpudeck.cloud.gke import hardware, objects, pods
 from tpudeck.cloud.gke.kubeconfig import Context
 from tpudeck.cloud.gke.objects import GPU, TPU, JobSet, ReplicatedJob, Ticket, seconds
+from tpudeck.model.credentials import redacted
 from tpudeck.model.hardware import chips_in
 from tpudeck.model.slices import Ability, Slice, SliceRef, SliceState
 from tpudeck.model.workloads import Pod, Workload, WorkloadState
@@ -54,7 +55,8 @@ def read(
         reason=reason,
         tool=_tool(about.labels),
         image=program[0].image,
-        command=_command(program[0]),
+        command=redacted(_command(program[0])),
+        secret=about.annotations.get(objects.CREDENTIALS),
         queue=about.labels.get(objects.QUEUE_NAME),
         priority=powered[0].pod.spec.priority_class_name or None,
         submitted=seconds(about.creation_timestamp),
