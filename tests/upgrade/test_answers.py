@@ -6,6 +6,8 @@ import pytest
 
 from tests.upgrade import frozen
 
+ORDER = ("worker", "attempt", "step", "stream", "text")
+
 
 def lasting(question, answer, person):
     """The part of an answer that follows from the files alone."""
@@ -14,9 +16,10 @@ def lasting(question, answer, person):
         return {} if answer["ongoing"] else {k: answer[k] for k in ("kind", "worker", "attempt")}
     if verb == "cost":
         return {key: value for key, value in answer.items() if key != "left_out"}
-    if person == "bob" and verb != "history":  # times are corrected by when an upload arrived
+    if person == "bob" and verb != "history":
+        # A host's times, and so its lines' place among others', go by when its uploads arrived.
         timeless = [{key: row[key] for key in row if key != "time"} for row in answer]
-        return sorted(timeless, key=lambda row: row.get("worker", 0))
+        return sorted(timeless, key=lambda row: [row.get(key) for key in ORDER])
     return answer
 
 
@@ -25,7 +28,7 @@ def lasting(question, answer, person):
 def test_logs_metrics_verdicts_history_and_cost_are_the_same(tmp_path, person):
     before = json.loads((frozen.FROZEN / f"answers-to-{person}.json").read_text())
     now = frozen.answers(tmp_path, person)
-    steps = [(point["step"], point["loss"]) for point in now["metrics shared"]]
+    steps = sorted((point["step"], point["loss"]) for point in now["metrics shared"])
     assert steps == [(step, 20.5 - step) for step in range(6, 16)]
     # Looking notices that the slices have gone, and adds that.
     frozen_at = float((frozen.FROZEN / "time").read_text())
