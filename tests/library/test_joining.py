@@ -34,8 +34,8 @@ class World:
         self.unreadable = set()
         self.reads = []
 
-    async def latest(self):
-        return {record.ref: record for record in self._copies.values()}
+    async def current(self):
+        return list(self._copies.values())
 
     async def get(self, run):
         self.reads.append(run)
@@ -49,7 +49,7 @@ class World:
 
     async def rows(self, stock, name=None):
         services = SimpleNamespace(runs=self, inventory=self)
-        joined = await survey.in_step(services, "lab", stock, await self.latest(), name)
+        joined = await survey.in_step(services, "lab", stock, await self.current(), name)
         return [(entry.slice.ref, entry.record) for entry in joined.entries]
 
 

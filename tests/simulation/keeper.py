@@ -22,12 +22,13 @@ from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.keeper import changes
 from tpudeck.keeper.reconciler import TAKEOVER, Reconciler
 from tpudeck.model.allowance import Allowance
-from tpudeck.model.runs import RunRecord, RunStatus
+from tpudeck.model.runs import Recovery, RunRecord, RunStatus
 from tpudeck.model.slices import ZONES_KEY
 from tpudeck.runs.status import with_state
 
 STORM, DEADLINE = 600.0, 20000.0
 FAULTS = ("preempt",) * 4 + ("stock_out", "quota", "outage", "kill_keeper", "sleep") * 2
+FAULTS += ("namesake",) * 2
 PEOPLE = ("delete_by_hand", "replace_by_hand", "down", "kill", "finish", "recreate", "run_out")
 PEOPLE += ("stop_by_hand",)
 
@@ -109,6 +110,9 @@ class Keeper:
     async def look(self, ref):
         return await self._call(lambda: self.world.cloud.slices.get(ref.zone))
 
+    async def other_runs(self, record):
+        return await self._call(lambda: self.world.namesakes_in(record.ref.zone))
+
     async def finished(self, ref, operation):
         return await self._call(lambda: self.world.cloud.finished(operation))
 
@@ -155,6 +159,7 @@ class World:
         self.record = RunRecord("run", "box", 0, RunSpec("train"), slice, "key", True)
         self.record = replace(self.record, status=RunStatus("running"), store_label="store")
         self.may_lose, self.forbidden, self.creates, self.busy_people = set(), False, 0, 0
+        self.reserved = None  # a zone whose namesake is between two slices
         self.keepers = [Keeper(self), Keeper(self)]
         kinds = [rng.choice(FAULTS) for _ in range(rng.randint(2, 10))]
         span = rng.choice([STORM, STORM / 10])  # spread out, or piled onto one recovery
@@ -218,6 +223,7 @@ class World:
 
     def keeper_creates(self, ref, blueprint, lineage):
         assert not self.forbidden, "a slice was recreated after its deletion, or its run's end"
+        assert ref.zone != self.reserved, "the name of another run's slice was taken"
         self.creates += 1
         return self.cloud.create(ref.zone, blueprint, lineage)
 
@@ -242,6 +248,19 @@ class World:
 
     def quota(self):
         self.cloud.no_quota_until[self.random.choice(self.zones)] = self._until()
+
+    def namesake(self):
+        """Another run's slice of the same name is, or is being recovered, in a spare zone."""
+        zone = self.zones[-1]
+        if zone not in ("a", self.record.ref.zone, self.reserved, *self.cloud.slices):
+            if self.random.random() < 0.5:
+                self.reserved = zone
+            else:
+                self.cloud.add(zone, {}, "theirs", "ready")
+
+    def namesakes_in(self, zone):
+        theirs = replace(self.record, id="theirs", recovery=Recovery("0", "theirs"))
+        return [theirs] if zone == self.reserved else []
 
     def outage(self):
         self.outage_until = self._until()
@@ -303,7 +322,9 @@ class World:
         if self.record.claim and self.record.recovery and self.now - began < TAKEOVER:
             return self.later(0.5, lambda: self.down(began))
         self.forbidden = True
-        self.cloud.delete(zone := self.record.ref.zone, with_parts=True)
+        zone = self.record.ref.zone
+        if any(slice.ref.zone == zone for slice in self._ours()):
+            self.cloud.delete(zone, with_parts=True)
         # It sweeps up after a deletion that a keeper began, too.
         self.busy_people = any(s.ref.zone == zone and s.has_parts for s in self._ours())
         return self.later(5, lambda: self.down(began)) if self.busy_people else None

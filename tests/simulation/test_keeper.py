@@ -26,6 +26,8 @@ def silence_is_absence(run, seen, *more, next_step=decide.next_step):
         (reconciler, "TAKEOVER", math.inf, "stuck"),
         (changes, "basis", lambda record: None, "seed"),
         (decide, "next_step", silence_is_absence, "given up"),
+        (decide, "waits_for_its_name", lambda run, slice: False, "given up"),
+        (decide, "is_recovering_at_home", lambda run: False, "another run's slice was taken"),
     ],
 )
 def test_a_planted_mistake_is_found(monkeypatch, owner, name, mistake, finding):

@@ -141,7 +141,7 @@ def delete_refused(record: RunRecord, error: CloudError, now: float) -> RunRecor
 def moving(record: RunRecord, zone: str) -> RunRecord:
     assert record.recovery
     slice = replace(record.slice, ref=replace(record.ref, zone=zone))
-    return replace(record, slice=slice, recovery=replace(record.recovery, moving=False))
+    return replace(record, slice=slice, recovery=replace(record.recovery, moving=False, moved=True))
 
 
 def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:

@@ -20,6 +20,7 @@ class Absent:
     """The cloud has no such slice. `create` is how our last request for one stands."""
 
     create: bool | CloudError | None = None  # finished, unfinished, failed; None if none was sent
+    taken: bool = False  # the name is a namesake's here, which has it or is about to again
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ def next_step(run: RunRecord, seen: Sighting, now: float, in_flight: bool = Fals
     if isinstance(seen, Present):
         counted = as_it_counts(run, seen.slice)
         seen = seen if counted is seen.slice else Present(counted)
+    if isinstance(seen, Present) and waits_for_its_name(run, seen.slice):
+        seen = Absent(seen.start, taken=True)
     step = _step(run, seen, now)
     if in_flight and not isinstance(step, Wait | Deliver | Adopt):
         return Wait("an earlier request may still be on its way")
@@ -118,6 +121,21 @@ def as_it_counts(run: RunRecord, slice: Slice) -> Slice:
     same = slice.incarnation == run.slice.incarnation and not run.ended
     lost = same and slice.state == "ready" and run.peers and slice.peers != run.peers
     return replace(slice, state="preempted") if lost else slice
+
+
+def waits_for_its_name(run: RunRecord, slice: Slice) -> bool:
+    """Whether a failover, the run's or the slice's, has brought two namesakes to one zone.
+
+    Any other slice that takes the name is a person's replacement, which ends the run.
+    """
+    if run.recovery is None or run.recovery.reviving or run.belongs_on(slice):
+        return False
+    return run.recovery.moved or slice.zones[0] != slice.ref.zone
+
+
+def is_recovering_at_home(run: RunRecord) -> bool:
+    """Such a run keeps its name in its zone, though no slice has it for the moment."""
+    return run.recovery is not None and not run.recovery.moved
 
 
 def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
@@ -260,6 +278,8 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
             return Release()
         case _ if now < recovery.not_before:
             return Wait("waiting before the next try")
+        case Absent(taken=True):
+            return BackOff(NoCapacity(f"Another slice is called {run.ref.name} in {run.ref.zone}."))
         case Absent():
             return Create()
         case Present(slice) if slice.incarnation == recovery.condemned and slice.revivable:

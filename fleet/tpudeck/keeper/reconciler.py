@@ -37,6 +37,9 @@ class World(Protocol):
     async def read(self, run_id: str) -> RunRecord: ...
     async def update(self, record: RunRecord, change: Change) -> RunRecord: ...
     async def look(self, ref: SliceRef) -> Slice | None: ...
+    async def other_runs(self, record: RunRecord) -> list[RunRecord]:
+        """Those whose slice has, or had, the same name and zone."""
+
     async def finished(self, ref: SliceRef, operation: str) -> bool: ...
     async def delete(self, slice: Slice) -> object: ...
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str: ...
@@ -98,7 +101,11 @@ class Reconciler:
             slice = await self._world.look(record.ref)
         except CloudError as error:
             return Unreachable(error)
-        return Present(slice, busy, create) if slice else Absent(create)
+        if slice:
+            return Present(slice, busy, create)
+        moved = record.recovery and record.recovery.moved
+        others = await self._world.other_runs(record) if moved else []
+        return Absent(create, taken=any(map(decide.is_recovering_at_home, others)))
 
     async def _take_in(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         if changes.with_sighting(record, seen) != record:

@@ -20,6 +20,7 @@ from tpudeck.runs.watch import RunWatch
 from tpudeck.services import Services
 from tpudeck.settings import Settings
 from tpudeck.spend import accountant
+from tpudeck.store.runs import latest_of_each
 from tpudeck.tasks import cancel
 
 log = logging.getLogger(__name__)
@@ -62,12 +63,8 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
 
 async def _live_runs(services: Services) -> list[RunRecord]:
     records = [r for r in await services.runs.all() if services.runs.is_own(r.bucket)]
-    latest = {record.ref: record for record in records}
-    return [
-        r
-        for r in records
-        if r.leftover or not r.ended or (r is latest[r.ref] and securing.is_owed(r))
-    ]
+    owed = {record.id for record in latest_of_each(records) if securing.is_owed(record)}
+    return [r for r in records if r.leftover or not r.ended or r.id in owed]
 
 
 async def _tend_all(services: Services, idle_exit: float | None) -> None:
@@ -105,7 +102,7 @@ async def _warm_up(services: Services) -> None:
 async def _sweep(services: Services) -> None:
     """A queued slice of ours that goes after its run's end leaves a request, and a group parts."""
     while True:
-        for record in (await services.runs.latest()).values():
+        for record in await services.runs.current():
             slice = record.slice
             ours = slice.lineage and services.runs.is_own(record.bucket)
             if (

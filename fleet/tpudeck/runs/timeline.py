@@ -17,6 +17,7 @@ from tpudeck.model.slices import FIRST_SOURCE, SliceRef
 from tpudeck.model.views import HistoryEntry
 from tpudeck.runs.showing import to_why
 from tpudeck.services import Services
+from tpudeck.store.runs import latest_of_each
 from tpudeck.tasks import in_thread
 from tpudeck.workloads import memory
 from tpudeck_agent.diagnosis import Verdict
@@ -89,12 +90,12 @@ async def read(
         return ref.project == project and zone in (None, ref.zone) and named
 
     async def refresh(record: RunRecord) -> None:
-        await catch_up(services, record, logs=False, over_ssh=record is latest[record.ref])
+        await catch_up(services, record, logs=False, over_ssh=record.id in latest)
         with suppress(CloudError):
             await fetch_events(services, record)
 
     records = [record for record in await services.runs.all() if wanted(record.ref)]
-    latest = {record.ref: record for record in records}
+    latest = {record.id for record in latest_of_each(records)}
     await asyncio.gather(*map(refresh, records))
     subjects = {record.id: record.ref for record in records}
     subjects |= {run: ref for run, ref in await memory.runs(services, project) if wanted(ref)}

@@ -32,7 +32,7 @@ async def take(services: Services, zone: str | None) -> Snapshot:
     stocks = dict(zip(projects, await asyncio.gather(*map(list_, projects)), strict=True))
     if len(outages := [s.outage for s in stocks.values() if s.outage]) == len(projects):
         raise outages[0]
-    records, entries = await services.runs.latest(), []
+    records, entries = await services.runs.current(), []
     for project in projects:
         joined = await survey.in_step(services, project, stocks[project], records)
         stocks[project], records = joined.stock, joined.records

@@ -15,7 +15,7 @@ from tpudeck.errors import (
     TpudeckError,
 )
 from tpudeck.keeper.changes import with_sighting
-from tpudeck.keeper.decide import End
+from tpudeck.keeper.decide import End, waits_for_its_name
 from tpudeck.keeper.reconciler import TAKEOVER
 from tpudeck.logs.copying import catch_up
 from tpudeck.model.runs import RunRecord
@@ -40,6 +40,8 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
             record = await _once_no_keeper_is_asking(services, record, say)
         ref = record.ref if record else slice.ref
         seen = await services.inventory.get(ref)
+        if seen and record and waits_for_its_name(record, seen):
+            seen = None  # it has no slice, and that one is a namesake
         mine = seen and (
             seen.incarnation == slice.incarnation or (record and record.belongs_on(seen))
         )

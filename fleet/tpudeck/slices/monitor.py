@@ -125,7 +125,7 @@ class Monitor:
 
     async def _snapshot(self) -> Snapshot:
         services, pollers = self._services, self._pollers
-        records = await services.runs.latest()
+        records = await services.runs.current()
         listed = all(poller.listed for poller in pollers) or any(p.stock.known for p in pollers)
         entries = [e for p in pollers for e in survey.join(p.project, self._zone, p.stock, records)]
         await self._watch_only([entry.record for entry in entries if entry.record])
@@ -143,7 +143,7 @@ class Monitor:
         await self._lookout.keep_only(entry.slice for entry in entries if entry.slice.workload)
         self._plain = {view.slice.ref: view for view in views if not view.run}
         landmarks = (
-            [(record.id, record.slice.incarnation, record.recovery) for record in records.values()],
+            [(record.id, record.slice.incarnation, record.recovery) for record in records],
             [watch.upsets for watch in self._watches.values()],
         )
         if landmarks != self._landmarks:
@@ -151,7 +151,7 @@ class Monitor:
             self.stir()
         problems = [problem for poller in pollers for problem in poller.problems]
         if not problems:
-            blind = {r.keeper_error for r in records.values() if r.keeper_error and not r.ended}
+            blind = {r.keeper_error for r in records if r.keeper_error and not r.ended}
             problems += [f"The keeper is held up. {error}" for error in sorted(blind)[:1]]
         problems += [*self._meter.problems, *services.runs.problems]
         if full := services.database.problem:

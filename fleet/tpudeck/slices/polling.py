@@ -76,7 +76,7 @@ class Poller:
             self._stocks[provider.name] = stock
             self.stock = together(filter(None, self._stocks.values()))
         # Addresses change with a repair, and the watches take theirs from the records.
-        records = await runs.latest() if stock.known else {}
+        records = await runs.current() if stock.known else []
         for entry in survey.join(self.project, self._zone, stock, records):
             if entry.record and entry.applied_to(entry.record) != entry.record:
                 await runs.observe(entry.record, entry.applied_to)

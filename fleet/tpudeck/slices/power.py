@@ -40,8 +40,8 @@ async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
 
 async def _call_off_ended_run(services: Services, slice: Slice, say: Say) -> None:
     """Its agent was off when the run ended, and would start it again."""
-    record = (await services.runs.latest()).get(slice.ref)
-    if record and record.ended and record.belongs_on(slice) and record.status.state != "succeeded":
+    record = await services.runs.on(slice)
+    if record and record.ended and record.status.state != "succeeded":
         record = await services.runs.update(
             record.id, lambda r: replace(r, slice=slice, stopped=True)
         )

@@ -1,7 +1,7 @@
 """Join what the cloud lists with the run records, and find the slice that a name means."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from tpudeck.errors import (
     did_you_mean,
 )
 from tpudeck.keeper.changes import with_sighting
+from tpudeck.keeper.decide import waits_for_its_name
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import SliceView
@@ -24,6 +25,7 @@ from tpudeck.runs import status
 from tpudeck.runs.watch import ask_once
 from tpudeck.services import Services
 from tpudeck.slices.stock import Stock
+from tpudeck.store.runs import latest_on
 from tpudeck.workloads import memory
 
 _AGENT_PATIENCE = 6.0
@@ -45,19 +47,30 @@ class Entry:
         return with_sighting(record, self.slice) if fresh and same else record
 
 
-def join(
-    project: str, zone: str | None, stock: Stock, records: Mapping[SliceRef, RunRecord]
-) -> list[Entry]:
-    entries = {}
+def join(project: str, zone: str | None, stock: Stock, records: Sequence[RunRecord]) -> list[Entry]:
+    """`records` are the latest of each slice, oldest first."""
+    named: dict[SliceRef, list[RunRecord]] = {}
+    for record in records:
+        named.setdefault(record.ref, []).append(record)
+    entries = []
     for known in stock.known:
-        record = records.get(known.slice.ref)
-        record = record if record and record.belongs_on(known.slice) else None
-        entries[known.slice.ref] = Entry(known.slice, record, known.stale_since)
-    for ref, record in records.items():  # a slice between two incarnations keeps its row
-        if ref.project == project and record.recovery and ref not in entries:
-            entries[ref] = Entry(replace(record.slice, state="creating"), record, exists=False)
-    refs = sorted(entries, key=lambda ref: (ref.name, ref.zone, ref.source))
-    return [entries[ref] for ref in refs if zone in (None, ref.zone)]
+        its_run = latest_on(known.slice, named.get(known.slice.ref, ()))
+        entries.append(Entry(known.slice, its_run, known.stale_since))
+    listed = {known.slice.ref: known.slice for known in stock.known}
+    for record in records:  # a slice between two incarnations keeps its row
+        if record.recovery and record.ref.project == project:
+            namesake = listed.get(record.ref)
+            if namesake is None or waits_for_its_name(record, namesake):
+                entries.append(_between_slices(record, {entry.slice.ref for entry in entries}))
+    entries.sort(key=lambda entry: ((ref := entry.slice.ref).name, ref.zone, ref.source))
+    return [entry for entry in entries if zone in (None, entry.slice.ref.zone)]
+
+
+def _between_slices(record: RunRecord, taken: set[SliceRef]) -> Entry:
+    """Where a namesake has its zone, it is shown in the next, so that --zone tells them apart."""
+    places = (replace(record.ref, zone=zone) for zone in (record.ref.zone, *record.slice.zones))
+    ref = next((ref for ref in places if ref not in taken), record.ref)
+    return Entry(replace(record.slice, ref=ref, state="creating"), record, exists=False)
 
 
 @dataclass(frozen=True)
@@ -65,21 +78,21 @@ class Joined:
     """A project's entries, with the listing and the records that they were made from."""
 
     stock: Stock
-    records: dict[SliceRef, RunRecord]
+    records: list[RunRecord]
     entries: list[Entry]
 
     def astray(self) -> list[RunRecord]:
         """The live records that no entry has, or whose slice is listed in another zone."""
-        placed = {entry.slice.ref for entry in self.entries if entry.record}
+        placed = {entry.record.id for entry in self.entries if entry.record}
         bare: dict[str, list[Slice]] = {}
         for entry in self.entries:
             if not entry.record:
                 bare.setdefault(entry.slice.ref.name, []).append(entry.slice)
         return [
             record
-            for ref, record in self.records.items()
+            for record in self.records
             if not record.ended
-            if ref not in placed or any(map(record.belongs_on, bare.get(ref.name, ())))
+            if record.id not in placed or any(map(record.belongs_on, bare.get(record.ref.name, ())))
         ]
 
     def could_see(self, ref: SliceRef) -> bool:
@@ -91,7 +104,7 @@ async def in_step(
     services: Services,
     project: str,
     stock: Stock,
-    records: dict[SliceRef, RunRecord],
+    records: list[RunRecord],
     name: str | None = None,
 ) -> Joined:
     """Join a listing and the records, though a recovery went on between the two reads.
@@ -113,7 +126,7 @@ async def in_step(
             for run in sorted(unread):
                 with suppress(CloudError, NotFound):  # the store keeps or drops its last copy
                     await services.runs.get(run)
-            records = await services.runs.latest()
+            records = await services.runs.current()
         elif not relisted and any(joined.could_see(record.ref) for record in doubted):
             stock, relisted = await services.inventory.take(project, name), True
         else:
@@ -148,7 +161,7 @@ async def find(
 ) -> Entry:
     """With `gone_too`, a deleted slice is found by the record of its last run."""
     stock = await services.inventory.take(project, name)  # workers can be reached without the API
-    joined = await in_step(services, project, stock, await services.runs.latest(), name)
+    joined = await in_step(services, project, stock, await services.runs.current(), name)
     stock, records, entries = joined.stock, joined.records, joined.entries
 
     def named(ref: SliceRef) -> bool:
@@ -156,13 +169,15 @@ async def find(
         return ref.project == project and ref.answers_to(name) and placed
 
     found = [entry for entry in entries if named(entry.slice.ref)]
+    if len({entry.slice.ref for entry in found}) == 1:  # a live run may be waiting for the name
+        found = [max(found, key=lambda entry: bool(entry.record and not entry.record.ended))]
     if len(found) > 1:
         raise InvalidInput(_which(name, [entry.slice.ref for entry in found]))
     failed = {failure.provider: failure.error for failure in stock.failures}
     outage = failed.get(found[0].slice.ref.provider) if found else stock.doubt
     if found and found[0].record:
         return dataclasses.replace(found[0], stale_reason=str(outage or ""))
-    past = [r for ref, r in records.items() if (ref == found[0].slice.ref if found else named(ref))]
+    past = [r for r in records if (r.ref == found[0].slice.ref if found else named(r.ref))]
     record = max(past, key=lambda record: record.created, default=None)
     gone = await memory.last_called(services, project, named) if gone_too and not found else None
     if gone and (gone[0].created or 0) > (record.created if record else -1):

@@ -79,7 +79,13 @@ class RunStore:
         return await in_thread(self._all)
 
     async def latest(self) -> dict[SliceRef, RunRecord]:
-        return {record.ref: record for record in await self.all()}
+        """One run for each name and zone: a live one if there is any, or else the newest."""
+        records = sorted(await self.current(), key=lambda r: (not r.ended, not r.recovery))
+        return {record.ref: record for record in records}
+
+    async def current(self) -> list[RunRecord]:
+        """The latest run of each slice. A failover can bring several of them to one `ref`."""
+        return latest_of_each(await self.all())
 
     async def on(self, slice: Slice) -> RunRecord | None:
         """The latest run of this very slice, and never that of another which has had its name."""
@@ -205,6 +211,12 @@ class RunStore:
             self._all()
         damaged = (problem for problem in self.problems if f"/{run_id}.json" in problem)
         raise NotFound(next(damaged, f"The record of run {run_id} is gone. Launch the run again."))
+
+
+def latest_of_each(records: Sequence[RunRecord]) -> list[RunRecord]:
+    """Those that no later run has followed on their slice. Oldest first, as `records` are."""
+    latest = {(record.ref, record.slice.incarnation): record for record in records}
+    return [record for record in records if latest[record.ref, record.slice.incarnation] is record]
 
 
 def latest_on(slice: Slice, records: Sequence[RunRecord]) -> RunRecord | None:
