@@ -19,7 +19,7 @@ from tests.simulation.batch import run_all
 from tests.simulation.cloud import Cloud
 from tpudeck import AuthError, CloudError, CloudUnavailable, RateLimited, RunSpec
 from tpudeck.cloud.provider import REQUEST_SECONDS
-from tpudeck.keeper import changes
+from tpudeck.keeper import changes, silence
 from tpudeck.keeper.reconciler import TAKEOVER, Reconciler
 from tpudeck.model.allowance import Allowance
 from tpudeck.model.runs import Recovery, RunRecord, RunStatus
@@ -30,7 +30,7 @@ STORM, DEADLINE = 600.0, 20000.0
 FAULTS = ("preempt",) * 4 + ("stock_out", "quota", "outage", "kill_keeper", "sleep") * 2
 FAULTS += ("namesake",) * 2
 PEOPLE = ("delete_by_hand", "replace_by_hand", "down", "kill", "finish", "recreate", "run_out")
-PEOPLE += ("stop_by_hand",)
+PEOPLE += ("stop_by_hand", "freeze", "freeze")
 
 
 @types.coroutine
@@ -64,7 +64,7 @@ class Keeper:
         while True:
             await pause(rng.choice([0.5, 5, 15]))
             try:
-                await reconciler.step()
+                await reconciler.step(given_up=self.world.given_up)
             except CloudError:
                 continue  # the store failed
 
@@ -159,6 +159,7 @@ class World:
         self.record = RunRecord("run", "box", 0, RunSpec("train"), slice, "key", True)
         self.record = replace(self.record, status=RunStatus("running"), store_label="store")
         self.may_lose, self.forbidden, self.creates, self.busy_people = set(), False, 0, 0
+        self.given_up, self.doomed = False, None  # as a keeper believes, and in truth
         self.reserved = None  # a zone whose namesake is between two slices
         self.keepers = [Keeper(self), Keeper(self)]
         kinds = [rng.choice(FAULTS) for _ in range(rng.randint(2, 10))]
@@ -194,6 +195,8 @@ class World:
     def _is_calm(self, ours):
         record = self.record
         if record.leftover or self.busy_people or any(s.state == "deleting" for s in ours):
+            return False
+        if any(s.incarnation == self.doomed and s.state == "ready" for s in ours):
             return False
         return (
             record.ended
@@ -303,6 +306,25 @@ class World:
             self.excuse = self.forbidden = "capped"
             self.change(lambda record: replace(record, allowance=Allowance(5, {}, spent=5)))
             self.preempt()
+
+    def freeze(self):
+        """A keeper has failed the run unheard. A person may then take the slice up again."""
+        if not (slice := self._working()):
+            return
+        self.excuse, self.given_up, teardown = "frozen", True, self.random.random() < 0.7
+        spec = replace(self.record.spec, teardown=teardown)
+        self.change(lambda record: silence.ending(replace(record, spec=spec), "frozen"))
+        if teardown:
+            self.may_lose.add(slice.incarnation)
+            self.doomed = slice.incarnation
+        if self.random.random() < 0.5:
+            self.later(self.random.uniform(0, 20), self._call_teardown_off)
+
+    def _call_teardown_off(self):
+        if self.record.claim is None and self.record.slice.state == "ready":
+            self.may_lose, self.doomed = set(), None
+            wish = self.random.choice([{"stopped": True}, {"epoch": self.record.epoch + 1}])
+            self.change(lambda record: replace(record, **wish))
 
     def recreate(self):
         if slice := self._working():

@@ -28,6 +28,8 @@ def silence_is_absence(run, seen, *more, next_step=decide.next_step):
         (decide, "next_step", silence_is_absence, "given up"),
         (decide, "waits_for_its_name", lambda run, slice: False, "given up"),
         (decide, "is_recovering_at_home", lambda run: False, "another run's slice was taken"),
+        (decide, "_rule_for_silent", lambda run, slice: "always", "a live slice was deleted"),
+        (decide, "_rule_for_silent", lambda run, slice: None, "stuck"),
     ],
 )
 def test_a_planted_mistake_is_found(monkeypatch, owner, name, mistake, finding):

@@ -28,6 +28,7 @@ class Present:
     slice: Slice
     busy: bool = False  # an agent answers, and its trainer is alive
     start: bool | CloudError | None = None  # how our last request to start it stands
+    given_up: bool = False  # its run was ended unheard, and nothing more can be saved from it
 
 
 Sighting = Unreachable | Absent | Present
@@ -146,6 +147,8 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
                 return Delete(slice, "a dead slice of its own still held quota")
             case Present(slice) if run.leftover and ours and is_shedding(slice):
                 return Wait("its hosts are being deleted")
+            case Present(slice, given_up=True) if rule := _rule_for_silent(run, slice):
+                return Delete(slice, rule)
             case _ if run.leftover:
                 return Forget()
         return Wait("the run has ended")
@@ -174,6 +177,18 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
         case "preempted" | "failed":
             return _when_dead(run, seen.slice)
     return Wait(f"the slice is {seen.slice.state}")
+
+
+def _rule_for_silent(run: RunRecord, slice: Slice) -> str | None:
+    """The user's rule under which the keeper deletes a live slice in the place of its hosts."""
+    same = slice.incarnation == run.slice.incarnation and slice.state == "ready"
+    if not same or run.ended_unheard != run.epoch:
+        return None
+    if slice.labels.get(STORE_LABEL) != run.store_label:
+        return None
+    if run.exhausted:
+        return CAPPED
+    return "its run failed, and had --teardown" if run.spec.teardown and not run.stopped else None
 
 
 def has_own_labels(slice: Slice) -> bool:

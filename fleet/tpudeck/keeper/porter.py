@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tpudeck.errors import CloudError, HostError
+from tpudeck.keeper.deadline import Deadline
 from tpudeck.keeper.decide import Deliver, Step, Wait
 from tpudeck.model.runs import RunRecord
 from tpudeck.runs import provisions, status, timeline
@@ -39,6 +40,7 @@ class Porter:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._delivery: tuple[str, asyncio.Task[None]] | None = None
+        self._deadline = Deadline(services)
         self._last_said = ""
         self._leader_seen = self._anyone_seen = self._unready = time.monotonic()
 
@@ -49,7 +51,8 @@ class Porter:
             record.keeper_error
         ):  # its login can be stale while a person's works
             await self._services.runs.observe(record, lambda r: replace(r, keeper_error=trouble))
-        if not isinstance(step, Deliver):
+        await self._deadline.tick(watch, record, step)
+        if not isinstance(step, Deliver) or self._services.runs.known(record).ended:
             self._anyone_seen = self._unready = time.monotonic()
             return self._say(record, getattr(step, "reason", type(step).__name__.lower()))
         patient = record.bucket and time.monotonic() - self._unready < _STARTUP_PATIENCE
@@ -58,6 +61,9 @@ class Porter:
         await self._pin(watch)
         await self._speak_for_a_silent_slice(watch, record)
         return await self._speak_for_the_leader(watch, record)
+
+    def has_given_up(self) -> bool:
+        return self._deadline.take_consent()
 
     async def close(self) -> None:
         if self._delivery:
@@ -101,7 +107,7 @@ class Porter:
             await timeline.note(self._services, record, "stalled", text, away, once, "keeper")
 
     async def _speak_for_a_silent_slice(self, watch: RunWatch, record: RunRecord) -> None:
-        """It is billed all the while. Silence is no ground for deleting it, so a person is told."""
+        """It is billed all the while. Silence alone ends nothing, so a person is told."""
         if status.on_the_run(record, watch.answers):
             self._anyone_seen = time.monotonic()
         elif (

@@ -64,13 +64,14 @@ class Reconciler:
         self._world, self._run_id, self._acts = world, run_id, acts
         self._claim: tuple[str | None, float] = (None, 0.0)  # and since when we have watched it
 
-    async def step(self, busy: bool = False) -> tuple[RunRecord, Step]:
+    async def step(self, busy: bool = False, given_up: bool = False) -> tuple[RunRecord, Step]:
+        """The two arguments are what the agents have shown, as in `Present`."""
         world = self._world
         record = await world.read(self._run_id)
         if record.claim != self._claim[0]:
             self._claim = record.claim, world.clock()
         in_flight = record.claim is not None and world.clock() - self._claim[1] < TAKEOVER
-        seen = await self._look(record, busy)
+        seen = await self._look(record, busy, given_up)
         try:
             if not isinstance(seen, Unreachable):
                 record = await self._take_in(
@@ -87,7 +88,7 @@ class Reconciler:
             return record, decide.Wait("the run's record changed meanwhile")
         return record, step
 
-    async def _look(self, record: RunRecord, busy: bool) -> Sighting:
+    async def _look(self, record: RunRecord, busy: bool, given_up: bool = False) -> Sighting:
         # The operation first: one that finished after a look that found nothing would mislead.
         create: bool | CloudError | None = None
         if record.recovery and record.recovery.operation:
@@ -102,7 +103,7 @@ class Reconciler:
         except CloudError as error:
             return Unreachable(error)
         if slice:
-            return Present(slice, busy, create)
+            return Present(slice, busy, create, given_up)
         moved = record.recovery and record.recovery.moved
         others = await self._world.other_runs(record) if moved else []
         return Absent(create, taken=any(map(decide.is_recovering_at_home, others)))

@@ -10,11 +10,12 @@ from functools import partial
 
 from tpudeck.errors import DiskFull, TpudeckError
 from tpudeck.guards import securing
-from tpudeck.keeper import changes, heartbeat
+from tpudeck.keeper import changes, heartbeat, silence
 from tpudeck.keeper.porter import Porter
 from tpudeck.keeper.process import KeeperProcess
 from tpudeck.logs.copying import catch_up
 from tpudeck.model.runs import RunRecord
+from tpudeck.runs import status, timeline
 from tpudeck.runs.overseer import overseeing
 from tpudeck.runs.watch import RunWatch
 from tpudeck.services import Services
@@ -63,7 +64,7 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
 
 async def _live_runs(services: Services) -> list[RunRecord]:
     records = [r for r in await services.runs.all() if services.runs.is_own(r.bucket)]
-    owed = {record.id for record in latest_of_each(records) if securing.is_owed(record)}
+    owed = {r.id for r in latest_of_each(records) if securing.is_owed(r) or silence.is_unsettled(r)}
     return [r for r in records if r.leftover or not r.ended or r.id in owed]
 
 
@@ -128,6 +129,15 @@ async def _see_off(watch: RunWatch) -> None:
         await watch.changed()
 
 
+def _awaits_its_hosts(watch: RunWatch) -> bool:
+    """A run that was ended unheard is left only to have its files copied, once all hosts answer."""
+    record = watch.record
+    reports = [answer.report for answer in status.on_the_run(record, watch.answers)]
+    stopped = [report for report in reports if report and report.stopped]
+    can_copy = len(stopped) == record.slice.hosts and securing.is_owed(record)
+    return silence.is_unsettled(record) and not can_copy
+
+
 async def _copy_last_lines(services: Services, watch: RunWatch) -> None:
     while any(isinstance(each, DiskFull) for each in await catch_up(services, watch.record)):
         await asyncio.sleep(_AFTER_ERROR)
@@ -137,8 +147,9 @@ async def _tend(services: Services, record: RunRecord) -> None:
     porter, copies = Porter(services), services.is_direct(record)
     try:
         async with overseeing(services, record, copy_logs=copies, keeper=porter) as watch:
-            while watch.record.leftover or not watch.at_rest:
+            while watch.record.leftover or not watch.at_rest or _awaits_its_hosts(watch):
                 await watch.changed()
+            await timeline.note_leaderless_ending(services, watch.record)
             if securing.is_owed(watch.record):
                 await securing.secure(services, watch.record, watch.answers)
             elif copies:

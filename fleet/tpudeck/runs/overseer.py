@@ -1,8 +1,9 @@
 """Keep reconciling a watched run with the cloud, as often as events call for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Protocol
 
 from tpudeck.clock import uptime
 from tpudeck.errors import CloudError, DiskFull
@@ -15,10 +16,16 @@ from tpudeck.runs import timeline
 from tpudeck.runs.watch import RunWatch
 from tpudeck.services import Services
 
-AfterStep = Callable[[RunWatch, RunRecord, Step], Awaitable[None]]
-
 QUIET_POLL = 15.0
 _BUSY_POLL = 0.5
+
+
+class Keeper(Protocol):
+    async def __call__(self, watch: RunWatch, record: RunRecord, step: Step) -> None:
+        """Called after each of the reconciler's steps."""
+
+    def has_given_up(self) -> bool:
+        """Whether the next step may delete the slice of a run that was ended unheard."""
 
 
 @asynccontextmanager
@@ -27,7 +34,7 @@ async def overseeing(
     record: RunRecord,
     *,
     copy_logs: bool = False,
-    keeper: AfterStep | None = None,
+    keeper: Keeper | None = None,
 ) -> AsyncIterator[RunWatch]:
     """Only a keeper changes anything in the cloud. Anyone else still notices a run's end."""
     watch = RunWatch(services, record, copy_logs, patient=keeper is not None).start()
@@ -38,7 +45,7 @@ async def overseeing(
         await watch.close()
 
 
-async def _oversee(services: Services, watch: RunWatch, keeper: AfterStep | None) -> None:
+async def _oversee(services: Services, watch: RunWatch, keeper: Keeper | None) -> None:
     def cue() -> object:
         return watch.upsets, changes.basis(watch.record), watch.record.slice.state
 
@@ -47,7 +54,7 @@ async def _oversee(services: Services, watch: RunWatch, keeper: AfterStep | None
     cued, cued_at, floor = cue(), uptime(), _BUSY_POLL
     while True:
         try:
-            record, step = await reconciler.step(watch.busy)
+            record, step = await reconciler.step(watch.busy, bool(keeper and keeper.has_given_up()))
         except CloudError as error:  # the bucket; without its record, nothing may be done
             record, step = watch.record, Wait(str(error), blind=True)
         except DiskFull as error:  # likewise

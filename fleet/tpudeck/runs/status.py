@@ -82,11 +82,14 @@ def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) 
         status = replace(
             status, throughput=None, pace=None
         )  # the last step stands; its pace does not
-    outlook = next((answer.outlook for answer in ours if answer.outlook), None)
+    # Followers that have ended the run know better than a leader that has missed it.
+    speakers = sorted(ours, key=lambda answer: answer.order != order)
+    outlook = next((answer.outlook for answer in speakers if answer.outlook), None)
     if outlook:
         status = replace(status, past=outlook.past)
     outdated = record.slice.state != "ready" and order.phase not in ENDED
-    if record.recovery or outdated or order.epoch < record.epoch:
+    overruled = record.status.state == "failed" and order.phase != "failed"  # by a keeper
+    if record.recovery or outdated or overruled or order.epoch < record.epoch:
         return replace(record, status=status)
     if outlook:
         status = replace(status, failure=outlook.failure or status.failure, worry=outlook.worry)

@@ -24,6 +24,9 @@ from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.timeline import NOTIFIED
 from tpudeck_agent.wire import Event
 
+_UNHEARD, _LEADERLESS = "unheard.", "leaderless."  # how the ids of two endings start
+_NO_LEADER = "peer_lost", 0, "recreate"  # a verdict's kind, worker and action
+
 
 async def note(
     services: Services,
@@ -46,6 +49,43 @@ async def note(
     if await services.archive.add_event(record.id, key, event):
         services.sending.add(task := asyncio.create_task(_spread(services, record, key, event)))
         task.add_done_callback(services.sending.discard)
+
+
+async def note_unheard_ending(services: Services, record: RunRecord) -> None:
+    """Record, with a notice, that a keeper has ended a run on which no agent answers."""
+    status, once = record.status, f"{_UNHEARD}{record.epoch}"
+    if status.state == "failed" and status.failure:
+        text = f"{status.reason}. The run has ended"
+        await note(services, record, "failed", text, status.failure.verdict, once, "keeper")
+    else:
+        kind = "budget" if record.exhausted else "stopped"
+        await note(
+            services, record, kind, f"The run stopped: {status.reason}", None, once, "keeper"
+        )
+
+
+async def note_leaderless_ending(services: Services, record: RunRecord) -> None:
+    """Record a failure that worker 0, being lost, could not. A follower has sent the notice."""
+    status, failure = record.status, record.status.failure
+    if status.state != "failed" or failure is None:
+        return
+    if (failure.verdict.kind, failure.verdict.worker, failure.verdict.action) == _NO_LEADER:
+        name, text = f"{_LEADERLESS}{record.epoch}", f"{status.reason}. The run has ended"
+        event = Event(name, "failed", text, status.attempt, status.seen, status.step)
+        event = dataclasses.replace(event, verdict=failure.verdict)
+        await services.archive.add_event(record.id, name, event)
+
+
+def _told_once(events: list[Event]) -> list[Event]:
+    """Hosts that come back tell in their own words of an ending that is already recorded."""
+    echoes = {(e.attempt, e.kind, e.verdict) for e in events if e.id.startswith(_LEADERLESS)}
+    echoes |= {(e.attempt, "stopped", None) for e in events if e.id.startswith(_UNHEARD)}
+    return [
+        event
+        for event in events
+        if event.id.startswith((_UNHEARD, _LEADERLESS))
+        or (event.attempt, event.kind, event.verdict) not in echoes
+    ]
 
 
 async def note_for_slice(services: Services, ref: SliceRef, kind: str, text: str) -> None:
@@ -93,6 +133,7 @@ async def read(
         await catch_up(services, record, logs=False, over_ssh=record.id in latest)
         with suppress(CloudError):
             await fetch_events(services, record)
+        await note_leaderless_ending(services, record)
 
     records = [record for record in await services.runs.all() if wanted(record.ref)]
     latest = {record.id for record in latest_of_each(records)}
@@ -117,6 +158,6 @@ async def read(
             by=event.by,
         )
         for subject, ref in subjects.items()
-        for event in await services.archive.events(subject)
+        for event in _told_once(await services.archive.events(subject))
     ]
     return sorted(entries, key=lambda entry: entry.time)

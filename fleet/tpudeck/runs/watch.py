@@ -18,6 +18,7 @@ from tpudeck_agent.wire import Status
 _REREAD = 0.5  # other processes change the record too
 _BREATH_A_HOST = 0.01
 _BUCKET_EVERY = 3.0
+_FIRST_ANSWER = 6.0  # a frozen agent must not hold up a command that waits to hear from all
 _AFTER_DISK_FULL = 3.0
 _SAVE_SPEND_EVERY = 60.0
 
@@ -90,6 +91,11 @@ class RunWatch:
     def answers(self) -> status.Answers:
         ready = self.record.slice.state == "ready"
         return bulletins.merged(self._direct, self._relayed if ready else {})
+
+    @property
+    def hears_an_agent(self) -> bool:
+        """Over SSH, and not only through the bucket."""
+        return any(isinstance(answer, Status) for answer in self._direct.values())
 
     @property
     def busy(self) -> bool:
@@ -167,13 +173,16 @@ class RunWatch:
                 try:
                     agent, since = await workers.agent(record.slice, worker), None
                     while True:
-                        answer = await agent.status(since, self.status_every)
+                        async with asyncio.timeout(_FIRST_ANSWER if since is None else None):
+                            answer = await agent.status(since, self.status_every)
                         self._hear(worker, answer)
                         # A start is several changes in a row on every worker, best heard together.
                         await asyncio.sleep(breath if answer.change != since else 0)
                         since, delay = answer.change, 0.1
                 except HostError as error:
                     self._hear(worker, error)
+                except TimeoutError:
+                    self._hear(worker, HostError(f"No answer in {_FIRST_ANSWER:g}s."))
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, 5)
 

@@ -1,0 +1,64 @@
+"""Look at a run's job over plain SSH, and restart the agent, on a host whose agent is silent."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, get_args
+
+from tpudeck.errors import HostError
+from tpudeck.model.slices import Slice
+from tpudeck_agent.layout import ROOT, Layout
+from tpudeck_agent.units import AGENT
+
+if TYPE_CHECKING:
+    from tpudeck.hosts.ssh import SshPool
+
+# A signal has stopped a "frozen" job. It is "gone" too on a host that lets us in and runs nothing.
+JobState = Literal["writing", "quiet", "frozen", "gone"]
+
+_PATIENCE = 45.0  # well over the time in which SSH notices that its connection is dead
+_LOOK = """\
+group=$(grep -v '"ended"' {outcome} | sed -n 's/.*"pid": *\\([0-9][0-9]*\\).*/\\1/p')
+states=$(ps -e -o pgid=,stat= | awk -v group="$group" '$1 == group && $2 !~ /Z/ {{print $2}}')
+if [ -z "$states" ]; then echo gone
+elif [ -n "$(find {journal} -type f -newermt '{seconds:.0f} seconds ago')" ]; then echo writing
+elif echo "$states" | grep -q T; then echo frozen
+else echo quiet; fi
+"""
+_RESTART = f"sudo -n systemctl kill --signal=SIGKILL {AGENT}; sudo -n systemctl restart {AGENT}"
+
+
+async def jobs(pool: "SshPool", slice: Slice, run_id: str, seconds: float) -> list[JobState]:
+    """The job's state on each host that lets us in. It is writing if it has in those seconds."""
+    layout = Layout(ROOT)
+    script = _LOOK.format(outcome=layout.outcome, journal=layout.journal(run_id), seconds=seconds)
+
+    async def look(worker: int) -> JobState | None:
+        try:
+            await pool.connection(slice, worker)
+            async with asyncio.timeout(_PATIENCE):
+                done = await pool.run(slice, worker, "bash", script.encode())
+        except HostError:
+            return None
+        except TimeoutError:
+            return "gone"
+        said = (
+            done.stdout.decode(errors="replace").split() if isinstance(done.stdout, bytes) else []
+        )
+        return next((state for state in get_args(JobState) if said[-1:] == [state]), None)
+
+    return [state for state in await asyncio.gather(*map(look, _workers(slice))) if state]
+
+
+async def restart_agents(pool: "SshPool", slice: Slice) -> None:
+    """The trainer has a unit of its own, and is not disturbed."""
+
+    async def restart(worker: int) -> None:
+        with suppress(HostError, TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                await pool.run(slice, worker, _RESTART)
+
+    await asyncio.gather(*map(restart, _workers(slice)))
+
+
+def _workers(slice: Slice) -> range:
+    return range(len(slice.endpoints))

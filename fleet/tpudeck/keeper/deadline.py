@@ -1,0 +1,151 @@
+"""The keeper's deadline for a slice on which no agent answers, so that none can enforce one."""
+
+import logging
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from tpudeck import clock
+from tpudeck.errors import CloudError, DiskFull, HostError
+from tpudeck.hosts import probe
+from tpudeck.keeper import changes, silence
+from tpudeck.keeper.decide import Deliver, Step, Wait
+from tpudeck.keeper.silence import Finding, Silence
+from tpudeck.model.runs import RunRecord
+from tpudeck.runs import bulletins, orders, status, timeline
+from tpudeck.runs.delivery import deliver
+from tpudeck.runs.watch import RunWatch
+from tpudeck.services import Services
+from tpudeck_agent.wire import Status
+
+log = logging.getLogger(__name__)
+
+_LONGEST_TICK = 30.0  # a longer gap between two steps was a sleep
+_STOP_PATIENCE = 15.0
+_DELETE_AGAIN = 20.0
+
+
+class Deadline:
+    def __init__(self, services: Services) -> None:
+        self._services, self._ticked = services, clock.uptime()
+        self._subject: object = None
+        self._relayed: list[Status] = []
+        self._may_delete = False
+        self._start_afresh()
+
+    def take_consent(self) -> bool:
+        """Whether the reconciler's next step may delete the slice. It is given once."""
+        consent, self._may_delete = self._may_delete, False
+        return consent
+
+    async def tick(self, watch: RunWatch, record: RunRecord, step: Step) -> None:
+        now = clock.uptime()
+        passed, self._ticked = min(now - self._ticked, _LONGEST_TICK), now
+        if isinstance(step, Wait) and step.blind:
+            return
+        subject = record.slice.incarnation, record.slice.state, record.epoch, record.ended
+        if subject != self._subject:
+            self._subject, passed = subject, 0
+            self._start_afresh()
+        self._lasted += passed
+        with suppress(CloudError, DiskFull):  # the store failed; a later tick tries again
+            if silence.is_unsettled(record):
+                await self._settle(watch, record)
+            elif not isinstance(step, Deliver) or self._has_news(watch):
+                self._start_afresh()
+            elif self._lasted >= self._next_try and silence.is_due(record, self._lasted):
+                await self._look_into(watch, record)
+
+    def _start_afresh(self) -> None:
+        self._lasted = self._next_try = self._wrote_at = 0.0
+        self._restarted = False
+
+    def _has_news(self, watch: RunWatch) -> bool:
+        """A bulletin is believed for minutes, so only a new one counts."""
+        relayed = [answer for answer in watch.answers.values() if isinstance(answer, Status)]
+        before, self._relayed = self._relayed, relayed
+        return watch.hears_an_agent or (bool(relayed) and relayed != before)
+
+    async def _look_into(self, watch: RunWatch, record: RunRecord) -> None:
+        services, pause = self._services, silence.patience(record)
+        self._next_try, jobs = self._lasted + pause, []
+        if can_ssh := services.is_direct(record):
+            jobs = await probe.jobs((await services.workers()).ssh, record.slice, record.id, pause)
+        if "writing" in jobs:
+            self._wrote_at = self._lasted
+        age, quiet_for = await bulletins.age(services, record), self._lasted - self._wrote_at
+        found = Silence(self._lasted, self._restarted, quiet_for, tuple(jobs), age, can_ssh)
+        finding = "wait" if watch.hears_an_agent else silence.judge(record, found)
+        log.info("%s: no agent has answered for %.0fs: %s", record.ref.name, found.lasted, finding)
+        if finding == "restart":
+            await self._restart_agents(record)
+            text = "No agent answered, so each was restarted. The trainer was left as it is"
+            await timeline.note(services, record, "agents", text, by="keeper")
+        elif finding != "wait":
+            await self._end(record, finding)
+
+    async def _restart_agents(self, record: RunRecord) -> None:
+        self._restarted = True
+        await probe.restart_agents((await self._services.workers()).ssh, record.slice)
+
+    async def _end(self, record: RunRecord, finding: Finding) -> None:
+        def end(stored: RunRecord) -> RunRecord:
+            unchanged = changes.basis(stored) == changes.basis(record)
+            return silence.ending(_counted(stored), finding) if unchanged else stored
+
+        ended = await self._services.runs.update(record.id, end)
+        if silence.is_unsettled(ended):
+            await timeline.note_unheard_ending(self._services, ended)
+
+    async def _settle(self, watch: RunWatch, record: RunRecord) -> None:
+        """Hosts that come back must not train on, and can save what they hold before they go."""
+        services, runs = self._services, self._services.runs
+        latest = await runs.on(record.slice)
+        if latest is None or latest.id != record.id:
+            return await self._close(record)
+        if not self._restarted and (watch.answers or not services.is_direct(record)):
+            await orders.publish(services, replace(record, stopped=True))
+            self._restarted = True
+            if services.is_direct(record) and not watch.hears_an_agent:
+                await self._restart_agents(record)
+                await self._stop(record, list(range(len(record.slice.endpoints))))
+        if not watch.hears_an_agent and _counted(record) != record:
+            record = await runs.update(record.id, _counted)
+        match silence.aftermath(record, watch.answers, self._lasted):
+            case "stop" if services.is_direct(record):
+                await self._stop(
+                    record, [w for w, a in watch.answers.items() if isinstance(a, Status)]
+                )
+            case "delete" if self._lasted >= self._next_try:
+                self._may_delete, self._next_try = True, self._lasted + _DELETE_AGAIN
+            case "keep":
+                await self._tell_it_is_billed(record)
+            case "settled":
+                await self._close(record)
+        return None
+
+    async def _stop(self, record: RunRecord, workers: list[int]) -> None:
+        with suppress(HostError):
+            await deliver(self._services, replace(record, stopped=True), workers, _STOP_PATIENCE)
+
+    async def _close(self, record: RunRecord) -> None:
+        def close(stored: RunRecord) -> RunRecord:
+            return replace(stored, ended_unheard=None) if stored.epoch == record.epoch else stored
+
+        await self._services.runs.update(record.id, close)
+
+    async def _tell_it_is_billed(self, record: RunRecord) -> None:
+        text = "The slice is still billed"
+        if record.spec.teardown and record.spec.collect:
+            text += ", since the files to be collected are only on its silent hosts"
+        text += f". `tpudeck down {record.ref.name}` deletes it"
+        once = f"billed.{record.epoch}"
+        await timeline.note(self._services, record, "idle", text, once=once, by="keeper")
+
+
+def _counted(record: RunRecord) -> RunRecord:
+    """The record, with its budget marked as spent if it is by now. No host is counting."""
+    now = clock.now()
+    spent = record.spent(now) or 0.0
+    over = record.allowance is not None and spent >= record.allowance.budget
+    return status.having_spent(record, spent, now) if over and not record.exhausted else record

@@ -1,0 +1,133 @@
+"""What to do about a ready slice on which no agent answers. Pure functions.
+
+Silence alone proves nothing, since it may be this machine that cannot hear. A run is ended only on
+evidence by another way: a look at its hosts over SSH, its bucket, or the cloud's own health check.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from tpudeck.hosts.probe import JobState
+from tpudeck.model.runs import RunRecord
+from tpudeck.runs import status
+from tpudeck.runs.bulletins import STALE_AFTER
+from tpudeck_agent.diagnosis import Verdict
+from tpudeck_agent.guards.rules import SALVAGE_SECONDS
+from tpudeck_agent.judgement import headline
+from tpudeck_agent.wire import CAP_GRACE, CAPPED, Failure, Status
+
+CEILING_TIMEOUTS = 8
+_LONGEST_PAUSE = 300.0
+_HOSTS_OWN_TIME = CAP_GRACE + SALVAGE_SECONDS + 60  # past the cap, to delete the slice themselves
+
+
+@dataclass(frozen=True)
+class Silence:
+    """Its seconds count only while the keeper is awake and the cloud calls the slice ready."""
+
+    lasted: float
+    restarted: bool = False  # the agents have been, in this silence
+    quiet_for: float = 0.0  # since a trainer was last seen to write
+    jobs: tuple[JobState, ...] = ()  # on the hosts that let us in
+    bulletin_age: float | None = None  # None if the bucket has none of these hosts', or is not read
+    can_ssh: bool = True
+
+
+Finding = Literal["wait", "restart", "frozen", "dead", "capped"]
+
+
+def patience(run: RunRecord) -> float:
+    """The seconds between two looks at silent hosts, and for which an ended run waits for them."""
+    return min(run.spec.join_timeout, _LONGEST_PAUSE)
+
+
+def is_due(run: RunRecord, lasted: float) -> bool:
+    """Whether the silence has lasted long enough to be looked into."""
+    return lasted >= run.spec.join_timeout or (lasted >= patience(run) and _is_spent(run, lasted))
+
+
+def judge(run: RunRecord, silence: Silence) -> Finding:
+    jobs, age = set(silence.jobs), silence.bulletin_age
+    may_fail = silence.lasted >= run.spec.join_timeout and not run.watching
+    if may_fail and jobs == {"frozen"}:
+        return "frozen"
+    if age is not None and age <= STALE_AFTER:
+        return "wait"  # the leader is alive, whatever we hear
+    if jobs and not silence.restarted:
+        return "restart"  # only an agent can tell whether its trainer is well, or how it ended
+    if may_fail and _are_dead(run, silence):
+        return "dead"
+    return "capped" if _is_spent(run, silence.lasted - _HOSTS_OWN_TIME) else "wait"
+
+
+def _are_dead(run: RunRecord, silence: Silence) -> bool:
+    spec, jobs = run.spec, set(silence.jobs)
+    if "writing" in jobs:
+        return False
+    if "quiet" in jobs:  # it may be evaluating, so it gets as long as a doubtful hang
+        ceiling = spec.hang_ceiling or CEILING_TIMEOUTS * spec.hang_timeout
+        return silence.quiet_for >= (ceiling if spec.hang_timeout else math.inf)
+    if jobs:
+        return True
+    # A keeper that can log in, and so can mend the agents, has its turn first.
+    turn = spec.join_timeout * (1 if silence.can_ssh else 2)
+    stale = silence.bulletin_age is not None and silence.bulletin_age >= spec.join_timeout
+    return silence.lasted >= turn and (stale or run.slice.health == "unresponsive")
+
+
+def _is_spent(run: RunRecord, seconds: float) -> bool:
+    """By the last count and so many seconds more, so never by time that nobody watched."""
+    if run.allowance is None or seconds < 0:
+        return False
+    rate = run.allowance.rates.get(run.ref.zone, 0)
+    return run.allowance.spent + rate * seconds / 3600 >= run.allowance.budget
+
+
+def ending(run: RunRecord, finding: Finding) -> RunRecord:
+    run = replace(run, ended_unheard=run.epoch, status=replace(run.status, worry=None))
+    if finding == "capped":
+        return status.with_state(run, "stopped", f"{CAPPED}, and no worker answers")
+    if run.stopped:
+        return status.with_state(run, "stopped", "it was stopped, and no worker answers")
+    summary = "No worker answered within --join-timeout"
+    summary += ", and the trainer is frozen" if finding == "frozen" else ", and nothing shows life"
+    advice = f"`tpudeck restart {run.ref.name} --recreate` replaces the hosts."
+    verdict = Verdict("peer_lost", None, summary, (), "recreate", advice)
+    failure = Failure(verdict, run.status.attempt, run.status.serial)
+    run = replace(run, status=replace(run.status, failure=failure))
+    return status.with_state(run, "failed", headline(verdict))
+
+
+def is_unsettled(run: RunRecord) -> bool:
+    """Whether a keeper has ended it unheard, and has yet to stop its hosts or see to its bill."""
+    standing = run.slice.state == "ready" and not run.deleting
+    return run.ended and run.ended_unheard == run.epoch and standing
+
+
+Aftermath = Literal["wait", "stop", "delete", "keep", "settled"]
+
+
+def aftermath(run: RunRecord, answers: status.Answers, waited: float) -> Aftermath:
+    """What an unsettled run needs next, so many seconds after its end."""
+    heard = [answer for answer in answers.values() if isinstance(answer, Status)]
+    reports = [answer.report for answer in status.on_the_run(run, answers) if answer.report]
+    if any(answer.run_id not in (None, run.id, *run.replaces) for answer in heard):
+        return "settled"  # the slice has another run
+    if any(not report.stopped for report in reports):
+        return "stop"
+    torn_down = run.spec.teardown and not run.stopped and run.status.state == "failed"
+    if len(reports) == run.slice.hosts:  # they keep the budget themselves again
+        if any(report.busy for report in reports):
+            return "wait"
+        if not torn_down or any(report.standing.held for report in reports):
+            return "settled"
+        safe = all(report.standing.secured == report.job for report in reports)
+        return "delete" if safe else "wait"
+    if waited < patience(run):
+        return "wait"
+    if run.exhausted or (torn_down and not run.spec.collect):
+        return "delete"
+    return "keep"
