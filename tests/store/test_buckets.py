@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.library.values import RECORD
-from tpudeck import CloudUnavailable, InvalidInput, NotFound
+from tpudeck import CloudUnavailable, InvalidInput, NotFound, Settings
 from tpudeck.store import runs, shelf
 from tpudeck.store.runs import RunStore
 
@@ -125,3 +125,10 @@ async def test_a_damaged_record_is_named_and_costs_only_itself(bucket, store, da
     assert bucket.reads == reads  # each read is billed
     bucket.write(NAME, sound)
     assert sorted(await ids(store)) == ["run1", "run2"] and store.problems == ()
+
+
+def test_a_command_on_one_slice_says_that_a_record_cannot_be_read(lab):
+    lab.up("box", "v4-8")
+    (folder := Settings.load().home / "store" / "runs").mkdir(parents=True, exist_ok=True)
+    (folder / "torn.json").write_text('{"format": 2, "ru')
+    assert lab("status", "box").stderr.count("torn.json") == 1

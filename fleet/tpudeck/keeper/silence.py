@@ -17,9 +17,9 @@ from tpudeck.runs.bulletins import STALE_AFTER
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.guards.rules import SALVAGE_SECONDS
 from tpudeck_agent.judgement import headline
+from tpudeck_agent.pace import CEILING_TIMEOUTS
 from tpudeck_agent.wire import CAP_GRACE, CAPPED, Failure, Status
 
-CEILING_TIMEOUTS = 8
 _LONGEST_PAUSE = 300.0
 _HOSTS_OWN_TIME = CAP_GRACE + SALVAGE_SECONDS + 60  # past the cap, to delete the slice themselves
 

@@ -1,6 +1,7 @@
 """Join what the cloud lists with the run records, and find the slice that a name means."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from tpudeck.services import Services
 from tpudeck.slices.stock import Stock
 from tpudeck.store.runs import latest_on
 from tpudeck.workloads import memory
+
+log = logging.getLogger(__name__)
 
 _AGENT_PATIENCE = 6.0
 _THROUGH_IAP = 15.0  # gcloud has to start first
@@ -163,6 +166,8 @@ async def find(
     stock = await services.inventory.take(project, name)  # workers can be reached without the API
     joined = await in_step(services, project, stock, await services.runs.current(), name)
     stock, records, entries = joined.stock, joined.records, joined.entries
+    for problem in services.runs.untold_problems():  # the run that is meant may be in it
+        log.warning("%s", problem)
 
     def named(ref: SliceRef) -> bool:
         placed = zone in (None, ref.zone) and source in (None, ref.source)

@@ -28,6 +28,7 @@ class RunStore:
         self._local = Shelf(lambda: Folder(folder), fresh_for=0)
         self._buckets: dict[str, Shelf] = {}
         self._seen: set[str] = set()  # buckets whose markers the disk had no room for
+        self._told: set[str] = set()
         self._id: str | None = None
         self._reported = [self._local]  # those whose problems are worth a warning
 
@@ -44,6 +45,12 @@ class RunStore:
     @property
     def problems(self) -> tuple[str, ...]:
         return tuple(problem for shelf in self._reported for problem in shelf.problems)
+
+    def untold_problems(self) -> list[str]:
+        """Those that this has not returned before."""
+        untold = [problem for problem in self.problems if problem not in self._told]
+        self._told.update(untold)
+        return untold
 
     @property
     def has_unsaved(self) -> bool:
