@@ -140,6 +140,7 @@ def freeze(lab):
         for process in map(psutil.Process, map(int, pids)):
             process.suspend()
             frozen.append(process)
+        return frozen
 
     yield freeze
     for process in frozen:
@@ -173,3 +174,23 @@ def test_a_trainer_that_is_well_outlives_its_frozen_agent(lab, freeze):
     (lab.bucket / "end").touch()
     run = lab.json("wait", "box")
     assert (run["state"], run["attempt"]) == ("succeeded", 1)
+
+
+def test_the_verdict_of_followers_is_shown_everywhere_and_told_once(lab, freeze, webhook):
+    def endings():
+        return [entry["text"] for entry in lab.json("history", "box") if entry["kind"] == "failed"]
+
+    lab.up("box", "v4-16")
+    command = TRAINER.replace("exit 0", "exit 1")
+    lab("run", "box", command, "--join-timeout", "15s", "--notify", webhook.url)
+    frozen = freeze(trainer=False)
+    (lab.bucket / "end").touch()
+    said = "peer_lost on worker 0: It did not answer for 15 seconds"
+    assert lab.json("wait", "box", expect=1)["reason"] == said
+    assert lab.json("list")[0]["run"]["state"] == "failed"
+    assert lab.json("why", "box")["worker"] == 0
+    assert endings() == [f"{said}. The run has ended"]
+    until(lambda: any(said in notice["text"] for notice in webhook.received), "the notice")
+    frozen[0].resume()
+    until(lambda: all(w["reachable"] for w in lab.json("status", "box")["workers"]), "worker 0")
+    assert endings() == [f"{said}. The run has ended"]

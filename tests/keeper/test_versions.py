@@ -10,7 +10,7 @@ import pytest
 
 from tests.library.values import RECORD
 from tests.support.waiting import until
-from tpudeck import Conflict, Settings
+from tpudeck import Settings
 from tpudeck.keeper import heartbeat
 from tpudeck.keeper.process import KeeperProcess
 from tpudeck.services import Services
@@ -71,8 +71,10 @@ async def test_an_older_deployed_keeper_is_not_counted_on(lab, services):
     await beats()
     assert not await heartbeat.is_deployed(services, URL)
     assert f"tpudeck keeper deploy --bucket {URL}" in lab("keeper", "status").stderr
-    with pytest.raises(Conflict, match=f"tpudeck keeper deploy --bucket {URL}"):
-        await heartbeat.refuse_outdated_deployment(services, URL)
+    lab.up("box", "v4-8")
+    refused = lab("run", "box", "true", "--bucket", URL, expect=1).stderr
+    assert f"tpudeck keeper deploy --bucket {URL}" in refused
+    assert await services.runs.all() == []
     await beats(reads=2)
     assert await heartbeat.is_deployed(services, URL)
     await heartbeat.refuse_outdated_deployment(services, URL)

@@ -121,6 +121,17 @@ def _pace(before: RunStatus, now: RunStatus) -> float | None:
     return gained / took if measurable and gained > 0 else before.pace
 
 
+def given_up_on(record: RunRecord) -> range:
+    """The workers for whose silence the run has ended. No command should wait for them again."""
+    verdict = record.status.failure.verdict if record.status.failure else None
+    if record.ended and record.ended_unheard == record.epoch:
+        return range(record.slice.hosts)
+    lost = verdict and (verdict.kind, verdict.action) == ("peer_lost", "recreate")
+    if record.status.state == "failed" and verdict and lost and verdict.worker is not None:
+        return range(verdict.worker, verdict.worker + 1)
+    return range(0)
+
+
 def leader_is_away(record: RunRecord, answers: Answers) -> bool:
     """Neither we nor the other workers can reach it."""
     ours = on_the_run(record, answers)

@@ -16,6 +16,7 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import FIRST_SOURCE, SliceRef
 from tpudeck.model.views import HistoryEntry
 from tpudeck.runs.showing import to_why
+from tpudeck.runs.status import given_up_on
 from tpudeck.services import Services
 from tpudeck.store.runs import latest_of_each
 from tpudeck.tasks import in_thread
@@ -25,7 +26,6 @@ from tpudeck_agent.timeline import NOTIFIED
 from tpudeck_agent.wire import Event
 
 _UNHEARD, _LEADERLESS = "unheard.", "leaderless."  # how the ids of two endings start
-_NO_LEADER = "peer_lost", 0, "recreate"  # a verdict's kind, worker and action
 
 
 async def note(
@@ -67,9 +67,12 @@ async def note_unheard_ending(services: Services, record: RunRecord) -> None:
 async def note_leaderless_ending(services: Services, record: RunRecord) -> None:
     """Record a failure that worker 0, being lost, could not. A follower has sent the notice."""
     status, failure = record.status, record.status.failure
-    if status.state != "failed" or failure is None:
-        return
-    if (failure.verdict.kind, failure.verdict.worker, failure.verdict.action) == _NO_LEADER:
+    if (
+        failure
+        and failure.verdict.worker == 0
+        and record.ended_unheard is None
+        and given_up_on(record)
+    ):
         name, text = f"{_LEADERLESS}{record.epoch}", f"{status.reason}. The run has ended"
         event = Event(name, "failed", text, status.attempt, status.seen, status.step)
         event = dataclasses.replace(event, verdict=failure.verdict)

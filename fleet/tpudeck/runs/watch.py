@@ -25,13 +25,14 @@ _SAVE_SPEND_EVERY = 60.0
 
 async def ask_once(services: Services, record: RunRecord, patience: float) -> status.Answers:
     async def ask(worker: int) -> Status | HostError:
+        seconds = patience / 3 if worker in status.given_up_on(record) else patience
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(seconds):
                 return await (await workers.agent(record.slice, worker)).status()
         except HostError as error:
             return error
         except TimeoutError:
-            return HostError(f"No answer in {patience:g}s.")
+            return HostError(f"No answer in {seconds:g}s.")
 
     direct: status.Answers = {}
     if services.is_direct(record):
@@ -110,7 +111,8 @@ class RunWatch:
         """The run has ended, and no worker that answers has anything of it left."""
         ours = status.on_the_run(self.record, self.answers)
         asking = self.record.slice.state == "ready" and self._services.is_direct(self.record)
-        unheard = asking and (self._leader_lags or len(self._direct) < self.record.slice.hosts)
+        awaited = set(range(self.record.slice.hosts)).difference(status.given_up_on(self.record))
+        unheard = asking and ((self._leader_lags and 0 in awaited) or awaited - self._direct.keys())
         return self.record.ended and not unheard and not any(map(status.is_busy, ours))
 
     async def _follow_record(self) -> None:
