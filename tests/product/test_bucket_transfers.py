@@ -1,6 +1,8 @@
 """Files to and from buckets."""
 
+import asyncio
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,10 @@ import requests
 
 from tests.product.test_transfers import tree
 from tests.support.lab import ZONE
+from tests.support.waiting import eventually
 from tpudeck import TPU, CloudError, Conflict, Fleet, HostError, InvalidInput, NotFound
+from tpudeck.cloud.objects import Objects
+from tpudeck.tasks import cancel
 from tpudeck_agent import ferry
 
 BUCKET = "gs://emulated-bucket"
@@ -115,3 +120,14 @@ async def test_a_damaged_download_leaves_the_file_that_was_there(fleet, data, mo
     with pytest.raises(CloudError, match="damaged on the way"):
         await fleet.files.download("box", f"{BUCKET}/two words", data)
     assert tree(data) == before
+
+
+async def test_a_download_that_is_interrupted_leaves_no_part_behind(fleet, data, monkeypatch):
+    await fleet.project.buckets.write(f"{BUCKET}/model", b"weights")
+    released, before = threading.Event(), tree(data)
+    monkeypatch.setattr(Objects, "get", lambda *_: released.wait(60))
+    copying = asyncio.create_task(fleet.files.download("box", f"{BUCKET}/model", data))
+    await eventually(lambda: tree(data) != before, "the copy to begin")
+    await cancel(copying)
+    assert tree(data) == before
+    released.set()

@@ -3,8 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 from tpudeck.cloud import clients, failures
@@ -44,9 +43,8 @@ class Objects:
 
     def put(self, entry: dict[str, Any], name: str, count: Count) -> None:
         """Store a file, which is given as an entry of `ferry`, under that name."""
-        open(
-            entry["path"], "rb"
-        ).close()  # within a request, a failure would pass for the network's
+        # Inside the request, a file that cannot be read would pass for a failure of the network.
+        open(entry["path"], "rb").close()
         body, query = _Body(entry, count), {"uploadType": "media", "name": name}
         with failures.explained(f"write gs://{self._bucket}/{name}", _SERVICE):
             stored = clients.READ["retry"](self._rest.send)(
@@ -54,15 +52,15 @@ class Objects:
             ).json()
         self._verify(stored, len(body), body.md5.digest())
 
-    def get(self, stored: dict[str, Any], path: Path, count: Count) -> None:
-        """Write an object, as it was listed, to the path."""
+    def get(self, stored: dict[str, Any], file: BinaryIO, count: Count) -> None:
+        """Write an object, as it was listed, to the file."""
         url = f"{self._path}/{quote(stored['name'], safe='')}"
         query = {"alt": "media", "generation": stored["generation"]}
 
         def once() -> bytes:
             md5 = hashlib.md5(usedforsecurity=False)
-            reply = self._rest.send("GET", url, query, _SILENT_SECONDS, stream=True)
-            with reply, path.open("wb") as file:
+            file.truncate(file.seek(0))
+            with self._rest.send("GET", url, query, _SILENT_SECONDS, stream=True) as reply:
                 for data in reply.iter_content(ferry.CHUNK):
                     md5.update(data)
                     count(file.write(data))
@@ -71,7 +69,7 @@ class Objects:
         with failures.explained(f"read gs://{self._bucket}/{stored['name']}", _SERVICE):
             digest = clients.READ["retry"](once)()
         if stored.get("contentEncoding") != "gzip":  # that arrives unpacked
-            self._verify(stored, path.stat().st_size, digest)
+            self._verify(stored, file.tell(), digest)
 
     def _verify(self, stored: dict[str, Any], size: int, md5: bytes) -> None:
         ours = base64.b64encode(md5).decode()

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _AT_ONCE = 8
 _LONGEST_NAME = 1024
 
-Copy = Callable[["Objects", "Count"], None]
+Copy = Callable[["Objects", "Count"], Awaitable[None]]
 
 
 async def upload(buckets: Buckets, local: str | Path, url: str, say: Say) -> None:
@@ -31,8 +31,8 @@ async def upload(buckets: Buckets, local: str | Path, url: str, say: Say) -> Non
     await buckets.require(url)
     inside = not name or name.endswith("/") or await buckets.exists(f"{url}/")
 
-    def put(entry: dict[str, Any], name: str, objects: "Objects", count: "Count") -> None:
-        objects.put(entry, name, count)
+    async def put(entry: dict[str, Any], name: str, objects: "Objects", count: "Count") -> None:
+        await in_thread(lambda: objects.put(entry, name, count))
 
     copies: list[Copy] = []
     for entry in files:
@@ -57,11 +57,12 @@ async def download(
         raise NotFound(f"There is no object or folder {url}. Check its name; it is no pattern.")
     top = name.rstrip("/").rpartition("/")[2] or bucket
 
-    def get(stored: dict[str, Any], path: Path, objects: "Objects", count: "Count") -> None:
+    async def get(stored: dict[str, Any], path: Path, objects: "Objects", count: "Count") -> None:
         if stored["name"].endswith("/"):  # how the console and gcsfuse mark a folder
-            return path.mkdir(parents=True, exist_ok=True)
-        with local_files.replacing(path) as draft:
-            return objects.get(stored, draft, count)
+            path.mkdir(parents=True, exist_ok=True)
+        else:
+            with local_files.replacing(path) as draft, draft.open("xb") as file:
+                await in_thread(lambda: objects.get(stored, file, count))
 
     copies: list[Copy] = []
     written = []
@@ -88,7 +89,7 @@ async def _perform(bucket: str, copies: Sequence[Copy], progress: local_files.Pr
 
     async def work() -> None:
         for copy in waiting:
-            await in_thread(partial(copy, objects, count))
+            await copy(objects, count)
 
     workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
     try:
