@@ -1,6 +1,7 @@
 """All that one project has in Compute Engine."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 
 from tpudeck_emulator.cloud.compute.capacity import Capacity
@@ -9,6 +10,7 @@ from tpudeck_emulator.cloud.compute.errors import in_use
 from tpudeck_emulator.cloud.compute.groups import Groups
 from tpudeck_emulator.cloud.compute.instances import Instances
 from tpudeck_emulator.cloud.compute.operations import Operation, Work
+from tpudeck_emulator.cloud.compute.reservations import Reservation
 from tpudeck_emulator.cloud.compute.resources import Collection, R, Resource, Site
 from tpudeck_emulator.cloud.compute.sabotage import Sabotage
 from tpudeck_emulator.cloud.compute.templates import Policy, Template
@@ -18,16 +20,20 @@ from tpudeck_emulator.cloud.status import Json
 from tpudeck_emulator.host.machine import Machine
 from tpudeck_emulator.settings import ProjectId
 
+_OPERATIONS_LAST = 3600  # seconds, which is all that Google promises
+
 
 class Engine:
     def __init__(self, project: ProjectId, machine: Machine, quotas: Quotas) -> None:
         self.machine = machine
         self.site = site = Site(project, machine.api_origin)
-        self.capacity = Capacity(site, machine.faults, quotas)
         self.operations = Collection(site, Operation)
+        self.audited: list[Operation] = []  # the audit log keeps what the list forgets
         self.disks = Collection(site, Disk)
         self.templates = Collection(site, Template)
         self.policies = Collection(site, Policy)
+        self.reservations = Collection(site, Reservation)
+        self.capacity = Capacity(site, machine.faults, quotas, lambda: self.instances)
         self.instances = Instances(self)
         self.groups = Groups(self)
         self.answered: dict[tuple[str, str], Operation] = {}  # by call and request ID
@@ -41,7 +47,13 @@ class Engine:
         """Without `work`, the change has been made, and the operation only takes a moment."""
         names = {"targetLink": target.link, "targetId": target.uid}
         work = work or asyncio.sleep(QUICK_STEP)
-        return self.operations.add(Operation(self.site, target.scope, verb, names, work))
+        self.audited.append(operation := Operation(self.site, target.scope, verb, names, work))
+        return self.operations.add(operation)
+
+    def expire_operations(self, older_than: float = _OPERATIONS_LAST) -> None:
+        for operation in self.operations:
+            if operation.ended and time.monotonic() - operation.ended >= older_than:
+                self.operations.discard(operation)
 
     def insert_disk(self, scope: str, request: Json) -> Operation:
         return self.begin("insert", self.disks.add(Disk(self.site, scope, request)))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tpudeck_emulator.cloud.compute import instance_rules, scheduling
+from tpudeck_emulator.cloud.compute import instance_rules, reservations, scheduling
 from tpudeck_emulator.cloud.compute.errors import OperationError, bad_request, not_ready
 from tpudeck_emulator.cloud.compute.instance import Instance, Seat
 from tpudeck_emulator.cloud.compute.instance_rules import Spec
@@ -28,6 +28,7 @@ class Instances(Collection[Instance]):
         self._engine, self._capacity = engine, engine.capacity
 
     def accept(self, zone: str, request: Json) -> Spec:
+        reservations.check_model(self._engine.reservations, zone, request)
         return instance_rules.accept(self._site, zone, request, self._engine.disks)
 
     def place(self, spec: Spec, seat: Seat | None = None) -> Instance:

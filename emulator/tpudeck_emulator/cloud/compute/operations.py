@@ -34,6 +34,7 @@ class Operation(Resource):
             "insertTime": self.created,
             "startTime": self.created,
         }
+        self.ended: float | None = None  # on the monotonic clock
         self._task = background(work)
         self._task.add_done_callback(self._finish)
 
@@ -52,6 +53,7 @@ class Operation(Resource):
         return self.fields
 
     def _finish(self, task: asyncio.Task[None]) -> None:
+        self.ended = time.monotonic()
         self.fields |= {"status": "DONE", "progress": 100, "endTime": pacific_time()}
         try:
             task.result()
