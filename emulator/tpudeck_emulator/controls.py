@@ -49,6 +49,7 @@ class Controls:
                 "Choose another slice, or recreate this one."
             )
         self._preempted[node.name] = node
+        next(p for p in self._cloud.projects if p.identity == node.project).preempted.append(node)
         if notice and node.state == "READY":
             node.give_notice()
             background(node.preempt(soft_off=True))

@@ -12,6 +12,7 @@ MESSAGES: dict[str, dict[str, Any]] = {
     "SetIamPolicyRequest": {"policy": "Policy", "updateMask": str},
     "Policy": {"bindings": ["Binding"], "etag": str, "version": int},
     "Binding": {"members": [str], "role": str},
+    "logging.ListRequest": {"filter": str, "orderBy": str, "resourceNames": [str]},
     "oslogin.SshPublicKey": {"expirationTimeUsec": object, "key": str},
     "secrets.AddVersionRequest": {"payload": "secrets.Payload"},
     "secrets.Payload": {"data": str, "dataCrc32c": object},

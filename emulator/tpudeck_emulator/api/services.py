@@ -7,6 +7,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from tpudeck_emulator.api import (
+    audit_log,
     billing,
     bucket_access,
     identity,
@@ -117,6 +118,7 @@ _BY_PREFIX = {
         ),
     ),
     "v1/users": Service("oslogin", identity.OS_LOGIN_ROUTES, write_scopes=("compute",)),
+    "v2/entries": Service("logging", audit_log.ROUTES, write_scopes=("logging.read",)),
     "oauth2": Service("oauth2", identity.OAUTH2_ROUTES, write_scopes=("userinfo.email",)),
     "v1": Service("cloudbilling", billing.ROUTES),
     "storage": _STORAGE,

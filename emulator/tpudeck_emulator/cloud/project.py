@@ -27,6 +27,7 @@ class Project:
     def __init__(self, identity: ProjectId, machine: Machine, faults: Faults) -> None:
         self.identity, self.machine, self.faults = identity, machine, faults
         self.nodes: dict[str, Node] = {}
+        self.preempted: list[Node] = []  # for the audit log, which outlasts them
         self.operations: dict[str, Operation] = {}
         self.secrets: dict[str, Secret] = {}  # by ID
         self.setup, self.quotas = Setup(), Quotas(self)

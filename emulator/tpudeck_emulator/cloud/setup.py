@@ -10,6 +10,7 @@ APIS = tuple(
         "cloudresourcemanager",
         "compute",
         "iap",
+        "logging",
         "oslogin",
         "secretmanager",
         "serviceusage",
