@@ -68,8 +68,8 @@ async def test_the_budget_carries_through_a_recovery_a_replacement_and_a_kill(bo
     await fleet.kill("box")
     assert len(box.lab.requests("DELETE")) == 1  # the recovery's
     view = await fleet.status("box", prices=False)
-    for action in ("recreate", "delete"):
-        assert "budget of $10.00 ends" in " ".join(stakes.losses(view, action))
+    for action, fate in (("recreate", "goes on"), ("scale", "goes on"), ("delete", "ends")):
+        assert f"budget of $10.00 {fate}" in " ".join(stakes.losses(view, action))
 
     await box.spend(4, workers=[0])
     await eventually(box.is_gone, "the slice to go")

@@ -9,9 +9,12 @@ from tests.library.values import RECORD
 from tests.spend.world import HOUR, MINUTE
 from tpudeck.model.runs import RunStatus
 from tpudeck.model.slices import ZONES_KEY
-from tpudeck.spend.runs import spent_by
 
 FAILOVER = {"metadata": {ZONES_KEY: "us-east5-b,europe-west4-a"}}
+
+
+async def spent_by(machine, record):
+    return (await machine.spend.run_cost(record.id)).total.usd
 
 
 async def launch(world, machine, run, **fields):
@@ -30,13 +33,13 @@ async def test_a_run_is_followed_across_incarnations_and_zones_until_the_next_on
     moved = world.create(zone="europe-west4-a", blueprint=FAILOVER)
     first = await laptop.services.runs.update("first", lambda run: replace(run, slice=moved))
     await world.watch(15 * MINUTE, laptop)
-    assert await spent_by(laptop.services, first) == 12
+    assert await spent_by(laptop, first) == 12
 
     second = await launch(world, laptop, "second")
     await world.watch(15 * MINUTE, laptop)
     world.create(zone="europe-west4-a", labels={})  # a namesake, which neither has run on
     await world.watch(15 * MINUTE, laptop)
-    assert [await spent_by(laptop.services, run) for run in (first, second)] == [12, 4]
+    assert [await spent_by(laptop, run) for run in (first, second)] == [12, 4]
     lines = (await laptop.spend.statement(by="run")).lines
     assert [(line.name, line.amount.usd, line.usd_per_hour) for line in lines] == [
         ("(no run)", 4 + 4 + 24, 32),
@@ -108,4 +111,4 @@ async def test_a_run_that_released_its_slice_overnight_is_charged_by_its_timelin
     for _ in range(2):
         await laptop.spend.update()
         total = await laptop.total()
-        assert total.usd == total.estimated_usd == await spent_by(laptop.services, record) == usd
+        assert total.usd == total.estimated_usd == await spent_by(laptop, record) == usd

@@ -24,6 +24,14 @@ BUCKET = "gs://lab/tpudeck"
 _FETCHES = itertools.count()
 
 
+class Bucket(Folder):
+    def listing(self, prefix, start=""):
+        """A bucket has no folders, so it lists names at any depth."""
+        paths = (path for path in (self._root / prefix).rglob("[!.]*") if path.is_file())
+        names = (str(path.relative_to(self._root)) for path in paths)
+        return {name: self._generation(name) for name in names if name >= start}
+
+
 class World:
     name, title = "tpu", "the cloud"
 
@@ -34,7 +42,7 @@ class World:
         monkeypatch.setattr(time, "time", lambda: self.now)
         monkeypatch.setattr("tpudeck.clock._booted", None)  # another test's cloud may have set it
         monkeypatch.setattr("tpudeck.spend.catalogue.FRESH_SECONDS", 1e12)
-        monkeypatch.setattr("tpudeck.store.runs._open_bucket", lambda _: Folder(folder / "bucket"))
+        monkeypatch.setattr("tpudeck.store.runs._open_bucket", lambda _: Bucket(folder / "bucket"))
 
     def create(self, name="box", zone=REF.zone, project=REF.project, **fields):
         """By default a spot v6e-16, which has 16 chips."""

@@ -103,6 +103,9 @@ class HostProvider(Provider, Protocol):
     async def switch(self, slice: Slice, on: bool) -> str:
         """Start or stop a slice that is `stoppable`."""
 
+    async def preempted_at(self, slice: Slice, since: float) -> float | None:
+        """When Google last took its hosts, if that was after `since` and the cloud can say."""
+
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         """The worker's public keys in OpenSSH's format, or none if the service has none to give."""
 

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from tpudeck import clock
 from tpudeck.errors import Conflict, InvalidInput
+from tpudeck.guards import counting
 from tpudeck.model.allowance import Allowance
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
-from tpudeck.runs import status
+from tpudeck.runs import bulletins, status
 from tpudeck.runs.watch import ask_once
 from tpudeck.services import Say, Services
 from tpudeck_agent.layout import ROOT, Layout
@@ -67,22 +68,39 @@ async def _open(
             f"Earlier runs on {slice.ref.name} have spent ${spent:,.2f}, which carries over, and"
             f" the budget is ${budget:,.2f}. Give a larger --budget, or --budget none."
         )
-    return Allowance(budget, await _rates(services, slice, say), spent, spent, clock.now())
+    return Allowance(budget, await rates(services, slice, say), spent, spent, clock.now())
 
 
 def require_some_left(record: RunRecord) -> None:
     if record.allowance and record.exhausted:
+        name = record.ref.name
+        first = f", after `tpudeck down {name}` and `tpudeck up`" if record.slice.dead else ""
         raise Conflict(
-            f"The run on {record.ref.name} has spent its budget of"
-            f" ${record.allowance.budget:,.2f}. Launch it again with a larger --budget."
+            f"The run on {name} has spent its budget of ${record.allowance.budget:,.2f}."
+            f" Launch it again with a larger --budget{first}."
         )
+
+
+async def counted(services: Services, record: RunRecord | None) -> RunRecord | None:
+    """Return the record with what a slice that was lost unwatched has taken of its budget."""
+    if record is None or record.recovery or not (record.slice.dead or record.slice.revivable):
+        return record
+    answers = await bulletins.read(services, record, however_old=True)
+    record = await services.runs.observe(
+        record, lambda r: status.observed(r, r.slice.incarnation, answers, clock.now())
+    )
+    return await counting.after_loss(services, record, record.slice, reported=bool(answers))
 
 
 async def _inherited(
     services: Services, slice: Slice, previous: RunRecord | None
 ) -> Allowance | None:
     """A run that succeeded has done what its budget was for. Any other passes it on."""
-    if not (previous and previous.allowance and previous.belongs_on(slice)):
+    if not (previous and previous.belongs_on(slice)):
+        # A replacement that failed, or was cut short, leaves its cap to the next of that name.
+        last = (await services.runs.latest()).get(slice.ref)
+        previous = last if last and last.allowance and last.allowance.owed_to else None
+    if not (previous and previous.allowance):
         return None
     previous = replace(previous, slice=slice)
     if slice.state == "ready":
@@ -93,7 +111,8 @@ async def _inherited(
     return replace(previous.allowance, spent=previous.spent(clock.now()) or 0.0)
 
 
-async def _rates(services: Services, slice: Slice, say: Say) -> dict[str, float]:
+async def rates(services: Services, slice: Slice, say: Say) -> dict[str, float]:
+    """Return what a budget counts an hour in each of the slice's zones. Refuses to guess."""
     prices, rates = services.prices, {}
     await prices.refresh()
     if problem := prices.terms_problem:

@@ -1,9 +1,13 @@
 """The real cloud, store and clocks behind a Reconciler."""
 
+import math
 import time
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from tpudeck.clock import now, uptime
+from tpudeck.guards import counting
 from tpudeck.keeper import changes
 from tpudeck.keeper.decide import End
 from tpudeck.logs import metrics
@@ -11,7 +15,6 @@ from tpudeck.model.runs import RunRecord, RunState
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.runs import bulletins, orders, status, timeline
 from tpudeck.services import Services
-from tpudeck.spend.runs import spent_by
 from tpudeck.store.shelf import Change
 from tpudeck_agent.judgement import PREEMPTED
 from tpudeck_agent.wire import ENDED, Past
@@ -20,6 +23,8 @@ from tpudeck_agent.wire import ENDED, Past
 class RealWorld:
     def __init__(self, services: Services, acts: bool) -> None:
         self._services, self._acts = services, acts
+        self._repair_patience = math.inf  # the join timeout of the live run that was last read
+        self._repair_began: float | None = None
 
     def clock(self) -> float:
         return uptime()
@@ -28,7 +33,9 @@ class RealWorld:
         return time.time()
 
     async def read(self, run_id: str) -> RunRecord:
-        return await self._services.runs.get(run_id, fresh=self._acts)
+        record = await self._services.runs.get(run_id, fresh=self._acts)
+        self._repair_patience = math.inf if record.ended else record.spec.join_timeout
+        return record
 
     async def update(self, record: RunRecord, change: Change) -> RunRecord:
         runs = self._services.runs
@@ -37,7 +44,16 @@ class RealWorld:
         )
 
     async def look(self, ref: SliceRef) -> Slice | None:
-        return await self._services.inventory.get(ref)
+        """Return the slice, as preempted if a repair has kept part of it idle for too long."""
+        seen = await self._services.inventory.get(ref)
+        if not (seen and seen.state == "repairing" and seen.partly_billed):
+            self._repair_began = None
+            return seen
+        self._repair_began = self._repair_began or uptime()
+        if uptime() - self._repair_began < self._repair_patience:
+            return seen
+        note = f"part of it was billed for {self._repair_patience:g} seconds without the rest"
+        return replace(seen, state="preempted", note=note)
 
     async def other_runs(self, record: RunRecord) -> list[RunRecord]:
         records = await self._services.runs.all()
@@ -57,9 +73,7 @@ class RealWorld:
 
     async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         answers = await bulletins.read(self._services, record, however_old=True)
-        if record.allowance and not answers:  # the hosts' own count went with them
-            spent = record.allowance.carried + float(await spent_by(self._services, record))
-            record = await self.update(record, lambda r: status.having_spent(r, spent, now()))
+        record = await counting.after_loss(self._services, record, seen, reported=bool(answers))
 
         def change(record: RunRecord) -> RunRecord:
             record = status.observed(record, record.slice.incarnation, answers, now())

@@ -10,9 +10,11 @@ class Allowance(Struct, frozen=True):
 
     budget: float
     rates: dict[str, float]  # USD an hour in each of the slice's zones, as at the launch
-    carried: float = 0.0  # what the runs that it replaced had spent
+    carried: float = 0.0  # what had been spent by `since`, on earlier runs or slices
     spent: float = 0.0  # with that
     at: float = 0.0  # when `spent` was true
+    since: float = 0.0  # when `rates` began to apply; 0 stands for the launch
+    owed_to: str = ""  # the lineage of a new slice whose hosts have yet to be given the cap
 
     def spent_on(self, slice: Slice, now: float) -> float:
         """What has gone, supposing that a ready slice has been so since it was last heard from."""

@@ -85,6 +85,7 @@ class Slice(Struct, frozen=True):
     remnant: bool = False  # only those parts are left
     partly_ready: int = 0  # of its `count`, those that are ready and billed while it is not
     ends: float | None = None  # about when the cloud will take it back, if it has said
+    hosts_up: int = 0  # of a group that is not ready, those that run and are billed
 
     @property
     def hardware(self) -> str:
@@ -113,6 +114,10 @@ class Slice(Struct, frozen=True):
     @property
     def dead(self) -> bool:
         return self.state in ("preempted", "failed") and not self.revivable
+
+    @property
+    def partly_billed(self) -> bool:
+        return bool(self.partly_ready or self.hosts_up)
 
     @property
     def owner(self) -> str | None:

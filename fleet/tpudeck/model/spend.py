@@ -42,6 +42,26 @@ class CostItem(Struct, frozen=True):
     unpriced_hours: float = 0.0
 
 
+class Coverage(Struct, frozen=True):
+    """Whose looks at the cloud a total rests on, besides this machine's."""
+
+    other_machines: int = 0  # that keep their ledgers in a bucket which this one reads
+    keeper: bool = False  # a deployed one watched for some of the period
+
+    @property
+    def shared(self) -> bool:
+        return bool(self.other_machines or self.keeper)
+
+    def __str__(self) -> str:
+        who = ["this machine"]
+        if others := self.other_machines:
+            who.append("1 other" if others == 1 else f"{others} others")
+        if self.keeper:
+            who.append("a deployed keeper")
+        listed = f"{', '.join(who[:-1])} or {who[-1]}" if self.shared else who[0]
+        return f"slices seen by {listed}"
+
+
 class Cost(Struct, frozen=True, dict=True):
     """An estimate. Totals leave out unknown prices, and are None if all are."""
 
@@ -52,6 +72,7 @@ class Cost(Struct, frozen=True, dict=True):
     discounted: bool = False  # a grant or a reservation is declared
     tabled: bool = False  # the dated table is standing in for the catalogue
     pending: bool = False  # a long ledger is still being added up, so nothing here is known yet
+    coverage: Coverage = Coverage()
 
     @cached_property
     def usd(self) -> Decimal | None:

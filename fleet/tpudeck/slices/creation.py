@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -32,6 +32,7 @@ from tpudeck.runs import orders, timeline
 from tpudeck.services import Say, Services, quiet
 from tpudeck.slices import access
 from tpudeck.slices.deletion import down
+from tpudeck.tasks import to_the_end
 
 _SEND_TRIES = 3
 _CHECK_SECONDS = 15.0
@@ -172,13 +173,21 @@ async def fit(
     return await recreate(services, replace(slice, blueprint=blueprint), None, say)
 
 
-async def recreate(services: Services, slice: Slice, record: RunRecord | None, say: Say) -> Slice:
+async def recreate(
+    services: Services,
+    slice: Slice,
+    record: RunRecord | None,
+    say: Say,
+    once_deleted: Callable[[], Awaitable[None]] | None = None,
+) -> Slice:
     """For a slice with no run to start again. The keeper recreates the others."""
     name, lineage = slice.ref.name, slice.lineage or secrets.token_hex(8)
     size = f"-a {slice.accelerator}" + f" --slices {slice.count}" * (slice.count > 1)
     again = f"`tpudeck up {name} {size} --zone {slice.ref.zone} --{slice.pricing}`"
     try:
         await down(services, slice, record, say)
+        if once_deleted:
+            await to_the_end(once_deleted())
         say(f"Creating {name} again.")
         try:
             return await _create(services, slice.ref, slice.blueprint, lineage, say)

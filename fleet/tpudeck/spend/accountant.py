@@ -81,6 +81,7 @@ class Accountant:
     async def _as_local(self) -> None:
         services, settings = self._services, self._services.settings
         await services.prices.refresh_apart(wait=True)
+        await team.share(services, {record.ref.project for record in await services.runs.all()})
         if settings.notify and services.prices.tariff.terms.daily_budget is not None:
             for project in settings.require_projects():
                 await services.inventory.refresh(project)

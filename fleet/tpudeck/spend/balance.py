@@ -2,16 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from sqlite3 import Connection
 
 from msgspec.structs import asdict
 
-from tpudeck.model.spend import Amount, CostItem, Period
+from tpudeck.model.spend import Amount, CostItem, Coverage, Period
 from tpudeck.services import Services
-from tpudeck.spend import days, ledger
+from tpudeck.spend import coverage, days, ledger
 from tpudeck.spend.book import Account, Book, Sums
 from tpudeck.spend.days import Span
 from tpudeck.spend.stretches import SEEN, Stretch
@@ -29,6 +29,7 @@ class Balance:
     accounts: dict[Account, Tally]
     slots: dict[int, Tally]  # by the start of the day or the hour
     running: list[Stretch]
+    coverage: Coverage = field(default_factory=Coverage)
 
     def charge(self, stretch: Stretch) -> Charge:
         listed = None if stretch.rate is None else Decimal(stretch.rate)
@@ -105,7 +106,8 @@ class Books:
             book.store(db)
             rest = Sums(tariff, span, book.hourly)
             rest.add(named if name else ledger.until(running, now))
-            return self._join([rest] if name else [book, rest], wanted, running, now)
+            joined = self._join([rest] if name else [book, rest], wanted, running, now)
+            return replace(joined, coverage=coverage.of(db, wanted, span))
 
         while not (balance := await database.read(partial(read, book))):
             pass

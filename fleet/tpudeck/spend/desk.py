@@ -10,7 +10,17 @@ from tpudeck.model import accelerators
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.spend import Cost, Grouping, Line, Offer, Period, Quote, RunCost, Statement
 from tpudeck.services import Services
-from tpudeck.spend import alerts, breakdown, hindsight, ledger, offers, statement, team, terms_file
+from tpudeck.spend import (
+    alerts,
+    breakdown,
+    hindsight,
+    ledger,
+    offers,
+    owners,
+    statement,
+    team,
+    terms_file,
+)
 from tpudeck.spend.balance import Balance, Books
 from tpudeck.spend.meter import cost_of
 from tpudeck.spend.terms import Kind
@@ -28,7 +38,7 @@ class Spend:
         self.terms_path = services.settings.home / terms_file.NAME
 
     async def update(self) -> None:
-        """Bring the ledger up to date with the cloud, today's prices and any deployed keeper."""
+        """Bring the ledger up to date with the cloud, today's prices and the team's ledgers."""
         terms_file.read(self.terms_path)
         services, outages = self._services, []
         for project in (projects := services.settings.require_projects()):
@@ -44,6 +54,8 @@ class Spend:
                     raise
         self._doubts = [*outages, *await team.read(services, projects)]
         await hindsight.review(services, projects)
+        await owners.fetch_endings(services, projects)
+        self._doubts += await team.share(services, projects)
 
     async def cost(self, name: str | None = None) -> Cost:
         await self.update()
@@ -60,6 +72,7 @@ class Spend:
         if period not in ("month", "all"):
             daily = await self._books.balance("month", projects, name)
         of_runs = await statement.by_run(services, balance) if by == "run" else []
+        of_owners = await owners.by_owner(services, balance) if by == "owner" else []
 
         def lay_out() -> Statement:
             cost = cost_of(services, balance, daily)
@@ -68,7 +81,7 @@ class Spend:
             lines: Iterable[Line] = {
                 "slice": statement.by_slice(cost.items),
                 "run": of_runs,
-                "owner": statement.by_owner(balance),
+                "owner": of_owners,
                 "project": statement.by_project(balance),
                 "day": (Line(day, {}, amount) for day, amount in series),
             }[by]

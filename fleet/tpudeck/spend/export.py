@@ -15,7 +15,14 @@ from tpudeck.errors import InvalidInput
 from tpudeck.logs.text import inert
 from tpudeck.model.spend import Amount, Line, RunCost, Statement
 
-LEFT_OUT = ("disks", "storage", "network", "taxes", "credits and discounts that are not declared")
+LEFT_OUT = (
+    "disks",
+    "storage",
+    "network",
+    "taxes",
+    "credits and discounts that are not declared",
+    "idle GKE nodes",
+)
 _MONTH = (
     "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
     "|nov(ember)?|dec(ember)?)"
@@ -43,6 +50,7 @@ def as_json(statement: Statement, run: RunCost | None = None) -> dict[str, Any]:
         "projected": statement.projected,
         "daily_budget": cost.daily_budget,
         "prices": "table" if cost.tabled else "catalogue",
+        "covers": str(cost.coverage),
         "left_out": LEFT_OUT,
         "items": cost.items,
     }
@@ -72,9 +80,9 @@ def as_csv(statement: Statement) -> str:
     rows = _rows(statement)
     columns = list(rows[0]) if rows else ["name", *Amount.__struct_fields__]
     writer = csv.writer(text := io.StringIO())
-    writer.writerow([statement.by, *columns[1:]])
+    writer.writerow([statement.by, *columns[1:], "covers"])
     for row in rows:
-        cells = list(map(_cell, row.values()))
+        cells = [*map(_cell, row.values()), str(statement.cost.coverage)]
         writer.writerow([row["name"], *cells[1:]] if statement.by == "day" else cells)
     return text.getvalue()
 

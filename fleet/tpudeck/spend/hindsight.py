@@ -39,21 +39,22 @@ async def _review(services: Services, record: RunRecord, span: Span) -> None:
     if not known and services.is_direct(record):  # it came out of the queue, and went, unseen
         seen = looks.sighting(record.slice, prices.listed(kind_of(record.slice)), prices.tabled, 0)
         doubtful = [seen.during(span[0], min(span[1], days.now()))]
+    arrived_unseen = not known or (record.slice.queued_resource and known == doubtful)
     proven = []
     if doubtful:
-        if await catch_up(services, record, logs=False, over_ssh=False):
+        if await catch_up(services, record, over_ssh=False, last=1):
             return  # its bucket did not answer
-        times = [ms(e.time) for e in await services.archive.events(record.id) if e.by == "gang"]
+        times = [ms(e.time) for e in await runs.events(services, record) if e.by == "gang"]
         for stretch in doubtful:
             if within := [at for at in times if stretch.start < at <= stretch.end]:
-                start = stretch.start if known else min(within)
+                start = min(within) if arrived_unseen else stretch.start
                 proven.append(stretch.during(start, max(within), ESTIMATED))
     await database.write(partial(_enter, proven, _memo(record)))
 
 
 def _enter(proven: list[Stretch], memo: str, db: Connection) -> None:
     for stretch in proven:
-        old = ledger.of_life(db, stretch, stretch.start)
+        old = ledger.of_life(db, stretch.life, stretch.start)
         ledger.rewrite(db, old, overlay([*old.values(), stretch]))
     ledger.set_memo(db, memo, 1)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 
 from tpudeck.spend.days import FOREVER, Span
-from tpudeck.spend.stretches import ESTIMATED, SEEN, UNWATCHED, Stretch, without
+from tpudeck.spend.stretches import ESTIMATED, SEEN, UNWATCHED, Life, Stretch, without
 
 COLUMNS = ", ".join(Stretch._fields)
 _VALUES = ", ".join("?" * len(Stretch._fields))
@@ -23,13 +23,13 @@ def select(db: Connection, where: str, *values: object) -> Rows:
     return {row[0]: Stretch._make(row[1:]) for row in rows}
 
 
-def of_life(db: Connection, of: Stretch, after: int = -1) -> Rows:
-    """The closed stretches of its incarnation that end after that time."""
-    return select(db, f"{_OF_LIFE} AND end > ?", *of.life, after)
+def of_life(db: Connection, life: Life, after: int = -1) -> Rows:
+    """The closed stretches of that incarnation that end after that time."""
+    return select(db, f"{_OF_LIFE} AND end > ?", *life, after)
 
 
 def last_end(db: Connection, of: Stretch, after: int = -1) -> int | None:
-    return max((stretch.end for stretch in of_life(db, of, after).values()), default=None)
+    return max((stretch.end for stretch in of_life(db, of.life, after).values()), default=None)
 
 
 def of_name(db: Connection, project: str, name: str, span: Span, now: int) -> list[Stretch]:
@@ -69,7 +69,7 @@ def enter(db: Connection, stretch: Stretch) -> None:
     """Add whatever of it is not yet accounted for."""
     if stretch.start >= stretch.end:
         return
-    taken = [other.span for other in of_life(db, stretch, stretch.start).values()]
+    taken = [other.span for other in of_life(db, stretch.life, stretch.start).values()]
     long = stretch.end - stretch.start > UNWATCHED
     if long and stretch.basis != SEEN and stretch.in_keepers_sight:
         taken += watched(db, stretch.project, stretch.span)

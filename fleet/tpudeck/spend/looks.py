@@ -68,9 +68,13 @@ def unready(db: Connection, running: Stretch, look: Look, by: int | None = None)
         return False
     ledger.stop_running(db, last)
     ledger.enter(db, last)
-    if (latest := min(look.asked, by or look.asked)) - last.end > UNWATCHED:
-        ledger.enter(db, last.during(last.end, latest, POSSIBLE))
+    ledger.enter(db, last.during(last.end, min(look.asked, by or look.asked), POSSIBLE))
     return True
+
+
+def missed(db: Connection, seen: Stretch, created: int) -> None:
+    """Note that a slice which was on its way has been preempted, and so may have been ready."""
+    ledger.enter(db, seen.during(created, seen.end, POSSIBLE))
 
 
 def _begin(db: Connection, seen: Stretch, created: int, before: Before | None) -> None:
@@ -87,11 +91,14 @@ def _begin(db: Connection, seen: Stretch, created: int, before: Before | None) -
 
 def _continue(db: Connection, running: Stretch, seen: Stretch) -> None:
     now = seen.end
-    if running.rate is not None and (seen.rate is None or seen.tabled > running.tabled):
+    if running.kind != seen.kind:
+        pass  # more or fewer of its hosts are up, so neither price says anything of the other
+    elif running.rate is not None and (seen.rate is None or seen.tabled > running.tabled):
         seen = seen._replace(rate=running.rate, tabled=running.tabled)
     elif seen.rate is not None and (running.rate is None or seen.tabled < running.tabled):
         # The first real price is a better guess at the time before it than none, or the table.
-        old = {id: s for id, s in ledger.of_life(db, seen).items() if s.tabled or s.rate is None}
+        earlier = ledger.of_life(db, seen.life).items()
+        old = {id: s for id, s in earlier if s.kind == seen.kind and (s.tabled or s.rate is None)}
         priced = [s._replace(rate=seen.rate, tabled=seen.tabled) for s in (running, *old.values())]
         running = priced.pop(0)
         ledger.rewrite(db, old, priced)
@@ -108,6 +115,6 @@ def _unless_newer(db: Connection, running: Stretch, look: Look) -> Stretch | Non
         return running
     if running.end <= look.now + UNWATCHED:
         return None
-    at, future = look.asked, ledger.of_life(db, running, look.asked)
+    at, future = look.asked, ledger.of_life(db, running.life, look.asked)
     ledger.rewrite(db, future, (s.during(s.start, at) for s in future.values() if s.start < at))
     return running.during(min(running.start, at), at)

@@ -22,8 +22,8 @@ def cost_of(services: Services, balance: Balance, daily: Balance) -> Cost:
     """`daily` has to cover this month."""
     terms = balance.tariff.terms
     today, month = daily.within("today").amount(), daily.within("month").amount()
-    tabled = services.prices.tabled
-    return Cost(balance.items(), today, month, terms.daily_budget, terms.discounted, tabled)
+    figures = balance.items(), today, month, terms.daily_budget, terms.discounted
+    return Cost(*figures, services.prices.tabled, coverage=balance.coverage)
 
 
 class Meter:
@@ -65,7 +65,7 @@ class Meter:
         )
 
     async def keep_priced(self, repriced: Callable[[], None]) -> None:
-        """Take up new prices, and what a deployed keeper has recorded, until cancelled."""
+        """Take up new prices, and exchange ledgers with the team, until cancelled."""
         services, self._patience = self._services, _PATIENCE
         try:
             while True:
@@ -76,6 +76,7 @@ class Meter:
                     projects = services.settings.require_projects()
                     self._unread = await team.read(services, projects, outages=False)
                     await hindsight.review(services, projects)
+                    await team.share(services, projects)
                 await asyncio.sleep(_CHECK_EVERY)
         finally:
             self._patience = None

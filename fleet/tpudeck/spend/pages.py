@@ -1,7 +1,8 @@
-"""A deployed keeper's ledger, one page a project and a UTC day, and how it merges with ours."""
+"""A shared ledger, one page a project and a UTC day, and how it merges with ours."""
 
 from collections import defaultdict
 from decimal import Decimal, InvalidOperation
+from itertools import pairwise
 from sqlite3 import Connection
 
 from msgspec import Struct
@@ -23,6 +24,27 @@ def write(db: Connection, project: str, day: Span) -> Page:
     """Call it within a transaction."""
     every = [*_closed(db, project, day).values(), *ledger.running(db, project)]
     return Page(FORMAT, ledger.watched(db, project, day), _within(every, day))
+
+
+def of_this_machine(db: Connection, project: str, day: Span) -> Page:
+    """Return its page, without its doubts, which another machine may not have."""
+    charged = [each for each in write(db, project, day).stretches if each.basis != POSSIBLE]
+    return Page(FORMAT, [], charged)
+
+
+def merge_a_teammates(db: Connection, project: str, day: Span, page: Page) -> None:
+    """Take up what it adds. Its estimates yield to a keeper's watch, and to a stop that we saw."""
+    watched, offered = ledger.watched(db, project, day), []
+    running = ledger.running(db, project)
+    for stretch in page.stretches:
+        known = watched if stretch.in_keepers_sight else []
+        if stretch.basis != SEEN:
+            ours = [*ledger.of_life(db, stretch.life).values()]
+            ours += [each for each in running if each.life == stretch.life]
+            spans = sorted(each.span for each in ours if each.basis != POSSIBLE)
+            known = [*known, *((one[1], other[0]) for one, other in pairwise(spans))]
+        offered += without(stretch, known)
+    merge(db, project, day, Page(page.format, [], offered))
 
 
 def merge(db: Connection, project: str, day: Span, page: Page) -> None:

@@ -2,31 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from decimal import Decimal
+from dataclasses import replace
 from sqlite3 import Connection
 
+from tpudeck.logs.archive import Source
 from tpudeck.model.runs import RunRecord
 from tpudeck.services import Services
 from tpudeck.spend import days, ledger
 from tpudeck.spend.days import FOREVER, Span, ms
 from tpudeck.spend.stretches import Stretch
-from tpudeck.spend.tariff import Tally, Tariff, usd
-
-
-async def spent_by(services: Services, record: RunRecord, *, payable: bool = False) -> Decimal:
-    """Up to now, across its incarnations and zones. Time at an unknown price is left out.
-
-    It is at `prices.rate`, or with `payable` at `prices.payable`.
-    """
-    await services.prices.load()
-    tally = total(services.prices.tariff, await billed(services, record))
-    return usd(tally.payable if payable else tally.value)
+from tpudeck.spend.tariff import Tally, Tariff
+from tpudeck_agent.wire import Event
 
 
 async def billed(services: Services, record: RunRecord) -> list[Stretch]:
     others = [other for other in await services.runs.all() if other.id != record.id]
     span = tenures([record, *others])[record.id]
     return await services.database.read(lambda db: stretches(db, record, span, days.now()))
+
+
+async def events(services: Services, record: RunRecord) -> list[Event]:
+    """Return the run's timeline as copied so far, less what its leader's clock was ahead."""
+    journal = await services.archive.journal(Source(record.id, record.status.disk, 0))
+    ahead = journal.skew or 0.0
+    return [
+        replace(event, time=event.time - ahead) if event.by == "gang" else event
+        for event in await services.archive.events(record.id)
+    ]
 
 
 def tenures(records: Iterable[RunRecord]) -> dict[str, Span]:

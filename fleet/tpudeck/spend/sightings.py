@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tpudeck import clock
 from tpudeck.cloud.provider import Listing
+from tpudeck.model import accelerators
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.spend import ledger, looks
 from tpudeck.spend.days import ms
@@ -53,11 +55,7 @@ def note(
         data = msgspec.json.encode(slice)
         row = project, *place[:2], asked, data, place[2]
         db.execute("REPLACE INTO slices VALUES (?, ?, ?, ?, ?, ?)", row)
-        if slice.state == "ready":
-            _note_ready(db, prices, slice, stretch, look, earlier)
-        elif stretch:
-            replaced = slice.incarnation != stretch.incarnation and slice.created
-            looks.unready(db, stretch, look, ms(replaced) if replaced else None)
+        _note_one(db, prices, slice, stretch, look, earlier)
     for place in _missing(listing, stored):
         if not asked < stored[place][0] <= now:
             db.execute(f"DELETE FROM slices WHERE {_KEY}", (project, *place))
@@ -65,7 +63,7 @@ def note(
         looks.unready(db, running[place], look)
 
 
-def _note_ready(
+def _note_one(
     db: sqlite3.Connection,
     prices: PriceBook,
     slice: Slice,
@@ -73,13 +71,33 @@ def _note_ready(
     look: looks.Look,
     earlier: tuple[float, bytes] | None,
 ) -> None:
-    before = None
-    seen = looks.sighting(slice, prices.listed(kind_of(slice)), prices.tabled, look.asked)
-    if earlier and not (running and running.incarnation == slice.incarnation):
+    billed, same = _billed_part(slice), running and running.incarnation == slice.incarnation
+    if running and not billed:
+        looks.unready(db, running, look, ms(slice.created) if slice.created and not same else None)
+    if not billed and (same or slice.state != "preempted" or slice.note):
+        return
+    part, before = billed or slice, None
+    seen = looks.sighting(part, prices.listed(kind_of(part)), prices.tabled, look.asked)
+    if earlier and not same:
         was = msgspec.json.decode(earlier[1], type=Slice)
-        if was.incarnation == slice.incarnation and was.state != "ready":
+        if was.incarnation == slice.incarnation and not _billed_part(was):
             before = looks.Before(was.state, ms(earlier[0]))
-    looks.ready(db, running, seen, look, slice.created, before)
+    if billed:
+        looks.ready(db, running, seen, look, slice.created, before)
+    elif before and before.state in ("queued", "creating"):
+        looks.missed(db, seen, max(before.seen, ms(slice.created or 0)))
+
+
+def _billed_part(slice: Slice) -> Slice | None:
+    """Return what Google bills of it now: all of it, or those slices or hosts that are up."""
+    if slice.state == "ready":
+        return slice
+    if slice.partly_ready:
+        return replace(slice, count=slice.partly_ready)
+    if slice.hosts_up and (whole := accelerators.recognise(slice.accelerator)):
+        host = accelerators.Accelerator(whole.generation, whole.size // slice.hosts)
+        return replace(slice, count=slice.hosts_up, accelerator=host.name)
+    return None
 
 
 def _place(of: SliceRef | Stretch) -> _Place:

@@ -1,7 +1,7 @@
-"""Lay a balance out in lines: by slice, run, owner, project or day."""
+"""Lay a balance out in lines: by slice, run, project or day."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -15,7 +15,7 @@ from tpudeck.spend.balance import Balance
 from tpudeck.spend.days import FOREVER, HOUR, Span
 from tpudeck.spend.tariff import Tally
 
-NOBODY, NO_RUN = "(no owner)", "(no run)"
+NO_RUN = "(no run)"
 _RUNS_AT_ONCE = 50
 
 
@@ -30,22 +30,14 @@ def by_slice(items: Sequence[CostItem]) -> Iterator[Line]:
         yield Line(item.name, about, amount, item.usd_per_hour)
 
 
-def by_owner(balance: Balance) -> Iterator[Line]:
-    return _grouped(balance, lambda account: account[5] or NOBODY)
-
-
 def by_project(balance: Balance) -> Iterator[Line]:
-    return _grouped(balance, lambda account: account[0])
-
-
-def _grouped(balance: Balance, group: Callable[[Sequence[str]], str]) -> Iterator[Line]:
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
     slices, rates = defaultdict(set), defaultdict(list)
-    for account, tally in balance.accounts.items():
-        tallies[group(account)].add(tally)
-        slices[group(account)].add((*account[:2], account[4]))
+    for (project, zone, _, _, name, _), tally in balance.accounts.items():
+        tallies[project].add(tally)
+        slices[project].add((zone, name))
     for stretch in balance.running:
-        rates[group(stretch[:6])].append(balance.charge(stretch).rate)
+        rates[stretch.project].append(balance.charge(stretch).rate)
     for name, tally in tallies.items():
         yield Line(name, {"slices": str(len(slices[name]))}, tally.amount(), total(rates[name]))
 

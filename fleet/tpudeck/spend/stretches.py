@@ -10,6 +10,8 @@ from tpudeck.spend.days import Span
 POSSIBLE, ESTIMATED, SEEN = range(3)
 UNWATCHED = 180_000  # two looks further apart than this leave the time between them unobserved
 
+Life = tuple[str, str, str, str]  # project, name, zone and incarnation
+
 
 class Stretch(NamedTuple):
     project: str
@@ -32,7 +34,7 @@ class Stretch(NamedTuple):
         return self[:4]
 
     @property
-    def life(self) -> tuple[str, str, str, str]:
+    def life(self) -> Life:
         """Names its incarnation."""
         return self.project, self.name, self.zone, self.incarnation
 
@@ -59,9 +61,13 @@ def without(stretch: Stretch, spans: Iterable[Span]) -> list[Stretch]:
 
 
 def overlay(stretches: Iterable[Stretch]) -> list[Stretch]:
-    """One incarnation's, with each moment left to the best known. The earlier listed wins a tie."""
+    """One incarnation's, with each moment left to the best known. Every machine chooses alike."""
+
+    def doubt(s: Stretch) -> tuple[bool, bool, int, int, str, str]:
+        return s.basis == POSSIBLE, not s.rate, -s.basis, s.tabled, s.rate or "", s.owner
+
     laid: list[Stretch] = []
-    for stretch in sorted(stretches, key=lambda s: (s.basis == POSSIBLE, not s.rate, -s.basis)):
+    for stretch in sorted(stretches, key=doubt):
         laid += without(stretch, (other.span for other in laid))
     joined: list[Stretch] = []
     for stretch in sorted(laid, key=lambda stretch: stretch.start):

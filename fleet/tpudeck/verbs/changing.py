@@ -1,9 +1,10 @@
 """Create, change and delete slices."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from tpudeck.errors import CloudError, Conflict
+from tpudeck.errors import CloudError, Conflict, TpudeckError
+from tpudeck.guards import budget, keeping
+from tpudeck.keeper.process import KeeperProcess
 from tpudeck.model.attention import holds_quota_for_nothing
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.views import (
@@ -13,10 +14,8 @@ from tpudeck.runs import steering
 from tpudeck.runs.supervised import run_view
 from tpudeck.services import Say, quiet
 from tpudeck.slices import creation, deletion, power, resizing, survey, viewing
+from tpudeck.spend import team
 from tpudeck.verbs.base import Base, Target
-
-if TYPE_CHECKING:
-    pass
 
 
 class Changing(Base):
@@ -24,6 +23,8 @@ class Changing(Base):
         """Create the slice, or find it if it exists as asked. Waits until it is ready or queued."""
         with self._changing():
             slice = await creation.up(self._services, spec, say)
+            if keeping.has_no_deadline(slice):
+                await KeeperProcess(self.settings).start(until_idle=True)
         if await self._services.prices.refresh():
             with suppress(CloudError):  # only so that the ledger learns the price
                 await self._services.inventory.get(slice.ref)
@@ -33,8 +34,8 @@ class Changing(Base):
         """Delete the slice and create the same again. A live or failed run starts again."""
         entry = await self._find(target)
         entry.slice.require("recreate")
-        record = await self._current(entry)
         with self._changing():
+            record = await budget.counted(self._services, await self._current(entry))
             if entry.slice.workload:
                 from tpudeck.workloads.resubmitting import resubmit
 
@@ -46,20 +47,23 @@ class Changing(Base):
             ):
                 await steering.move(self._services, record, entry.slice, say)
             else:
-                await creation.recreate(self._services, entry.slice, record, say)
+                await resizing.replace_slice(self._services, entry.slice, record, say)
 
     async def down(self, target: Target, say: Say = quiet) -> None:
         """Delete the slice with its disks. Returns once the cloud says that it is gone."""
         entry = await self._find(target)
         with self._changing():
             await deletion.down(self._services, entry.slice, await self._current(entry), say)
+        with suppress(TpudeckError):  # a teammate's listing cannot show that it ever was
+            await team.share(self._services, [entry.slice.ref.project])
 
     async def scale(self, target: Target, accelerator: str, say: Say = quiet) -> None:
         """Delete the slice, and create one like it of another type. Its run is ended."""
         entry, services = await self._find(target), self._services
         slice = await resizing.resized(services, entry.slice, accelerator)
         with self._changing():
-            await creation.recreate(services, slice, await self._current(entry), say)
+            record = await budget.counted(services, await self._current(entry))
+            await resizing.replace_slice(services, slice, record, say)
         say(f"Its disks are new. Repeat any `tpudeck setup {slice.ref.name}` before the next run.")
 
     async def clear(self, target: Target, say: Say = quiet) -> None:

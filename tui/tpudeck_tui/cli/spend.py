@@ -39,7 +39,7 @@ async def cost(
     warn(*statement.alerts, *statement.notes)
     if as_csv:
         click.echo(export.as_csv(statement).encode(), nl=False)
-        return say(spend_wording.ESTIMATE)
+        return say(f"{spend_wording.covers(statement.cost)}\n{spend_wording.ESTIMATE}")
     latest = await fleet.spend.latest_run(name) if name else None
     run = await fleet.spend.run_cost(latest, ask_workers=True) if latest else None
     if as_json:
@@ -60,6 +60,7 @@ def _print_statement(statement: Statement) -> None:
     click.echo(f"\nTotal: about {spend_wording.amount(total)} {when}{payable * layout[1]}")
     for name, value, due in spend_wording.figures(statement):
         click.echo(f"  {name:<11}{value:>14}" + f"{due:>14} payable" * layout[1])
+    click.echo(spend_wording.covers(statement.cost))
 
 
 def _print_run(run: RunCost) -> None:

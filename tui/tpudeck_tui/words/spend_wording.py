@@ -56,7 +56,8 @@ def spend(cost: Cost) -> str:
         words = f"{burn(cost)} list, {rough_money(cost.payable_per_hour)}/h payable"
     else:
         older = rough_money(cost.usd) != (month := rough_money(cost.month.usd))
-        words = f"{burn(cost)}, about {month} {'this month' if older else 'spent'}"
+        seen = "seen by team" if cost.coverage.shared else "seen here"
+        words = f"{burn(cost)}, about {month} {'this month, ' if older else ''}{seen}"
     return words + " (table)" * cost.tabled
 
 
@@ -95,11 +96,17 @@ def row(line: Line, by: Grouping, discounted: bool) -> list[str]:
     return [line.name, *about, f"{spent.hours:,.2f}", *rate, *value]
 
 
+def covers(cost: Cost) -> str:
+    if cost.coverage.shared:
+        return f"Covers only {cost.coverage}."
+    return f"Covers only {cost.coverage}. Share a bucket to agree with others."
+
+
 def caveats(statement: Statement) -> list[str]:
     total, unpriced, lines = statement.total, statement.cost.unpriced, []
     if total.estimated_usd >= Decimal("0.005"):
         lines.append(f"Unobserved time (~): {rough_money(total.estimated_usd)}.")
-    if total.possible_usd >= Decimal("0.005"):
+    if total.possible_usd >= max((total.usd or 0) / Decimal(100), Decimal("0.005")):
         lines.append(f"Slices that ended unseen may add up to {rough_money(total.possible_usd)}.")
     if unpriced:
         lines.append(f"No price (?): {count(unpriced, 'slice')}; set one in spend.toml.")

@@ -7,6 +7,7 @@ from tpudeck.model import gpus
 from tpudeck.wording import count, money, price, rough_money, short_type, whole
 
 _DONE = ("succeeded", "stopped")
+_DELETING = ("recreate", "scale", "delete")
 
 ATTACHING = (
     "Adds tpudeck's SSH key to the slice, and installs a small agent, as two systemd units,"
@@ -71,7 +72,8 @@ def _teardown_after_kill(view: SliceView, run: RunView) -> str:
 
 
 def losses(
-    view: SliceView, action: Literal["restart", "replace", "kill", "stop", "recreate", "delete"]
+    view: SliceView,
+    action: Literal["restart", "replace", "kill", "stop", "recreate", "scale", "delete"],
 ) -> list[str]:
     """What a person gives up by confirming. Nobody is asked to confirm what a workload refuses."""
     if view.slice.workload:
@@ -84,21 +86,21 @@ def losses(
             lines.append("Training that tpudeck did not start is running there, and is killed.")
     elif run and not run.ended:
         at = f" at step {whole(run.step)}" if run.step is not None else ""
-        saves = action not in ("recreate", "delete")
+        saves = action not in _DELETING
         lines.append(
             f"The run {run.name} is stopped{at}. Its work since the last checkpoint is lost"
             + (", unless it saves within 30 seconds of SIGTERM." if saves else ".")
         )
-    elif action in ("stop", "recreate", "delete") and view.billing and not view.idle_since:
+    elif action in ("stop", *_DELETING) and view.billing and not view.idle_since:
         if busy := next((worker for worker in view.workers if worker.holders), None):
             lines.append(f"It is in use: on worker {busy.worker}, by {wording.holders(busy)}.")
         else:
             lines.append(
                 "tpudeck has no live run here, and cannot tell whether someone is using it."
             )
-    if action in ("recreate", "delete") and view.slice.state == "queued":
+    if action in _DELETING and view.slice.state == "queued":
         lines.append("Its place in the queue is lost.")
-    elif action in ("recreate", "delete"):
+    elif action in _DELETING:
         lines.append(
             f"Every file on its {count(view.slice.hosts, 'boot disk')} is lost, checkpoints"
             " included. Buckets and data disks stay."
@@ -117,7 +119,9 @@ def losses(
         and (action == "restart" or (action == "recreate" and run.state not in _DONE))
     ):
         lines.append(f"The run {run.name} then starts again, with its stored code.")
-    elif run and run.budget is not None and action in ("recreate", "delete"):
+    if run and run.budget is not None and action in ("recreate", "scale"):
+        lines.append(f"Its budget of {money(run.budget)} goes on, at the new slice's price.")
+    elif run and run.budget is not None and action == "delete":
         lines.append(
             f"Its budget of {money(run.budget)} ends with it. A slice made in its place has no cap"
             " until a launch sets one."
@@ -132,6 +136,8 @@ def _workload_losses(view: SliceView, workload: Workload, action: str) -> list[s
         view.slice.require("ssh")
     elif action == "kill":
         view.require_killable()
+    elif action == "scale":
+        view.slice.require("resize")
     lines, step = [], view.run.step if view.run else None
     if view.slice.state == "queued" and action != "restart":
         lines.append("Its place in the queue is lost.")

@@ -7,7 +7,7 @@ An operation is its path. Where more has to follow, it is
 from typing import Any
 
 from tpudeck.cloud.apis import Apis, status_of
-from tpudeck.cloud.compute import allowance, bodies, offerings, places, recipes, refits
+from tpudeck.cloud.compute import allowance, bodies, instances, offerings, places, recipes, refits
 from tpudeck.cloud.compute.assembly import Assembly
 from tpudeck.cloud.compute.changes import Changes, deadline, explain
 from tpudeck.cloud.compute.groups import GROUP, MEMBERS
@@ -158,6 +158,15 @@ class ComputeEngine:
             "instances": group and group.members,
         }
         return {kind: record for kind, record in found.items() if record}
+
+    async def preempted_at(self, slice: Slice, since: float) -> float | None:
+        zone, hosts = places.zone(slice.ref), slice.blueprint.get(MEMBERS) or [slice.ref.name]
+        times = [
+            places.seconds(operation.get("endTime") or operation["insertTime"])
+            for operation in await self._reads.operations(zone, "operationType", *instances.TAKEN)
+            if places.leaf(operation["targetLink"]) in hosts
+        ]
+        return max((at for at in times if at >= since), default=None)
 
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         path = f"{places.instance(slice.ref, await self.vm_name(slice, worker))}/getGuestAttributes"

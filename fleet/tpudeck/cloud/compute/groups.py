@@ -116,6 +116,7 @@ def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: fl
         slice,
         state=state,
         note=note,
+        hosts_up=0 if state in ("ready", "deleting") else group.running,
         endpoints=endpoints if placed else (),
         blueprint={**slice.blueprint, GROUP: path_of(manager["selfLink"]), MEMBERS: members},
         has_parts=recipe is not None,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tpudeck.cloud.apis import Apis
 from tpudeck.cloud.provider import Listing, Needs
-from tpudeck.cloud.tpu import allowance, nodes
+from tpudeck.cloud.tpu import allowance, audit, nodes
 from tpudeck.errors import InvalidInput
 from tpudeck.model import accelerators
 from tpudeck.model.checks import Check
@@ -94,6 +94,9 @@ class TpuApi:
 
     async def finished(self, operation: str) -> bool:
         return await self._call(lambda api: api.finished(operation))
+
+    async def preempted_at(self, slice: Slice, since: float) -> float | None:
+        return await audit.preempted_at(slice, since)
 
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         return await self._call(lambda api: api.host_keys(slice, worker))

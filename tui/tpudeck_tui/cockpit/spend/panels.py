@@ -80,4 +80,5 @@ def notes(statement: Statement, width: int, most: int) -> list[Row]:
 
     rows = wrapped([*statement.notes], "warn")
     rows += wrapped([*spend_wording.caveats(statement), *statement.grants], "quiet")
-    return [*rows[:most], [(spend_wording.ESTIMATE, "quiet")]]
+    covers = wrapped([spend_wording.covers(statement.cost)], "quiet")
+    return [*rows[:most], *covers, [(spend_wording.ESTIMATE, "quiet")]]
