@@ -59,20 +59,37 @@ def test_a_slice_is_deleted_only_on_every_workers_word_or_after_the_stated_wait(
     assert rules.due(RUN, GUARD, scene) == rule
 
 
-def test_a_follower_tears_down_only_after_a_long_silence_and_on_the_leaders_last_word():
-    run, held = replace(RUN, worker=1), replace(SAFE, standing=Standing(held=True))
-    alone = Scene(DONE.order, DONE.others[0], [], True, None, LONG, LONG, [SAFE])
-    assert rules.due(run, GUARD, alone) == "teardown"
-    assert rules.due(run, GUARD, replace(alone, unheard_for=5)) is None
-    for word in ([], [held], [SPARED]):
-        assert rules.due(run, GUARD, replace(alone, last_word=word)) is None
+@pytest.mark.parametrize("worker", [0, 1])
+@pytest.mark.parametrize(
+    ("join_timeout", "collect", "deadline"),
+    [(1800, (), 600), (20, (), 20), (1800, ("out",), 1800), (20, ("out",), 20)],
+)
+def test_teardown_waits_for_a_silent_worker_no_longer_than_the_join_timeout(
+    worker, join_timeout, collect, deadline
+):
+    run = replace(RUN, worker=worker, join_timeout=join_timeout)
+    guard, deadline = replace(GUARD, collect=collect), deadline + 2 * worker
+    own = replace(SAFE, worker=worker, standing=Standing(secured=2, missing=collect))
+
+    def after(seconds, **changes):
+        scene = Scene(DONE.order, own, [], bool(worker), None, seconds, seconds)
+        return rules.due(run, guard, replace(scene, **changes))
+
+    assert (after(deadline - 1), after(deadline)) == (None, "teardown")
+    assert after(LONG * 9, own=replace(own, standing=Standing())) is None  # its own are not safe
+    assert after(LONG * 9, order=replace(DONE.order, reprieve=SPARED.standing.reprieve)) is None
 
 
-def test_a_worker_that_is_not_heard_is_not_idle():
-    idle = replace(SAFE, standing=Standing(idle=True))
-    scene = Scene(Order(3, "stopped", 1), idle, [replace(idle, worker=1)], ended_for=1e6)
-    assert rules.due(RUN, GUARD, scene) == "idle"
-    assert rules.due(RUN, GUARD, replace(scene, others=[])) is None
+@pytest.mark.parametrize("worker", [0, 1])
+@pytest.mark.parametrize(("idle_timeout", "deadline"), [(60, 1800), (7200, 7200)])
+def test_a_silent_worker_is_idle_only_after_both_timeouts(worker, idle_timeout, deadline):
+    run, guard = replace(RUN, worker=worker), replace(GUARD, idle=idle_timeout)
+    idle, deadline = replace(SAFE, standing=Standing(idle=True)), deadline + 2 * worker
+    scene = Scene(Order(3, "stopped", 1), idle, [], bool(worker), ended_for=1e6)
+    assert rules.due(run, guard, replace(scene, unheard_for=deadline - 1)) is None
+    assert rules.due(run, guard, replace(scene, unheard_for=deadline)) == "idle"
+    assert rules.due(run, guard, replace(scene, own=SAFE, unheard_for=deadline)) is None
+    assert rules.due(RUN, guard, replace(scene, others=[replace(idle, worker=1)])) == "idle"
 
 
 def test_an_editor_or_a_shell_is_a_login_and_a_watcher_or_a_forgotten_tmux_is_not():

@@ -10,7 +10,7 @@ from tpudeck_agent.wire import ENDED, Assignment, Guard, Order, Report, Reprieve
 
 WARN_AT = 0.8
 SALVAGE_SECONDS = 300.0  # past the cap and the save, logs and files may cost this much more
-ABSENCE_SECONDS = 600.0  # teardown waits this long for a worker that is not heard
+ABSENCE_SECONDS = 600.0  # the longest wait for a silent worker that has no files to give
 _TURN_SECONDS = 2.0  # between workers, so that they do not all ask at once
 
 Rule = Literal["budget", "teardown", "idle"]
@@ -27,7 +27,6 @@ class Scene:
     capped_for: float | None = None
     ended_for: float = 0.0
     unheard_for: float = 0.0  # since the leader last heard everyone, or a follower the leader
-    last_word: Sequence[Report] = ()  # what a lost leader left in the bucket once the run was over
 
 
 def is_over(order: Order | None, own: Report) -> bool:
@@ -55,22 +54,27 @@ def due(run: Assignment, guard: Guard, scene: Scene) -> Rule | None:
         return "budget" if ready or past_the_save >= SALVAGE_SECONDS else None
     if run.worker and not scene.leaderless:
         return None
+    blocked = order is not None and bool(obstacle(order, heard, everyone))
     if guard.teardown and order and over and safe and order.phase != "stopped":
-        # A follower hears no reports, so without that word it cannot know of a reprieve.
-        informed = not run.worker or bool(scene.last_word)
-        given_up = has_waited(run, scene) and informed and not guard.collect
-        spared = reprieve(order, [*heard, *scene.last_word])
-        if (everyone or given_up) and not spared and not obstacle(order, heard):
+        waited = min(scene.ended_for, scene.unheard_for) >= patience(run, guard, "teardown")
+        if (everyone or waited) and not blocked and not reprieve(order, heard):
             return "teardown"
-    if guard.idle is not None and everyone and all(report.standing.idle for report in heard):
-        kept = not guard.collect or (safe and not (order and obstacle(order, heard)))
-        return "idle" if kept else None
+    if guard.idle is not None and all(report.standing.idle for report in heard):
+        waited = scene.unheard_for >= patience(run, guard, "idle")
+        if (everyone or waited) and (not guard.collect or (safe and not blocked)):
+            return "idle"
     return None
 
 
-def has_waited(run: Assignment, scene: Scene) -> bool:
-    """Whether the run has been over, and a worker silent, for as long as teardown waits."""
-    return min(scene.ended_for, scene.unheard_for) >= ABSENCE_SECONDS + _turn(run)
+def patience(run: Assignment, guard: Guard, rule: Rule) -> float:
+    """Return the seconds of unbroken silence after which that rule goes on without a worker.
+
+    The wait is the whole join timeout where the worker may hold files, or be in use.
+    """
+    if rule == "idle":
+        return max(run.join_timeout, guard.idle or 0) + _turn(run)
+    longest = run.join_timeout if guard.collect else ABSENCE_SECONDS
+    return min(run.join_timeout, longest) + _turn(run)
 
 
 def _turn(run: Assignment) -> float:
@@ -79,6 +83,8 @@ def _turn(run: Assignment) -> float:
 
 def reprieve(order: Order, reports: Sequence[Report]) -> Reprieve | None:
     """What calls teardown off for good: whoever is told that the slice stays goes on to use it."""
+    if order.reprieve and order.reprieve.epoch == order.epoch:
+        return order.reprieve
     for report in reports:
         if (known := report.standing.reprieve) and known.epoch == order.epoch:
             return known
@@ -90,11 +96,16 @@ def reprieve(order: Order, reports: Sequence[Report]) -> Reprieve | None:
     return None
 
 
-def obstacle(order: Order, heard: Sequence[Report]) -> str:
+def obstacle(order: Order, heard: Sequence[Report], everyone: bool) -> str:
     """Why a slice whose run is over must stay all the same."""
     if held := [report.worker for report in heard if report.standing.held]:
         return f"another process holds the chips of worker {held[0]}"
-    nowhere = set.intersection(*(set(report.standing.missing) for report in heard))
-    if nowhere and order.phase == "succeeded":  # a slip in the path must not cost the results
+    return unfound(order, heard) if everyone else ""
+
+
+def unfound(order: Order, everyone: Sequence[Report]) -> str:
+    """Name the requested paths that no worker has. A slip in one must not cost the results."""
+    nowhere = set.intersection(*(set(report.standing.missing) for report in everyone))
+    if nowhere and order.phase == "succeeded":
         return f"no worker has {', '.join(sorted(nowhere))}, which was to be collected"
     return ""

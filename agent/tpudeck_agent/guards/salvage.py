@@ -45,6 +45,8 @@ class Salvage(threading.Thread):
             time.sleep(_POLL)
 
     def _keeper_has_it(self) -> bool:
+        if not self.job and self.missing == self._wanted:
+            return True  # nothing ran here, as on hosts that only keep a budget
         receipt = files.read(self._layout.receipt(self._run.run_id)) or {}
         came = receipt.get("job") == self.job
         patience = KEEPER_COPIES_WITHIN if came else KEEPER_COMES_WITHIN

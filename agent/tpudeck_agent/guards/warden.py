@@ -36,6 +36,8 @@ from tpudeck_agent.wire import (
 _TICK, _EAGER_TICK, _EAGER_FOR = 5.0, 0.5, 60.0
 _LAST_WORDS = 1.5  # seconds for a watcher to copy the event, and for a notice to leave
 _AGAIN = 20.0
+_BULLETIN_EVERY = 10.0
+_SILENCE_WORTH_A_NOTICE = 60.0
 _BECAUSE = {
     "budget": ("budget", "its budget is spent"),
     "teardown": ("deleted", "its run has ended, and had --teardown"),
@@ -57,7 +59,8 @@ class Warden:
         self._standing, self._attempt = Standing(), 0
         self._salvage: Salvage | None = None
         self._used = self._live = self._uncapped = self._heard = time.monotonic()
-        self._next_try = 0.0
+        self._next_try = self._next_reading = 0.0
+        self._leader_wrote: float | None = None
 
     def serve(self) -> None:
         change, wait = None, 0.0
@@ -69,8 +72,8 @@ class Warden:
             self._post()
             if self._run.worker == 0:
                 self._warn(scene)
-            elif self._run.worker == 1:
-                self._warn_in_its_place(scene)
+            if self._run.worker < 2:  # worker 1 speaks for a silent worker 0
+                self._warn_of_silence(scene)
             rule = rules.due(self._run, self._guard, scene)
             if rule and time.monotonic() >= self._next_try:
                 self._release(rule)
@@ -103,7 +106,8 @@ class Warden:
         self._live = self._live if over else now
         leaderless = bool(run.worker and status.link_trouble)
         unheard = leaderless if run.worker else len(roll) < len(run.peers)
-        self._heard = self._heard if unheard else now
+        if not unheard or (leaderless and unused and self._leader_has_written(now)):
+            self._heard = now
 
         held = unused and bool(chips.holders())
         # Where no chips are found, their use is unknown.
@@ -117,7 +121,7 @@ class Warden:
             reprieve = self._reprieve(order, replace(own, standing=standing), others)
             standing = replace(standing, reprieve=reprieve)
         self._standing = standing
-        scene = Scene(
+        return Scene(
             order,
             replace(own, standing=self._standing),
             others,
@@ -126,9 +130,6 @@ class Warden:
             ended_for=now - self._live,
             unheard_for=now - self._heard,
         )
-        if guard.teardown and order and leaderless and not capped and rules.has_waited(run, scene):
-            return replace(scene, last_word=self._last_word(order))
-        return scene
 
     def _reprieve(self, order: Order, own: Report, others: list[Report]) -> Reprieve | None:
         """Kept on disk, so that it outlasts its cause, the worker that saw it and a reboot."""
@@ -137,18 +138,25 @@ class Warden:
             return Reprieve(order.epoch, why)
         # Another's `held` alone may date from before the end, when it watched someone's trainer.
         found = rules.reprieve(order, [own, *(r for r in others if r.standing.reprieve)])
+        everyone = len(others) + 1 == len(self._run.peers)
+        if not found and everyone and (why := rules.unfound(order, [own, *others])):
+            found = Reprieve(order.epoch, why)
         if found:
             self._meter.mark(deed, found.why)
         return found
 
-    def _last_word(self, order: Order) -> tuple[Report, ...]:
-        if depot := self._run.depot:
-            with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
-                bucket = Bucket(depot.endpoint, depot.bucket, depot.prefix)
-                posted = bucket.get(f"status/{self._run.run_id}.json")
-                last = wire.decode(Bulletin, json.loads(posted or b"{}"))
-                return last.reports if last.status.order == order else ()
-        return ()
+    def _leader_has_written(self, now: float) -> bool:
+        """Whether it has posted again in the bucket, and so is alive and only cut off from us."""
+        if not (depot := self._run.depot) or now < self._next_reading:
+            return False
+        before, self._next_reading = self._leader_wrote, now + _BULLETIN_EVERY
+        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+            bucket = Bucket(depot.endpoint, depot.bucket, depot.prefix)
+            posted = bucket.get(f"status/{self._run.run_id}.json")
+            last = wire.decode(Bulletin, json.loads(posted or b"{}"))
+            if last.status.report and last.status.report.worker == 0:
+                self._leader_wrote = last.time
+        return before is not None and before != self._leader_wrote
 
     def _secure(self, job: int | None) -> tuple[int | None, tuple[str, ...]]:
         """Returns the job if what it left is safe, and the requested paths that are not here."""
@@ -174,27 +182,36 @@ class Warden:
         if guard.budget is not None and spent >= rules.WARN_AT * guard.budget:
             text = f"{rules.WARN_AT:.0%} of the budget of ${guard.budget:,.2f} is spent"
             self._tell_once("warned", "budget", f"{text}. At the cap the slice is deleted")
-        heard = [scene.own, *scene.others]
-        settled = len(heard) == len(self._run.peers) and rules.is_over(order, scene.own)
         if order and (reprieve := scene.own.standing.reprieve):
-            self._tell_it_is_kept(order, reprieve.why)
-        elif guard.teardown and order and settled and (why := rules.obstacle(order, heard)):
-            self._tell_it_is_kept(order, why)
+            text = f"The slice is not torn down, and is still billed: {reprieve.why}"
+            self._tell_once(f"kept.{order.serial}", "idle", text)
         if guard.deletes and "asked" not in self._meter.done:  # no launch could, of a queued slice
             allowed, why = release.permission(guard)
             self._meter.mark("asked")
             if allowed is False:
                 self._tell_once("refused", "budget", f"The hosts may not delete the slice: {why}")
 
-    def _warn_in_its_place(self, scene: Scene) -> None:
-        order, run = scene.order, self._run
-        awaited = self._guard.teardown and not run.depot and rules.has_waited(run, scene)
-        if awaited and order and order.phase != "stopped":
-            self._tell_it_is_kept(order, "worker 0 does not answer, and may be in use")
-
-    def _tell_it_is_kept(self, order: Order, why: str) -> None:
-        text = f"The slice is not torn down, and is still billed: {why}"
-        self._tell_once(f"kept.{order.serial}", "idle", text)
+    def _warn_of_silence(self, scene: Scene) -> None:
+        """Say, with at least half of the wait left, that the slice is to go without a worker."""
+        run, guard, order = self._run, self._guard, scene.order
+        if not order or not rules.is_unused(run, order, scene.own):
+            return
+        torn_down = guard.teardown and order.phase != "stopped" and not scene.own.standing.reprieve
+        if not torn_down and guard.idle is None:
+            return
+        patience = rules.patience(run, guard, "teardown" if torn_down else "idle")
+        silence = min(scene.unheard_for, scene.ended_for) if torn_down else scene.unheard_for
+        if silence < min(patience / 2, _SILENCE_WORTH_A_NOTICE):
+            return
+        heard = {report.worker for report in (scene.own, *scene.others)}
+        silent = 0 if run.worker else min(set(range(len(run.peers))) - heard)
+        text = (
+            f"Worker {silent} does not answer. Unless it does within {patience - silence:.0f}"
+            " seconds, the slice may be deleted with whatever only that worker holds"
+        )
+        if torn_down:
+            text += ". `tpudeck kill` calls teardown off"
+        self._tell_once(f"silent.{order.serial}", "idle", text)
 
     def _release(self, rule: Rule) -> None:
         kind, because = _BECAUSE[rule]
