@@ -61,6 +61,12 @@ STEPS = {
     ),
     '{"severity": "INFO", "message": "step 3 | loss 1.5"}': Reading(3, None, 1.5),
     "{'step': 3, 'loss': inf, 'note': None, 'ok': True}": Reading(3, None, math.inf),
+    "INFO:absl:[10] loss=.5": Reading(10, None, 0.5),
+    "run=eval_sweep step10 loss=2": Reading(10, None, 2),
+    "step: 10, loss: Array(2.5, dtype=float32)": Reading(10, None, 2.5),
+    "step 5 | val loss 3 | train loss 2 | 0.5 s/step": Reading(5, None, 2, 2, PACE),
+    '{"step": 5, "prompt": "step 9 loss 7", "loss": 2}': Reading(5, None, 2),
+    "step 5 samples: 400 best_loss: 1 loss: 3": Reading(5, None, 3),
     "step 3 {'loss': 1.5}": Reading(3, None, 1.5),
 }
 
@@ -116,6 +122,13 @@ NOT_STEPS = [
     f"{ABSL}Finished blocking save in 0.24 seconds. Continuing save @ /c/0.",
     "No existing checkpoints found, not restoring checkpoint.",
     "Could not resume: failed restoring step 40",
+    "Prompt: step 5 loss 2",
+    "In step 1 the loss 2 was felt by the town",
+    "python train.py --step 100 --lr 0.1 --z_loss 0.1",
+    "steps=100 lr=0.1 z_loss=0.01",
+    "Starting from step 0, lr=0.1",
+    "[eval] step 5 loss 3",
+    "[0] world_size=8",
     "ValueError: step 5 loss nan",
 ]
 
@@ -131,7 +144,13 @@ def test_other_work_is_not_training(line):
 
 
 @pytest.mark.parametrize(
-    "line", ["step 3 | loss nan | dt 0.1s", '{"step": 3, "loss": NaN}', '{"step":3,"loss":"nan"}']
+    "line",
+    [
+        "step 3 | loss nan | dt 0.1s",
+        "step 3 loss: nan lr: 0.1",
+        '{"step": 3, "loss": NaN}',
+        '{"step":3,"loss":"nan"}',
+    ],
 )
 def test_a_loss_may_be_nan(line):
     assert math.isnan(StepReader().feed(line).loss)

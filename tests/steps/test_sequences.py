@@ -57,3 +57,73 @@ def test_torchtitan_saves_the_step_that_it_logged_last():
     reader.feed("step: 500  loss:  3.2")
     done = "Finished saving the checkpoint (or staging if async is enabled)in 1.20 seconds."
     assert reader.feed(done) == Reading(saved=500)
+
+
+def losses(*lines):
+    """The training loss by the step under which it is filed."""
+    filed = []
+    reader = StepReader(file=filed.append)
+    for line in lines:
+        reader.feed(line)
+    return {each.step: each.loss for each in filed + reader.unfiled() if each.loss is not None}
+
+
+def logged(step, steps_an_epoch=250):
+    return f"{{'loss': {step}.5, 'epoch': {round(step / steps_an_epoch, 2)}}}"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [bar(3, 500), logged(10), bar(10, 500), bar(14, 500), logged(20), bar(20, 500)],
+        [logged(10), logged(20), bar(10, 500), bar(20, 500)],
+        [bar(10, 500), logged(10), bar(11, 500), bar(20, 500), logged(20), bar(21, 500)],
+        [bar(7, 500), logged(10), bar(14, 500), logged(20), bar(26, 500)],
+        [bar(10, 500), logged(10), bar(10, 500), bar(20, 500), logged(20)],
+    ],
+    ids=["drawn again", "the bar's pipe is behind", "not drawn again", "sampled", "the log ends"],
+)
+def test_a_dict_is_filed_under_the_step_at_which_it_was_printed(lines):
+    assert losses(*lines) == {10: 10.5, 20: 20.5}
+
+
+@pytest.mark.parametrize("at", [[7, 14, 21], [1, 12, 24], [510, 520, 530], [1, 2, 3]])
+def test_dicts_may_come_at_any_interval(at):
+    lines = [line for n in at for line in (bar(n - 1, 750), logged(n), bar(n, 750))]
+    assert losses(*lines) == {n: n + 0.5 for n in at}
+
+
+def readings(*lines):
+    reader = StepReader()
+    return [reading for line in lines if (reading := reader.feed(line))]
+
+
+def test_a_bar_that_may_count_only_the_steps_left_does_not_begin_a_run():
+    first, second = readings(f"Training:{bar(1, 400)}", f"Training:{bar(2, 400)}")
+    assert (first.per_epoch, first.total) == (True, None)
+    assert (second.per_epoch, second.total) == (False, 400)
+
+
+def test_a_bar_that_begins_again_has_no_total():
+    *_, last = readings(*(f"Training:{bar(n, 400)}" for n in (399, 400, 1, 2)))
+    assert (last.step, last.per_epoch, last.total) == (2, True, None)
+
+
+def test_a_bar_of_microbatches_gives_way_to_the_printed_step():
+    bars = [f"Training:{bar(n, 400)}" for n in (39, 40, 60)]
+    *_, last = readings(*bars[:2], "step 10 loss 2", bars[2])
+    assert (last.step, last.total) == (10, None)
+
+
+def test_a_late_line_does_not_move_the_step_back_but_a_new_stage_does():
+    lines = "step 100/100 lr 0.1", "[90] loss=2", "step 1/50 lr 0.1"
+    assert [(r.step, r.total, r.loss) for r in readings(*lines)] == [
+        (100, 100, None),
+        (100, 100, 2),
+        (1, 50, None),
+    ]
+
+
+def test_a_rounded_total_is_not_given_to_an_exact_step():
+    drawn = "Progress on:train 120it/12.6kit rate:1.8it/s remaining:1:00 elapsed:05 postfix:-"
+    assert [r.total for r in readings(drawn, "step 130 loss 2")] == [12600, None]

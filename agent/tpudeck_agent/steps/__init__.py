@@ -2,6 +2,6 @@
 
 from .custom import check_pattern
 from .reader import StepReader
-from .reading import Reading
+from .reading import Figures, Reading
 
-__all__ = ["Reading", "StepReader", "check_pattern"]
+__all__ = ["Figures", "Reading", "StepReader", "check_pattern"]

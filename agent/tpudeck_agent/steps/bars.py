@@ -1,92 +1,102 @@
-"""Progress bars, of which only some count training steps. Lower case in."""
+"""Find a progress bar in a line, and tell from its label what it counts."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
 
-from .fields import HELD_OUT, find_loss
-from .reading import Reading, count, rate, steps_a_second
+from .names import HELD_OUT, TRAINING
+from .reading import rate, steps_a_second
 
-_SCALED = r"\d{1,15}(?:\.\d{1,3})?[km]?"
-_SCALES = {"k": 1_000, "m": 1_000_000}
-_PACE = r"(?P<pace>[\d.]{1,12}|[?-]) ?(?P<unit>[a-z]{1,12}/[a-z]{1,12})?"
+# "run": steps from the first of the run, also after a resume. "epoch": the steps of one epoch.
+Label = Literal["run", "training", "epoch", "epochs", "held_out", "other", "unknown"]
+
+_SCALED = r"\d{1,15}(?:\.\d{1,3})?[kM]?"
+_SCALES = {"k": 1_000, "M": 1_000_000}
+_PACE = r"(?P<pace>[\d.,]{1,16}|[?-]) ?(?P<unit>[A-Za-z]{1,12}/[A-Za-z]{1,12})?"
 _TQDM = re.compile(
-    rf"(?<![\w.])(?P<n>{_SCALED})(?:/(?P<total>{_SCALED}|\?)|it) "
+    rf"(?<![\w.])(?P<n>{_SCALED})(?:/(?P<total>{_SCALED}|\?)|it|steps?) "
     rf"\[[\d:]{{4,12}}(?:<[\d:?]{{1,12}})?, {{1,4}}{_PACE}"
 )
 _LOGGED_TQDM = re.compile(
-    rf" (?P<n>{_SCALED})(?:it)?/(?P<total>{_SCALED}|-)(?:it)? {{1,9}}rate: ?{_PACE}"
+    rf" (?P<n>{_SCALED}|-)(?:it|steps?)?/(?P<total>{_SCALED}|-)(?:it|steps?)? {{1,9}}rate: ?{_PACE}"
+    r"(?: remaining:[^:]{0,12}[\d:]{0,9} elapsed:[\d:]{1,12})?(?: postfix:)?"
 )
-_DRAWING = re.compile(r"\d{1,3}%\|")
-_STEP_UNITS = re.compile(r"(?:it|steps?|batch(?:es)?)/s|s/(?:it|steps?|batch)")
-_TRAINING = re.compile(r"\b(?:(?:pre)?train(?:ing)?|epoch|steps?|fine-?tuning)\b(?!\.py)")
-_OTHER_WORK = re.compile(
-    r"load|generat|tokeni[sz]|\bmap\b|filter|split|data|shard|checkpoint|sav(?:e|ing)|fetch|sanity"
-    r"|extract|process|cach|compil|convert|sampl|pack|skip|warm|prepar|read|resolv|encod"
+_RICH = re.compile(
+    r"[━╸╺]{3}(?![━╸╺]) {1,80}(?:\d{1,3}% {1,9})?(?:• )?(?P<n>\d{1,15})/(?P<total>\d{1,15}|--|\?)"
+    rf"(?:[ •<]{{1,9}}[\d-]{{1,4}}:[\d:-]{{2,8}}){{0,2}}(?:[ •]{{1,9}}{_PACE}(?<=[a-z]))?"
 )
-# These count from the first step of the run, also after a resume: Levanter's and Diffusers'.
-_GLOBAL_LABELS = ("train", "steps")
-
 _KERAS = re.compile(
-    r"(?<![\w/.])(\d{1,12})/(\d{1,12}|unknown) (?:[━ ]{5,60}|\[[=>.]{5,60}\] |(?<=n ))?(?:- )?"
-    r"(?:eta: |\d{1,6}(?:s|:\d\d))"
+    r"(?<![\w/.])(?P<n>\d{1,12})/(?P<total>\d{1,12}|Unknown) "
+    r"(?:[━ ]{5,60}|\[[=>.]{5,60}\] |(?<=n ))?(?:- )?(?:ETA: [\d:]{1,9}s?|\d{1,6}(?:s|(?::\d\d)+))"
+    r"(?: -)?(?: \d{1,9}\w{1,2}/epoch -)?(?: (?P<time>\d{1,9})(?P<unit>s|ms|us|µs)/step)?"
 )
-_KERAS_PACE = re.compile(r" (\d{1,9})(s|ms|us|µs)/step")
-_KERAS_EPOCH = re.compile(r"epoch \d{1,9}/\d{1,9}$")
+_DRAWING = re.compile(r"\d{1,3}%(?:\|| *$)|[━╸╺]")
+_STEP_UNITS = re.compile(r"(?:it|steps?|batch(?:es)?)/s|s/(?:it|steps?|batch)|")
+_STEPS = re.compile(r"\b(?:steps?|iter(?:ation)?s?|updates?)\b")
+_OTHER_WORK = re.compile(
+    r"load|generat|tokeni[sz]|\bmap\b|filter|split|data|shard|checkpoint|sav(?:e|ing)|fetch"
+    r"|extract|process|cach|compil|convert|sampl|pack|skip|warm|prepar|read|resolv"
+    r"|encod|\bfiles?\b"
+)
+_FIGURES = re.compile(r"(?:poch|oss|tep|ter|=)\W{0,3}\d")
+_ENDS_OF_PREFIX = ("Progress on:", "]:", "] ", " - ")
 
 
-class TqdmBars:
-    """Hugging Face labels neither its training bar nor its others: a loss tells them apart."""
+@dataclass
+class Bar:
+    step: int | None  # None until it has moved: a bar is first drawn before anything is compiled
+    total: int | None
+    pace: float | None  # steps a second
+    label: Label
+    name: str  # its label without the numbers
+    text: str  # the names and numbers in its label and its postfix
+    rest: str = ""  # a print can land on the end of a bar that has no newline yet
+    in_steps: bool = True  # not in bytes or examples
+    rounded: bool = False
+    rounded_total: bool = False
 
-    def __init__(self) -> None:
-        self._candidate: Reading | None = None
-        self._training: Reading | None = None
 
-    @staticmethod
-    def find(text: str) -> re.Match[str] | None:
-        if "progress on:" in text:
-            return _LOGGED_TQDM.search(text)
-        return _TQDM.search(text) if ", " in text and " [" in text else None
-
-    def read(self, bar: re.Match[str], *, nested: bool) -> Reading | None:
-        label, (loss, _) = _label(bar), find_loss(bar.string[bar.end() :].partition("]")[0])
-        step, unit = _unscale(bar["n"]), bar["unit"] or ""
-        # A bar is first drawn empty, before compilation and before a resume moves it on.
-        if not step or rate(bar["pace"]) is None or not _STEP_UNITS.fullmatch(unit):
-            return None
-        if HELD_OUT.search(label) or _OTHER_WORK.search(label):
-            return None
-        pace = steps_a_second(bar["pace"]) if unit.startswith("s/") else rate(bar["pace"])
-        reading = Reading(
-            step,
-            _unscale(bar["total"] or ""),
-            loss,
-            pace,
-            "steps/s" if pace is not None else "",
-            rounded=bar["n"][-1] in _SCALES,
-        )
-        if label in _GLOBAL_LABELS:
-            return reading
-        if loss is not None or _TRAINING.search(label):
-            # Most such bars count one epoch, or only the steps that are left after a resume.
-            return replace(reading, total=None, per_epoch=True)
-        return None if label or nested else self._unlabelled(reading)
-
-    def with_loss(self, loss: float | None) -> Reading:
-        """A loss was printed without its step, so the bar drawn last is the training bar."""
-        if self._candidate and (not self._training or self._training.step == self._training.total):
-            self._training = self._candidate
-        self._candidate = None
-        return replace(self._training, loss=loss) if self._training else Reading(loss=loss)
-
-    def _unlabelled(self, reading: Reading) -> Reading | None:
-        known = self._training
-        if known and reading.total == known.total and (reading.step or 0) >= (known.step or 0):
-            self._training = reading
-            return reading
-        self._candidate = reading
+def find_tqdm(text: str) -> Bar | None:
+    """tqdm's own drawing, the line that tqdm_loggable logs in its place, or rich's."""
+    rest = ""
+    if "Progress on:" in text and (found := _LOGGED_TQDM.search(text)):
+        postfix = text[found.end() :].partition(" (")[0]
+    elif "━" in text and (found := _RICH.search(text)):
+        postfix = text[found.end() :]
+    elif found := _TQDM.search(
+        text, text.find("| ", text.find("%|") + 2) + 1 if "%|" in text else 0
+    ):
+        postfix, _, rest = text[found.end() :].partition("]")
+    else:
         return None
+    before = text[: found.start()]
+    if drawing := _DRAWING.search(before):
+        before = before[: drawing.start()]
+    for end in _ENDS_OF_PREFIX:
+        if end in before and not (end != "Progress on:" and "poch" in before.rpartition(end)[0]):
+            before = before.rpartition(end)[2]
+    before, unit = before.strip(" :")[-120:], (found["unit"] or "").lower()
+    label, name = _label(before)
+    if "epoch" in unit:
+        label = "epochs"
+    pace = steps_a_second(found["pace"]) if unit.startswith("s/") else rate(found["pace"])
+    n, total = found["n"], found["total"] or "?"
+    in_steps = bool(_STEP_UNITS.fullmatch(unit))
+    return Bar(
+        None if found["pace"] in ("?", "-") else _unscale(n) or None,
+        _unscale(total),
+        pace if in_steps else None,
+        label,
+        name,
+        f"{before}, {postfix}" if _FIGURES.search(before) else postfix,
+        rest,
+        in_steps,
+        n[-1] in _SCALES,
+        total[-1] in _SCALES,
+    )
 
 
 class KerasBars:
@@ -95,33 +105,40 @@ class KerasBars:
     def __init__(self) -> None:
         self._ended_at: int | None = None
 
-    def note_epoch(self, text: str) -> None:
-        if _KERAS_EPOCH.search(text):
-            self._ended_at = None
+    def begin_epoch(self) -> None:
+        self._ended_at = None
 
-    def read(self, text: str) -> Reading | None:
-        if not (bar := _KERAS.search(text)):
+    def find(self, text: str) -> Bar | None:
+        if not (found := _KERAS.search(text)):
             return None
-        step, total, (loss, _) = count(bar[1]), count(bar[2]), find_loss(text)
-        if loss is None or (self._ended_at is not None and not step == total == self._ended_at):
-            return None
-        if step == total:
+        step, total = int(found["n"]), _unscale(found["total"])
+        fits = self._ended_at is None or step == total == self._ended_at
+        if fits and step == total:
             self._ended_at = step
-        time = _KERAS_PACE.search(text)
-        pace = steps_a_second(time[1], time[2]) if time else None
-        return Reading(step, None, loss, pace, "steps/s" if pace else "", per_epoch=True)
+        pace = steps_a_second(found["time"], found["unit"]) if found["time"] else None
+        return Bar(step, total, pace, "epoch" if fits else "held_out", "keras", text[found.end() :])
 
 
-def _label(bar: re.Match[str]) -> str:
-    before = bar.string[: bar.start()]
-    if drawing := _DRAWING.search(before):
-        before = before[: drawing.start()]
-    for end_of_prefix in ("progress on:", "]:", "] "):
-        before = before.rpartition(end_of_prefix)[2] or before
-    before = before.strip(" :")
-    return "" if before.endswith("]") and not _TRAINING.search(before) else before[-80:]
+@lru_cache(maxsize=256)
+def _label(text: str) -> tuple[Label, str]:
+    text = text.lower()
+    name = re.sub(r"\d[\d.e-]*", "", text)
+    # The names of logged numbers say nothing of the bar: "train | val_loss=3.3".
+    words = re.sub(r"[\w/]*(?:loss|acc)\w*[ :=]+[\d.]+|[\w/]+=\S+", "", text)
+    if HELD_OUT.search(words) or "sanity" in words:
+        return "held_out", name
+    if _OTHER_WORK.search(words) and not re.match(r"training (?!.*token)", words):
+        return "other", name
+    if text in ("train", "steps"):  # Levanter's, Kauldron's and Diffusers'
+        return "run", name
+    if "epoch" in text:
+        # Without a number of its own, the bar's number is the epoch.
+        return "epoch" if re.search(r"\d", text) else "epochs", name
+    return "training" if TRAINING.search(words) or _STEPS.search(words) else "unknown", name
 
 
 def _unscale(text: str) -> int | None:
-    value = rate(text.rstrip("km"))
+    if text.isdigit():
+        return int(text)
+    value = rate(text.rstrip("kM"))
     return None if value is None else round(value * _SCALES.get(text[-1], 1))

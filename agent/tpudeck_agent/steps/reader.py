@@ -1,37 +1,64 @@
-"""Send each line to the format that can read it, and most lines to none."""
+"""Pass over most lines cheaply, and send the rest on as bars or as names and numbers."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
-from .bars import KerasBars, TqdmBars
+from . import tokens
+from .bars import Bar, KerasBars, find_tqdm
+from .blocks import Joiner
 from .checkpoints import read_checkpoint
 from .custom import check_pattern, read_custom
-from .fields import HELD_OUT, read_fields
-from .reading import Reading
-from .records import parse_record, read_record
+from .layouts import layout_of
+from .reading import Figures, Reading, count
+from .tracker import Tracker
 
 _MAX_CHARS = 4096
 _MAX_REDRAWS = 8
+_SHORT = 100  # characters, of a line that may hold numbers of the line before it
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _REDRAW = re.compile(r"[\r\x08]+")
 _CURSOR_UP = "\x1b[A"  # tqdm ends an inner bar with it
-_COUNTER = re.compile(r"""(?:step|iter|iteration|updates?)["' :=#\[]{0,14}\d""")
+_GLOG = re.compile(r"[IWE]\d{4} [\d:.]{8,18} +\d+ [\w.-]+:\d+\] ")
+_ELAPSED = re.compile(r" \[\d{1,9}:\d\d[:<,]")
+_COUNTER = re.compile(
+    r"""(?:step|iter|iteration|update|batch)s?(?:_i|_num)?["' :=#\[(`.]{0,14}\d"""
+)
+_INDEX = re.compile(r"\[\d{1,15}\] [a-z]|\d{1,15}: [a-z]")
+_EPOCH = re.compile(r"(?<![\w/])epoch[ :=#\[]{1,4}\d{1,9}(?!\.?\d)")
+_KERAS_EPOCH = re.compile(r"epoch \d{1,9}/\d{1,9}$")
+_PLAN = re.compile(
+    r"(?:max|total|num)[_ ](?:(?:train(?:ing)?|optimization)[_ ])?(?:steps?|iters)"
+    r"""["']? ?[:=] ?(\d[\d,]{0,18})"""
+)
+_MAX_PLANS = 16
 _MAXTEXT_PLAN = re.compile(r"config param steps: (\d{1,15})$")
 _FINISHED = re.compile(r"finished step (\d{1,15}) \| digest ")
 _CHECKPOINT_WORDS = ("saved", "finished ", "resum", "restor", "load", "continuing", "writ", "wrote")
+# A line with none of these is passed over. They are searched for in turn, so each one costs.
+_CUES = (
+    *("loss", "step", "%|", "iter", "epoch", "batch", "update", "it/", "s/it", "━", "] [", ":["),
+    *("progress on", "reward", "return=", "val", "acc", *_CHECKPOINT_WORDS),
+)
 
 
 class StepReader:
-    """Reads one worker's lines, in order. When in doubt, a line is not a step."""
+    """Reads one worker's lines, in order. When in doubt, a line is not a step.
 
-    def __init__(self, pattern: str | None = None) -> None:
+    `file` is given every number that is logged, with the step that it belongs to. That may be
+    earlier than the step of the line's reading, and may be known only some lines later.
+    """
+
+    def __init__(
+        self, pattern: str | None = None, file: Callable[[Figures], None] | None = None
+    ) -> None:
         if pattern is not None:
             check_pattern(pattern)
         self._pattern = None if pattern is None else re.compile(pattern)
-        self._tqdm = TqdmBars()
-        self._keras = KerasBars()
+        self._file, self._tracker = file, Tracker(file)
+        self._keras, self._joiner = KerasBars(), Joiner()
         self._last_step: int | None = None
         self._maxtext_total: int | None = None
 
@@ -41,63 +68,128 @@ class StepReader:
         latest = None
         for drawing in _REDRAW.split(line[-_MAX_CHARS:])[-_MAX_REDRAWS:]:
             if reading := self._drawing(drawing):
-                if latest and reading.loss is None and reading.step == latest.step:
-                    reading = replace(reading, loss=latest.loss)
-                latest = reading
+                latest = _merge(latest, reading)
         return latest
 
+    def unfiled(self) -> list[Figures]:
+        """The numbers that wait for a bar's next drawing, under the step of its last."""
+        waiting = self._tracker.unplaced.waiting
+        return [each.figures for each in waiting] if self._last_step is not None else []
+
     def _drawing(self, raw: str) -> Reading | None:
-        plain = _ESCAPE.sub("", raw) if "\x1b" in raw else raw
-        text = plain.lower().strip()
-        reading = read_custom(self._pattern, plain) if self._pattern else None
-        reading = reading or self._progress(text, nested=_CURSOR_UP in raw)
+        text = _ESCAPE.sub("", raw) if "\x1b" in raw else raw
+        lower = text.lower()
+        if not (self._pattern or self._joiner.open or self._tracker.heading or _has_cue(lower)):
+            return None
+        reading = self._custom(self._pattern, text) if self._pattern else None
+        if prefix := _GLOG.match(text):
+            text = text[prefix.end() :]
+        indented, text = text[:1].isspace(), text.strip()
+        lower = text.lower()
+        reading = reading or self._progress(text, lower, indented, _CURSOR_UP in raw)
         if reading and reading.step is not None:
             self._last_step = reading.step
         for word in _CHECKPOINT_WORDS:
-            if word in text:
-                if not (event := read_checkpoint(text, self._last_step)):
+            if word in lower:
+                if not (event := read_checkpoint(lower, self._last_step)):
                     break
                 return replace(reading or event, saved=event.saved, resumed=event.resumed)
         return reading
 
-    def _progress(self, text: str, *, nested: bool) -> Reading | None:
-        has_loss = "loss" in text
-        drawn = "/s" in text or "s/" in text
-        if drawn and ("%|" in text or "it" in text) and (bar := self._tqdm.find(text)):
-            # A print can land on the end of a bar that has no newline yet.
-            rest = text[bar.end() :].partition("]")[2]
-            reading = self._tqdm.read(bar, nested=nested)
-            return self._printed(rest, "loss" in rest) or reading
-        if has_loss and " - loss: " in text and (reading := self._keras.read(text)):
-            return reading
-        if "epoch " in text:
-            self._keras.note_epoch(text)
-        if has_loss or "step" in text or "iter" in text:
-            return self._printed(text, has_loss)
-        return None
+    def _custom(self, pattern: re.Pattern[str], text: str) -> Reading | None:
+        reading = read_custom(pattern, text)
+        if reading and reading.step is not None:
+            self._tracker.take_custom(reading.step, reading.loss, *tokens.split(text, text.lower()))
+        return reading
 
-    def _printed(self, text: str, has_loss: bool) -> Reading | None:
-        if not has_loss and not _COUNTER.search(text):
-            if plan := _MAXTEXT_PLAN.search(text):
-                self._maxtext_total = max(0, int(plan[1]) - 1)  # it counts from 0
-            return None
-        if end := _FINISHED.search(text):
-            return Reading(int(end[1]), int(end[1]))
-        start = text.find("{")
-        if start >= 0 and (record := parse_record(text, start)):
-            if HELD_OUT.search(text, 0, start):
+    def _progress(self, text: str, lower: str, indented: bool, nested: bool) -> Reading | None:
+        if self._joiner.open or text.startswith(("{", "|")):
+            if (whole := self._joiner.feed(text)) is None:
                 return None
-            reading = read_record(record)
-            if reading and reading.step is not None:
-                return reading
-            if reading and "loss" in record and "epoch" in record:
-                return self._tqdm.with_loss(reading.loss)
-            # The step may stand before the object, or in the message of a structured log.
-            message = record.get("message", record.get("msg"))
-            if isinstance(message, str):
-                return read_fields(message)
-            return read_fields(text) if reading else read_fields(text[:start])
-        reading = read_fields(text)
-        if reading and "completed step" in text:
+            if whole is not text:
+                text, lower, indented = whole[: 4 * _MAX_CHARS], whole.lower(), False
+        if "/" in text or "it [" in text:
+            bar = self._keras.find(text) if " - " in text and "loss: " in text else None
+            if not bar and ("━" in text or "Progress on:" in text or _ELAPSED.search(text)):
+                bar = find_tqdm(text)
+            if bar:
+                return self._bar(bar, nested)
+        return self._printed(text, lower, indented)
+
+    def _bar(self, bar: Bar, nested: bool) -> Reading | None:
+        shape = None
+        numbers: list[str] = []
+        if bar.text:
+            lower = bar.text.lower()
+            gaps, numbers = tokens.split(bar.text, lower)
+            shape = layout_of(gaps)
+            if "epoch" in lower and _EPOCH.search(lower):
+                self._tracker.bar.epochs = True
+        reading = self._tracker.drawing(bar, nested, shape, numbers)
+        if rest := bar.rest.strip():
+            printed = self._printed(rest, rest.lower(), False)
+            return _merge(reading, printed) if printed else reading
+        return reading
+
+    def _printed(self, text: str, lower: str, indented: bool) -> Reading | None:
+        tracker = self._tracker
+        wanted = "loss" in lower
+        if "epoch" in lower and _EPOCH.search(lower):
+            wanted = tracker.bar.epochs = True
+            if _KERAS_EPOCH.search(lower):
+                self._keras.begin_epoch()
+        if "step" in lower or "iter" in lower or "batch" in lower or "update" in lower:
+            if "digest" in lower and (end := _FINISHED.search(lower)):
+                return Reading(int(end[1]), int(end[1]))
+            if not wanted and "checkpoint" not in lower and "config param" not in lower:
+                wanted = "steps/s" in lower or bool(_COUNTER.search(lower))
+            if tracker.position.step is None:
+                self._note_plan(lower)
+        if not (wanted or self._is_wanted(text, lower)):
+            if lower.strip("-="):
+                tracker.heading = None
+            return None
+        gaps, numbers = tokens.split(text, lower)
+        if not numbers or not (shape := layout_of(gaps)):
+            tracker.heading = None
+            return None
+        reading = tracker.line(shape, numbers, indented)
+        if reading and self._maxtext_total is not None and "completed step" in lower:
             return replace(reading, total=self._maxtext_total)
         return reading
+
+    def _is_wanted(self, text: str, lower: str) -> bool:
+        """Whether a line that names no loss and no counter may still hold numbers of a step."""
+        if len(text) < _SHORT and self._tracker.heading and ("=" in text or ": " in text):
+            return True
+        if "reward" in lower or "return=" in lower:
+            return True
+        if self._file and ("eval" in lower or "val_" in lower or "acc" in lower):
+            return self._last_step is not None
+        return bool(_INDEX.match(lower) or ("absl" in lower and _INDEX.search(lower)))
+
+    def _note_plan(self, lower: str) -> None:
+        planned = self._tracker.bar.planned
+        if plan := _MAXTEXT_PLAN.match(lower, max(lower.find("config param"), 0)):
+            self._maxtext_total = max(0, int(plan[1]) - 1)  # it counts from 0
+        elif len(planned) < _MAX_PLANS and ("max" in lower or "total" in lower or "num" in lower):
+            planned.update(
+                count(steps.rstrip(",")) or 0 for steps in _PLAN.findall(lower)[:_MAX_PLANS]
+            )
+
+
+def _has_cue(lower: str) -> bool:
+    for cue in _CUES:
+        if cue in lower:
+            return True
+    return lower[:1] in "{|[0123456789"
+
+
+def _merge(earlier: Reading | None, later: Reading) -> Reading:
+    """One reading for two drawings in one line."""
+    if earlier is None:
+        return later
+    if later.step is None and earlier.step is not None:
+        loss = earlier.loss if later.loss is None else later.loss
+        return replace(earlier, loss=loss, saved=later.saved, resumed=later.resumed)
+    return replace(later, loss=earlier.loss) if later.loss is None else later

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 # Every repeat is bounded, so that a long run of digits costs no more than a short one.
 COUNT = r"(?:\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,15})"
-NUMBER = (
-    rf"[-+]?(?:nan\b|inf(?:inity)?\b|(?:{COUNT}(?:\.\d{{0,30}})?|\.\d{{1,30}})(?:e[-+]?\d{{1,3}})?)"
-)
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 
@@ -26,25 +24,31 @@ class Reading:
     resumed: int | None = None  # the line says that this step's checkpoint was restored
 
 
-def number(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        return None
+class Figures(NamedTuple):
+    """Numbers that were logged at one step."""
+
+    step: int
+    loss: float | None  # the training loss
+    values: dict[str, float]  # every other number, by its name
+
+
+def number(text: str | None) -> float | None:
     try:
-        return float(value.replace(",", "") if isinstance(value, str) else value)
-    except (ValueError, OverflowError):
+        return None if text is None else float(text.replace(",", ""))
+    except ValueError:
         return None
 
 
-def count(value: object) -> int | None:
-    found = number(value)
+def count(text: str | None) -> int | None:
+    found = number(text)
     return int(found) if found is not None and 0 <= found < 1e15 and found.is_integer() else None
 
 
-def rate(value: object) -> float | None:
-    found = number(value)
+def rate(text: str | None) -> float | None:
+    found = number(text)
     return found if found is not None and 0 <= found < 1e18 else None
 
 
-def steps_a_second(duration: object, unit: str = "s") -> float | None:
+def steps_a_second(duration: str | None, unit: str = "s") -> float | None:
     found = rate(duration)
     return 1 / (found * _SECONDS[unit]) if found and found > 1e-12 else None

@@ -1,9 +1,11 @@
-"""Steps, losses and throughputs, read again from the archived lines that gave them."""
+"""Steps and the numbers logged at them, read again from the archived lines that gave them."""
 
 import asyncio
 import dataclasses
 import time
 from collections import defaultdict
+
+from msgspec.structs import replace
 
 from tpudeck.logs.archive import Archive
 from tpudeck.logs.clocks import SECOND
@@ -11,7 +13,7 @@ from tpudeck.logs.entries import Entry
 from tpudeck.logs.pages import Pages, Track
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric
-from tpudeck_agent.steps import Reading, StepReader
+from tpudeck_agent.steps import Figures, Reading, StepReader
 from tpudeck_agent.wire import Past
 
 _RUNS_KEPT = 64
@@ -19,6 +21,7 @@ _RECENT_LINES = 5000
 _PRINTED = ("stdout", "stderr")
 _AUDITION = 50  # the steps read from every worker, before one is chosen to speak for an attempt
 _LEFT_BEHIND = 60 * SECOND
+_LATE = 200  # points to look back through, for the step of a number that is printed late
 _STINT = 0.002  # seconds of parsing before the event loop has a turn
 
 
@@ -26,7 +29,8 @@ class _Series:
     """What one worker printed in one attempt, as far as it has been read."""
 
     def __init__(self, track: Track, pattern: str | None) -> None:
-        self.track, self._reader = track, StepReader(pattern)
+        self._filed: list[Figures] = []
+        self.track, self._reader = track, StepReader(pattern, self._filed.append)
         self._read = track.first - 1
         self.points: list[Metric] = []
 
@@ -45,19 +49,44 @@ class _Series:
             if not entries:
                 return
 
+    def with_unfiled(self) -> list[Metric]:
+        """The points, with the numbers whose step the next line may still correct."""
+        points = self.points.copy()
+        for figures in self._reader.unfiled() if points else ():
+            _file(points, figures, points[-1].time, points[-1].attempt)
+        return points
+
     def _take(self, entry: Entry) -> None:
         self._read = entry.number
-        reading = self._reader.feed(entry.text) if entry.stream in _PRINTED else None
-        if reading is None or reading.step is None:
+        if entry.stream not in _PRINTED:
             return
-        loss, throughput, unit = reading.loss, reading.throughput, reading.unit
-        if self.points and self.points[-1].step == reading.step and not reading.rounded:
-            earlier = self.points.pop()  # a redrawn bar, or a step whose figures take two lines
-            loss = earlier.loss if loss is None else loss
-            if throughput is None:
-                throughput, unit = earlier.throughput, earlier.unit
-        at = entry.time / SECOND
-        self.points.append(Metric(at, entry.attempt, reading.step, loss, throughput, unit))
+        reading, points, at = self._reader.feed(entry.text), self.points, entry.time / SECOND
+        if reading and reading.step is not None:
+            pace, unit = reading.throughput, reading.unit
+            if not points or points[-1].step != reading.step or reading.rounded:
+                points.append(Metric(at, entry.attempt, reading.step, None, pace, unit))
+            elif pace is not None:  # a redrawn bar, or a step whose figures take two lines
+                points[-1] = replace(points[-1], throughput=pace, unit=unit)
+        for figures in self._filed:
+            _file(points, figures, at, entry.attempt)
+        self._filed.clear()
+
+
+def _file(points: list[Metric], figures: Figures, at: float, attempt: int) -> None:
+    """Add the numbers to their step's point, which is made if no line has given that step."""
+    step, loss, values = figures
+    place, earliest = len(points), max(len(points) - _LATE, 0)
+    while place > earliest and points[place - 1].step > step:
+        place -= 1
+        if place and points[place - 1].step > points[place].step:
+            break  # the counter began again here
+    if place and (known := points[place - 1]).step == step:
+        loss = known.loss if loss is None else loss
+        values = known.values | values if known.values else values
+        points[place - 1] = replace(known, loss=loss, values=values)
+    else:
+        at = points[place].time if place < len(points) else at
+        points.insert(place, Metric(at, attempt, step, loss, None, "", values))
 
 
 class RunMetrics:
@@ -85,7 +114,7 @@ class RunMetrics:
                     await series.advance(pages, copied.get(journal, 0), _AUDITION)
                 speaker = _speaker(list(by_journal.values()))
                 await speaker.advance(pages, copied.get(speaker.track.journal, 0))
-                points += speaker.points
+                points += speaker.with_unfiled()
             return points
 
     def _note(self, track: Track) -> None:

@@ -66,7 +66,10 @@ async def history(fleet: Fleet, name: str | None, as_json: bool) -> None:
 @json_option
 @with_fleet
 async def metrics(fleet: Fleet, name: str, as_json: bool) -> None:
-    """Show the step, loss and throughput of every attempt."""
+    """Show the step, loss and throughput of every attempt.
+
+    With --json, `values` has every other number that was logged at each step.
+    """
     points = await fleet.metrics(name)
     if as_json:
         output.print_json(points)
