@@ -13,17 +13,31 @@ class LineCutter:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._pending = ""
         self._bar_shown = float("-inf")
+        self._erased = False
 
     def feed(self, data: bytes, now: float) -> list[str]:
         *whole, self._pending = (self._pending + self._decoder.decode(data)).split("\n")
-        lines = [piece for line in whole for piece in _pieces(_last_drawn(line))]
+        lines: list[str] = []
+        for line in whole:
+            if "\r" in line:
+                *drawings, line = line.rstrip("\r").split("\r")
+                lines += self._drawn_again(drawings)
+            lines += _pieces(line)
         # A progress bar redraws for hours without a newline. Keep one finished drawing a second.
         redrawn = self._pending.rfind("\r", 0, len(self._pending.rstrip("\r")))
         if redrawn >= 0:
-            drawing, self._pending = _last_drawn(self._pending[:redrawn]), self._pending[redrawn:]
-            if drawing and now - self._bar_shown >= _BAR_SECONDS:
+            drawings, self._pending = self._pending[:redrawn].split("\r"), self._pending[redrawn:]
+            kept, last = self._drawn_again(drawings), drawings[-1]
+            if (
+                not kept
+                and last.strip()
+                and self._pending.strip()
+                and now - self._bar_shown >= _BAR_SECONDS
+            ):
+                kept = _pieces(last)
+            if kept:
                 self._bar_shown = now
-                lines += _pieces(drawing)
+                lines += kept
         while len(self._pending) > MAX_CHARS:
             lines.append(self._pending[:MAX_CHARS])
             self._pending = self._pending[MAX_CHARS:]
@@ -32,6 +46,19 @@ class LineCutter:
     def finish(self) -> list[str]:
         rest, self._pending = _last_drawn(self._pending + self._decoder.decode(b"", True)), ""
         return [rest] if rest else []
+
+    def _drawn_again(self, drawings: list[str]) -> list[str]:
+        """The drawings that follow an erasure.
+
+        tqdm erases its bar to print a line, and then draws it again. That drawing alone says at
+        which step the line was printed.
+        """
+        kept = []
+        for drawing in filter(None, drawings):
+            if self._erased and not drawing.isspace():
+                kept += _pieces(drawing)
+            self._erased = drawing.isspace()
+        return kept
 
 
 def _last_drawn(line: str) -> str:

@@ -15,7 +15,6 @@ from tpudeck_agent.journal import NOTE, Record
 from tpudeck_agent.pace import QUIET_SECONDS, Pacer
 from tpudeck_agent.runner import STACKS_FOLLOW
 from tpudeck_agent.steps import Reading, StepReader
-from tpudeck_agent.steps.fields import loss_alone
 from tpudeck_agent.steps.work import WorkReader
 from tpudeck_agent.uncaught import Uncaught
 from tpudeck_agent.usage import Usage
@@ -170,8 +169,6 @@ class Observer:
         self._examiner.feed(text, at, reading)
         if reading:
             self._take(reading, text[:_LINE_CHARS], at, now)
-        elif self._reader and not self._pacer.steps and (loss := loss_alone(text)) is not None:
-            self._take(Reading(loss=loss), text[:_LINE_CHARS], at, now)
 
     def _weigh(self) -> None:
         while self._unweighed:
@@ -185,8 +182,8 @@ class Observer:
             for name in ("loss", "throughput", "saved", "resumed")
             if (value := getattr(reading, name)) is not None
         }
-        if reading.total and not reading.per_epoch:
-            news["total"] = reading.total
+        if reading.total or reading.per_epoch:
+            news["total"] = None if reading.per_epoch else reading.total
         if reading.unit:
             news["unit"] = reading.unit
         if loss is not None:
