@@ -33,8 +33,9 @@ def target(run: Assignment, guard: Guard) -> str | None:
         specs = queued.get("tpu", {}).get("nodeSpec", [])
         if queued.get("state", {}).get("state") in ("DELETING", "SUSPENDING"):
             return None
-        counts = [spec.get("multisliceParams", {}).get("nodeCount", 1) for spec in specs]
-        if counts == [run.slices]:  # else it has slices that are not this run's
+        # Google shows a spec for each node, though the request was made with one and a count.
+        count = sum(spec.get("multisliceParams", {}).get("nodeCount", 1) for spec in specs)
+        if count == run.slices:  # else it has slices that are not this run's
             return f"{whole}?force=true"
     return url
 
