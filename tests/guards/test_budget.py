@@ -17,7 +17,7 @@ from tpudeck_tui.words import stakes
 # Worker 1 takes its time over its half of the checkpoint.
 SAVER = (
     "trap 'sleep $((3 * TPUDECK_WORKER));"
-    ' touch "$BUCKET_MOUNT/saved.$TPUDECK_WORKER"; exit\' TERM;'
+    ' touch "$BUCKET_MOUNT/saved.$TPUDECK_WORKER"; exit 0\' TERM;'
     f' touch "$BUCKET_MOUNT/armed.$TPUDECK_WORKER"; {STEPPER}'
 )
 

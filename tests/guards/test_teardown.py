@@ -95,7 +95,7 @@ async def test_a_kill_after_the_end_calls_teardown_off_and_a_clash_costs_no_file
     assert "kill" in (await eventually(lambda: box.told("idle"), "a notice"))[0]
 
     await box.fleet.keeper.start()
-    aside = folder / f"box-{run.id}"
+    aside = folder / f"{run.name}-{run.id}"
     assert str(aside) in (await eventually(lambda: box.told("collected"), "the files"))[0]
     assert (await box.fleet.wait("box")).collected_in == str(aside)
     assert [path.read_text() for path in sorted(folder.rglob("the result"))] == ["w0\n", "mine"]
