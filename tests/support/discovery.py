@@ -28,7 +28,7 @@ SERVICES = {
     "oauth2": "oauth2.v2",
     "v1": "cloudbilling.v1",
     "compute": "compute.v1",
-    **dict.fromkeys(("storage", "upload", "download"), "storage.v1"),
+    **dict.fromkeys(("storage", "upload", "resumable", "download"), "storage.v1"),
 }
 # These are older than protos: their errors give reasons, and a colon in a path starts no verb.
 OLDER = ("compute.v1", "storage.v1")
@@ -54,6 +54,8 @@ def violations(traffic, *, bad_requests=False):
 
 
 def check(exchange, *, bad_requests=False):
+    if "upload_id" in exchange["query"]:  # a resumable upload's own URL is in no document
+        return []
     was_refused = 400 <= exchange["status"] < 500
     service, method = _find_method(exchange["method"], exchange["path"])
     problems = []
@@ -77,6 +79,8 @@ def _statuses_without_json(method, exchange):
         return (304,)
     if exchange["query"].get("alt") == "media" and method.get("supportsMediaDownload"):
         return (200, 206)
+    if exchange["query"].get("uploadType") == "resumable":
+        return (200,)
     return () if "response" in method else (204,)
 
 
@@ -93,7 +97,7 @@ def _methods(service):
         if method.get("useMediaDownloadService"):
             yield f"/download{path}"
         if "mediaUpload" in method:
-            yield method["mediaUpload"]["protocols"]["simple"]["path"]
+            yield from (each["path"] for each in method["mediaUpload"]["protocols"].values())
 
     segment = "[^/]+" if service in OLDER else "[^/:]+"
     return [
