@@ -9,7 +9,7 @@ import time
 from functools import partial
 
 from tpudeck.errors import DiskFull, TpudeckError
-from tpudeck.guards import securing
+from tpudeck.guards import keeping, securing
 from tpudeck.keeper import changes, heartbeat, silence
 from tpudeck.keeper.porter import Porter
 from tpudeck.keeper.process import KeeperProcess
@@ -58,7 +58,7 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
         finally:
             process.release()
         # A launch that saw our lock a moment ago has started no keeper, so look once more.
-        if not await _live_runs(services):
+        if not (await _live_runs(services) or await keeping.is_needed(services)):
             return
 
 
@@ -75,6 +75,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
     sweeping = asyncio.create_task(_sweep(services))
     warming = asyncio.create_task(_warm_up(services))
     counting = asyncio.create_task(accountant.attend(services))
+    guarding = asyncio.create_task(keeping.attend(services))
     try:
         while idle_exit is None or time.monotonic() - needed < idle_exit:
             tending = {run: task for run, task in tending.items() if not task.done()}
@@ -89,7 +90,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
                 needed = time.monotonic()
             await asyncio.sleep(_SCAN)
     finally:
-        await cancel(warming, beating, sweeping, counting, *tending.values())
+        await cancel(warming, beating, sweeping, counting, guarding, *tending.values())
 
 
 async def _warm_up(services: Services) -> None:

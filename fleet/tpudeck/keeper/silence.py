@@ -93,7 +93,9 @@ def ending(run: RunRecord, finding: Finding) -> RunRecord:
     if run.stopped:
         return status.with_state(run, "stopped", "it was stopped, and no worker answers")
     summary = "No worker answered within --join-timeout"
-    summary += ", and the trainer is frozen" if finding == "frozen" else ", and nothing shows life"
+    summary += (
+        ", and the trainer is frozen" if finding == "frozen" else ", and no trainer is seen to work"
+    )
     advice = f"`tpudeck restart {run.ref.name} --recreate` replaces the hosts."
     verdict = Verdict("peer_lost", None, summary, (), "recreate", advice)
     failure = Failure(verdict, run.status.attempt, run.status.serial)
