@@ -146,3 +146,24 @@ def test_a_python_that_cannot_be_had_leaves_the_old_environment(project, new_hos
 def test_a_mistyped_wish_is_refused_before_any_host_is_asked(wrong):
     with pytest.raises(InvalidInput):
         environment.check(RunSpec("x", **wrong))
+
+
+def test_only_rerun_setup_installs_an_unchanged_package_again(new_host, wheels):
+    wheels.publish("tokens", "1")
+    host, spec = new_host(), RunSpec("true", pip="--no-deps tokens")
+    host.prepare(spec)
+    (module,) = host.home.glob(".tpudeck/env/lib/*/site-packages/tokens.py")
+    module.unlink()  # it may be a hard link into uv's cache
+    module.write_text("__version__ = 'damaged'")
+    assert "up to date" in host.prepare(spec)
+    host.prepare(RunSpec("true", pip=spec.pip, rerun_setup=True))
+    assert host.versions("tokens") == ["1"]
+
+
+def test_a_wheel_that_is_built_anew_under_its_name_is_installed_anew(new_host, wheels):
+    host = new_host()
+    for content in ("first", "second"):
+        wheels.publish("own", "1", files={"own.py": f"__version__ = {content!r}"})
+        (wheel,) = wheels.folder.glob("own-*")
+        host.prepare(RunSpec("true", pip=f"--no-deps ./{wheel.name}", sync=str(wheels.folder)))
+        assert host.versions("own") == [content]

@@ -35,3 +35,14 @@ def test_the_reference_recipe_trains(lab):
     lab("run", "box", "-f", "reference", "base_output_directory=$BUCKET_MOUNT", "steps=2")
     name = lab.json("wait", "box")["name"]
     assert (lab.bucket / name / "checkpoints/2").is_dir()
+
+
+def test_a_launch_puts_back_what_setup_has_changed_since_the_same_launch(box, wheels, tmp_path):
+    for version in "12":
+        wheels.publish("tokens", version)
+    (code := tmp_path / "code").mkdir()
+    (code / "train.py").write_text("import tokens; print('tokens', tokens.__version__)")
+    launch = "run", "box", "python train.py", "--sync", code, "--pip", "tokens==1", "--follow"
+    box(*launch)
+    box("setup", "box", "--pip", "tokens==2")
+    assert "tokens 1" in box(*launch).stdout

@@ -69,7 +69,9 @@ def test_a_queued_run_starts_recovers_through_a_deployed_keeper_and_a_teammate_r
         "--sync",
         code,
         "--setup",
-        "echo set up > made",
+        '[ "$HF_TOKEN" = "$(echo TERCES-A | rev)" ] && echo set up > made',
+        "--env",
+        "HF_TOKEN=A-SECRET",
         "--bucket",
         BUCKET,
     ).stderr
