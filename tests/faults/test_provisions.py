@@ -1,5 +1,7 @@
 """What each attempt is given: fresh code, its secrets, and the step to resume from."""
 
+from contextlib import suppress
+
 import pytest
 
 from tests.support.waiting import eventually
@@ -39,9 +41,8 @@ async def test_an_edit_runs_the_setup_and_a_new_slice_gets_every_layer(box, tmp_
 async def test_a_secret_reaches_the_trainer_alone_and_is_masked(box):
     secrets, emulator = box.fleet.project.secrets, box.lab.emulator
     await secrets.create("hf-token", TOKEN)
-    spec = RunSpec(
-        'echo "$HF_TOKEN, of ${#HF_TOKEN}"', setup='echo "[$HF_TOKEN]"', secrets=("hf-token",)
-    )
+    command = 'echo "$HF_TOKEN, of ${#HF_TOKEN}" | tee /dev/stderr; cat /proc/$$/cmdline > argv; :'
+    spec = RunSpec(command, setup='echo "[$HF_TOKEN]"', secrets=("hf-token",))
     with pytest.raises(RunFailed, match=r"(?s)hf-token could not be read.*secret grant.*Accessor"):
         await box.fleet.run("box", spec)
     assert (await box.fleet.why("box")).kind == "auth"
@@ -50,10 +51,13 @@ async def test_a_secret_reaches_the_trainer_alone_and_is_masked(box):
     await box.fleet.restart("box")
     assert (await box.fleet.wait("box")).state == "succeeded"
     texts = await box.texts()
-    assert (texts.count(f"***, of {len(TOKEN)}"), texts.count("[]")) == (2, 2)
-    places = emulator.directory / "home", *emulator.directory.glob("hosts/*/home")
-    for path in (path for place in places for path in place.rglob("*") if path.is_file()):
-        assert not path.exists() or TOKEN.encode() not in path.read_bytes()
+    assert (texts.count(f"***, of {len(TOKEN)}"), texts.count("[]")) == (4, 2)
+    places = emulator.directory / "home", box.disk(0), box.disk(1)
+    files = [path for place in places for path in place.rglob("*") if path.is_file()]
+    assert {"argv", "job.json", "state.db"} <= {path.name for path in files}
+    for path in files:
+        with suppress(FileNotFoundError):  # a draft, since renamed
+            assert TOKEN.encode() not in path.read_bytes(), path
 
 
 async def test_every_worker_resumes_from_the_newest_complete_checkpoint(box):
@@ -66,7 +70,7 @@ async def test_every_worker_resumes_from_the_newest_complete_checkpoint(box):
 
     command = (
         "[ $TPUDECK_ATTEMPT$TPUDECK_WORKER = 10 ] &&"
-        " mkdir -p c/5 c/7.orbax-checkpoint-tmp && exit 9; echo got"
+        " mkdir -p c/3 c/5 c/7.orbax-checkpoint-tmp && exit 9; echo got"
     )
     await box.launch(command, checkpoints="c", resume_flag="step=")
     await box.fleet.wait("box")
@@ -74,3 +78,4 @@ async def test_every_worker_resumes_from_the_newest_complete_checkpoint(box):
 
     with pytest.raises(RunFailed, match="gs://no-such/ckpt could not be listed"):
         await box.launch("echo from zero", checkpoints="gs://no-such/ckpt")
+    assert "from zero" not in await box.texts()
