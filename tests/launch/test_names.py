@@ -1,11 +1,13 @@
 """Each launch with a command is a run of its own, and only an asked-for one is continued."""
 
 import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
 
-from tpudeck import Conflict, InvalidInput, NotFound, RunSpec
+from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec
+from tpudeck.runs import launch, naming
 from tpudeck_tui.cli.run_options import amended
 
 NAME = "$TPUDECK_RUN"
@@ -83,10 +85,28 @@ async def test_a_run_is_resumed_only_by_name_once_and_with_what_it_started_from(
     assert await box.seen() == "exp second 3 set up"
 
 
-async def test_of_two_launches_that_ask_for_one_name_at_once_one_is_refused(box):
+@pytest.mark.parametrize("bucket", [None, "gs://emulated-bucket"])
+async def test_of_two_launches_that_ask_for_one_name_at_once_one_is_refused(
+    box, bucket, tmp_path, monkeypatch
+):
+    """With a bucket, they come from two machines."""
+    reserved, both_checked = naming.reserved, asyncio.Barrier(2)
+
+    @asynccontextmanager
+    async def together(*arguments):
+        await both_checked.wait()
+        async with reserved(*arguments):
+            yield
+
+    monkeypatch.setattr(naming, "reserved", together)
+    monkeypatch.setattr(launch, "see_it_is_kept", lambda *_: asyncio.sleep(0))
+    if bucket:
+        monkeypatch.setenv("TPUDECK_HOME", str(tmp_path / "theirs"))
     await box.up("other")
-    launches = (box.fleet.run(on, RunSpec("sleep 600", name="exp")) for on in ("box", "other"))
-    outcomes = await asyncio.gather(*launches, return_exceptions=True)
+    spec = RunSpec("sleep 600", name="exp", bucket=bucket)
+    async with Fleet() as second:
+        launches = box.fleet.run("box", spec), second.run("other", spec)
+        outcomes = await asyncio.gather(*launches, return_exceptions=True)
     assert sorted(type(outcome).__name__ for outcome in outcomes) == ["Conflict", "SliceView"]
 
 

@@ -88,7 +88,10 @@ async def launch(
         # Last of all under a live run, since new labels make another store's keeper let go of it.
         if not spec.only_watches and (waits or displacing.any_live(found)):
             slice = await creation.fit(services, slice, bucket, may_replace, say)
-        async with naming.reserved(services, spec, slice), services.runs.acting_on(slice.ref):
+        async with (
+            naming.reserved(services, spec, slice, bucket),
+            services.runs.acting_on(slice.ref),
+        ):
             replaces = await displacing.displace(services, slice, found, may_replace)
             peers = incarnation_of(tuple(endpoint.internal for endpoint in slice.endpoints))
             notify = filter(None, (*spec.notify, services.settings.notify))

@@ -1,10 +1,15 @@
 """Give each run a name of its own, and find the run that a name means."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import quote
 
+import msgspec
+
+from tpudeck import clock
 from tpudeck.errors import Conflict, NotFound, did_you_mean
 from tpudeck.keeper.reconciler import Reconciler
 from tpudeck.keeper.world import RealWorld
@@ -12,8 +17,15 @@ from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.services import Services
 from tpudeck.slices import survey
+from tpudeck.store.blobs import Blobs
 
 _NAMES = SliceRef("any", "any", "run-names")  # stands for all of them in the store's locks
+_TURN = 10.0  # seconds in which a run is recorded, and shows in others' listings of the bucket
+
+
+class _Asked(msgspec.Struct):
+    store: str
+    time: float
 
 
 def choose(spec: RunSpec, slice: Slice) -> str:
@@ -53,14 +65,34 @@ async def check(services: Services, spec: RunSpec, slice: Slice | None) -> None:
 
 
 @asynccontextmanager
-async def reserved(services: Services, spec: RunSpec, slice: Slice) -> AsyncIterator[None]:
-    """Check the name once more, and keep this machine's other launches from taking it meanwhile."""
-    if not (spec.name or spec.resume):
+async def reserved(
+    services: Services, spec: RunSpec, slice: Slice, bucket: str | None
+) -> AsyncIterator[None]:
+    """Check the name once more, and keep other launches from taking it meanwhile."""
+    if not (name := spec.resume or spec.name):
         yield
         return
     async with services.runs.acting_on(_NAMES):
+        if bucket:
+            await _take_turn(services, bucket, name)
         await check(services, spec, slice)
         yield
+
+
+async def _take_turn(services: Services, bucket: str, name: str) -> None:
+    """Note in the bucket that we ask for the name, after any other asker has had its turn."""
+    runs, key = services.runs, f"names/{quote(name, safe='')}"
+
+    def ask(blobs: Blobs) -> bool:
+        data, generation = blobs.read(key) or (b"", 0)
+        with suppress(msgspec.DecodeError):
+            last = msgspec.json.decode(data, type=_Asked)
+            if last.store != runs.id and abs(clock.now() - last.time) < _TURN:
+                return False
+        return bool(blobs.write(key, msgspec.json.encode(_Asked(runs.id, clock.now())), generation))
+
+    while not await runs.in_bucket(bucket, ask):
+        await asyncio.sleep(1)
 
 
 async def require_not_live_elsewhere(services: Services, name: str, slice: Slice | None) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tpudeck import wording
-from tpudeck.errors import Conflict
+from tpudeck.errors import Conflict, NotFound
 from tpudeck.fleet import Fleet
 from tpudeck.logs.text import inert
 from tpudeck.model.runs import RESUME_FLAG, RunSpec
@@ -42,7 +42,9 @@ class TPU(Machine):
         """
 
         async def launch(fleet: Fleet, say: Say) -> None:
-            last = await training.carried_on(fleet, self.name, cmd)
+            last = RunSpec("")
+            with contextlib.suppress(NotFound):  # its credentials, which this run does not take
+                last = await training.carried_on(fleet, self.name, cmd)
             base = RunSpec("", last.sync, pip=last.pip, python=last.python, unsynced=last.unsynced)
             if options.get("resume"):  # which has code and packages of its own
                 base = RunSpec("")

@@ -162,7 +162,7 @@ async def scale(fleet: Fleet, name: str, accelerator: str, yes: bool) -> None:
         line for quote in await fleet.spend.quote(wanted) for line in stakes.quote_lines(quote)
     ]
     question = f"Replace {name} ({wording.identity(view)}) with a {accelerator}?"
-    await confirm(yes, view, question, [*stakes.losses(view, "delete"), *prices], word=name)
+    await confirm(yes, view, question, [*stakes.losses(view, "scale"), *prices], word=name)
     await fleet.scale(view, accelerator, say)
     say(
         f"{name} is a {accelerator} now."
