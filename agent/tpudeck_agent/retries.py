@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from tpudeck_agent.diagnosis import Verdict
@@ -13,7 +14,24 @@ _MAX_BACKOFF = 60.0
 _COSTLY = 600.0  # seconds of training that are not done a third time for the same end
 _NAMED = ("step", "saved", "epoch", "laps")
 _MAX_MARKS = 32
+_STARTED_BEFORE = "Nothing yet: an earlier attempt got past this, so it is tried once more."
 _AGAIN = "Fix the cause and launch it again, or `tpudeck restart`."
+
+_OF_THE_PROGRAM = ("user_error", "version_mismatch", "auth", "checkpoint")
+_FRAME = re.compile(r'File "[^"]*", line \d+')
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+
+
+def doubted(plan: Plan, trouble: Trouble, verdict: Verdict, roll: Roll) -> Verdict:
+    """Give one more attempt to a run that cannot start, if an earlier attempt could."""
+    earlier = plan.outlook.failure.verdict if plan.outlook.failure else None
+    stepped = any(progress.step is not None for progress in roll.progress.values())
+    hopeless = verdict.action == "stop" and verdict.kind in _OF_THE_PROGRAM
+    if not hopeless or stepped or trouble.in_setup or plan.order.past.step is None:
+        return verdict
+    if earlier and earlier.advice == _STARTED_BEFORE:
+        return verdict
+    return replace(verdict, action="restart", advice=_STARTED_BEFORE)
 
 
 def counted(plan: Plan, trouble: Trouble, roll: Roll) -> Plan:
@@ -54,10 +72,16 @@ def limited(run: Assignment, plan: Plan, trouble: Trouble, verdict: Verdict, rol
         plan.crashes > 1 or not (can_resume or verdict.kind == "transient")
     ):
         why = "it did so twice" if plan.crashes > 1 else "its log shows no checkpoint to go on from"
-        advice = f"It is not trained again, since {why}. What it wrote is on the hosts. {_AGAIN}"
+        advice = f"It is not trained again, since {why}. {_AGAIN}"
         return replace(verdict, action="stop", advice=advice)
     steps = [progress.step for progress in read if progress.step is not None]
-    same_end = repeated and bool(steps) and max(steps) == plan.order.past.step
+    same_step = max(steps, default=None) == plan.best_step  # `past` already has this attempt's
+    same_end = repeated and bool(steps) and same_step
+    # With no step to compare, only short attempts are known to have ended at the same point.
+    same_point = plan.crashes > 1 and same_step and (bool(steps) or trouble.lasted < _COSTLY)
+    if same_point and earlier and not trouble.in_setup and _same_exception(earlier, verdict):
+        advice = f"It raised this at the same place and step twice, so it is no chance. {_AGAIN}"
+        return replace(verdict, action="stop", advice=advice)
     if same_end and not can_resume and trouble.lasted >= _COSTLY:
         advice = f"It failed at the same step twice, and has no checkpoint to go on from. {_AGAIN}"
         return replace(verdict, action="stop", advice=advice)
@@ -74,9 +98,21 @@ def is_past_the_end(trouble: Trouble, roll: Roll) -> bool:
 
 
 def pause(plan: Plan, trouble: Trouble) -> float:
-    """A setup waits longer, since it fails when a service is away."""
+    """The wait is longer when a service is away, as it usually is when a setup fails."""
+    failure = plan.outlook.failure
+    away = trouble.in_setup or (failure is not None and failure.verdict.kind == "transient")
     before = min(plan.crashes - 1, 10)
-    return min(2 * 4.0**before if trouble.in_setup else 2.0**before - 1, _MAX_BACKOFF)
+    return min(2 * 4.0**before if away else 2.0**before - 1, _MAX_BACKOFF)
+
+
+def _same_exception(first: Verdict, second: Verdict) -> bool:
+    """Whether both are one error of the program's, raised by one line, on whichever worker."""
+
+    def mark(verdict: Verdict) -> tuple[str, list[str]]:
+        return _ADDRESS.sub("", verdict.summary), _FRAME.findall("\n".join(verdict.evidence))
+
+    own = first.kind == second.kind and first.kind in ("user_error", "auth")
+    return own and mark(first) == mark(second) and bool(mark(first)[1])
 
 
 def _gist(verdict: Verdict) -> tuple[str, int | None]:

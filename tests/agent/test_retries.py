@@ -7,8 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from tests.agent.test_wire import RUN
+from tests.diagnosis.logs import through
 from tests.simulation.hosts import SimulatedHost
-from tpudeck_agent.wire import ENDED
+from tpudeck_agent import retries
+from tpudeck_agent.diagnosis import Verdict
+from tpudeck_agent.plan import Plan, Trouble
+from tpudeck_agent.wire import ENDED, Failure, Order, Outlook
 
 SEGV, MOST = -11, 30
 UNAVAILABLE = "ERROR: HTTP error 503 while getting a wheel"
@@ -66,6 +70,11 @@ def test_hours_of_training_are_not_done_four_times_for_the_same_end(lasts, attem
     assert (order.phase, jobs) == ("failed", attempts)
 
 
+def test_long_attempts_that_end_at_different_steps_keep_their_retries():
+    order, jobs = play(lambda n: (steps(range(1, 20 - n)), SEGV), 700)
+    assert (order.phase, jobs) == ("failed", 4)
+
+
 @pytest.mark.parametrize(
     "lines",
     [
@@ -117,3 +126,48 @@ def test_a_run_whose_loss_ends_as_nan_has_failed_and_one_that_recovers_has_not()
         lines = [f"step {step}/3 | loss {loss}" for step, loss in losses]
         order, jobs = play(lambda n, lines=lines: (lines, 0))
         assert (order.phase, jobs) == (phase, 1)
+
+
+def raises(exception, *frames):
+    return through(*frames, raising=exception).splitlines()
+
+
+def resumed(n, upto):
+    return [*(["saved step 1"] if n == 1 else ["resumed from step 1"]), *steps(range(2, upto))]
+
+
+@pytest.mark.parametrize(
+    ("lines", "attempts"),
+    [
+        (lambda n: [*resumed(n, 9), *raises(f"RuntimeError: <Batch at 0x{n}f>")], 2),
+        (lambda n: raises("RuntimeError: odd"), 2),
+        (lambda n: [*resumed(n, 9 - n), *raises("RuntimeError: odd")], 4),
+        (lambda n: [*resumed(n, 9), *raises(f"RuntimeError: shard {n}")], 4),
+        (lambda n: [*resumed(n, 9), *raises("RuntimeError: odd", f"job/m{n}.py load")], 4),
+        (lambda n: [*resumed(n, 9), *raises("OSError: odd", "gcsfs/core.py read")], 4),
+        (lambda n: [*resumed(n, 9), "Segmentation fault"], 4),
+    ],
+)
+def test_only_the_same_exception_at_the_same_place_and_step_ends_the_retries(lines, attempts):
+    order, jobs = play(lambda n: (lines(n), 1))
+    assert (order.phase, jobs) == ("failed", attempts)
+
+
+def test_long_attempts_with_no_readable_step_may_have_failed_at_different_points():
+    order, jobs = play(lambda n: (raises("RuntimeError: odd"), 1), lasts=7200, hang_timeout=0)
+    assert (order.phase, jobs) == ("failed", 4)
+
+
+def test_a_run_that_has_never_trained_gets_none():
+    order, jobs = play(lambda n: (raises("FileNotFoundError: /mnt/data"), 1))
+    assert (order.phase, jobs) == ("failed", 1)
+
+
+def test_a_service_is_given_time_to_come_back():
+    def waits(kind):
+        failure = Failure(Verdict(kind, 0, "", (), "restart", ""), 1, 1)
+        plan = Plan(Order(1, "waiting", 1, 0), Outlook(failure=failure))
+        trouble = Trouble("exit", 0, 1, 1.0)
+        return [retries.pause(replace(plan, crashes=n), trouble) for n in (1, 2, 3)]
+
+    assert (waits("transient"), waits("unknown")) == ([2, 8, 32], [0, 1, 3])

@@ -33,3 +33,13 @@ def examine(log, at=None):
 
 def verdict_on(*logs, exits=None):
     return diagnose({worker: log.split("\n") for worker, log in enumerate(logs)}, exits or {})
+
+
+def through(*frames, raising, top="<module>"):
+    """A traceback that passes through installed packages, each frame given as `FILE FUNCTION`."""
+    lines = ["Traceback (most recent call last):", f'  File "job/train.py", line 9, in {top}']
+    for frame in frames:
+        path, function = frame.split()
+        path = path if path.startswith(("/", "job/")) else f"/v/site-packages/{path}"
+        lines += ["    run()", f'  File "{path}", line 4, in {function}']
+    return "\n".join([*lines, "    run()", raising, ""])

@@ -30,7 +30,7 @@ LINES = {
         "OSError: We encountered an internal error. Please try again.",
         "requests.exceptions.ReadTimeout: HTTPSConnectionPool(host='h'): Read timed out.",
     ],
-    ("auth", "restart"): [f"{STEPS}saved step 2\nOSError: HTTP response code 401"],
+    ("auth", "restart"): [f"{STEPS}saved step 2\nOSError: 403 POST gs://b/4"],
     ("auth", "stop"): [
         "WARNING: REMOTE HOST IDENTIFICATION HAS CHANGED!\nHost key verification failed.",
         "ERROR: Reauthentication failed.",
@@ -117,9 +117,9 @@ LINES = {
         "ValueError: Checkpoint 7 lacks its metadata",
         f"{STEPS}ValueError: The checkpoint folder does not exist",
         "RuntimeError: PytorchStreamReader failed reading zip archive",
-        traceback("KeyError: 'a'", through="site-packages/orbax/checkpoint/restore.py"),
     ],
     ("checkpoint", "stop"): [
+        traceback("KeyError: 'a'", through="site-packages/orbax/checkpoint/restore.py"),
         "RuntimeError: Error(s) in loading state_dict for Net:",
         f"{STEPS}saved step 2\nstep 0 | loss 6.0",
     ],

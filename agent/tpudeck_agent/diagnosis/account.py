@@ -16,10 +16,11 @@ _CRASHES = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}
 _CANNOT_RUN = (126, 127)  # the shell's
 _WRONG_USAGE = 2
 _RECENT_LINES = 30
+_LAST_LINES = 5
 _RECENT_STEPS = 10
 _FOREWARNING_LINES = 80  # room for a traceback
 _MACHINE_TROUBLE = ("hardware", "disk_full", "oom_host", "oom_device", "device_busy")
-_PLAIN_EXCEPTIONS = (program.EXCEPTION, program.BAD_INPUT)
+_PLAIN_EXCEPTIONS = (program.EXCEPTION, program.BAD_INPUT, program.DATA_ENDED)
 _SURVIVABLE = ("user_error", "version_mismatch", "auth", "transient", "checkpoint")
 _NO_TPU = (machine.NO_TPU, machine.ON_CPU)
 
@@ -66,7 +67,8 @@ def choose(book: Casebook, ending: Ending, diverged: Incident | None) -> Account
         return Account(machine.HOST_MEMORY, "The kernel killed it for lack of host memory", found)
     if book.notice and not ending.stopped and ending.signal in (SIGKILL, SIGTERM) and not decisive:
         return _account(book.notice)
-    if (killed := _killed(ending, found, incidents)) and not decisive:
+    by_itself = found is not None and ending.signal != SIGTERM and _is_last_word(found, book)
+    if not (decisive or by_itself) and (killed := _killed(ending, found, incidents)):
         return killed
     if diverged and not ending.signal and (not found or found.sign in _PLAIN_EXCEPTIONS):
         return _account(diverged) if ending.failed or found else _as_hint(diverged)
@@ -153,6 +155,12 @@ def _preference(incident: Incident) -> tuple[int, bool, bool]:
     return order, incident.force != "fatal", not incident.exception
 
 
+def _is_last_word(found: Incident, book: Casebook) -> bool:
+    """Whether a telling exception came just before a SIGKILL, as when a server kills itself."""
+    telling = bool(found.exception) and found.sign.kind not in ("unknown", "peer_lost")
+    return telling and not found.steps_since and book.position - found.position <= _LAST_LINES
+
+
 def _killed(ending: Ending, found: Incident | None, incidents: list[Incident]) -> Account | None:
     said = next((incident for incident in incidents if incident.sign is symptom.KILLED), None)
     if found and (found.sign.kind in ("oom_host", "hang") or found.force == "fatal"):
@@ -179,6 +187,9 @@ def _weighed(found: Incident, book: Casebook, ending: Ending) -> Account:
     # So may a mere log line on a worker that then died of losing a peer.
     echoed = any(e.force == "fatal" and e.sign.standing == "echo" for e in book.incidents)
     outlived = echoed and found.sign.action == "stop" and found.sign.kind != "oom_device"
+    # A parent's long report of a child's death does not make the child's exception any older.
+    if found.exception and any(e.sign is symptom.CHILD_DIED for e in book.incidents):
+        long_ago = False
     if (long_ago or outlived or found.steps_since) and found is not book.gave_up:
         return Account(_doubted(found.sign), found.summary, found)
     return _account(found)

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import re
+
 from . import machine_signs as machine
 from . import program_signs as program
 from . import symptom_signs as symptom
 from .catalogue import NOTICES, PHRASEBOOK
 from .incident import Force, Incident
 from .signs import Hit, words_of
-from .suspicion import believed, complains, looks_troubled
+from .suspicion import believed, complains, looks_troubled, stated
 from .text import Level, level_of, logged_at, relays_failure
 from .tracebacks import GOES_ON, HEADER, Fate, Raised, Traceback, exception_in, unfolded
 
 _MAX_INCIDENTS = 24
 _MESSAGE_LINES = 40  # TensorFlow gives the reason a long way below the exception
 _LATE_STEPS = 2  # buffered metrics and closing bars print a step or two after the end
+_START_SECONDS = 1800.0  # after this it has probably been training, in steps that cannot be read
+_ACCUSATION = r"(?i)(?:culprit|bad TPU|following host).{0,200}?([\w-]{1,60}-w-\d{1,5})\b"
 _GAVE_UP = "Training stopped:"  # MaxText, before it returns normally
 _ERROR_OPENINGS = ("Error:", "error:", "fatal:", "Exception in device")
 _CHILD = "child"  # the link from a parent's exception to the traceback that it quotes
 _OTHERS = (".cc:", "wandb", "Command execution on worker")  # their going on is not the trainer's
+_TENSORFLOWS = ("InvalidArgumentError", "NotFoundError", "PermissionDeniedError")
 _FORCES: dict[Level, Force] = {"fatal": "fatal", "error": "error", "": "error"}
 
 
@@ -29,9 +34,11 @@ class Casebook:
         self.gave_up: Incident | None = None
         self.on_cpu: Incident | None = None
         self.finished = ""  # the line that says so
+        self.accused = ""  # the one host that the runtime's report of a failure names
         self.position = 0
         self.last_line = ""
         self._stepped = False
+        self._began: float | None = None
         self._at: float | None = None
         self._stamped = ""
         self._traceback: Traceback | None = None
@@ -44,6 +51,7 @@ class Casebook:
         self._latest = self._message = self._traceback = None
         if not (self.incidents or self.notice or self.gave_up):
             return
+        self.accused = ""
         for incident in (*self.incidents, self.notice, self.gave_up):
             if incident:
                 incident.steps_since += 1
@@ -57,6 +65,8 @@ class Casebook:
 
     def read(self, line: str, at: float | None) -> None:
         self._at = at
+        if not self.position:
+            self._began = at
         self.position += 1
         if line[5:6] == " " or line[4:5] == "-":  # where glog and ISO timestamps have them
             self._stamped = line
@@ -73,7 +83,15 @@ class Casebook:
             self._traceback.read(line)
         elif not (self._traceback and self._read_traceback(self._traceback, line)):
             self._read_line(line)
+            if self.incidents and line.count("-w-") == 1 and (host := re.search(_ACCUSATION, line)):
+                self.accused = host[1]
         self.last_line = line
+
+    @property
+    def under_way(self) -> bool:
+        """Whether the program has got past its start, where only a mistake is likely to stop it."""
+        lasted = 0.0 if self._at is None or self._began is None else self._at - self._began
+        return self._stepped or lasted > _START_SECONDS
 
     @property
     def ends_in_traceback(self) -> bool:
@@ -108,7 +126,7 @@ class Casebook:
         hits = PHRASEBOOK.hits(words, in_error=named or marked or self._message is not None)
         if self._message and self._continues(self._message, line, hits):
             return
-        raised = exception_in(line) if named else None
+        raised = exception_in(line) if named or (marked and ".errors." in line) else None
         if hits and hits[0].sign is symptom.HARMLESS and not raised:
             return
         if raised or hits or marked:
@@ -126,6 +144,7 @@ class Casebook:
             self._message = None
         elif _has_long_messages(incident):
             native_frame = "::" in line and line[0] in " \t" and "what()" not in line
+            hits = stated(hits, line)
             hit = hits[0] if hits and not native_frame else None
             if not hit or (hit.sign.kind != "none" and hit.sign not in NOTICES):
                 incident.add_message(line, hit)
@@ -150,6 +169,8 @@ class Casebook:
         if sign is symptom.FINISHED and not raised:
             if "epoch " not in line.lower():
                 self.finished = line
+        elif sign is symptom.SERVING and not raised:
+            self._stepped = True
         elif sign is symptom.ROUTINE:
             return
         elif raised and not gave_up and sign not in NOTICES:
@@ -163,6 +184,8 @@ class Casebook:
             force = "warning" if retried or remark else _FORCES.get(level, "warning")
             if sign is symptom.CRASHED and level in ("", "error"):
                 force = "fatal"
+            elif relayed and sign is machine.DEVICE_MEMORY and not retried:
+                force = "fatal" if level == "fatal" else "error"  # an operation has failed of it
             elif force == "error" and (sign is symptom.UNEXPLAINED or sign.standing == "hint"):
                 force = "warning"  # healthy trainers log errors too
             incident = self._record(Incident(sign, line, force, self.position))
@@ -174,7 +197,7 @@ class Casebook:
         hits = believed(PHRASEBOOK.hits(words_of(raised.text)), raised.text, grave=True)
         hit = hits[0] if hits else None
         link, self._link = self._link, ""
-        incident = Incident.of_exception(raised, hit, line, self.position, stepped=self._stepped)
+        incident = Incident.of_exception(raised, hit, line, self.position, stepped=self.under_way)
         if link == _CHILD and self._latest and self._latest in self.incidents:
             self._latest.unwrap(incident)
         elif link and link != _CHILD and self._latest:
@@ -216,4 +239,4 @@ def _says_error(line: str, level: Level) -> bool:
 def _has_long_messages(incident: Incident) -> bool:
     """What follows an ordinary exception's one line is someone else's output."""
     ordinary = incident.sign.kind == "user_error" and not incident.detail.endswith((":", "{", "."))
-    return not ordinary or incident.exception in ("InvalidArgumentError", "NotFoundError")
+    return not ordinary or incident.exception in _TENSORFLOWS

@@ -27,6 +27,7 @@ SIGNS = (
     machine.OTHER_QUOTA,
     machine.TPU_QUOTA,
     program.SERVICE_TROUBLE,  # often wrapped in an error about credentials
+    program.LOGIN,
     program.CREDENTIALS,
     program.EXPIRED,
     program.HOST_KEY,
@@ -37,6 +38,7 @@ SIGNS = (
     program.WRONG_CHECKPOINT,
     machine.VERSIONS,
     program.NO_CHECKPOINT,
+    program.CHECKPOINT_STALLED,
     symptom.STUCK_COLLECTIVE,
     symptom.OLD_ATTEMPT,
     symptom.NEVER_JOINED,
@@ -52,6 +54,7 @@ SIGNS = (
     machine.UNSATISFIABLE,
     machine.UNINSTALLABLE,
     program.BAD_PROGRAM,
+    program.DATA_ENDED,
     program.BAD_INPUT,
     symptom.KILLED,
     symptom.SIGNALLED,
@@ -61,6 +64,7 @@ SIGNS = (
     program.NAN_LOGGED,
     symptom.STACK_DUMP,
     symptom.FINISHED,
+    symptom.SERVING,
     program.BAD_SETTING,
 )
 PHRASEBOOK = Phrasebook(SIGNS)

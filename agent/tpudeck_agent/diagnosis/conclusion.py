@@ -9,6 +9,7 @@ from typing import get_args
 
 from tpudeck_agent.steps import StepReader
 
+from . import program_signs as program
 from .examiner import Examiner
 from .verdict import Standing, Testimony, Verdict
 
@@ -22,6 +23,11 @@ _PROVOKED = {
     "hang": 2,
     "unknown": 2,
     "preempted": 3,
+}
+_CURES = {
+    "auth": program.CREDENTIALS.advice,
+    "checkpoint": "Check that the checkpoint and the code that saves or restores it agree.",
+    "user_error": "Fix the error and run again.",
 }
 _RESTART = "Restart all workers together, and read that worker's log if it happens again."
 
@@ -44,6 +50,22 @@ def diagnose(logs: Mapping[int, Iterable[str]], exits: Mapping[int, int]) -> Ver
 
 def conclude(testimonies: Mapping[int, Testimony]) -> Verdict:
     """The earliest specific cause, with the other workers' echoes set aside."""
+    verdict = _weigh(testimonies)
+    accused = {said.accused for said in testimonies.values() if said.accused}
+    if len(accused) == 1 and verdict.kind in ("hardware", "hang", "peer_lost"):
+        host = accused.pop()
+        summary = f"The runtime blames {host}. {verdict.summary}"
+        return replace(verdict, worker=_worker_on(host, testimonies), summary=summary)
+    return verdict
+
+
+def _worker_on(host: str, testimonies: Mapping[int, Testimony]) -> int:
+    """A host's name ends in its number, but only within its own slice."""
+    named = (worker for worker, said in testimonies.items() if said.host == host)
+    return next(named, int(host.rpartition("-")[2]))
+
+
+def _weigh(testimonies: Mapping[int, Testimony]) -> Verdict:
     if not testimonies:
         return Verdict("unknown", None, "There is no log to read", (), "none", "Supply the logs.")
     failed = {worker: said for worker, said in sorted(testimonies.items()) if not said.succeeded}
@@ -69,6 +91,19 @@ def conclude(testimonies: Mapping[int, Testimony]) -> Verdict:
         return replace(verdict, kind="peer_lost", evidence=evidence)
     if said.kind == "oom_host" and best == "cause" and _saved_nothing_new(testimonies.values()):
         return replace(verdict, action="stop")
+    if said.suspected:
+        return _if_suspected(verdict, said, alike, len(testimonies))
+    return verdict
+
+
+def _if_suspected(
+    verdict: Verdict, said: Testimony, alike: list[Testimony], workers: int
+) -> Verdict:
+    """Chance does not strike every worker in one way, and has had little room before any step."""
+    if sum(other.suspected for other in alike) == workers and (workers > 1 or not said.under_way):
+        return replace(verdict, action="stop", advice=_CURES.get(said.kind, said.advice))
+    if said.kind == "auth" and len(alike) < workers:  # the hosts share one service account
+        return replace(verdict, kind="transient")
     return verdict
 
 
@@ -133,13 +168,19 @@ def _blame_the_quiet(testimonies: Mapping[int, Testimony], echo: Testimony) -> V
     )
     worker = next((group[0] for group in suspects if len(group) == 1), None)
     if worker is None:
-        return Verdict(echo.kind, None, echo.summary, echo.evidence, echo.action, echo.advice)
+        # With nobody missing, a wait for a checkpoint is the cause of the other complaints.
+        stalled = {w: said for w, said in testimonies.items() if said.kind == "checkpoint"}
+        if stalled and not quiet:
+            first, echo = min(stalled.items())
+            worker = first if len(stalled) == 1 else None
+        return Verdict(echo.kind, worker, echo.summary, echo.evidence, echo.action, echo.advice)
     said = quiet[worker]
     how = "exited" if said.exited and not said.stopped else "went silent"
     when = "" if said.step is None else f" after step {said.step}"
     summary = f"It {how}{when}, and the other workers failed without it"
     evidence = (said.last_line, *echo.evidence[-2:]) if said.last_line else echo.evidence
-    return Verdict(echo.kind, worker, summary, evidence, echo.action, _RESTART)
+    kind = "peer_lost" if echo.kind == "checkpoint" else echo.kind
+    return Verdict(kind, worker, summary, evidence, echo.action, _RESTART)
 
 
 def _nothing_said(failed: Mapping[int, Testimony]) -> Verdict:

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from tpudeck_agent.steps import Reading
 
-from . import machine_signs as machine
 from . import program_signs as program
 from .account import Account, Ending, choose, interruption
 from .casebook import Casebook
+from .earlier_work import revised
 from .incident import Incident
-from .signs import Sign
 from .text import FATAL_LINE, after_bar, clip, one_line, plain
 from .tracebacks import HEADER
 from .verdict import Testimony
@@ -98,6 +97,12 @@ class Examiner:
         if not account or (testimony.succeeded and account.sign.kind != "nan"):
             return testimony
         sign, summary, incident = account
+        # A sign that is not the incident's own has been doubted.
+        suspected = incident is not None and incident.suspected and sign is incident.sign
+        if incident:
+            stepped, saved = self._book.under_way, self._saved is not None
+            title, sign = sign.title, revised(sign, incident.detail, stepped=stepped, saved=saved)
+            summary = sign.title + summary.removeprefix(title) if sign.title != title else summary
         last_words = (testimony.last_line,) if testimony.last_line else ()
         return replace(
             testimony,
@@ -105,10 +110,13 @@ class Examiner:
             kind=sign.kind,
             summary=one_line(summary),
             evidence=tuple(incident.evidence) if incident else last_words,
-            action="restart" if self._worked_before(sign) else sign.action,
+            action=sign.action,
             advice=sign.advice,
             at=incident.at if incident else None,
             logged_at=incident.logged_at if incident else None,
+            suspected=suspected or sign is program.ACCESS_LOST,
+            under_way=self._book.under_way,
+            accused=self._book.accused,
         )
 
     def _progress(self, reading: Reading, line: str) -> None:
@@ -134,12 +142,6 @@ class Examiner:
             self._saved = reading.saved
         if reading.resumed is not None:
             self._resumed = reading.resumed
-
-    def _worked_before(self, sign: Sign) -> bool:
-        """What looks hopeless at the start may be chance once this attempt has got past it."""
-        if sign in (program.NO_CHECKPOINT, program.WRONG_CHECKPOINT, machine.OUTDATED):
-            return self._step is not None
-        return sign is program.CREDENTIALS and self._saved is not None
 
     def _is_at_the_end(self) -> bool:
         """Whether no further step is due in the log, given how often it prints and from where."""

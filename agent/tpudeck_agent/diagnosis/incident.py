@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Literal
 
-from . import machine_signs as machine
 from . import program_signs as program
 from . import symptom_signs as symptom
 from .catalogue import SIGNS
+from .exceptions import MISTAKES, WRONG_TYPES, judge
 from .signs import Hit, Sign
 from .text import clip, message_of
 from .tracebacks import Raised
@@ -21,20 +21,6 @@ Force = Literal[
 
 _MAX_EVIDENCE = 4
 _RANKS = {sign: rank for rank, sign in enumerate(SIGNS)}
-# Before the first step these come from the code or its settings. Later, chance plays a part.
-_MISTAKES = (
-    "ValueError",
-    "KeyError",
-    "IndexError",
-    "AssertionError",
-    "FileNotFoundError",
-    "NotFoundError",
-    "InvalidArgumentError",
-    "ZeroDivisionError",
-    "ValidationError",
-    "PermissionError",
-)
-_WRONG_TYPES = ("TypeError", "AttributeError")
 # Programs catch these as a matter of course, so what follows them is the real error.
 _ROUTINE = ("KeyError", "AttributeError", "StopIteration", "Empty", "ImportError", "IndexError")
 _WRAPPERS = (
@@ -46,6 +32,7 @@ _WRAPPERS = (
 _UNSPECIFIC = (
     program.EXCEPTION,
     program.BAD_INPUT,
+    program.DATA_ENDED,
     symptom.RUNTIME_ERROR,
     symptom.UNEXPLAINED,
     symptom.CHILD_DIED,
@@ -53,10 +40,6 @@ _UNSPECIFIC = (
     symptom.CONNECTION_LOST,
     program.GAVE_UP,
 )
-_CHECKPOINT = re.compile(r"(?i)(?<!gradient[ _])(?:checkpoints?(?![a-z_])|\bckpt)")
-_STATUS = r"(?i)(?:Runtime|Value)Error: (?:internal|unknown|aborted|cancelled|failed.precond\w+):"
-# What a package raises when another is not the version that it was written for.
-_DRIFT = r"AttributeError|TypeError|ImportError: cannot import|ModuleNotFoundError: .{0,40}'\w+\."
 _SIZE = r"(\d[\d.]{0,20} ?(?:[KMGT]i?B?|B|bytes))"
 _SIZES = (
     rf"Used {_SIZE} of {_SIZE}",
@@ -73,6 +56,7 @@ class Incident:
         self.detail = message_of(line)[:900]
         self.evidence = [clip(line)]
         self.exception = ""
+        self.suspected = sign is program.DATA_ENDED  # see Testimony.suspected
         self.at: float | None = None
         self.logged_at: float | None = None
         self.steps_since = 0
@@ -82,9 +66,9 @@ class Incident:
         cls, raised: Raised, hit: Hit | None, line: str, position: int, *, stepped: bool
     ) -> Incident:
         forces: dict[str, Force] = {"uncaught": "fatal", "raised": "error"}
-        sign = _exception_sign(raised, hit, stepped=stepped)
+        sign, suspected = judge(raised, hit.sign if hit else None, stepped=stepped)
         incident = cls(sign, line, forces.get(raised.fate, "warning"), position)
-        incident.exception = raised.name
+        incident.exception, incident.suspected = raised.name, suspected
         incident.detail = (raised.name + raised.text.partition(raised.name)[2])[:900]
         if raised.frame:
             incident.evidence.insert(0, clip(raised.frame))
@@ -111,12 +95,11 @@ class Incident:
             return
         if hit and hit.sign.standing not in ("killed", "exited", "hint"):
             # The peers' complaints follow a mistake in the program without being part of it.
-            aftermath = hit.sign.standing != "cause" and self.exception in (
-                *_MISTAKES,
-                *_WRONG_TYPES,
-            )
+            mistaken = self.exception.endswith((*MISTAKES, *WRONG_TYPES))
+            aftermath = mistaken and hit.sign.standing != "cause"
             if hit.rank < _RANKS.get(self.sign, len(SIGNS)) and not aftermath:
                 self.sign, self.detail = hit.sign, line.strip()[:900]
+                self.suspected &= hit.sign.kind == "user_error"
                 self._quote(clip(line))
         elif self.detail.endswith(":") and line.strip():
             self.detail = f"{self.detail} {line.strip()}"[:900]
@@ -125,7 +108,7 @@ class Incident:
     def chain(self, later: Incident, *, while_handling: bool) -> None:
         """`later` was raised because of this one, or while this one was being handled."""
         if self._yields_to(later, while_handling=while_handling):
-            self.sign, self.detail, self.exception = later.sign, later.detail, later.exception
+            self._adopt(later)
         if later.force == "fatal" and self.force != "warning":
             self.force = "fatal"
         self.position = later.position
@@ -134,10 +117,14 @@ class Incident:
     def unwrap(self, child: Incident) -> None:
         """This one only passed on what a loader or a spawned process had raised."""
         if self.sign.kind in ("user_error", "unknown") or not child.unspecific:
-            self.sign, self.detail, self.exception = child.sign, child.detail, child.exception
+            self._adopt(child)
         self.position = child.position
         for line in child.evidence:
             self._quote(line)
+
+    def _adopt(self, other: Incident) -> None:
+        self.sign, self.detail = other.sign, other.detail
+        self.exception, self.suspected = other.exception, other.suspected
 
     def _yields_to(self, later: Incident, *, while_handling: bool) -> bool:
         if later.sign.standing == "exited":
@@ -155,30 +142,3 @@ class Incident:
     def _quote(self, line: str) -> None:
         if line not in self.evidence:
             self.evidence = [*self.evidence[: _MAX_EVIDENCE - 1], line]
-
-
-def _exception_sign(raised: Raised, hit: Hit | None, *, stepped: bool) -> Sign:
-    sign = _own_sign(raised, hit, stepped=stepped)
-    if sign.kind != "user_error":
-        return sign
-    if raised.importing_library and re.search(_DRIFT, raised.text[:200]):
-        return machine.VERSIONS
-    # The trainer may well have outlived a side thread, and ended for another reason.
-    return program.EXCEPTION if raised.in_thread and sign is program.BAD_PROGRAM else sign
-
-
-def _own_sign(raised: Raised, hit: Hit | None, *, stepped: bool) -> Sign:
-    if hit and hit.sign is program.BAD_INPUT and raised.in_checkpoint_code:
-        return program.CHECKPOINTING
-    if hit and hit.sign is program.BAD_INPUT and raised.name in _MISTAKES and not stepped:
-        return program.BAD_PROGRAM
-    if hit and hit.sign not in (symptom.FINISHED, program.BAD_SETTING, program.NAN_LOGGED):
-        return hit.sign
-    if raised.name in _WRONG_TYPES and not (stepped and "NoneType" in raised.text):
-        return program.BAD_PROGRAM
-    if re.search(_STATUS, raised.text) and not raised.in_checkpoint_code:
-        return symptom.RUNTIME_ERROR
-    mistaken = raised.name in _MISTAKES and not stepped
-    if raised.in_checkpoint_code or _CHECKPOINT.search(raised.text):
-        return program.CHECKPOINTING
-    return program.BAD_PROGRAM if mistaken else program.EXCEPTION

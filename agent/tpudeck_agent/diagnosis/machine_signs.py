@@ -75,7 +75,7 @@ SHARED_MEMORY = Sign(
     "The host ran out of shared memory",
     "Enlarge /dev/shm, or use fewer data loader workers.",
     """insufficient shared memory | out of shared memory | unable to write to file torch
-    dev shm * no space left | no space left * dev shm | shared memory * no space left""",
+    dev shm * no space left | no space left * shm/psm | shared memory * no space left""",
     """dataloader worker * bus error | unable to allocate/open shared memory
     shared memory segment * failed/error | error while creating shared memory | objectstorefullerror
     bus error * shared memory""",
@@ -124,6 +124,7 @@ DEVICE_MEMORY = Sign(
     hbm/vmem * exhausted/exceeded/exceeds | error loading program * memory/reserve/allocate
     dst tensor is not initialized | cudaerrormemoryallocation | compiletimescopedvmemoom
     scoped allocation with size | no executable batch size found | exceeds * device/hbm memory
+    memory for the cache blocks | larger than * kv cache | enough memory * fraction/cache
     resource exhausted * vmem/smem/sflag | hbm/vmem/gpu/tpu/cuda/device oom""",
 )
 DEVICE_HELD = Sign(
@@ -270,7 +271,7 @@ OUTDATED = VERSIONS._replace(
     versions * match/mismatch/incompatible/differ | version * not compatible/supported
     version * does not match | version * too old/new | requires * version * found/installed/have
     please upgrade/downgrade | minimum * version * required/is
-    version * or higher/newer/later/above""",
+    version * or higher/newer/later/above | version * out of date""",
 )
 # pip says the same when it cannot reach its index.
 UNINSTALLABLE = VERSIONS._replace(

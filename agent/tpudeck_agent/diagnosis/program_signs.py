@@ -32,67 +32,81 @@ SERVICE_TROUBLE = Sign(
 NETWORK_TROUBLE = SERVICE_TROUBLE._replace(
     anywhere="",
     in_errors="""max retries exceeded | read/write operation timed out | read timed out
-    readtimeout | readtimeouterror | connecttimeout | remotedisconnected | incompleteread
-    chunkedencodingerror | ssleoferror | eof occurred in violation | serverdisconnectederror
+    remotedisconnected | incompleteread
+    chunkedencodingerror | ssleoferror | eof occurred in violation
     could not resolve host | couldn t resolve host | name or service not known | curl error
     libcurl code | network is unreachable | transport endpoint is not connected | retryerror
     stale file handle | errno 5 input output error | urlopen error | please try again | errno 110
-    clientoserror | clientconnectorerror | clientpayloaderror | fstimeouterror
     connectionerror * http/https/hub | sslerror | gaierror | servernotfounderror
     couldn t connect to * https/server/huggingface | couldn t reach | check your * connection
     internet connection | network error | networkerror | connection broken | server disconnected
     remote end closed connection | response ended prematurely | payload is not completed
     ssl * handshake/syscall/decryption | handshake operation timed out | nameresolutionerror
     failed to resolve | dns resolution failed | no address associated with hostname
-    newconnectionerror | maxretryerror | httpsconnectionpool | httpconnectionpool | protocolerror
-    proxyerror | endpointconnectionerror | connecttimeouterror | remoteprotocolerror
-    responsestreamingerror | run initialization has timed out | error communicating with wandb
+    httpsconnectionpool | httpconnectionpool | protocolerror
+    run initialization has timed out | error communicating with wandb
     wandb * timed out | consistency check failed * size | checksum mismatch while downloading
     errno 107/116 | input output error | download * timed/interrupted | request timed out
     connection reset/aborted * gs | connection aborted connectionreseterror
     unavailable unexpected response code""",
 )
-# Nothing more is known than that a network client raised it.
+# Nothing more is known than that a client raised it. Most of these are told by their frames.
 CLIENT_TROUBLE = SERVICE_TROUBLE._replace(
     anywhere="",
-    in_errors="""requests exceptions connectionerror/timeout | urllib3 exceptions
-    httpx/httpcore * connecterror/readerror/timeout | aiohttp * timeouterror/connection
-    socket timeout | commerror | api core exceptions deadlineexceeded/aborted/unknown
-    servicestartprocesserror | servicestarttimeouterror | localentrynotfounderror
-    filenotfounderror hf/https | connectionerror""",
+    in_errors="commerror | localentrynotfounderror | filenotfounderror hf/https | connectionerror",
     standing="vague",
+)
+LOGIN = Sign(
+    "auth",
+    "stop",
+    "A login or a key is needed",
+    "Pass a valid key with --secret, or use the slice's service account.",
+    """api key not configured | reauthentication failed/required | reauthentication is needed
+    cannot access gated repo | access to model * is restricted | paste an api key
+    do not currently have an active account | problem refreshing your current auth
+    wandb enter your choice""",
+    """invalid grant | gatedrepoerror | gated repo/dataset | no api key | token is required
+    not logged in | login required | please log/login * in/first | localtokennotfounderror
+    api key * invalid/missing/required/must/set | token * revoked | kaggle json
+    billing * disabled/closed/enabled | requester pays bucket""",
 )
 CREDENTIALS = Sign(
     "auth",
     "stop",
     "Access was refused",
     "Give the slice's service account the missing role, or pass the key with --secret.",
-    """does not have storage * access | api key not configured | anonymous caller
-    reauthentication failed/required | reauthentication is needed | accessdeniedexception
-    insufficient authentication scopes | provided scope s are not authorized
-    cannot access gated repo | access to model * is restricted
-    do not currently have an active account | problem refreshing your current auth
-    paste an api key | wandb enter your choice""",
+    """does not have storage * access | anonymous caller | accessdeniedexception
+    insufficient authentication scopes | provided scope s are not authorized""",
     """http/code/status/error/httperror 401/403 | 401/403 client/forbidden/unauthorized
     forbidden 403 | unauthenticated | unauthenticatederror | defaultcredentialserror | refresherror
-    invalid grant/credentials | permissiondenied | permissiondeniederror
+    invalid credentials | permissiondenied | permissiondeniederror * gs/http/https
     permission denied * gs/storage/http/bucket | permission * denied on resource
-    caller does not have permission | gatedrepoerror | gated repo | nocredentialserror
-    default credentials | authenticationerror | no api key | invalid api/user/access key/token
-    token is required | not logged in | accessdenied | unable to locate credentials
-    response 401/403 | unauthorized | forbidden * url/http/https/gs
+    caller does not have permission | nocredentialserror | default credentials
+    authenticationerror | invalid api/user/access key/token | accessdenied
+    unable to locate credentials | response 401/403 | unauthorized
+    forbidden * url/http/https/gs
     401/403 get/post/put/patch/invalid/anonymous/permission/request/access | not authorized
     access denied/forbidden/restricted | not/t have permission/permissions/access
     insufficient permission/permissions | insufficientpermissions | permission error * upsertbucket
     permission denied * upsertbucket/wandb/iam/project/caller | wandb * permission denied
     authentication failed/required/error | failed to authenticate | must be authenticated
-    requires authentication | invalid authentication/jwt/username | login required
-    please log/login * in/first | invalidaccesskeyid | signaturedoesnotmatch
-    credentials * missing/invalid/found | could not * credentials | missing/no credentials
-    api key * invalid/missing/required/must/set | localtokennotfounderror | invalid token passed
-    google auth exceptions | required * permission for | billing * disabled/closed/enabled
-    requester pays bucket | kaggle json | private or gated | permission denied error executing
-    token * revoked | invalid grant | no such file * adc/credentials json""",
+    requires authentication | invalid authentication/jwt/username | invalidaccesskeyid
+    signaturedoesnotmatch | credentials * missing/invalid/found | could not * credentials
+    missing/no credentials | invalid token passed | google auth exceptions
+    required * permission for | private or gated | permission denied error executing
+    no such file * adc/credentials json""",
+)
+ACCESS_LOST = Sign(
+    "auth",
+    "restart",
+    "Access was refused after training had begun",
+    "If it happens again, give the slice's service account the missing role.",
+)
+ACCESS_LAPSED = Sign(
+    "transient",
+    "restart",
+    "Access that had worked was refused for the moment",
+    "Restart after a pause, and check the credentials if it happens again.",
 )
 EXPIRED = Sign(
     "auth",
@@ -216,6 +230,14 @@ CHECKPOINTING = Sign(
     restore/restored/restoring * tree/pytree/structure""",
     standing="vague",
 )
+# A worker that has died makes the others wait like this too.
+CHECKPOINT_STALLED = Sign(
+    "checkpoint",
+    "restart",
+    "The workers timed out waiting for a checkpoint",
+    "Restart from the last complete checkpoint; if its storage is slow, raise the save's timeout.",
+    standing="echo",
+)
 ALREADY_FINISHED = Sign(
     "checkpoint",
     "stop",
@@ -258,29 +280,28 @@ BAD_PROGRAM = Sign(
     "",
     _FIX,
     in_errors="""modulenotfounderror | importerror | syntaxerror | indentationerror | taberror
-    nameerror | unboundlocalerror | notimplementederror | unrecognizedflagerror
+    nameerror | unboundlocalerror | notimplementederror
     incompatible shapes | shape mismatch | shapes cannot be multiplied | cannot reshape
     must match the size of tensor | is invalid for input of size | could not be broadcast
-    dimensions must be equal | shapes * incompatible | divisible by | scopeparamshapeerror
+    dimensions must be equal | shapes * incompatible | divisible by
     runtimeerror/xlaruntimeerror/jaxruntimeerror invalid argument
     runtimeerror/xlaruntimeerror/jaxruntimeerror/access unimplemented | unimplementederror
-    concretizationtypeerror | unexpectedtracererror | unexpected keyword argument
+    unexpected keyword argument
     required positional argument/arguments | expected all tensors to be on | contracting dimensions
-    mosaic failed to compile | file system scheme * not implemented | not an xla tensor
+    file system scheme * not implemented | not an xla tensor
     check failed xtensor | runtime is already initialized | must be called before any jax
     should only be called once | cannot replicate if number of devices | unsupported nprocs
     detected unsupported operations | must be a compile time constant | no registered * opkernel
     operatornotallowedingrapherror | inaccessibletensorerror
-    tracerboolconversionerror/tracerarrayconversionerror/tracerintegerconversionerror/nonconcretebooleanindexerror
-    flax errors | omegaconf errors | hydra errors configcompositionexception/missingconfigexception
-    illegalflagvalueerror/duplicateflagerror/unparsedflagaccesserror | recursionerror
+    recursionerror | hydra errors configcompositionexception/missingconfigexception
+    errno 18/38/95 | os error 18/38/95
     does not require grad | backward through the graph a second | modified by an inplace operation
     expected scalar type | expected * dtype but got/found | must have the same dtype/shape
     sizes of tensors must match | stack expects each tensor | expected input * channels
     not implemented for half/bfloat16/long/int | shapeutil compatible | bootstrapping phase
     can t pickle | cannot pickle | cannot re initialize cuda | marked as ready twice
     marked ready only once | expected to have finished reduction | dimension out of range
-    hfvalidationerror | not a valid model identifier | invalid * worker addresses specified
+    not a valid model identifier | invalid * worker addresses specified
     expected # worker addresses""",
 )
 # The program's own doing, though another batch or another attempt may get past it.
@@ -292,11 +313,19 @@ BAD_INPUT = Sign(
     in_errors="""invalid argument | unimplemented | corrupted/truncated record at
     dataloss * record | expected comparison type | device side assert | index * out of range/bounds
     unidentifiedimageerror | image file is truncated | unicodedecodeerror | jsondecodeerror
-    arrowinvalid | datasetgenerationerror | outofrangeerror | uninitialized value
+    arrowinvalid | datasetgenerationerror | uninitialized value
     check failed * size/sizes/shape/shapes/dim/dims/rank/dimensions * vs | too many open files
     not found * file/bucket | specified bucket does not exist | array/buffer has been deleted
-    buffer has been donated | requires more parameters | end of sequence | no such object
+    buffer has been donated | requires more parameters | no such object
     response code 404 | 404 client error | check failed at cancast | unsupported xla type""",
+    standing="vague",
+)
+DATA_ENDED = Sign(
+    "user_error",
+    "restart",
+    "The data ran out",
+    "Repeat the dataset, or train for fewer steps.",
+    in_errors="stopiteration | outofrangeerror | end of sequence | run/ran out of * data",
     standing="vague",
 )
 EXCEPTION = Sign(

@@ -26,7 +26,10 @@ _HEDGES = frozenset(
     b"may might either possibly perhaps if case whether enabled disabled registered registering"
     b" installed installing".split()
 )
-_GUESSWORK = r"This can happen (?:if|when)|otential (?:root )?causes|ossible (?:causes|reasons)"
+_GUESSWORK = (
+    r"This can happen (?:if|when)|otential (?:root )?causes|ossible (?:causes|reasons)"
+    r"|If (?:you are|this is) [\w ]{0,30}private"
+)
 _SETTING = r"(?<!\w)(?=[a-z\d]{1,40}_)[a-z\d_]{3,80}['\"]? ?[=:]"
 
 
@@ -45,11 +48,17 @@ def complains(line: str) -> bool:
     return not _COMPLAINTS.isdisjoint(words_of(line))
 
 
+def stated(hits: list[Hit], line: str) -> list[Hit]:
+    """Drop the causes that a line offers only as guesses."""
+    if not (hits and (guess := re.search(_GUESSWORK, line))):
+        return hits
+    certain = PHRASEBOOK.hits(words_of(line[: guess.start()]))
+    return [hit for hit in hits if hit in certain or hit.sign.standing != "cause"]
+
+
 def believed(hits: list[Hit], line: str, *, grave: bool) -> list[Hit]:
     """`grave` says that the line is an exception or a fatal error."""
-    if hits and (guess := re.search(_GUESSWORK, line)):
-        stated = PHRASEBOOK.hits(words_of(line[: guess.start()]))
-        hits = [hit for hit in hits if hit in stated or hit.sign.standing != "cause"]
+    hits = stated(hits, line)
     if grave:
         hits = [hit for hit in hits if hit.sign not in (symptom.ROUTINE, symptom.STACK_DUMP)]
     elif hits and (bare := re.sub(_SETTING, " ", line)) != line:

@@ -122,6 +122,7 @@ KILLED = Sign(
     exited on signal 9 | terminated by/with signal 9 | exitcode/returncode 137
     exit codes of the workers are sigkill | srun error * killed $ | failed exitcode 9
     exit/exited with status code 137/247 | exit/exited with code/status 247""",
+    "with exit code 9",
     standing="killed",
 )
 CRASHED = Sign(
@@ -151,10 +152,11 @@ CHILD_DIED = Sign(
     "restart",
     "",
     _READ_ON,
-    in_errors="""brokenprocesspool | childfailederror | processexitedexception | calledprocesserror
+    "sigquit from a child",
+    """brokenprocesspool | childfailederror | processexitedexception | calledprocesserror
     terminated with exit code/signal | dataloader worker * exited/killed
     process * terminated with signal | keyboardinterrupt | systemexit | exceptiongroup
-    grain worker * terminated unexpectedly | terminated abruptly | terminatedworkererror
+    terminated/exited unexpectedly | terminated abruptly | terminatedworkererror
     see root cause above | enginedeaderror""",
     standing="exited",
 )
@@ -201,6 +203,8 @@ ROUTINE = HARMLESS._replace(
     check for so reuseport | dot search space | numa node * assuming | failed to initialize nvml
     tf trt warning | failed to detect the name of this notebook | slow operation alarm""",
 )
+# For a server, this is what the first step is for a trainer.
+SERVING = HARMLESS._replace(anywhere="application startup complete | server is fired up")
 FINISHED = Sign(
     "none",
     "none",

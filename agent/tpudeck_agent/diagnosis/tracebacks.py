@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
+from .frames import Frames, Origin
 from .text import level_of
 
 Fate = Literal[
@@ -39,11 +40,6 @@ _THREAD = re.compile(r"Exception in thread|exception was never retrieved")
 _COMPLAINT = re.compile(r"(?i)fail|error|exception|could not|caught")
 # A caught exception's traceback starts where it was caught; an uncaught one's at the very top.
 _OUTERMOST = ("<module>", "_run_module_as_main", "main", "_bootstrap", "_start_fn", "_mp_start_fn")
-_IN_CHECKPOINT_CODE = re.compile(
-    r"orbax/checkpoint/|(?:torch|flax)/serialization|training/(?:checkpoints|saver)\.py"
-    r"|distributed/checkpoint/|python/checkpoint/|/checkpoint(?:s|er)\.py|array_serialization/"
-    r"| _?(?:load|reload|restore|save)(?:_from)?_(?:checkpoint|ckpt|state_dict|weights|params)$"
-)
 _PATIENCE = 40  # lines that are no part of a traceback, before it is taken to be cut off
 
 
@@ -51,9 +47,8 @@ class Raised(NamedTuple):
     name: str  # the class, without its module
     text: str  # the line, from the class on
     fate: Fate
-    frame: str = ""  # the innermost line of the traceback that is in the user's own code
-    in_checkpoint_code: bool = False
-    importing_library: bool = False  # an installed package failed as it was being imported
+    frame: str = ""  # the innermost frame in the user's own code, or else the innermost of all
+    origin: Origin = Origin()
     in_thread: bool = False
 
 
@@ -87,9 +82,8 @@ class Traceback:
         self._indented = False
         self._outermost = ""
         self._frame = ""
-        self._in_checkpoint_code = False
-        self._importing_library = False
-        self._in_module = not header  # an excerpt has lost its outermost frames
+        self._innermost = ""
+        self._frames = Frames(from_the_top=self.has_header)
         self._in_thread = "Exception in thread" in before
         self._strays = 0
 
@@ -103,6 +97,7 @@ class Traceback:
             self._margin = max(0, frame.start() - 2)
             self._indented = self.has_header and line.startswith("  File", self._margin)
             self._outermost = self._outermost or frame[2] or "<module>"
+            self._innermost = line
             if "-packages/" not in frame[1] and "/lib/python" not in frame[1]:
                 self._frame = line
             return self._enter(frame)
@@ -124,15 +119,7 @@ class Traceback:
 
     def _enter(self, frame: re.Match[str]) -> bool:
         self._strays = 0
-        # Importing a checkpoint library is not using it.
-        if frame[2] != "<module>" and _IN_CHECKPOINT_CODE.search(f"{frame[1]} {frame[2]}"):
-            self._in_checkpoint_code = True
-        if "-packages/" in frame[1]:
-            # The outermost module is the one being run, wherever it is installed.
-            self._importing_library |= frame[2] == "<module>" and self._in_module
-        elif "/lib/python" not in frame[1] and not frame[1].startswith("<frozen"):
-            self._importing_library = False
-        self._in_module |= frame[2] == "<module>"
+        self._frames.enter(frame[1], frame[2] or "")
         return True
 
     def _ended(self, name: str, text: str) -> Raised:
@@ -140,15 +127,8 @@ class Traceback:
         fate = self._fate or ("uncaught" if from_the_top else "raised")
         if self.has_header and self._outermost == "_run_module_as_main":
             fate = "uncaught"  # nothing stands above `python -m` to catch it
-        return Raised(
-            name,
-            text,
-            fate,
-            self._frame,
-            self._in_checkpoint_code,
-            self._importing_library,
-            self._in_thread,
-        )
+        frame = self._frame or self._innermost
+        return Raised(name, text, fate, frame, self._frames.origin, self._in_thread)
 
 
 def _announced_fate(prefix: str, before: str) -> Fate | None:

@@ -68,3 +68,7 @@ class Testimony:
     resumed: int | None = None
     last_line: str = ""
     finished: bool = False  # its log shows the last step, or says that training is over
+    suspected: bool = False  # it looks like a mistake, and is one if every worker makes it
+    under_way: bool = False  # it had stepped, begun to serve, or run for long
+    accused: str = ""  # the host that its runtime blames
+    host: str = ""  # its own host's name, if known
