@@ -18,18 +18,14 @@ def charge(box, usd_per_chip_second):
     )
 
 
-async def run_on(box):
-    """The assignment that some live host has."""
+async def guard_on(box):
+    """The guard that some live host has."""
 
     def held():
         memories = box.lab.emulator.directory.glob("hosts/*/home/*/.tpudeck/agent.json")
         return next(filter(None, (json.loads(path.read_text())["run"] for path in memories)), None)
 
-    return await eventually(held, "the hosts to have the run")
-
-
-async def guard_on(box):
-    return (await run_on(box))["guard"]
+    return (await eventually(held, "the hosts to have the run"))["guard"]
 
 
 @pytest.mark.parametrize("bucket", [None, BUCKET])
@@ -44,6 +40,7 @@ async def test_a_scaled_slice_keeps_the_cap_at_its_own_price_with_no_launch(box,
     await box.fleet.keeper.stop()
     guard = await guard_on(box)
     assert (guard["budget"], guard["rates"][ZONE], int(guard["spent"])) == (10, 2 * price, 6)
+    assert not any("Warning" in line for line in said)
     assert any("budget of $10.00 goes on" in line for line in said)
     await box.spend(4)
     await eventually(box.is_gone, "the new slice to delete itself", 120)
@@ -79,7 +76,15 @@ async def test_scale_does_not_let_the_new_hosts_start_the_old_run_from_the_bucke
     await box.up("v4-8", bucket=BUCKET)
     await box.launch(STEPPER, bucket=BUCKET)
     await box.fleet.scale("box", "v4-16")
-    assert (await run_on(box))["stopped"]
+    scaled = time.time()
+
+    def looks():
+        calls = (call for call in box.lab.emulator.traffic() if call["time"] > scaled)
+        return [call for call in calls if "orders" in call["path"]]
+
+    await eventually(lambda: len(looks()) >= 4, "both hosts to look again for orders")
+    assert not list(box.lab.emulator.directory.glob("hosts/*/home/*/.tpudeck/agent.json"))
+    assert (await box.fleet.run("box", RunSpec(STEPPER, bucket=BUCKET))).run.state == "running"
 
 
 @pytest.mark.parametrize("may_read_logs", [True, False])

@@ -16,8 +16,6 @@ from tpudeck.spend import export
 from tpudeck_agent import wire
 from tpudeck_tui.words import spend_wording
 
-ANNS = {OWNER_LABEL: "ann"}
-
 
 async def totals(*machines):
     for machine in (*machines, *machines):
@@ -92,7 +90,7 @@ async def by_owner(machine, period="all"):
 
 async def test_a_run_is_paid_by_its_launcher_and_idle_time_by_the_slices_owner(world):
     laptop = await world.machine()
-    world.create(labels=ANNS)
+    world.create(labels={OWNER_LABEL: "ann"})
     await world.watch(15 * MINUTE, laptop)
     await launch(world, laptop, "first", owner="bo", status=RunStatus("succeeded"))
     endings = [(45, "stopped", 1), (60, "restarted", 1), (90, "finished", 2)]

@@ -4,6 +4,8 @@ The ended run stays the new slice's run. Its hosts are given it as stopped, so t
 and keep the cap until the next launch takes it over.
 """
 
+import asyncio
+
 from msgspec.structs import replace
 
 from tpudeck import clock
@@ -11,10 +13,12 @@ from tpudeck.keeper.changes import with_sighting
 from tpudeck.model.allowance import Allowance
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
+from tpudeck.runs import bulletins, status
 from tpudeck.runs.delivery import deliver, equip
 from tpudeck.services import Services
 
 _COMES_WITHIN = 600.0  # seconds after the old slice's end, within which the new one is asked for
+_STARTUP_PATIENCE = 120.0
 
 
 async def promise(
@@ -47,18 +51,40 @@ async def hand_over(services: Services, record: RunRecord, patience: float) -> R
     record = await services.runs.update(record.id, lambda stored: _moved(stored, seen))
     if not is_owed(record) or record.slice.state != "ready":
         return record
-    if services.is_direct(record):
-        await equip(services, record.slice, record.code, patience)  # a host with a run has its code
-        await deliver(services, record, range(record.slice.hosts), patience)
+    if not await _came_from_the_bucket(services, record) and services.is_direct(record):
+        await _send(services, record, patience)
     return await services.runs.update(record.id, _given)
+
+
+async def _came_from_the_bucket(services: Services, record: RunRecord) -> bool:
+    """Wait for the hosts to help themselves. Two installs of the agent at once break each other."""
+    deadline = clock.uptime() + _STARTUP_PATIENCE
+    while record.bucket and clock.uptime() < deadline:
+        if status.on_the_run(record, await bulletins.read(services, record)):
+            return True
+        await asyncio.sleep(1)
+    return False
+
+
+async def _send(services: Services, record: RunRecord, patience: float) -> None:
+    async with services.runs.acting_on(record.ref):  # a command and the keeper may both try
+        if record.id == (await services.runs.on(record.slice) or record).id:
+            # A host that has a run is taken to have its code, and a stopped run brings none.
+            await equip(services, record.slice, record.code, patience)
+            await deliver(services, record, range(record.slice.hosts), patience)
 
 
 def _moved(record: RunRecord, seen: Slice | None) -> RunRecord:
     owed_to = record.allowance.owed_to if record.allowance else ""
     if seen and not record.belongs_on(seen) and seen.lineage == owed_to:
-        disk, status = record.status.disk, replace(record.status, serial=0, disk="")
         return replace(
-            record, slice=seen, status=status, dead_disk=disk, peers=(), replaces=(), claim=None
+            record,
+            slice=seen,
+            status=replace(record.status, serial=0, disk=""),
+            dead_disk=record.status.disk or record.dead_disk,
+            peers=(),
+            replaces=(),
+            claim=None,
         )
     return with_sighting(record, seen)
 

@@ -4,12 +4,12 @@ import secrets
 
 from msgspec.structs import replace
 
-from tpudeck.errors import Conflict, HostError
+from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.guards import budget, carrying, counting
 from tpudeck.keeper.process import KeeperProcess
 from tpudeck.model import hardware
 from tpudeck.model.runs import RunRecord
-from tpudeck.model.slices import LINEAGE_LABEL, Slice
+from tpudeck.model.slices import LINEAGE_LABEL, ORDERS_KEY, Slice
 from tpudeck.runs import orders
 from tpudeck.services import Say, Services
 from tpudeck.slices import creation
@@ -36,8 +36,9 @@ async def replace_slice(
         return
 
     async def call_off() -> None:
-        if record:  # or the new hosts would find it in the bucket, and start it
-            await orders.publish(services, replace(record, stopped=True))
+        """Empty the slice's orders, or its new hosts would start the old run from them."""
+        if record and record.bucket and (pointer := slice.metadata.get(ORDERS_KEY)):
+            await services.runs.in_bucket(record.bucket, lambda blobs: blobs.write(pointer, b""))
 
     await creation.recreate(services, slice, record, say, once_deleted=call_off)
 
@@ -55,7 +56,7 @@ async def _with_its_budget(services: Services, slice: Slice, record: RunRecord, 
     await creation.recreate(services, slice, record, say, once_deleted=promise)
     try:
         await carrying.hand_over(services, record, SSH_PATIENCE)
-    except HostError as error:
+    except (HostError, CloudError) as error:
         say(f"Warning: {error}")
     allowance = (await services.runs.get(run)).allowance
     assert allowance
