@@ -30,6 +30,11 @@ def test_it_creates_lists_describes_and_deletes_nodes_and_queued_resources(gclou
     assert short_names(gcloud(f"tpus queued-resources list {HERE}")) == ["pair"]
     assert gcloud(f"tpus queued-resources describe pair {HERE}")["state"]["state"] == "ACTIVE"
 
+    # gcloud's own table takes the number of specs for the number of nodes.
+    specs = gcloud(f"tpus queued-resources describe pair {HERE}")["tpu"]["nodeSpec"]
+    assert [spec["nodeId"] for spec in specs] == ["pair-0", "pair-1"]
+    assert [(row["name"], row["hosts"]) for row in lab.json("list")] == [("pair", 2), ("solo", 2)]
+
     gcloud(f"tpus queued-resources delete pair --force {HERE}")
     gcloud(f"tpus tpu-vm delete solo {HERE}")
     for collection in ("nodes", "queuedResources"):

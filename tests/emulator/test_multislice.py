@@ -100,7 +100,9 @@ def test_flex_start_shows_only_in_v2alpha1_and_ends_on_time(user):
     reaches(user, "week", Queued.ACTIVE)
     newer, older = alpha(user, "GET", path(user, "week")), user.http("GET", path(user, "week"))
     assert lasting.items() <= newer.json().items() and not lasting.keys() & older.json().keys()
-    assert older.json()["tpu"]["nodeSpec"][0]["multisliceParams"] == several["multiNodeParams"]
+    for shown in (older.json()["tpu"]["nodeSpec"], newer.json()["tpu"]["nodeSpec"]):
+        assert [each["nodeId"] for each in shown] == ["part-0", "part-1"]
+        assert all(each.keys() == {"parent", "nodeId", "node"} for each in shown)
     node = alpha(user, "GET", path(user, "part-1", "nodes")).json()
     end = datetime.fromisoformat(node["schedulingConfig"]["terminationTimestamp"])
     assert (end - datetime.fromisoformat(node["createTime"])).days == 7

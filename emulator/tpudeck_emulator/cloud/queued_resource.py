@@ -39,7 +39,8 @@ class QueuedResource:
             raise invalid(f'The queued resource ID "{its_id}" must match {_ID.pattern}.')
         tier = _tier(request)
         specs = _node_specs(project, zone, request)
-        self.nodes = [node for spec in specs for node in _nodes(project, zone, its_id, spec)]
+        groups = [(spec, _nodes(project, zone, its_id, spec)) for spec in specs]
+        self.nodes = [node for _, group in groups for node in group]
         if len({node.name for node in self.nodes}) < len(self.nodes):
             raise invalid("Two nodes of the request have the same ID.")
         for node in self.nodes:
@@ -58,8 +59,14 @@ class QueuedResource:
         self.create_time = timestamp()
         self.seconds_to_run: float | None = None
         self._details: Json = {}
+        # Google expands a count into a spec for each node, and does not show the count again.
+        shown = [
+            {"parent": spec["parent"], "nodeId": node.node_id, "node": spec["node"]}
+            for spec, group in groups
+            for node in group
+        ]
         self._fields = {
-            "tpu": {"nodeSpec": specs},
+            "tpu": {"nodeSpec": shown},
             **{name: request[name] for name in _ECHOED if name in request},
         }
 
@@ -116,7 +123,7 @@ def _run_limits(tier: str, given: Json) -> tuple[float, float]:
 
 
 def _node_specs(project: ProjectId, zone: str, request: Json) -> list[Json]:
-    """The specs as they are shown: with a node ID, or with both versions' names for a count."""
+    """The specs, each with a node ID or with a count under v2's name for it."""
     parents = [f"projects/{name}/locations/{zone}" for name in project]
     specs = []
     for spec in request.get("tpu", {}).get("nodeSpec") or [{}]:
@@ -131,7 +138,7 @@ def _node_specs(project: ProjectId, zone: str, request: Json) -> list[Json]:
         elif not 1 < several.get("nodeCount", 0) <= _MOST_SLICES:
             raise invalid(f'"node_count" must be greater than 1, and {_MOST_SLICES} at most.')
         else:
-            specs.append(spec | {"multisliceParams": several, "multiNodeParams": several})
+            specs.append(spec | {"multisliceParams": several})
     return specs
 
 

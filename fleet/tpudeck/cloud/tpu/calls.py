@@ -72,7 +72,8 @@ class TpuCalls:
             if nodes and not nodes[0].queued_resource:
                 return nodes[0]
             requests, _ = self._requests(ref.project, ref.zone)
-            counts = [tpu_queue.count_of(r) for r in requests if tpu_queue.name_of(r) == ref.name]
+            asked = filter(None, map(multislice.asked_for, requests))
+            counts = [count for name, count in asked if name == ref.name]
             if not nodes and (count := max(counts, default=1)) > 1:
                 nodes = self._nodes(multislice.members(ref, count))
         slices = tpu_queue.join(ref.project, nodes, requests, time.time())

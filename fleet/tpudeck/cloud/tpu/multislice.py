@@ -11,8 +11,21 @@ COUNT = "nodeCount"  # in a blueprint, beside the fields of one node
 _WORST_FIRST: tuple[SliceState, ...] = ("preempted", "deleting", "creating", "ready")
 
 
-def parameters(spec: dict[str, Any]) -> dict[str, Any] | None:
-    return spec.get("multisliceParams") or spec.get("multiNodeParams")
+def asked_for(request: dict[str, Any]) -> tuple[str, int] | None:
+    """Return the name and count of a request's slice, or None if its nodes are unrelated.
+
+    A multislice is sent as one spec with a count, and read back as a spec for each node.
+    """
+    specs, its_id = request.get("tpu", {}).get("nodeSpec", []), request["name"].rpartition("/")[2]
+    if len(specs) == 1:
+        several = specs[0].get("multisliceParams") or specs[0].get("multiNodeParams") or {}
+        name = specs[0].get("nodeId") or several.get("nodeIdPrefix") or its_id
+        return name, int(several.get("nodeCount", 1))
+    names = {spec.get("nodeId", "") for spec in specs}
+    prefix = min(names, default="").rpartition("-")[0]
+    types = {spec.get("node", {}).get("acceleratorType") for spec in specs}
+    numbered = names == {f"{prefix}-{index}" for index in range(len(specs))}
+    return (prefix, len(specs)) if numbered and len(types) == 1 else None
 
 
 def members(ref: SliceRef, count: int) -> list[SliceRef]:

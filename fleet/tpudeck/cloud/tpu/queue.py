@@ -35,35 +35,22 @@ def join(
     for request in sorted(
         requests, key=lambda r: (_state(r) not in _DEAD, r.get("createTime", ""))
     ):
-        specs = request.get("tpu", {}).get("nodeSpec", [])
-        if len(specs) != 1:
+        if (asked := multislice.asked_for(request)) is None:
             continue  # its nodes are listed as they are
         *_, zone, _, name = request["name"].split("/")
-        ref, count = SliceRef(project, zone, name_of(request)), count_of(request)
+        ref, count = SliceRef(project, zone, asked[0]), asked[1]
         if count > 1 and ref not in slices:
             named = filter(None, map(slices.get, multislice.members(ref, count)))
             if own := [slices.pop(node.ref) for node in named if node.queued_resource == name]:
                 slices[ref] = multislice.as_one(ref, own, count)
         if (node := slices.get(ref)) is None:
-            alone[ref] = _to_slice(ref, request, None, now)
+            alone[ref] = _to_slice(ref, count, request, None, now)
         elif node.queued_resource == name:
-            slices[ref] = _to_slice(ref, request, node, now)
+            slices[ref] = _to_slice(ref, count, request, node, now)
     return [
         *map(_unless_whole, slices.values()),
         *(alone[ref] for ref in alone if ref not in slices),
     ]
-
-
-def name_of(request: Fields) -> str:
-    """That of the slice which it asks for."""
-    spec = (request.get("tpu", {}).get("nodeSpec") or [{}])[0]
-    named = spec.get("nodeId") or (multislice.parameters(spec) or {}).get("nodeIdPrefix")
-    return str(named or request["name"].rpartition("/")[2])
-
-
-def count_of(request: Fields) -> int:
-    spec = (request.get("tpu", {}).get("nodeSpec") or [{}])[0]
-    return int((multislice.parameters(spec) or {}).get("nodeCount", 1))
 
 
 def to_request(ref: SliceRef, blueprint: Fields, lineage: str) -> Fields:
@@ -143,7 +130,7 @@ def _end(request: Fields, began: float) -> float | None:
     return began + float(longest.removesuffix("s")) if longest else None
 
 
-def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) -> Slice:
+def _to_slice(ref: SliceRef, count: int, request: Fields, node: Slice | None, now: float) -> Slice:
     wanted = {**request["tpu"]["nodeSpec"][0].get("node", {}), "name": tpu_nodes.path(ref)}
     base = node or tpu_nodes.from_fields(ref.project, wanted)
     queued_at = datetime.fromisoformat(
@@ -155,7 +142,6 @@ def _to_slice(ref: SliceRef, request: Fields, node: Slice | None, now: float) ->
         patience = max(datetime.fromisoformat(until).timestamp() - queued_at, 1)
     pricing, queue = _tier(request, base.pricing)
     queue |= {"queueingPolicy": {"validUntilDuration": f"{patience:.0f}s"}} if patience else {}
-    count = count_of(request)
     status = request.get("state", {})
     error = status.get("failedData", {}).get("error", {})
 
