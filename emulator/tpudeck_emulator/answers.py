@@ -33,6 +33,7 @@ Switch = Literal[
     "reused-addresses",  # a recreated node has the old one's addresses, and new host keys
     "short-tokens",  # a host's token is said to expire in 30 seconds
     "slices-outlive-loss",  # a request stays ACTIVE, with its other nodes, until all are lost
+    "slow-grants",  # a new role on a secret or a bucket takes some seconds to work
     "strict-write-rate",  # an object takes one write a second, with no burst
     "unfamiliar-replies",  # the fault of that name, from the start
     "workers-by-name",  # a group's workers are numbered in the order of their names

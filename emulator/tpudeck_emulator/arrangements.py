@@ -71,6 +71,20 @@ class Arrangements(Link):
             project=project,
         )
 
+    def set_gpu_quota(self, metric: str, limit: int, *, project: str | None = None) -> None:
+        """Limit GPUS_ALL_REGIONS, or a metric of each region, such as NVIDIA_L4_GPUS."""
+        self._ask("set_gpu_quota", metric=metric, limit=limit, project=project)
+
+    def add_reservation(
+        self, name: str, zone: str, kind: str = "ordinary", *, project: str | None = None
+    ) -> None:
+        """Declare one in Compute Engine: `ordinary`, `dense` or `calendar`."""
+        self._ask("add_reservation", name=name, zone=zone, kind=kind, project=project)
+
+    def expire_operations(self, *, project: str | None = None) -> None:
+        """Forget Compute Engine's finished operations, as happens after an hour."""
+        self._ask("expire_operations", project=project)
+
     def compute_resources(self, *, project: str | None = None) -> list[str]:
         """Every instance, disk, group, template and policy, such as `zones/Z/disks/NAME`."""
         paths: list[str] = self._ask("compute_resources", project=project)

@@ -8,13 +8,14 @@ from tpudeck_emulator.cloud import limits
 from tpudeck_emulator.cloud.accelerators import REGIONS
 from tpudeck_emulator.cloud.compute.sabotage import REASONS, Sabotage
 from tpudeck_emulator.cloud.setup import AMPLE, APIS, TPU_METRICS, Setup
-from tpudeck_emulator.controls import Controls, require_range
+from tpudeck_emulator.compute_arranging import ComputeArranging
+from tpudeck_emulator.controls import require_range
 from tpudeck_emulator.errors import EmulatorError, unknown
 
 _IAP_PERMISSION = "iap.tunnelInstances.accessViaIAP"
 
 
-class Arranging(Controls):
+class Arranging(ComputeArranging):
     async def set_project_metadata(self, items: dict[str, str], project: str | None) -> None:
         if not all(isinstance(text, str) for pair in items.items() for text in pair):
             raise EmulatorError("Metadata holds only text. Write a flag as 'TRUE' or 'FALSE'.")
