@@ -114,8 +114,8 @@ LOGS = {
         [
             bar(0, 800, "train"),
             clu(0, "Hyperparameters: {'seed': 1, 'loss': 3, 'step': 7}"),
-            bar(99, 800, "train"),
-            clu(
+            bar(99, 800, "train")
+            + clu(
                 100,
                 "collection=train losses/xent=1.0, losses/total=1.25, perf_stats/steps_per_sec=9",
             ),
@@ -481,5 +481,223 @@ LOGS = {
     ),
     "indented json": Log(
         ["{", '  "train": {', '    "loss": 1.5', "  },", '  "step": 12', "}"], *(12, None, 1.5)
+    ),
+    "nanochat": Log(
+        [
+            "Step 00250 | Validation bpb: 1.250000",
+            "step 00250/02000 (12.50%) | loss: 3.750000 | lrm: 1.00 | dt: 400.00ms |"
+            " tok/sec: 1,250,000 | epoch: 1 | total time: 1.50m | eta: 11.5m",
+            "step 00251/02000 (12.55%) | loss: 3.500000 | lrm: 1.00 | dt: 400.00ms |"
+            " tok/sec: 1,250,000 | epoch: 1 | total time: 1.51m | eta: 11.5m",
+            "Step 00252 | CORE metric: 0.1250",
+        ],
+        *(251, 2000, 3.5),
+    ),
+    "torchtune": Log(
+        [bar(50, 50, "1|50|Loss: 1.5"), bar(0, 50), bar(4, 50, "2|54|Loss: 1.25")],
+        *(4, None, 1.25),
+    ),
+    "litgpt": Log(
+        [
+            "Epoch 1 | iter 40 step 10 | loss train: 6.500, val: n/a | iter time: 90.50 ms (step)",
+            "iter 40: val loss 6.7500, val time: 800.00 ms",
+            "Epoch 1 | iter 44 step 11 | loss train: 6.250, val: 6.750 | iter time: 90.50 ms",
+        ],
+        *(11, None, 6.25),
+    ),
+    "open_clip": Log(
+        [
+            "2026-02-03,11:22:33 | INFO | Train Epoch: 0 [  6400/900000 (1%)] Data (t): 0.125"
+            " Batch (t): 0.500, 128.000/s, 16.0000/s/gpu LR: 0.000010 Logit Scale: 14.250"
+            " Contrastive_loss: 4.2500 (4.5000) Loss: 4.2500 (4.5000)",
+            "2026-02-03,11:22:43 | INFO | Eval Epoch: 1 [64 / 5000]\tClip Loss: 3.500000\t",
+        ],
+        *(6400, None, 4.25),
+    ),
+    "mmengine": Log(
+        [
+            "02/03 11:22:33 - mmengine - INFO - Iter(train) [  150/40000]  lr: 9.9e-03"
+            "  eta: 2:03:04  time: 0.1875  memory: 5000  loss: 1.5000  decode.loss_ce: 1.1250",
+            "02/03 11:22:43 - mmengine - INFO - Iter(train) [  200/40000]  lr: 9.9e-03"
+            "  eta: 2:03:04  time: 0.1875  memory: 5000  loss: 1.2500  decode.loss_ce: 1.0000",
+            "02/03 11:22:53 - mmengine - INFO - Iter(val) [ 50/500]    eta: 0:00:20  time: 0.0500",
+        ],
+        *(200, 40000, 1.25),
+    ),
+    "detectron2": Log(
+        [
+            "\x1b[32m[02/03 11:22:33 d2.utils.events]: \x1b[0m eta: 1:02:03  iter: 39"
+            "  total_loss: 1.75  loss_cls: 0.5  time: 0.4500  lr: 0.0008  max_mem: 2500M"
+        ],
+        *(39, None, 1.75),
+    ),
+    "dit": Log(
+        [
+            "[\x1b[34m2026-02-03 11:22:33\x1b[0m] Beginning epoch 0...",
+            "[\x1b[34m2026-02-03 11:22:43\x1b[0m] (step=0000200) Train Loss: 0.3750,"
+            " Train Steps/Sec: 2.50",
+        ],
+        *(200, None, 0.375),
+    ),
+    "llm.c": Log(
+        [
+            "step   20/900 | loss 7.500000 (+nanz)| norm 1.2500 (-0.50z)| lr 2.00e-05 |"
+            " 300.00 ms | 55.5% bf16 MFU | 170000 tok/s",
+            "val loss 7.750000",
+        ],
+        *(20, 900, 7.5),
+    ),
+    "multinerf": Log(
+        [
+            "    100/25000: loss=0.12500, psnr=16.500, lr=3.00e-04 | data=0.11000, 90000 r/s",
+            "    200/25000: loss=0.06250, psnr=18.500, lr=6.00e-04 | data=0.05000, 90000 r/s",
+            "Eval 200: 9.500s., 100000 rays/sec",
+            "psnr = 17.2500",
+        ],
+        *(200, 25000, 0.0625),
+    ),
+    "mae": Log(
+        [
+            "[11:22:33.445566] Epoch: [4]  [311/312]  eta: 0:00:00  lr: 0.000300"
+            "  loss: 0.7500 (0.8750)  time: 0.5000  data: 0.0001  max mem: 9000",
+            "[11:22:33.545566] Epoch: [4] Total time: 0:02:36 (0.5000 s / it)",
+            "[11:22:33.645566] Averaged stats: lr: 0.000300  loss: 0.7500 (0.8750)",
+        ],
+        *(311, None, 0.75),
+    ),
+    "vision_transformer": Log(
+        [
+            clu(100, "img_sec_core_train=90.5, train_loss=0.625"),
+            absl("Step: 100/1000 10.0%, img/sec/core: 90.5, ETA: 0.25h"),
+            absl("Step: 100 Learning rate: 0.0060000, Test accuracy: 0.87500, img/sec/core: 300.0"),
+            clu(100, "accuracy_test=0.875, img_sec_core_test=300, lr=0.006"),
+        ],
+        *(100, 1000, 0.625),
+    ),
+    "olmo": Log(
+        [
+            "2026-02-03 11:22:33.445\tnode:0\tolmo.train:900\tINFO\t[step=30/5000,epoch=0]",
+            "    optim/total_grad_norm=1.500",
+            "    train/CrossEntropyLoss=8.250",
+            "    train/Perplexity=3,827",
+            "    train/ZLoss=0.0125",
+            "2026-02-03 11:22:43.445\tnode:0\tolmo.train:900\tINFO\tc4-validation",
+            "    eval/c4-validation/CrossEntropyLoss=8.500",
+        ],
+        *(30, 5000, 8.25),
+    ),
+    "orbit": Log(
+        [
+            "train | step:      0 | training until step 500...",
+            "train | step:    100 | steps/sec:    9.5 | output: ",
+            "    {'accuracy': 0.25,",
+            "     'learning_rate': 0.1,",
+            "     'training_loss': 3.25}",
+            " eval | step:    100 | running 20 steps of evaluation...",
+            " eval | step:    100 | eval time:    2.5 sec | output: {'validation_loss': 3.5}",
+        ],
+        *(100, None, 3.25),
+    ),
+    "score_sde": Log(
+        [absl("step: 100, training_loss: 7.50000e-01"), absl("step: 100, eval_loss: 8.00000e-01")],
+        *(100, None, 0.75),
+    ),
+    "jaxline": Log(
+        [absl("global_step: 60, {'loss': 2.5, 'steps_per_sec': 1.5, 'top_1_acc': 0.25}")],
+        *(60, None, 2.5),
+    ),
+    "rsl_rl": Log(
+        [
+            "#" * 40,
+            "\x1b[1m       Learning iteration 12/300       \x1b[0m ",
+            "",
+            "          Total steps: 98304 ",
+            "     Steps per second: 9000 ",
+            "      Collection time: 0.750s ",
+            "      Mean value loss: 0.1250",
+            "  Mean surrogate loss: -0.0050",
+            "          Mean reward: 3.50",
+        ],
+        *(12, 300, 0.125),
+    ),
+    "swin": Log(
+        [
+            "[2026-02-03 11:22:33 swin](main.py 222): INFO Train: [3/300][40/1250]\teta 0:09:08"
+            " lr 0.000100\t wd 0.0500\ttime 0.4500 (0.5000)\tloss 6.2500 (6.5000)\tmem 9000MB",
+            "[2026-02-03 11:22:43 swin](main.py 266): INFO Test: [0/49]\tLoss 5.5000 (5.5000)",
+        ],
+        *(40, None, 6.25),
+    ),
+    "nanotron": Log(
+        [
+            "02/03 11:22:33 [INFO|DP=0|PP=0|TP=0]: iteration: 15 / 900 | consumed_tokens: 61.4K"
+            " | tokens_per_sec: 9.5K | global_batch_size: 16 | lm_loss: 8.25 | lr: 0.0003"
+        ],
+        *(15, 900, 8.25),
+    ),
+    "picotron": Log(
+        ["[rank 0] Step: 25    | Loss: 7.1250 | Tokens/s:  12.50K | Tokens:   1.50M/9.00M"],
+        *(25, None, 7.125),
+    ),
+    "lingua": Log(
+        [
+            "0: INFO    26-02-03 11:22:33.445566 - 0:01:02 - step: 70  acc: 0  loss:   5.125"
+            "  grad: 1.50e+00  wps: 9.00e+03  iter:  0.4375  data: 0.0005  lr: 3.00e-04  mem: 55%"
+        ],
+        *(70, None, 5.125),
+    ),
+    "dinov2": Log(
+        [
+            f"I20260203 11:22:33 77 dinov2 helpers.py:102] Training  [ {n}/125000]  eta: 9:08:07"
+            f"  lr: 0.0001 (0.0001)  total_loss: {loss} (14.5000)  dino_local_crops_loss: 9.5000"
+            for n, loss in ((10, 14.25), (20, 14.125))
+        ],
+        *(20, 125000, 14.125),
+    ),
+    "trax": Log(
+        [
+            "Step    500: Ran 499 train steps in 12.50 secs",
+            "Step    500: train CrossEntropyLoss |  0.62500000",
+            "Step    500: eval  CrossEntropyLoss |  0.75000000",
+            "Step    500: eval          Accuracy |  0.50000000",
+        ],
+        *(500, None, 0.625),
+    ),
+    "dalle-mini": Log(
+        [
+            *(bar(0, 3, "Epoch ... (1/3)"), bar(80, 80, "Training...") + UP),
+            "Epoch... (1/3 | Loss: 5.5, Learning Rate: 0.005)",
+            bar(4, 4, "Evaluating...") + UP + UP,
+            bar(1, 3, "Epoch... (1/3 | Eval Loss: 5.75)"),
+            bar(20, 80, "Training...") + UP,
+            bar(1, 3, "Epoch... (1/3 | Eval Loss: 5.75)"),
+        ],
+        *(20, None, 5.5),
+    ),
+    "distil-whisper": Log(
+        [
+            *(bar(0, 500, "Train steps ... "), bar(25, 500, "Train steps ... ")),
+            "Step... (25 / 500 | Loss: 1.75, Learning Rate: 0.0001)",
+            bar(31, 500, "Train steps ... "),
+        ],
+        *(31, 500, 1.75),
+    ),
+    "guided-diffusion": Log(
+        ["-" * 20, "| loss    | 0.375 |", "| loss_q0 | 0.5   |", "| step    | 1e+03 |", "-" * 20],
+        *(1000, None, 0.375),
+    ),
+    "mistral-finetune": Log(
+        [
+            "2026-02-03 11:22:33 (UTC) - 0:01:02 - train - INFO - step: 000012 - done (%): 4.0"
+            " - loss: 1.125 - lr: 6.0e-05 - alloc_mem (GB): 17.5 - ETA: >2026-02-03 12:00:00"
+        ],
+        *(12, None, 1.125),
+    ),
+    "lerobot": Log(
+        [
+            "INFO 2026-02-03 11:22:33 ts/train.py:232 step:800 smpl:6K epch:0.25 loss:2.500",
+            "INFO 2026-02-03 11:23:33 ts/train.py:232 step:1K smpl:8K epch:0.31 loss:2.250",
+        ],
+        *(1000, None, 2.25),
     ),
 }

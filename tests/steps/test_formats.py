@@ -61,6 +61,7 @@ STEPS = {
     ),
     '{"severity": "INFO", "message": "step 3 | loss 1.5"}': Reading(3, None, 1.5),
     "{'step': 3, 'loss': inf, 'note': None, 'ok': True}": Reading(3, None, math.inf),
+    f"[host 3] {ABSL}[10] loss=1.5": Reading(10, None, 1.5),
     "INFO:absl:[10] loss=.5": Reading(10, None, 0.5),
     "run=eval_sweep step10 loss=2": Reading(10, None, 2),
     "step: 10, loss: Array(2.5, dtype=float32)": Reading(10, None, 2.5),

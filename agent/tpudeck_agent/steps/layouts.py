@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from . import names, tokens
 from .names import HELD_OUT, TRAINING, Counts
-from .reading import number, rate, steps_a_second
+from .reading import count, number, rate, steps_a_second
 from .tokens import Field
 
 _OTHER_BUSINESS = re.compile(
@@ -22,6 +22,7 @@ _PROCESS = re.compile(r"(?:^|_)(?:rank|process|pid|host|worker|device|thread|lin
 _AFTER_INDEX = re.compile(r"(?:\]|:) +(?:collection=\S+ )?[A-Za-z][^\s,:=]*(?: \w+)? ?[:=]? ?$")
 _WORD = re.compile(r"(?<![\w=./-])[a-z]{2,}(?![\w=./-])")
 _TOTAL = re.compile(r"^(?:train_)?(?:total|max|num_train)_(?:steps|iters)$")
+_LOG_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING)\b")
 _REFERS = ("at", "for", "after", "in", "on", "@")
 _SCALES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
 
@@ -40,6 +41,7 @@ class Layout:
     loss_rank: int = 0
     rate: int | None = None
     unit: str = ""  # of the rate
+    rate_factor: float = 1.0
     time_unit: str = ""  # if the rate is given as a step's time
     values: dict[str, tuple[int, float]] = field(default_factory=dict)  # with a factor each
     held_out: bool = False  # the whole line is an evaluation's
@@ -48,8 +50,18 @@ class Layout:
     training: bool = False  # it shows by itself that its counter counts training steps
     terse: bool = False  # names and numbers, and hardly another word
     record: bool = False
+    rounded: bool = False  # its counter is given in thousands or millions
     refers: bool = False  # it speaks of a step: "loss at step 5"
     numbered: bool = False  # another number stands just before its n/N
+
+    def read_step(self, numbers: list[str]) -> int | None:
+        if self.counter is None:
+            return None
+        text = numbers[self.counter.at]
+        if not self.rounded:
+            return count(text)
+        value = rate(text)
+        return None if value is None else count(f"{value * _SCALES[self.counter.unit]:.0f}")
 
     def read_values(self, numbers: list[str]) -> dict[str, float]:
         try:
@@ -62,7 +74,9 @@ class Layout:
         if self.rate is None:
             return None
         given = numbers[self.rate]
-        return steps_a_second(given, self.time_unit) if self.time_unit else rate(given)
+        if self.time_unit:
+            return steps_a_second(given, self.time_unit)
+        return None if (value := rate(given)) is None else value * self.rate_factor
 
 
 @dataclass
@@ -75,13 +89,28 @@ class _Named:
     loss_rank: int | None
 
 
+def parse(text: str, lower: str) -> tuple[Layout | None, list[str]]:
+    """A line's layout and numbers. No layout if it is about settings, a checkpoint or an error."""
+    gaps, numbers = tokens.split(text, lower)
+    layout = layout_of(gaps) if numbers else None
+    counter = layout.counter if layout and layout.counts is not Counts.EPOCHS else None
+    if (
+        layout
+        and counter
+        and not numbers[counter.at].isdigit()
+        and layout.read_step(numbers) is None
+    ):
+        layout = layout_of(gaps, counter.at)  # "batch: 0.25" is a duration
+    return layout, numbers
+
+
 @lru_cache(maxsize=1024)
-def layout_of(gaps: tuple[str, ...]) -> Layout | None:
-    """None if the line is about something else, such as settings or a checkpoint."""
+def layout_of(gaps: tuple[str, ...], no_counter: int | None = None) -> Layout | None:
     text = tokens.outline(gaps)
     labels = " ".join(_LABEL.findall(text.lower()))
     found = _name_all(tokens.fields(text), held_out=bool(HELD_OUT.search(labels)))
-    counter = max((n for n in found if n.counts), key=lambda n: n.counts or 0, default=None)
+    counters = [n for n in found if n.counts and n.field.at != no_counter]
+    counter = max(counters, key=_preference, default=None)
     losses = [n for n in found if n.loss_rank is not None and not n.held_out]
     loss = min(losses, key=lambda n: n.loss_rank or 0, default=None)
     subject = max((n.field.at for n in (counter, loss) if n), default=0) if loss else len(gaps)
@@ -116,13 +145,14 @@ def layout_of(gaps: tuple[str, ...]) -> Layout | None:
         result.counter, result.counts = counter.field, counter.counts
         named_total = next((n.field.at for n in found if _TOTAL.search(n.normal)), None)
         result.total = named_total if counter.field.total is None else counter.field.total
+        result.rounded = counter.field.unit in _SCALES
         result.refers = counter.field.lead in _REFERS
         result.source = f"{counter.normal} {result.loss_name or next(iter(result.values), '')}"
         result.numbered = any(
             n.field.at == counter.field.at - 1 and TRAINING.fullmatch(n.normal) for n in found
         )
         result.own_counter = _counts_its_own(counter)
-        result.training = _shows_training(result, counter, measured)
+        result.training = _shows_training(result, counter, found, measured)
         if counter.counts is Counts.EPOCHS:
             result.values[counter.name] = counter.field.at, 1.0
         if any(names.REWARD.search(n.normal) for n in measured) and not counter.held_out:
@@ -133,8 +163,10 @@ def layout_of(gaps: tuple[str, ...]) -> Layout | None:
 def _name_all(fields: list[Field], held_out: bool) -> list[_Named]:
     """A word such as "eval" that is not inside a name holds up to the next "train"."""
     found: list[_Named] = []
-    scoped = False
+    scoped = trained = False
     for each in fields:
+        if _LOG_LEVEL.search(each.context):
+            found = [n for n in found if n.counts or n.loss_rank is not None]  # less the prefix's
         words, before = each.words, found[-1] if found else None
         if (
             not words
@@ -164,11 +196,24 @@ def _name_all(fields: list[Field], held_out: bool) -> list[_Named]:
             name, normal, counts, rank = "", "", None, None
         is_held_out = held_out or scoped or bool(HELD_OUT.search(normal))
         found.append(_Named(each, name, normal, is_held_out, counts, rank))
+        trained |= rank is not None and not is_held_out
+        if trained and HELD_OUT.search(normal):
+            scoped = False  # in "loss 3 | val loss 4 | lr 0.1" it goes with one name only
     return found
 
 
+def _preference(counter: _Named) -> tuple[int, int]:
+    counts, each = counter.counts or 0, counter.field
+    if counts is Counts.FRACTION:
+        # In [3/90][40/1250] the second counts steps.
+        return counts, int(each.context.startswith("]") and not each.words)
+    if counts is Counts.BATCHES and each.total is None:
+        return Counts.FRACTION, -1  # "batch 32" is as often a size
+    return counts, int("iter" not in counter.normal)  # beside a step, it counts microbatches
+
+
 def _counts(each: Field, last: str, first: bool) -> Counts | None:
-    if each.unit not in ("", "it", "ba"):
+    if each.unit not in ("", "it", "ba", *_SCALES):
         return None
     before = each.words[-2].lower() if len(each.words) > 1 else each.lead
     if counts := names.counts(last, before):
@@ -208,7 +253,9 @@ def _is_value(each: _Named) -> bool:
         return False
     if _PROCESS.search(each.normal) and "/" not in each.name and "_per_" not in each.normal:
         return False
-    if TRAINING.fullmatch(each.normal) or HELD_OUT.fullmatch(each.normal):
+    if TRAINING.fullmatch(each.normal) or (
+        HELD_OUT.fullmatch(each.normal) and not each.field.assigned
+    ):
         return False
     # A duration such as 3h6m has lost its other digits.
     if each.field.unit and each.field.after[len(each.field.unit) :][:1].isdigit():
@@ -220,6 +267,7 @@ def _find_rate(result: Layout, measured: list[_Named]) -> None:
     for each in measured:
         if unit := names.rate_unit(each.normal) or names.rate_unit(names.normal(each.field.unit)):
             result.rate, result.unit = each.field.at, unit
+            result.rate_factor = _SCALES.get(each.field.unit, 1.0)
             return
     for each in measured:
         if names.is_step_time(each.normal, each.field.unit):
@@ -228,7 +276,9 @@ def _find_rate(result: Layout, measured: list[_Named]) -> None:
             return
 
 
-def _shows_training(result: Layout, counter: _Named, measured: list[_Named]) -> bool:
+def _shows_training(
+    result: Layout, counter: _Named, found: list[_Named], measured: list[_Named]
+) -> bool:
     """A number after the word "step" proves nothing: builds and tutorials have steps too."""
     rewarded = any(names.REWARD.search(n.normal) for n in measured)
     if counter.counts is Counts.AMOUNT:
@@ -241,7 +291,8 @@ def _shows_training(result: Layout, counter: _Named, measured: list[_Named]) -> 
         return False
     if result.rate is not None or any(names.is_measure(n.normal) for n in measured):
         return True
-    if counter.field.total is not None and re.match(r" ?[\[(]$", counter.field.after):
-        return counter.normal.endswith("steps")  # "Steps:450/9000 [5.0%]"
+    if counter.field.total is not None and re.match(r" ?[\[(]?$", counter.field.after):
+        following = [n.field.unit for n in found if n.field.at == counter.field.total + 1]
+        return following == ["%"] and "step" in counter.normal  # "Steps:450/9000 [5.0%]"
     heading = f"{counter.field.context} {' '.join(counter.field.words[:-1])}".lower()
     return bool(re.search(r"(?:^|finished |completed |\] )train(?:ing)?:? *$", heading.strip()))

@@ -56,6 +56,10 @@ _RATES = (
     ("tokens/s/device", rf"tok(?:en)?s?{_SECOND}_(?:per_)?(?:device|gpu|chip)"),
     ("tokens/s/device", r"tps"),  # TorchTitan's is for one device
     ("tokens/s", rf"tok(?:en)?s?{_SECOND}"),
+    (
+        "examples/s/device",
+        rf"(?:samples|examples|images|img|seqs){_SECOND}_(?:per_)?(?:device|core)",
+    ),
     ("examples/s", rf"(?:samples|examples|images|img|seqs){_SECOND}"),
     ("steps/s", rf"(?:steps?|it|iters?|batches){_SECOND}|sps|ups"),
 )

@@ -6,12 +6,11 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from . import tokens
 from .bars import Bar, KerasBars, find_tqdm
 from .blocks import Joiner
 from .checkpoints import read_checkpoint
 from .custom import check_pattern, read_custom
-from .layouts import layout_of
+from .layouts import parse
 from .reading import Figures, Reading, count
 from .tracker import Tracker
 
@@ -99,7 +98,7 @@ class StepReader:
     def _custom(self, pattern: re.Pattern[str], text: str) -> Reading | None:
         reading = read_custom(pattern, text)
         if reading and reading.step is not None:
-            self._tracker.take_custom(reading.step, reading.loss, *tokens.split(text, text.lower()))
+            self._tracker.take_custom(reading.step, reading.loss, text)
         return reading
 
     def _progress(self, text: str, lower: str, indented: bool, nested: bool) -> Reading | None:
@@ -121,8 +120,7 @@ class StepReader:
         numbers: list[str] = []
         if bar.text:
             lower = bar.text.lower()
-            gaps, numbers = tokens.split(bar.text, lower)
-            shape = layout_of(gaps)
+            shape, numbers = parse(bar.text, lower)
             if "epoch" in lower and _EPOCH.search(lower):
                 self._tracker.bar.epochs = True
         reading = self._tracker.drawing(bar, nested, shape, numbers)
@@ -133,6 +131,9 @@ class StepReader:
 
     def _printed(self, text: str, lower: str, indented: bool) -> Reading | None:
         tracker = self._tracker
+        if ".py:" in text and (prefix := _GLOG.search(text, 0, _SHORT + 60)):  # behind another
+            text = text[prefix.end() :].strip()
+            lower = text.lower()
         wanted = "loss" in lower
         if "epoch" in lower and _EPOCH.search(lower):
             wanted = tracker.bar.epochs = True
@@ -149,8 +150,8 @@ class StepReader:
             if lower.strip("-="):
                 tracker.heading = None
             return None
-        gaps, numbers = tokens.split(text, lower)
-        if not numbers or not (shape := layout_of(gaps)):
+        shape, numbers = parse(text, lower)
+        if not shape:
             tracker.heading = None
             return None
         reading = tracker.line(shape, numbers, indented)

@@ -25,8 +25,8 @@ LABEL_KEYS = ("event", "event_type", "e", "type", "kind", "phase", "mode", "spli
 _MESSAGE_KEYS = ("message", "msg")
 _FREE_TEXT = re.compile(
     r"\b(?:samples?|prompts?|completions?|generat(?:ed|ion)s?|texts?|responses?|outputs?|answers?"
-    r"|questions?|hyperparameters|hparams|args|arguments|flags|settings|options)"
-    r"(?: \0)? ?[:=](?! *\0(?: *[,|;)]|$| +[\w/]+ ?[:=]))",
+    r"|questions?)(?: \0)? ?[:=](?! *\{| *\0(?: *[,|;)]|$| +[\w/]+ ?[:=]))"
+    r"|\b(?:hyperparameters|hparams|args|arguments|flags|settings|options) ?[:=]",
     re.IGNORECASE,
 )
 _OUT_OF = re.compile(r" *(?:/|of|out of) *")
@@ -90,7 +90,9 @@ def fields(text: str) -> list[Field]:
             found[-1].total, found[-1].after = None if in_fraction else at, after
             in_fraction = True
         elif mark == _NUMBER:
-            found.append(_field(at, gap))
+            # A last number that stands alone in its column goes with the name in the one before.
+            in_column = at == len(parts) // 2 - 1 and not after and gap.rstrip().endswith(" |")
+            found.append(_field(at, f"{gap.rstrip(' |')}=" if in_column else gap))
             found[-1].unit, found[-1].after, in_fraction = unit.strip(), after, False
         gap = after[len(unit) :]
     return found

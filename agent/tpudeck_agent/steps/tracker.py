@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .bars import Bar
-from .layouts import Layout, layout_of
+from .layouts import Layout, parse
 from .losses import LossChooser
 from .names import HELD_OUT, Counts
 from .position import Position, Rank
@@ -49,7 +49,7 @@ class Tracker:
         if (
             heading
             and layout.terse
-            and not layout.record
+            and not (layout.record and layout.epoch is not None)
             and (step is None or (indented and heading.lists(layout)))
         ):
             self.heading = heading
@@ -63,9 +63,10 @@ class Tracker:
         if layout.training:
             return self._step(heading, layout, numbers)
         if self._goes_on(layout, numbers):
-            before, reading = self.position.step, self._step(heading, layout, numbers)
+            before = self.position.step, self.position.total
+            reading = self._step(heading, layout, numbers)
             # More numbers of the same step are left to count as other work.
-            return reading if self.position.step != before else None
+            return reading if (self.position.step, self.position.total) != before else None
         if layout.terse:
             self._hold(heading, self._values(layout, numbers))
         elif layout.values:
@@ -92,14 +93,12 @@ class Tracker:
             return printed or drawn
         return self._drawn(bar, layout, numbers)
 
-    def take_custom(
-        self, step: int, loss: float | None, gaps: tuple[str, ...], numbers: list[str]
-    ) -> None:
+    def take_custom(self, step: int, loss: float | None, text: str) -> None:
         """The user's pattern has read this line. It decides the step and the loss."""
         self.position.rank = Rank.RUN
         self.position.move(step)
         if self._file:
-            shape = layout_of(gaps)
+            shape, numbers = parse(text, text.lower())
             values = shape.read_values(numbers) if shape else {}
             others = {name: value for name, value in values.items() if value not in (step, loss)}
             self._file(Figures(step, loss, others))
@@ -137,15 +136,12 @@ class Tracker:
         return Reading(bar.step, total, loss, pace, unit, bar.rounded, position.per_epoch)
 
     def _counter(self, layout: Layout, numbers: list[str]) -> int | None:
-        if layout.counter is None:
-            return None
-        text = numbers[layout.counter.at]
-        if layout.counts is Counts.EPOCHS:
+        if layout.counter and layout.counts is Counts.EPOCHS:
             # Hugging Face's Trainer logs the share of an epoch, which now and then is whole.
-            self._fractional_epochs |= not text.isdigit()
+            self._fractional_epochs |= not numbers[layout.counter.at].isdigit()
             if self._fractional_epochs or (layout.record and self.bar.is_open()):
                 return None
-        return count(text)
+        return layout.read_step(numbers)
 
     def _is_estimate(self) -> bool:
         """Whether a better loss can be expected. Some trainers print nothing but estimates."""
@@ -157,10 +153,12 @@ class Tracker:
         leader, counter = self._leader, layout.counter
         if leader is None or counter is None:
             return False
+        is_step = self.position.step == count(numbers[counter.at])
         if counter.total is not None:
             same = self.position.total == count(numbers[counter.total])
-            return same and layout.counts is leader.counts
-        is_step = self.position.step == count(numbers[counter.at])
+            return (same and layout.counts is leader.counts) or (
+                is_step and layout.counts is Counts.STEPS
+            )
         is_index = layout.counts is Counts.INDEX and Counts.INDEX in self.position.kinds
         return bool(layout.values) and layout.terse and (is_step or is_index)
 
@@ -239,7 +237,9 @@ class Tracker:
         if outranked or (not moved and loss is None):
             return None if loss is None else Reading(loss=loss)
         pace = layout.read_rate(numbers)
-        return self._reading(loss, pace, "" if pace is None else layout.unit)
+        return self._reading(
+            loss, pace, "" if pace is None else layout.unit, heading.layout.rounded
+        )
 
     def _judge(self, heading: _Heading) -> tuple[Rank, bool, int | None]:
         """The counter's rank, whether it may begin again, and its total."""
@@ -251,6 +251,13 @@ class Tracker:
         if layout.counts is Counts.ALL_STEPS or (total and total in self.bar.planned):
             return Rank.RUN, False, total
         if layout.epoch is not None and numbers[layout.epoch].isdigit():
+            # "Epoch 2, step 5/90" counts one epoch, and "step 95/900, epoch 2" the whole run.
+            if (
+                self._spans_epochs is None
+                and layout.total is not None
+                and layout.total < layout.epoch
+            ):
+                self._spans_epochs = True
             epoch, (epoch_before, step_before) = count(numbers[layout.epoch]) or 0, self._epoch
             if step_before and epoch > epoch_before and self._spans_epochs is not False:
                 self._spans_epochs = step > step_before
@@ -293,9 +300,11 @@ class Tracker:
     def _values(self, layout: Layout, numbers: list[str]) -> dict[str, float]:
         return layout.read_values(numbers) if self._file else {}
 
-    def _reading(self, loss: float | None, pace: float | None, unit: str) -> Reading:
+    def _reading(
+        self, loss: float | None, pace: float | None, unit: str, rounded: bool = False
+    ) -> Reading:
         position = self.position
-        return Reading(position.step, position.total, loss, pace, unit, False, position.per_epoch)
+        return Reading(position.step, position.total, loss, pace, unit, rounded, position.per_epoch)
 
 
 def _as_held_out(values: dict[str, float]) -> dict[str, float]:
