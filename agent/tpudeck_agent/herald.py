@@ -36,7 +36,7 @@ class Herald:
     async def _send(self, event: Event) -> None:
         run = self._worker.memory.run
         assert run
-        jobs = [wire.encode([url, run.name, event]) for url in run.notify]
+        jobs = [wire.encode([url, run.name, event, run.slice]) for url in run.notify]
         problems = await asyncio.gather(*map(self._post, jobs))
         now = time.time()
         failures = [

@@ -9,26 +9,23 @@ import time
 import urllib.error
 import urllib.request
 from typing import Any
-from urllib.parse import urlsplit
+
+from tpudeck_agent import webhooks
 
 _TIMEOUT = 10.0
 _PAUSES = (1.0, 4.0, 15.0, None)
 
 
-def send(url: str, name: str, event: dict[str, Any]) -> str | None:
-    """Tries four times. Returns why it failed, or None."""
+def send(url: str, name: str, event: dict[str, Any], slice: str = "") -> str | None:
+    """Tell of an event of the run `name`, trying four times. Returns why it failed, or None."""
     text = f"{name}: {event['text']}."
     if event["verdict"]:
         text += f" {event['verdict']['advice']}"
-    body = {**event, "event": event["kind"], "run": name, "text": text}
-    if (urlsplit(url).hostname or "").endswith(".slack.com"):
-        # Otherwise a log line could mention a whole channel, or forge a link.
-        body = {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")}
-    request = urllib.request.Request(
-        url,
-        json.dumps(body).encode(),
-        {"Content-Type": "application/json", "User-Agent": "tpudeck"},
-    )
+    if slice not in ("", name):
+        text += f" Slice: {slice}."
+    fields = {**event, "event": event["kind"], "run": name, "slice": slice or None, "text": text}
+    url, kind, body = webhooks.request(url, fields)
+    request = urllib.request.Request(url, body, {"Content-Type": kind, "User-Agent": "tpudeck"})
     for pause in _PAUSES:
         try:
             urllib.request.urlopen(request, timeout=_TIMEOUT).close()
@@ -46,5 +43,4 @@ def send(url: str, name: str, event: dict[str, Any]) -> str | None:
 
 def main() -> None:
     """A process of its own, so that the agent loads no HTTP client. Its job is on stdin."""
-    url, name, event = json.load(sys.stdin)
-    print(send(url, name, event) or "", end="")
+    print(send(*json.load(sys.stdin)) or "", end="")

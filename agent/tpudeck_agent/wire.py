@@ -141,6 +141,7 @@ class Assignment:
     resume: Resume | None = None
     slices: int = 1  # the peers are theirs in turn
     masked: tuple[str, ...] = ()  # variables of `env` whose values stay out of the log
+    slice: str = ""  # its name, for notices
 
     def placed(self, worker: int, peers: tuple[str, ...]) -> Assignment:
         """For that worker among those hosts."""

@@ -13,7 +13,7 @@ STALL, PREEMPTION = Event("1", "stalled", "Slow", 1), Event("2", "preempted", "G
 
 class Leader:
     def __init__(self, disk_is_full=False):
-        run = SimpleNamespace(name="box", notify=("http://127.0.0.1:9/",))
+        run = SimpleNamespace(name="run", slice="box", notify=("http://127.0.0.1:9/",))
         self.memory = SimpleNamespace(run=run, unsent=(STALL, PREEMPTION))
         self.disk_is_full, self.tried = disk_is_full, []
 

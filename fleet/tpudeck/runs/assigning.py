@@ -66,4 +66,5 @@ def assignment(
         if (folder := record.spec.checkpoints)
         else None,
         slices=record.slice.count,
+        slice=record.ref.name,
     ).placed(worker, record.slice.peers)
