@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from tpudeck_emulator.cloud.cloud import Cloud
+from tpudeck_emulator.cloud.project import Project
 from tpudeck_emulator.cloud.status import ApiError, Code, error_info
 from tpudeck_emulator.settings import USER_EMAIL
 
@@ -78,6 +79,21 @@ def require_permission(caller: Caller, permission: str | None, resource: str) ->
         message = f"Permission '{permission}' denied on '{resource}'"
         detail = error_info("IAM_PERMISSION_DENIED", permission=permission, resource=resource)
         raise ApiError(Code.PERMISSION_DENIED, message, detail)
+
+
+def quota_project(cloud: Cloud, caller: Caller, name: str | None) -> Project | None:
+    """The project that a call asks to be counted against, if the caller may use it so."""
+    if not name:
+        return None
+    project = cloud.find(name)
+    if project and not (caller.is_user and "serviceusage.services.use" in project.setup.denied):
+        return project
+    message = (
+        f"Caller does not have required permission to use project {name}. Grant the caller the"
+        " roles/serviceusage.serviceUsageConsumer role"
+    )
+    detail = error_info("USER_PROJECT_DENIED", consumer=f"projects/{name}")
+    raise ApiError(Code.PERMISSION_DENIED, message, detail)
 
 
 def require_scope(caller: Caller, enough: tuple[str, ...]) -> None:

@@ -21,6 +21,8 @@ from tpudeck_emulator.cloud.cloud import Cloud
 from tpudeck_emulator.cloud.compute import errors as compute_errors
 from tpudeck_emulator.cloud.status import ApiError, Code, Json, ReasonError
 
+_QUOTA_PROJECT = "X-Goog-User-Project"
+
 
 async def serve_api(cloud: Cloud, token: str, traffic: Path | None) -> None:
     """Serve every API on the machine's one loopback port."""
@@ -63,6 +65,7 @@ class _Api:
             entry = {
                 "time": arrived,
                 "caller": caller.name if caller else None,
+                "quota_project": request.headers.get(_QUOTA_PROJECT),
                 "method": request.method,
                 "path": request.rel_url.raw_path,
                 "query": dict(request.query),
@@ -89,7 +92,8 @@ class _Api:
         named = path.get("project")
         if not (project := self._cloud.find(named) if named else self._cloud.projects[0]):
             raise service.no_such_project(path["project"])
-        service.require_enabled(project)
+        payer = access.quota_project(self._cloud, caller, http.headers.get(_QUOTA_PROJECT))
+        service.require_enabled(project if named else payer or project)
         if caller.is_user:
             caller = replace(caller, denied=project.setup.denied)
         access.require_permission(caller, route.permission, re.sub(r"^/v2\w*/", "", http.path))

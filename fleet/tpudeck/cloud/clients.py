@@ -21,7 +21,7 @@ from google.auth.exceptions import RefreshError, TransportError
 from google.auth.transport.requests import AuthorizedSession
 
 from tpudeck import clock
-from tpudeck.cloud.credentials import find_source
+from tpudeck.cloud.credentials import find_source, quota_project
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.settings import gcloud_property
 
@@ -89,7 +89,8 @@ def credentials() -> Credentials:
         case "gcloud":
             return _gcloud(gcloud_property("core", "account"))
         case "metadata":
-            return compute_engine.Credentials()
+            own: Credentials = compute_engine.Credentials().with_quota_project_from_environment()
+            return own
         case "application-default":
             default: Credentials = google.auth.default(scopes=_SCOPES)[0]
             return default
@@ -101,7 +102,13 @@ def _gcloud(account: str | None) -> Credentials:
     return _Gcloud()  # type: ignore[no-untyped-call]
 
 
-class _TokenFile(Credentials):
+class _BareToken(Credentials):
+    @property
+    def quota_project_id(self) -> str | None:
+        return quota_project()
+
+
+class _TokenFile(_BareToken):
     """Read again whenever the cloud rejects the token, so another program may renew the file."""
 
     def refresh(self, request: object) -> None:
@@ -112,7 +119,7 @@ class _TokenFile(Credentials):
             raise RefreshError(f"cannot read the access token file: {error}") from None
 
 
-class _Gcloud(Credentials):
+class _Gcloud(_BareToken):
     def refresh(self, request: object) -> None:
         command = ["gcloud", "config", "config-helper", "--format=json", "--min-expiry=10m", "-q"]
         try:

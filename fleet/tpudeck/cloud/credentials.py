@@ -33,6 +33,18 @@ def find_source() -> Source:
     )
 
 
+def quota_project() -> str | None:
+    """Return the project to count calls against, for a token of gcloud's, which names none."""
+    if named := os.environ.get("GOOGLE_CLOUD_QUOTA_PROJECT"):
+        return named
+    match named := gcloud_property("billing", "quota_project"):
+        case "CURRENT_PROJECT":
+            return gcloud_property("core", "project")
+        case "LEGACY" | "CURRENT_PROJECT_WITH_FALLBACK":  # both allow a call that names none
+            return None
+    return named
+
+
 def for_gcloud() -> dict[str, str]:
     """The variables under which gcloud acts as tpudeck does, even if nobody has logged in to it."""
     if find_source() != "application-default":

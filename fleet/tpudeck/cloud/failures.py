@@ -94,8 +94,13 @@ def _explain(error: BaseException, doing: str, service: str) -> CloudError:
             f"Could not {doing}: this login lacks the cloud-platform scope. {HOW_TO_LOG_IN}."
         )
     if _DISABLED.search(str(error)):
+        named = re.search(r"used in project ([\w:.-]+)", said)  # it may be the quota project
+        command = f"gcloud services enable {service}" + (f" --project {named[1]}" if named else "")
+        return AuthError(f"Could not {doing}: the API is off. Run `{command}`.")
+    if payer := re.search(r"required permission to use project ([\w:.-]*\w)", said):
         return AuthError(
-            f"Could not {doing}: the API is off. Run `gcloud services enable {service}`."
+            f"Could not {doing}: you may not count calls against your quota project, {payer[1]}."
+            " Ask for roles/serviceusage.serviceUsageConsumer there, or name another."
         )
     if isinstance(error, exceptions.Forbidden):
         return AuthError(f"Could not {doing}: {said}. Check the project and your account's roles.")
