@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture
 def gcloud(request):
-    """Google's own command, pointed at the lab. It returns what it printed, as JSON."""
+    """Google's own command, pointed at the lab. It returns its output; for compute, as JSON."""
     if not (program := shutil.which("gcloud")):
         pytest.skip("gcloud is not on PATH: install google-cloud-sdk from conda-forge")
     # The emulator's variables give it a private CLOUDSDK_CONFIG, and keep it offline. Its launcher
@@ -16,13 +16,14 @@ def gcloud(request):
     lab = request.getfixturevalue("lab")
     env = os.environ | lab.emulator.env | {"CLOUDSDK_PYTHON_SITEPACKAGES": "1"}
 
-    def run(command):
-        arguments = [program, "compute", *command.split(), "--quiet", "--format=json"]
+    def run(command, group="compute"):
+        arguments = [program, group, *command.split(), "--quiet"]
+        arguments += ["--format=json"] if group == "compute" else []
         done = subprocess.run(
             arguments, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
-        assert done.returncode == 0, f"gcloud compute {command} failed:\n{done.stderr}"
+        assert done.returncode == 0, f"gcloud {group} {command} failed:\n{done.stderr}"
         assert "WARNING: Some requests" not in done.stderr, done.stderr
-        return json.loads(done.stdout or "null")
+        return json.loads(done.stdout or "null") if group == "compute" else done.stdout
 
     return run

@@ -8,12 +8,12 @@ from aiohttp import web
 
 from tpudeck_emulator.cloud.status import ApiError, Code, ReasonError
 
-_LARGEST_JSON, _LARGEST_UPLOAD = 10 << 20, 300 << 20
+_LARGEST_JSON, LARGEST_UPLOAD = 10 << 20, 300 << 20
 
 
 async def read(request: web.Request) -> tuple[Any, bytes]:
-    is_upload = request.path.startswith("/upload/")
-    largest = _LARGEST_UPLOAD if is_upload else _LARGEST_JSON
+    is_upload = request.path.startswith(("/upload/", "/resumable/upload/"))
+    largest = LARGEST_UPLOAD if is_upload else _LARGEST_JSON
     chunks, size = [], 0
     async for chunk in request.content.iter_any():
         # Read on past the limit, since a client that is still sending would miss the refusal.
@@ -30,9 +30,11 @@ async def read(request: web.Request) -> tuple[Any, bytes]:
     match request.query.get("uploadType"):
         case "media":
             return None, data
+        case "resumable":  # the first request has the fields, and later ones the data
+            return (_parse(data), b"") if request.method == "POST" else (None, data)
         case "multipart":
             return _split(request.headers.get("Content-Type", ""), data)
-    raise ReasonError(400, "invalid", "The emulator takes an uploadType of media or multipart.")
+    raise ReasonError(400, "invalid", "An uploadType is media, multipart or resumable.")
 
 
 def _parse(data: bytes) -> Any:
@@ -45,10 +47,11 @@ def _parse(data: bytes) -> Any:
 
 def _split(content_type: str, data: bytes) -> tuple[Any, bytes]:
     """The two parts of a multipart/related upload: the object's fields, then its data."""
-    if boundary := re.search(r'boundary="?([^";]+)', content_type):
-        parts = (b"\r\n" + data).split(b"\r\n--" + boundary[1].encode(errors="replace"))[1:-1]
+    if boundary := re.search(r"""boundary=["']?([^"';]+)""", content_type):
+        end = b"\r\n" if data.partition(b"\n")[0].endswith(b"\r") else b"\n"  # gcloud's is bare
+        parts = (end + data).split(end + b"--" + boundary[1].encode(errors="replace"))[1:-1]
         if len(parts) == 2:
-            (_, _, text), (headers, _, media) = (part.partition(b"\r\n\r\n") for part in parts)
+            (_, _, text), (headers, _, media) = (part.partition(end + end) for part in parts)
             if isinstance(fields := _parse(text), dict):
                 if sent_as := re.search(rb"(?i)\ncontent-type: *([ -~]+)", headers):
                     fields.setdefault("contentType", sent_as[1].decode())

@@ -12,9 +12,10 @@ def _holds(request: Request, bucket: Bucket, permission: str) -> bool:
     return by_project or bucket.policy.grants(caller.member, permission)
 
 
-def bucket_for(request: Request, action: str) -> Bucket:
-    """The bucket in the path, if the caller may do this there."""
-    bucket, permission = request.cloud.buckets.get(request.path["bucket"]), f"storage.{action}"
+def bucket_for(request: Request, action: str, name: str = "") -> Bucket:
+    """The bucket of that name, or the one in the path, if the caller may do this there."""
+    bucket = request.cloud.buckets.get(name or request.path["bucket"])
+    permission = f"storage.{action}"
     if not _holds(request, bucket, permission):
         message = (
             f"{request.caller.email} does not have {permission} access to the Google Cloud Storage "

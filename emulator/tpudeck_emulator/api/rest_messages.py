@@ -44,12 +44,19 @@ MESSAGES: dict[str, dict[str, Any]] = {
     },
     "storage.CustomPlacementConfig": {"dataLocations": [str]},
     "storage.Object": {
+        "bucket": str,
         "cacheControl": str,
         "contentType": str,
         "crc32c": str,
         "md5Hash": str,
         "metadata": {str: str},
         "name": str,
+    },
+    "storage.ComposeRequest": {
+        "deleteSourceObjects": bool,
+        "destination": "storage.Object",
+        "kind": str,
+        "sourceObjects": [dict],
     },
     **compute_messages.MESSAGES,
 }

@@ -17,6 +17,7 @@ from tpudeck_emulator.api import (
     service_usage,
     storage,
     tpu,
+    uploads,
     wire,
 )
 from tpudeck_emulator.api.compute import routes as compute
@@ -91,7 +92,7 @@ class Service:
 TPU = Service("tpu", (*tpu.ROUTES, *queued_resources.ROUTES))
 _STORAGE = Service(
     "storage",
-    (*storage.ROUTES, *bucket_access.ROUTES),
+    (*storage.ROUTES, *uploads.ROUTES, *bucket_access.ROUTES),
     gives_reasons=True,
     parameters=("projection", "userProject"),
     write_scopes=("devstorage.read_write", "devstorage.full_control"),
@@ -123,6 +124,7 @@ _BY_PREFIX = {
     "v1": Service("cloudbilling", billing.ROUTES),
     "storage": _STORAGE,
     "upload": _STORAGE,
+    "resumable": _STORAGE,
     "download": _STORAGE,
     "compute": COMPUTE,
 }
@@ -136,4 +138,4 @@ def service_at(path: str) -> Service:
 def _pattern(template: str) -> re.Pattern[str]:
     # A colon starts a custom verb, except in an object's name.
     pattern = re.sub(r"\{(?!object)(\w+)\}", r"(?P<\1>[^/:]+)", template)
-    return re.compile(pattern.replace("{object}", "(?P<object>[^/]+)"))
+    return re.compile(re.sub(r"\{(object\w*)\}", r"(?P<\1>[^/]+)", pattern))

@@ -11,13 +11,13 @@ from tpudeck_emulator.cloud.status import Json, ReasonError
 from tpudeck_emulator.settings import ProjectId
 
 _A_PAGE = 1000
-_CONDITIONS = (
+CONDITIONS = (
     "ifGenerationMatch",
     "ifGenerationNotMatch",
     "ifMetagenerationMatch",
     "ifMetagenerationNotMatch",
 )
-_OF_ONE_OBJECT = (*_CONDITIONS, "generation")
+_OF_ONE_OBJECT = (*CONDITIONS, "generation")
 _RANGE = re.compile(r"bytes=([0-9]{1,19})?-([0-9]{1,19})?")
 
 
@@ -29,7 +29,7 @@ def _project(request: Request) -> ProjectId:
     return found.identity
 
 
-def _conditions(request: Request) -> dict[str, int]:
+def conditions_of(request: Request) -> dict[str, int]:
     given = {name: request.query[name] for name in _OF_ONE_OBJECT if name in request.query}
     for name, value in given.items():
         if not re.fullmatch(r"[0-9]{1,19}", value):
@@ -54,7 +54,13 @@ def _list_buckets(request: Request) -> Json:
     return {"kind": "storage#buckets"} | request.page("items", found, lambda b: b.fields, _A_PAGE)
 
 
-def _show(request: Request, stored: StoredObject) -> Json:
+def _layout(request: Request) -> Json:
+    fields = bucket_for(request, "objects.list").fields
+    place = {key: fields[key] for key in ("location", "locationType")}
+    return {"kind": "storage#storageLayout", "bucket": fields["name"], **place}
+
+
+def show(request: Request, stored: StoredObject) -> Json:
     # Google's client downloads from mediaLink, so it must lead back here.
     origin, fields = request.cloud.machine.api_origin, stored.fields
     path = f"storage/v1/b/{fields['bucket']}/o/{quote(fields['name'], safe='')}"
@@ -64,24 +70,9 @@ def _show(request: Request, stored: StoredObject) -> Json:
     }
 
 
-def _insert_object(request: Request) -> Json:
-    fields = wire.decode("storage.Object", request.body, "object")
-    fields.pop("crc32c", None)  # the standard library cannot check it, so it is not repeated
-    if name := request.query.get("name"):
-        fields["name"] = name
-    sent_as = request.headers.get("Content-Type") if not request.body else None
-    fields.setdefault("contentType", sent_as or "application/octet-stream")
-    bucket = bucket_for(request, "objects.create")
-    if fields.get("name") in bucket.objects and _conditions(request).get("ifGenerationMatch") != 0:
-        bucket_for(request, "objects.delete")  # to replace an object is to delete it
-    return _show(request, bucket.write(fields, request.media, _conditions(request)))
-
-
 def _get_object(request: Request) -> Json | Raw:
-    stored = bucket_for(request, "objects.get").read(request.path["object"], _conditions(request))
-    return (
-        _media(request, stored) if request.query.get("alt") == "media" else _show(request, stored)
-    )
+    stored = bucket_for(request, "objects.get").read(request.path["object"], conditions_of(request))
+    return _media(request, stored) if request.query.get("alt") == "media" else show(request, stored)
 
 
 def _media(request: Request, stored: StoredObject) -> Raw:
@@ -108,7 +99,7 @@ def _media(request: Request, stored: StoredObject) -> Raw:
 
 
 def _delete_object(request: Request) -> Raw:
-    bucket_for(request, "objects.delete").delete(request.path["object"], _conditions(request))
+    bucket_for(request, "objects.delete").delete(request.path["object"], conditions_of(request))
     return Raw(204)
 
 
@@ -127,7 +118,7 @@ def _list_objects(request: Request) -> Json:
                 entries[name] = stored
 
     def render(entry: StoredObject | str) -> Json:
-        return {"folder": entry} if isinstance(entry, str) else _show(request, entry)
+        return {"folder": entry} if isinstance(entry, str) else show(request, entry)
 
     page = request.page("items", entries, render, _A_PAGE)
     listed = page.pop("items", [])
@@ -137,9 +128,11 @@ def _list_objects(request: Request) -> Json:
 
 
 _BUCKETS = "/storage/v1/b"
-_OBJECTS = _BUCKETS + "/{bucket}/o"
-_OBJECT = _OBJECTS + "/{object}"
+OBJECTS = _BUCKETS + "/{bucket}/o"
+OBJECT = OBJECTS + "/{object}"
 _LISTING = ("maxResults", "pageToken", "prefix")
+_OF_A_LIST = ("delimiter", "startOffset", "endOffset")
+_WITHOUT_EFFECT = ("includeFoldersAsPrefixes", "versions")  # it has no folders or old versions
 
 ROUTES = (
     Route(
@@ -147,9 +140,9 @@ ROUTES = (
     ),
     Route("POST", _BUCKETS, _insert_bucket, ("project",), permission="storage.buckets.create"),
     Route("GET", _BUCKETS + "/{bucket}", lambda request: bucket_for(request, "buckets.get").fields),
-    Route("GET", _OBJECTS, _list_objects, (*_LISTING, "delimiter", "startOffset", "endOffset")),
-    Route("POST", "/upload" + _OBJECTS, _insert_object, ("name", "uploadType", *_CONDITIONS)),
-    Route("GET", _OBJECT, _get_object, _OF_ONE_OBJECT),
-    Route("GET", "/download" + _OBJECT, _get_object, _OF_ONE_OBJECT),
-    Route("DELETE", _OBJECT, _delete_object, _OF_ONE_OBJECT),
+    Route("GET", _BUCKETS + "/{bucket}/storageLayout", _layout, ("prefix",)),
+    Route("GET", OBJECTS, _list_objects, (*_LISTING, *_OF_A_LIST, *_WITHOUT_EFFECT)),
+    Route("GET", OBJECT, _get_object, _OF_ONE_OBJECT),
+    Route("GET", "/download" + OBJECT, _get_object, _OF_ONE_OBJECT),
+    Route("DELETE", OBJECT, _delete_object, _OF_ONE_OBJECT),
 )

@@ -5,6 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud import bucket_locations, bucket_roles
@@ -43,6 +44,16 @@ class StoredObject:
         }
 
 
+@dataclass
+class Upload:
+    """A resumable one."""
+
+    fields: Json
+    conditions: Mapping[str, int]
+    data: bytearray = field(default_factory=bytearray)
+    stored: StoredObject | None = None
+
+
 class Bucket:
     def __init__(self, project: ProjectId, request: Json) -> None:
         self.project = project
@@ -53,6 +64,7 @@ class Bucket:
         self.fields: Json = {
             "kind": "storage#bucket",
             "storageClass": "STANDARD",
+            "softDeletePolicy": {"retentionDurationSeconds": str(7 * 86400)},
             **request,
             "id": self.name,
             "projectNumber": project.number,
@@ -64,6 +76,7 @@ class Bucket:
         self.policy = bucket_roles.first_policy(project)
         self.is_open_to_hosts = False
         self.objects: dict[str, StoredObject] = {}
+        self.uploads: dict[str, Upload] = {}
         self._generation = 0
         self._rested_at: dict[str, float] = {}  # when each name has its whole burst again
 
