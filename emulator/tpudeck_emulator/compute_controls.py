@@ -41,7 +41,6 @@ class ComputeSlice:
         self.target.created = then = pacific_time(seconds_ago=seconds)
         for instance in self._instances:
             instance.created = then
-            if instance.times:
-                instance.times["lastStartTimestamp"] = then
+            instance.times = dict.fromkeys(instance.times, then)
             if instance.status == "RUNNING":
                 self._engine.instances.limit_run(instance, seconds_run=seconds)

@@ -105,7 +105,6 @@ def test_pricing_disks_and_networks_reach_the_request():
         {"subnetwork": subnet.replace("us-central1", "europe-west4")}
     ]
     _, bound = request("tpu7x-16", pricing="reserved", reservation="ours", data_disk="corpus")
-    assert bound["scheduling"]["provisioningModel"] == "RESERVATION_BOUND"
     assert bound["reservationAffinity"]["values"] == ["ours"]
     assert bound["disks"][1] == {"source": "corpus", "mode": "READ_ONLY", "autoDelete": False}
 

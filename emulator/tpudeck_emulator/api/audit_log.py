@@ -1,4 +1,4 @@
-"""Cloud Logging, v2: of a project's audit log, the entries for nodes that were preempted."""
+"""Cloud Logging, v2: of a project's audit log, preempted nodes and VMs that went off."""
 
 import re
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from datetime import datetime
 from tpudeck_emulator.api import wire
 from tpudeck_emulator.api.routing import Request, Route
 from tpudeck_emulator.cloud import status
+from tpudeck_emulator.cloud.compute.operations import Operation
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.status import ApiError, Code, Json
 
@@ -15,6 +16,7 @@ _CLAUSE = re.compile(
     r'(?P<values>"[^"]*"|\("[^"]*"( OR "[^"]*")*\))'
 )
 _ORDERS = ("timestamp asc", "timestamp desc")
+_POWERING_OFF = ("stop", "compute.instances.preempted")
 
 
 def _entry(node: Node) -> Json:
@@ -29,6 +31,26 @@ def _entry(node: Node) -> Json:
             "methodName": "tpu.nodes.terminate",
             "resourceName": node.name,
             "metadata": {"terminateReason": "UNKNOWN"},
+        },
+    }
+
+
+def _vm_entry(operation: Operation) -> Json:
+    fields, project = operation.fields, operation.project.id
+    verb = fields["operationType"]
+    log, method = (
+        ("activity", "v1.compute.instances.stop") if verb == "stop" else ("system_event", verb)
+    )
+    return {
+        "logName": f"projects/{project}/logs/cloudaudit.googleapis.com%2F{log}",
+        "resource": {"type": "gce_instance", "labels": {"instance_id": fields["targetId"]}},
+        "insertId": operation.uid,
+        "timestamp": fields["insertTime"],
+        "protoPayload": {
+            "@type": "type.googleapis.com/google.cloud.audit.AuditLog",
+            "serviceName": "compute.googleapis.com",
+            "methodName": method,
+            "resourceName": fields["targetLink"].partition("/v1/")[2],
         },
     }
 
@@ -51,13 +73,17 @@ def _list(request: Request) -> Json:
     if (order := body.get("orderBy") or _ORDERS[0]) not in _ORDERS:
         raise status.invalid(f"order_by must be one of {_ORDERS}.")
     tests = [_test(clause) for clause in body.get("filter", "").split(" AND ") if clause]
-    nodes: list[Node] = []
+    entries: list[Json] = []
     for name in body.get("resourceNames", ()):
         if (project := request.cloud.find(name.removeprefix("projects/"))) is None:
             raise ApiError(Code.PERMISSION_DENIED, "The caller does not have permission")
-        nodes += (node for node in project.preempted if node.preempted_at)
-    nodes.sort(key=lambda node: node.preempted_at or 0, reverse=order == _ORDERS[1])
-    entries = [entry for entry in map(_entry, nodes) if all(test(entry) for test in tests)]
+        entries += (_entry(node) for node in project.preempted if node.preempted_at)
+        operations = project.compute.audited
+        entries += (
+            _vm_entry(op) for op in operations if op.fields["operationType"] in _POWERING_OFF
+        )
+    entries.sort(key=lambda e: datetime.fromisoformat(e["timestamp"]), reverse=order == _ORDERS[1])
+    entries = [entry for entry in entries if all(test(entry) for test in tests)]
     return {"entries": entries} if entries else {}
 
 

@@ -10,11 +10,12 @@ from tpudeck.model.hardware import Hardware
 QUOTA = "accelerator quota"
 # Later GPUs, and TPUs, are counted by family in Cloud Quotas, which a region does not tell.
 _GPU_METRICS = {"t4": "T4", "l4": "L4", "a100": "A100", "a100-80gb": "A100_80GB"}
+_ALL_REGIONS = "GPUS_ALL_REGIONS"
 _FOR_VMS = {
     "instances": "list get create delete start setMetadata setLabels setServiceAccount",
     "disks": "create",
     "machineTypes": "get",
-    "zoneOperations": "get list",  # without the list, a preempted VM looks stopped
+    "zoneOperations": "get list",  # the list tells a preemption from a stop
     "instanceGroupManagers": "list get",
     "instanceTemplates": "get",
 }
@@ -38,10 +39,27 @@ def needs(hosts: int) -> Needs:
 
 
 async def check(apis: Apis, project: str, region: str, wanted: Hardware) -> Check:
-    quotas, metric = (
-        await of_region(apis, project, region),
-        f"NVIDIA_{_GPU_METRICS.get(wanted.chip)}_GPUS",
+    regional = await _in_region(apis, project, region, wanted)
+    if not isinstance(wanted, GpuVm):
+        return regional
+    found = await apis.get(f"read the quotas of {project}", "compute", f"projects/{project}") or {}
+    quota = next((q for q in found.get("quotas", ()) if q["metric"] == _ALL_REGIONS), {"limit": -1})
+    used, limit = int(quota.get("usage", 0)), int(quota.get("limit", 0))
+    if limit < 0 or used + wanted.machine.gpus <= limit:
+        return regional
+    detail = f"{regional.detail} The project has in use {used} of {limit} GPUs in all regions."
+    also = f" and {_metric(wanted)}" if regional.ok is False else ""
+    return Check(
+        QUOTA, False, detail, f"Ask for more {_ALL_REGIONS}{also} at {ask_for_more(project)}"
     )
+
+
+def _metric(wanted: Hardware) -> str:
+    return f"NVIDIA_{_GPU_METRICS.get(wanted.chip)}_GPUS"
+
+
+async def _in_region(apis: Apis, project: str, region: str, wanted: Hardware) -> Check:
+    quotas, metric = await of_region(apis, project, region), _metric(wanted)
     if not isinstance(wanted, GpuVm) or metric not in quotas:
         detail = (
             f"{region} does not tell its limit on {wanted.chip}, which is apart from the TPU API's."

@@ -6,8 +6,19 @@ An operation is its path. Where more has to follow, it is
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tpudeck.cloud.apis import Apis, status_of
-from tpudeck.cloud.compute import allowance, bodies, instances, offerings, places, recipes, refits
+from tpudeck.cloud.compute import (
+    allowance,
+    bodies,
+    instances,
+    offerings,
+    places,
+    recipes,
+    refits,
+    reservations,
+)
 from tpudeck.cloud.compute.assembly import Assembly
 from tpudeck.cloud.compute.changes import Changes, deadline, explain
 from tpudeck.cloud.compute.groups import GROUP, MEMBERS
@@ -78,6 +89,19 @@ class ComputeEngine:
 
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
         recipe = _recipe(ref, blueprint)
+        if not recipe.reservation:
+            return await self._create(ref, blueprint, recipe, lineage)
+        bound = await reservations.is_likely_bound(self._reads, ref, recipe)
+        try:
+            return await self._create(ref, blueprint, replace(recipe, bound=bound), lineage)
+        except CloudError as error:
+            if not reservations.refuses_the_model(error):
+                raise
+        return await self._create(ref, blueprint, replace(recipe, bound=not bound), lineage)
+
+    async def _create(
+        self, ref: SliceRef, blueprint: Json, recipe: recipes.Recipe, lineage: str
+    ) -> str:
         blueprint = mustered(blueprint, recipe.hosts)
         if recipe.topology:
             return _then(await self._assembly.make(ref, blueprint, recipe, lineage), "form", ref)

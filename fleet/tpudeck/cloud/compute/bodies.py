@@ -15,7 +15,6 @@ T4 = "nvidia-tesla-t4"
 _TPU_DISK_GB, _GPU_DISK_GB = 100, 200  # the TPU images' own 10 GB would not hold JAX
 _ONLY_HYPERDISK = "h200", "b200", "v6e", "tpu7x"
 _ONLY_GVNIC = "h100", "h100-mega", "h200", "b200"
-_BOUND_TO_RESERVATIONS = "h200", "b200", *recipes.TPU_MACHINES
 
 
 def blueprint(spec: SliceSpec, recipe: Recipe) -> Json:
@@ -133,7 +132,7 @@ def _scheduling(recipe: Recipe) -> Json:
         scheduling["maxRunDuration"] = {"seconds": str(recipe.max_run)}
         affinity = {"consumeReservationType": "NO_RESERVATION"}
     elif recipe.reservation:
-        if recipe.chip in _BOUND_TO_RESERVATIONS:
+        if recipe.bound:
             scheduling["provisioningModel"] = "RESERVATION_BOUND"
             scheduling["instanceTerminationAction"] = "DELETE"
         affinity = {

@@ -39,6 +39,11 @@ _PER_VM = (
     "worker-network-endpoints",
 )  # fmt: skip
 _POWER = *TAKEN, "start", "stop", "suspend", "compute.instances.guestTerminate"
+_LONGEST_STOP = 7200.0  # seconds; a graceful shutdown may take an hour
+_UNEXPLAINED = (
+    "Google no longer lists what stopped it. With roles/logging.viewer, tpudeck can tell a"
+    " preemption from the audit log."
+)
 
 
 def _first(resource: Json, key: str) -> Json:
@@ -159,15 +164,35 @@ def needs_history(vm: Json) -> bool:
     return status in GOING_OFF or (status in OFF and pricing_of(vm) == "spot")
 
 
+def is_off_unexplained(vm: Json, history: list[Json]) -> bool:
+    """Whether it is a spot VM that is off, and its history no longer says why."""
+    is_off = needs_history(vm) and vm["status"] not in GOING_OFF
+    return is_off and _last_switch(history) is None and "delete" not in _deeds(history)
+
+
+def off_since(vm: Json) -> float:
+    """Return a time before whatever stopped it, and after whatever stopped it earlier."""
+    began = seconds(vm.get("lastStartTimestamp") or vm["creationTimestamp"])
+    stopped = seconds(vm["lastStopTimestamp"]) if "lastStopTimestamp" in vm else began
+    return max(began, stopped - _LONGEST_STOP)
+
+
+def _deeds(history: list[Json]) -> list[str]:
+    # A start that has found no room, or not yet, leaves it as preempted as it was.
+    settled = [op for op in history if op["status"] == "DONE" or op["operationType"] != "start"]
+    return [op["operationType"] for op in settled if not op.get("error")]
+
+
+def _last_switch(history: list[Json]) -> str | None:
+    return next((deed for deed in reversed(_deeds(history)) if deed in _POWER), None)
+
+
 def to_slice(ref: SliceRef, vm: Json, history: list[Json]) -> Slice:
     """`history` has the VM's operations, oldest first, if it `needs_history`."""
     recipe, managed = recipes.read(metadata_of(vm)), group_of(vm)
     ours = recipe is not None and recipe.accelerator == accelerator_of(vm) and not managed
     slice, state = base(ref, vm, vm, 1, ours), state_of(vm)
-    # A start that has found no room, or not yet, leaves it as preempted as it was.
-    settled = [op for op in history if op["status"] == "DONE" or op["operationType"] != "start"]
-    deeds = [op["operationType"] for op in settled if not op.get("error")]
-    last = next((deed for deed in reversed(deeds) if deed in _POWER), None)
+    deeds, last = _deeds(history), _last_switch(history)
     if state == "stopped" and "delete" in deeds:
         state = "deleting"
     elif state == "stopped" and last in TAKEN and (slice.pricing == "spot" or last == TAKEN[0]):
@@ -185,4 +210,5 @@ def to_slice(ref: SliceRef, vm: Json, history: list[Json]) -> Slice:
         stoppable=stoppable,
         revivable=stoppable and state == "preempted",
         remains=" ".join(remains),
+        note=_UNEXPLAINED if is_off_unexplained(vm, history) else "",
     )

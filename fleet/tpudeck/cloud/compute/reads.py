@@ -59,7 +59,7 @@ class Reads:
             query["pageToken"] = page["nextPageToken"]
 
     async def operations(self, place: str, field: str, *values: str) -> list[Json]:
-        """Those of a zone or a region, oldest first. Google keeps them for a day at least."""
+        """Those of a zone or a region, oldest first. Google promises to keep them an hour."""
         wanted = " OR ".join(f'({field}="{value}")' for value in values)
         try:
             found = await self.items(f"{place}/operations", filter=wanted)

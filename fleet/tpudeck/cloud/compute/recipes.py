@@ -44,6 +44,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     disk_gb: int | None = None
     data_disk: str | None = None
     reservation: str | None = None
+    bound: bool = False  # to its reservation; settled at each creation
     max_run: int | None = None
     wait: int | None = None  # seconds, if it waits in line for capacity
 

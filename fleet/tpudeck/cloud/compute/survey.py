@@ -5,13 +5,16 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from tpudeck.cloud.compute import groups, instances, places, recipes
+from tpudeck.cloud.compute.audit import AuditLog
 from tpudeck.cloud.compute.groups import Group
 from tpudeck.cloud.compute.places import SOURCE, Json, leaf, path_of
 from tpudeck.cloud.compute.reads import Reads, each
 from tpudeck.cloud.provider import Listing
-from tpudeck.errors import AuthError
-from tpudeck.model.slices import Slice, SliceRef, region_of
+from tpudeck.errors import AuthError, CloudError
+from tpudeck.model.slices import STORE_LABEL, Slice, SliceRef, region_of
 
 _TEMPLATES_EVERY = 30.0
 _LONG_OFF = 300.0  # for so many seconds, the listing takes a stopped VM's history as read
@@ -19,7 +22,7 @@ _LONG_OFF = 300.0  # for so many seconds, the listing takes a stopped VM's histo
 
 class Survey:
     def __init__(self, reads: Reads) -> None:
-        self._reads = reads
+        self._reads, self._audit = reads, AuditLog()
         # By project: when our templates were listed, and which groups there were then.
         self._listed: dict[str, tuple[float, set[str], list[Json]]] = {}
         self._templates: dict[tuple[str, str], Json | None] = {}  # by a group's id and the link
@@ -116,6 +119,18 @@ class Survey:
                 preemptions = await self._reads.operations(
                     places.zone(group.ref), "operationType", *instances.TAKEN
                 )
+        slice = groups.to_slice(group, history, preemptions, time.time())
+        if slice.state != "failed" or slice.pricing != "spot" or not _is_used_by_us(group.sample):
+            return slice
+        manager = group.manager
+        made = places.seconds(manager["creationTimestamp"])
+        try:
+            stops = await self._audit.stops(group.ref, manager["baseInstanceName"], made)
+        except CloudError as error:  # a failure would end its run
+            return replace(slice, state="unknown", note=str(error))
+        preemptions += (
+            stop for stop in stops if stop["operationType"] in instances.TAKEN and not stop["error"]
+        )
         return groups.to_slice(group, history, preemptions, time.time())
 
     async def _remnant(self, project: str, template: Json) -> Slice | None:
@@ -126,16 +141,35 @@ class Survey:
         return groups.remnant(ref, template, history, time.time())
 
     async def _of_vm(self, project: str, vm: Json, remembering: bool) -> Slice:
+        ref = SliceRef(project, leaf(vm["zone"]), vm["name"], SOURCE)
         key, now = (vm["id"], vm.get("lastStopTimestamp", "")), time.time()
         read, history = self._histories.get(key, (0.0, []))
         if not instances.needs_history(vm):
             history = []
         elif not remembering or now - read > _LONG_OFF or vm["status"] in instances.GOING_OFF:
-            history = await self._reads.history(vm)
-            if key[1] and now - places.seconds(key[1]) > _LONG_OFF:
-                self._histories[key] = now, history
-        ref = SliceRef(project, leaf(vm["zone"]), vm["name"], SOURCE)
+            history = await self._history(ref, vm, history)
+            if key[1] and vm["status"] not in instances.GOING_OFF:
+                is_settled = now - places.seconds(key[1]) > _LONG_OFF
+                self._histories[key] = now if is_settled else 0.0, history
         return instances.to_slice(ref, vm, history)
+
+    async def _history(self, ref: SliceRef, vm: Json, earlier: list[Json]) -> list[Json]:
+        """Its operations. If those of its stop have expired, as read earlier, or else logged."""
+        history = await self._reads.history(vm)
+        if not instances.is_off_unexplained(vm, history):
+            return history
+        if not instances.is_off_unexplained(vm, earlier):
+            return earlier
+        if _is_used_by_us(vm):
+            with suppress(CloudError):  # it then reads as stopped, until a later look
+                stops = await self._audit.stops(ref, ref.name, instances.off_since(vm))
+                return [*(stop for stop in stops if stop["targetId"] == vm["id"]), *history]
+        return history
+
+
+def _is_used_by_us(vm: Json) -> bool:
+    """Only these are worth a search of the audit log, which is slow and rationed."""
+    return STORE_LABEL in vm.get("labels", {})
 
 
 def _key(manager: Json) -> str:

@@ -1,0 +1,32 @@
+"""Choose the provisioning model that a reservation demands.
+
+Dense and calendar-mode reservations need RESERVATION_BOUND, and others refuse it.
+"""
+
+import re
+from contextlib import suppress
+
+from tpudeck.cloud.apis import status_of
+from tpudeck.cloud.compute.reads import Reads
+from tpudeck.cloud.compute.recipes import TPU_MACHINES, Recipe
+from tpudeck.errors import AuthError, CloudError
+from tpudeck.model.slices import SliceRef
+
+_USUALLY_BOUND = "h200", "b200", *TPU_MACHINES
+_NAME = re.compile(r"(?:projects/([^/]+)/(?:zones/[^/]+/)?reservations/)?([^/]*)")
+_ABOUT_THE_MODEL = re.compile(r"provisioning[ _-]?model|RESERVATION_BOUND", re.IGNORECASE)
+
+
+async def is_likely_bound(reads: Reads, ref: SliceRef, recipe: Recipe) -> bool:
+    """A guess, unless it is dense: v1 of the API does not show calendar mode."""
+    named = _NAME.match(recipe.reservation or "")
+    assert named
+    path = f"projects/{named[1] or ref.project}/zones/{ref.zone}/reservations/{named[2]}"
+    with suppress(AuthError):  # one that another project shares can be used without being read
+        if (found := await reads.get(path)) and found.get("deploymentType") == "DENSE":
+            return True
+    return recipe.chip in _USUALLY_BOUND
+
+
+def refuses_the_model(error: CloudError) -> bool:
+    return status_of(error) == 400 and bool(_ABOUT_THE_MODEL.search(str(error)))
