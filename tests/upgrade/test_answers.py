@@ -9,17 +9,22 @@ from tests.upgrade import frozen
 ORDER = ("worker", "attempt", "step", "stream", "text")
 
 
+def without(value, *keys):
+    if isinstance(value, dict):
+        return {key: without(each, *keys) for key, each in value.items() if key not in keys}
+    return [without(each, *keys) for each in value] if isinstance(value, list) else value
+
+
 def lasting(question, answer, person):
     """The part of an answer that follows from the files alone."""
     verb = question.split()[0]
     if verb == "why":  # its words may improve, and a run's worry ends with its slice
         return {} if answer["ongoing"] else {k: answer[k] for k in ("kind", "worker", "attempt")}
-    if verb == "cost":
-        return {key: value for key, value in answer.items() if key != "left_out"}
+    if verb == "cost":  # what a vanished slice may add grows until someone looks
+        return without(answer, "left_out", "possible_usd")
     if person == "bob" and verb != "history":
         # A host's times, and so its lines' place among others', go by when its uploads arrived.
-        timeless = [{key: row[key] for key in row if key != "time"} for row in answer]
-        return sorted(timeless, key=lambda row: [row.get(key) for key in ORDER])
+        return sorted(without(answer, "time"), key=lambda row: [row.get(key) for key in ORDER])
     return answer
 
 
