@@ -49,7 +49,7 @@ ONE_WORKER = {
         ),
         before(TRACKER, "wandb.errors.UsageError: call init first"),
         before("mlflow/rest.py call", "mlflow.exceptions.RestException: INVALID_PARAMETER_VALUE"),
-        before("datasets/cache.py open", 'ValueError: NOT_FOUND: Error opening "zarr3" driver'),
+        before("job/tokens.py open", 'ValueError: NOT_FOUND: Error opening "zarr3" driver'),
         before(f"{TF}PermissionDeniedError: From /job:worker/task:1:\n/srv/out; Permission denied"),
         after("jax/_src/pallas/mosaic/lowering.py rule", "Exception: no rule for this block"),
         after("jax/_src/compiler.py backend_compile", f"{XLA}INTERNAL: RET_CHECK failure"),
@@ -71,6 +71,7 @@ ONE_WORKER = {
         "INFO:     Application startup complete.\n" + before("ValueError: an odd request"),
     ],
     ("transient", "restart"): [
+        before(HUB, "HTTPError: 403 Forbidden for url: https://cdn.example.test/7?Expires=9"),
         before(HUB, "RuntimeError: the transfer gave up"),
         before("lib/fetch.py get", "RuntimeError: could not download the vocabulary"),
         before("ValueError: the lookup timed out"),
@@ -94,6 +95,7 @@ ONE_WORKER = {
     ],
     ("checkpoint", "restart"): [
         before(RESTORE, "FileNotFoundError: _METADATA"),
+        before(RESTORE, 'ValueError: NOT_FOUND: Error opening "zarr3" driver'),
         after(SAVE, "ValueError: odd"),
         after(SAVE, "TimeoutError: the folder did not appear"),
     ],

@@ -35,7 +35,7 @@ class Examiner:
 
     def feed(self, line: str, at: float | None = None, reading: Reading | None = None) -> None:
         """`at` is the host's time, if known; `reading` is what a StepReader made of the line."""
-        drawings = line.rsplit("\r", _MAX_REDRAWS)[-_MAX_REDRAWS:]
+        drawings = line.rsplit("\r", _MAX_REDRAWS)[-_MAX_REDRAWS:] if "\r" in line else [line]
         if reading:
             self._progress(reading, line)
         for drawing in drawings:
@@ -171,4 +171,6 @@ class Examiner:
 
 
 def _is_more_than_a_step(text: str) -> bool:
-    return HEADER in text or "Error" in text or "digest" in text or bool(FATAL_LINE.search(text))
+    if HEADER in text or "Error" in text or "digest" in text:
+        return True
+    return "F" in text and FATAL_LINE.search(text) is not None

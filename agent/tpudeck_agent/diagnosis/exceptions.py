@@ -54,10 +54,8 @@ _TIMED_OUT = r"(?i)timed out|deadline.exceeded|TimeoutError"
 _BAD_REQUEST = (
     r"(?i)(?<![\w./:=-])4(?:00|04|05|13|22)(?![\w/-])|not.?found|not.exist|invalid|bad.?request"
 )
-_OUTAGE = r"(?i)timed out|temporar(?:il)y|try again"
-_NETWORK = (
-    r"(?i)timeout|unavailable|retries|connect(?:ion)?\b|network\b|socket|\b(?:down|up)load(?!ed)"
-)
+_OUTAGE = r"(?i)timed out|temporar(?:il)y"
+_NETWORK = r"(?i)timeout|unavailable|retries|connect(?:ion)?\b|socket|\b(?:down|up)load(?!ed)"
 # Another process or an earlier attempt may be in the way, or the data may be half written.
 _RACE = r"(?i)exists|\block|busy|unexpected(?:ly| end)|\bdied|corrupt|truncat|Empty$|EOF|Decode"
 
@@ -97,8 +95,8 @@ def _from_origin(raised: Raised, worded: Sign | None, *, stepped: bool) -> Sign 
         return program.WRONG_CHECKPOINT if restoring else None
     if origin.checkpointing and worded is program.BAD_INPUT:
         return program.CHECKPOINTING
-    if worded is program.BROKEN_CHECKPOINT and origin.loading_data and not _is_checkpoint(raised):
-        return _from_class(raised, program.BAD_INPUT, stepped=stepped)  # data has the same formats
+    if worded is program.BROKEN_CHECKPOINT and _is_data(raised):
+        return _from_class(raised, program.BAD_INPUT, stepped=stepped)
     return None
 
 
@@ -165,6 +163,13 @@ def _is_suspect(raised: Raised, sign: Sign, *, stepped: bool) -> bool:
 
 def _is_checkpoint(raised: Raised) -> bool:
     return raised.origin.checkpointing or _CHECKPOINT.search(raised.text) is not None
+
+
+def _is_data(raised: Raised) -> bool:
+    """Whether a damaged file holds data, which is stored in the same formats as checkpoints."""
+    array_store = bool(raised.frame) and " driver" in raised.text  # tensorstore's word
+    named = _is_checkpoint(raised) or re.search(r"(?i)checkpoint|ckpt|restore", raised.frame)
+    return (raised.origin.loading_data or array_store) and not named
 
 
 def _is_interrupted(raised: Raised) -> bool:

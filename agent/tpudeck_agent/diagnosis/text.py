@@ -60,7 +60,7 @@ def relays_failure(line: str) -> bool:
 
 def after_bar(line: str) -> str:
     """A progress bar has no newline, so the next thing printed lands on its end."""
-    if (bar := line.find("%|")) >= 0 and (end := line.find("]", bar)) >= 0:
+    if "%|" in line and (end := line.find("]", line.find("%|"))) >= 0:
         return line[end + 1 :].strip()
     return ""
 
