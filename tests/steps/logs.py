@@ -271,6 +271,19 @@ LOGS = {
         *(600, None, 4.5),
         {600: {"Learning_Rate": 0.002, "Eval_Loss": 4.75}},
     ),
+    "their masked language models": Log(
+        [
+            *(bar(0, 3, "Epoch ... (1/3)"), bar(100, 400, "Training...") + UP),
+            "Step... (100 | Loss: 5.5, Learning Rate: 0.003)",
+            "Step... (100 | Loss: 5.75, Acc: 0.125)",
+            bar(200, 400, "Training...") + UP,
+            "Step... (200 | Loss: 4.5, Learning Rate: 0.002)",
+            "Step... (200 | Loss: 4.75, Acc: 0.25)",
+            bar(0, 3, "Step... (100 | Loss: 5.75, Acc: 0.125)"),
+        ],
+        *(200, None, 4.5),
+        {200: {"Loss": 4.75, "Acc": 0.25}},
+    ),
     "diffusers": Log(
         [
             bar(3, 7, "Loading pipeline components..."),

@@ -127,3 +127,40 @@ def test_a_late_line_does_not_move_the_step_back_but_a_new_stage_does():
 def test_a_rounded_total_is_not_given_to_an_exact_step():
     drawn = "Progress on:train 120it/12.6kit rate:1.8it/s remaining:1:00 elapsed:05 postfix:-"
     assert [r.total for r in readings(drawn, "step 130 loss 2")] == [12600, None]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["steps: 900", "z_loss: 0.1"],
+        ["  epoch: 90", "  mlm_loss: 1.0"],
+        ["{'iter': 900,", " 'lr': 0.1,", " 'seed': 1,", " 'weight_decay': 0.1}"],
+        ["{'total_timesteps': 5000, 'lr': 0.1}"],
+    ],
+)
+def test_settings_are_no_step(lines):
+    assert readings(*lines) == []
+
+
+def test_a_later_stage_takes_over_though_its_counter_ranks_lower():
+    tuning = [f"epoch 1 step {n} loss 1.5" for n in range(1, 30)]
+    *_, last = readings("step 90/100 loss 2", *tuning)
+    assert (last.step, last.total, last.per_epoch) == (29, None, True)
+
+
+def test_a_second_trainer_follows_one_that_stopped_early():
+    first = bar(10, 500), logged(10), "{'train_runtime': 9.0, 'train_loss': 7.0, 'epoch': 0.04}"
+    *_, last = readings(*first, bar(4, 80), logged(5), bar(5, 80))
+    assert (last.step, last.total) == (5, 80)
+
+
+def test_an_evaluation_before_the_first_loss_is_at_its_own_step():
+    filed = []
+    reader = StepReader(file=filed.append)
+    for line in bar(47, 500), "{'eval_loss': 3.0, 'epoch': 0.2}", bar(50, 500), bar(60, 500):
+        reader.feed(line)
+    assert [(each.step, each.values["eval_loss"]) for each in filed] == [(50, 3.0)]
+
+
+def test_a_loss_after_the_end_of_the_bar_is_not_its_loss():
+    assert losses(f"train:{bar(5, 9)}", "loss: 2.0", f"train:{bar(9, 9)}", "loss: 7.0") == {5: 2.0}

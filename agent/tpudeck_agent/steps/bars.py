@@ -80,7 +80,7 @@ def find_tqdm(text: str) -> Bar | None:
             before = before.rpartition(end)[2]
     before, unit = before.strip(" :")[-120:], (found["unit"] or "").lower()
     label, name = _label(before)
-    if "epoch" in unit:
+    if "epoch" in unit or (label == "epoch" and f"(1/{found['total']})" in before):
         label = "epochs"
     pace = steps_a_second(found["pace"]) if unit.startswith("s/") else rate(found["pace"])
     n, total = found["n"], found["total"] or "?"

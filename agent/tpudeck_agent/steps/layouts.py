@@ -281,8 +281,12 @@ def _shows_training(
 ) -> bool:
     """A number after the word "step" proves nothing: builds and tutorials have steps too."""
     rewarded = any(names.REWARD.search(n.normal) for n in measured)
-    if counter.counts is Counts.AMOUNT:
-        return rewarded or (result.loss is not None and result.loss_rank < 2)
+    if result.loss is not None and result.loss_rank < 2:
+        return True
+    if sum(names.is_setting(n.normal) for n in measured) > 1:
+        return False
+    if counter.normal.endswith("s") and counter.field.total is None:  # "steps: 900"
+        return rewarded or (result.loss_rank == 2 and counter.counts is Counts.ALL_STEPS)
     if result.loss is not None or rewarded:
         return True
     if counter.counts is Counts.FRACTION:

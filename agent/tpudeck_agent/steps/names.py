@@ -71,6 +71,10 @@ _MEASURE = re.compile(
     r"(?<![a-z])(?:lr|learning_rate|g(?:rad)?_?norm|acc(?:uracy)?|ppl|perplexity|bp[bcd]|psnr|mfu"
     r"|train_time)(?![a-z])"
 )
+_SETTING = re.compile(
+    r"(?:^|_)(?:seed|batch_size|num_(?:envs|layers|heads|workers|epochs)|epochs|dim|dropout|warmup"
+    r"|weight_decay|gamma|every|interval|freq|coeff?)(?:_|$)"
+)
 REWARD = re.compile(r"(?<![a-z])(?:rew|rewards?|returns?)(?![a-z]|_(?:scal|weight|clip|code))")
 
 
@@ -116,3 +120,7 @@ def is_step_time(name: str, unit: str) -> bool:
 def is_measure(name: str) -> bool:
     """Whether only a training loop would print this beside a step."""
     return bool(_MEASURE.search(name))
+
+
+def is_setting(name: str) -> bool:
+    return bool(_SETTING.search(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 _MAX_SOURCES = 256
+_PATIENCE = 20
 
 
 class Rank(IntEnum):
@@ -21,13 +22,12 @@ class Position:
         self.rank = Rank.NONE  # of the best counter so far
         self.per_epoch = False
         self.kinds: set[object] = set()  # of the printed counters that have given the step
+        self._unheard = 0  # losses under a lesser counter, since the run's was last printed
+        self._patience = _PATIENCE
         self._last: dict[str, int] = {}
 
     def last(self, source: str) -> int | None:
         return self._last.get(source)
-
-    def is_over(self) -> bool:
-        return self.total is not None and self.step is not None and self.step >= self.total
 
     def offer(self, step: int, rank: Rank, source: str, has_loss: bool) -> bool:
         """Take in a counter, and say whether it is now the step.
@@ -39,10 +39,15 @@ class Position:
         if before is None and len(self._last) >= _MAX_SOURCES:
             self._last.clear()
         self._last[source] = step
-        if rank < self.rank and not (self.is_over() and has_loss and rank > Rank.EPOCH):
+        if rank is Rank.RUN:
+            self._patience, self._unheard = max(self._patience, 3 * self._unheard), 0
+        elif rank is Rank.LOCAL and has_loss:
+            self._unheard += 1
+        # A counter that has fallen silent while another trains on belonged to an earlier stage.
+        if rank < self.rank and (rank is Rank.EPOCH or self._unheard <= self._patience):
             return False
-        better, self.rank = rank > self.rank, rank
-        if self.step is not None and step < self.step:
+        better, worse, self.rank = rank > self.rank, rank < self.rank, rank
+        if self.step is not None and step < self.step and not worse:
             far = 2 * step < self.step and (has_loss or better)
             if not (far if before is None else step < before):
                 return False

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .bars import Bar
+from .counters import CounterJudge
 from .layouts import Layout, parse
 from .losses import LossChooser
 from .names import HELD_OUT, Counts
@@ -24,6 +25,15 @@ class _Heading:
     step: int
     values: dict[str, float] = field(default_factory=dict)  # kept until it proves to be a step
 
+    def is_proved_by(self, layout: Layout) -> bool:
+        """Whether a line below gives its loss. Settings have "steps: 900" and "z_loss: 0.1" too."""
+        mine = self.layout
+        if layout.loss is None or mine.loss is not None or mine.counter is None:
+            return False
+        if mine.training or mine.counter.total is not None:
+            return True
+        return layout.loss_rank < 2 or (not mine.counter.assigned and layout.loss_rank < 4)
+
     def lists(self, layout: Layout) -> bool:
         """Whether an indented line's counter is one more item under this line, and no new step."""
         mine, its = self.layout.counter, layout.counter
@@ -34,18 +44,15 @@ class Tracker:
     def __init__(self, file: Callable[[Figures], None] | None) -> None:
         self._file = file
         self.position, self.bar, self.unplaced = Position(), TrainingBar(), Unplaced()
-        self._losses = LossChooser()
+        self._losses, self._counters = LossChooser(), CounterJudge(self.position, self.bar)
         self.heading: _Heading | None = None
         self._unproved: _Heading | None = None
         self._leader: Layout | None = None  # of the last line that gave the step
-        self._epoch = (0, 0)  # and the step, in the last line that had both
-        self._spans_epochs: bool | None = None  # whether the counter goes on through epochs
-        self._fractional_epochs = False
         self._estimated = False  # the last loss was an estimate
 
     def line(self, layout: Layout, numbers: list[str], indented: bool = False) -> Reading | None:
         heading, self.heading = self.heading, None
-        step = self._counter(layout, numbers)
+        step = self._counters.step(layout, numbers)
         if (
             heading
             and layout.terse
@@ -77,11 +84,15 @@ class Tracker:
         self, bar: Bar, nested: bool, layout: Layout | None, numbers: list[str]
     ) -> Reading | None:
         self.heading = None
+        if self.bar.counts_epochs(bar):
+            bar.label = "epochs"
+            if self.position.rank > Rank.EPOCH:
+                return None  # any numbers in it are those of an earlier step
         if bar.label == "held_out":
             if layout and bar.step == bar.total:
                 self._evaluation(None, _as_held_out(self._values(layout, numbers)))
             return None
-        step = self._counter(layout, numbers) if layout else None
+        step = self._counters.step(layout, numbers) if layout else None
         has_loss = layout is not None and layout.loss is not None
         if not self.bar.accepts(bar, nested, has_loss):
             return None
@@ -135,14 +146,6 @@ class Tracker:
         pace = bar.pace if unit else None
         return Reading(bar.step, total, loss, pace, unit, bar.rounded, position.per_epoch)
 
-    def _counter(self, layout: Layout, numbers: list[str]) -> int | None:
-        if layout.counter and layout.counts is Counts.EPOCHS:
-            # Hugging Face's Trainer logs the share of an epoch, which now and then is whole.
-            self._fractional_epochs |= not numbers[layout.counter.at].isdigit()
-            if self._fractional_epochs or (layout.record and self.bar.is_open()):
-                return None
-        return layout.read_step(numbers)
-
     def _is_estimate(self) -> bool:
         """Whether a better loss can be expected. Some trainers print nothing but estimates."""
         before, self._estimated = self._estimated, True
@@ -172,7 +175,7 @@ class Tracker:
         if heading.layout.held_out or layout.held_out:
             values = self._values(layout, numbers)
             self._evaluation(heading, values if layout.held_out else _as_held_out(values))
-        elif layout.loss is not None and heading.layout.loss is None:
+        elif heading.is_proved_by(layout):
             return self._step(heading, layout, numbers)
         elif heading is self._unproved or not (heading.layout.training or self._leader):
             self._hold(heading, self._values(layout, numbers))
@@ -181,38 +184,40 @@ class Tracker:
         return None
 
     def _alone(self, layout: Layout, numbers: list[str]) -> Reading | None:
-        """Numbers without a step."""
-        of_epoch = layout.epoch is not None
-        if not (layout.terse or of_epoch or layout.held_out) or not layout.values:
+        """Numbers without a step: an evaluation's, or those of the step in the training bar."""
+        by_trainer = layout.record and layout.epoch is not None  # Hugging Face's
+        if not layout.values or not (layout.terse or by_trainer or layout.held_out):
             return None
         # The Trainer's last dict has the mean loss of the whole run.
-        loss = None if "train_runtime" in layout.values else layout.loss
-        is_logged = layout.record and of_epoch
-        adopted = self.bar.adopt(is_logged) if loss is not None else None
+        is_last = "train_runtime" in layout.values
+        has_loss = layout.loss is not None and not is_last
+        adopts = has_loss or (by_trainer and self.position.step is None)
+        adopted = self.bar.adopt(by_trainer) if adopts else None
         drawn = self._drawn(adopted, None, []) if adopted else None
-        on_bar = self.position.rank is Rank.LOCAL and self._leader is None
-        if loss is None and not (layout.held_out or is_logged):
-            return None
-        if loss is not None and not (on_bar or is_logged):
+        printed = self._leader is not None and self._leader.counts is not Counts.EPOCHS
+        on_bar = self.position.rank is Rank.LOCAL and not printed
+        if is_last:
+            self.bar.end()
+        if not (by_trainer or layout.held_out or (has_loss and on_bar and self.bar.is_open())):
             return None
         values = self._values(layout, numbers)
-        value = None if loss is None else self._losses.choose(layout, numbers, None, values)
-        figures = Figures(self.position.step or 0, value, values)
-        if self._file and is_logged and self._leader is None:
+        loss = self._losses.choose(layout, numbers, None, values) if has_loss else None
+        figures = Figures(self.position.step or 0, loss, values)
+        if self._file and by_trainer and not printed:
             self.unplaced.add(figures, values.get("epoch"))
         elif self._file and self.position.step is not None:
             self._file(figures)
-        if value is None:
+        if loss is None:
             return drawn
+        if not on_bar:
+            return Reading(loss=loss)
         pace = self.bar.pace()
-        return (
-            self._reading(value, pace, "steps/s" if pace else "") if on_bar else Reading(loss=value)
-        )
+        return self._reading(loss, pace, "steps/s" if pace else "")
 
     def _step(self, heading: _Heading, layout: Layout, numbers: list[str]) -> Reading | None:
         """The heading's counter is a training step, and the line has numbers of it."""
         position, step, source = self.position, heading.step, heading.layout.source
-        rank, per_epoch, total = self._judge(heading)
+        rank, per_epoch, total = self._counters.judge(heading.layout, heading.numbers, step)
         leader, has_loss = self._leader, layout.loss is not None
         moved = position.offer(step, rank, source, has_loss)
         outranked = rank < position.rank
@@ -232,7 +237,9 @@ class Tracker:
         if self._file and self._unproved and self._unproved.step == step and self._unproved.values:
             self._file(Figures(at or 0, None, self._unproved.values))
         self._unproved = None
-        summary, repeat = outranked and rank is Rank.EPOCH, heading.layout.refers
+        # At one step, a second kind of line with a plain "loss" has an evaluation's.
+        other = leader is not None and leader.values.keys() != heading.layout.values.keys()
+        summary, repeat = outranked and rank is Rank.EPOCH, heading.layout.refers or other
         loss = self._take(at, layout, numbers, summary, repeat)
         if outranked or (not moved and loss is None):
             return None if loss is None else Reading(loss=loss)
@@ -240,35 +247,6 @@ class Tracker:
         return self._reading(
             loss, pace, "" if pace is None else layout.unit, heading.layout.rounded
         )
-
-    def _judge(self, heading: _Heading) -> tuple[Rank, bool, int | None]:
-        """The counter's rank, whether it may begin again, and its total."""
-        layout, numbers, step = heading.layout, heading.numbers, heading.step
-        assert layout.counts
-        total = None if layout.total is None else count(numbers[layout.total])
-        if layout.counts is Counts.EPOCHS:
-            return Rank.EPOCH, True, None
-        if layout.counts is Counts.ALL_STEPS or (total and total in self.bar.planned):
-            return Rank.RUN, False, total
-        if layout.epoch is not None and numbers[layout.epoch].isdigit():
-            # "Epoch 2, step 5/90" counts one epoch, and "step 95/900, epoch 2" the whole run.
-            if (
-                self._spans_epochs is None
-                and layout.total is not None
-                and layout.total < layout.epoch
-            ):
-                self._spans_epochs = True
-            epoch, (epoch_before, step_before) = count(numbers[layout.epoch]) or 0, self._epoch
-            if step_before and epoch > epoch_before and self._spans_epochs is not False:
-                self._spans_epochs = step > step_before
-            self._epoch = epoch, step
-            return (Rank.RUN, False, total) if self._spans_epochs else (Rank.LOCAL, True, None)
-        if layout.counts > Counts.BATCHES or (layout.loss is None and layout.rate is not None):
-            return Rank.RUN, False, total
-        before = self.position.last(layout.source)
-        # "Train: 3 [100/1251]" has the epoch under another name.
-        self.bar.epochs |= step < (before or 0) or layout.numbered
-        return Rank.LOCAL, self.bar.epochs or before is None, total
 
     def _take(
         self,

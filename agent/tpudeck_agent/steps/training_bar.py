@@ -17,9 +17,11 @@ class _Seen:
     went_back: bool = False
     foreign: bool = False  # it counts something else than the printed step, such as microbatches
     nested: bool = False
+    ended: bool = False
 
     def is_open(self) -> bool:
-        return self.bar.total is None or (self.bar.step or 0) < self.bar.total
+        total = self.bar.total
+        return not self.ended and (total is None or (self.bar.step or 0) < total)
 
 
 class TrainingBar:
@@ -28,14 +30,22 @@ class TrainingBar:
     def __init__(self) -> None:
         self.planned: set[int] = set()  # the numbers of steps that the settings have named
         self.epochs = False  # the trainer counts epochs, so a bar may count only one
+        self._epoch_count: int | None = None
         self._training: _Seen | None = None
         self._candidates: dict[tuple[str, int | None], _Seen] = {}
         self._printed = (0, 0)  # the last two steps that were printed
         self._awaited = False  # the Trainer has logged, so the next bar is its own
 
+    def counts_epochs(self, bar: Bar) -> bool:
+        """The outer bar keeps its length, though a trainer may write other things in its label."""
+        if bar.label == "epochs":
+            self.epochs, self._epoch_count = True, bar.total
+            return True
+        inner = self._training
+        return bool(inner and inner.nested and inner.bar.total != bar.total == self._epoch_count)
+
     def accepts(self, bar: Bar, nested: bool, has_loss: bool) -> bool:
         if bar.label == "epochs":
-            self.epochs = True
             return True
         if not has_loss and (bar.label == "other" or not bar.in_steps):
             return False
@@ -115,7 +125,15 @@ class TrainingBar:
         # for the run's first step, which would be taken for a run that has started over.
         return known.drawings > 1
 
+    def end(self) -> None:
+        """The training has ended, though its bar may have stopped short."""
+        if self._training:
+            self._training.ended = True
+
     def is_open(self) -> bool:
+        return self._training is not None and self._training.is_open()
+
+    def was_drawn(self) -> bool:
         return self._training is not None or any(s.is_open() for s in self._candidates.values())
 
     def pace(self) -> float | None:

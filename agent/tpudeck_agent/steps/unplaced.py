@@ -26,7 +26,7 @@ class Unplaced:
     def __init__(self) -> None:
         self.waiting: deque[_Waiting] = deque(maxlen=_MAX_WAITING)
         self._last = self._interval = 0
-        self._last_epoch: float | None = None
+        self._last_epoch: float | None = 0.0
 
     def add(self, figures: Figures, epoch: float | None) -> None:
         self.waiting.append(_Waiting(figures, epoch))
