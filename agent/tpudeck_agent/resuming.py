@@ -10,7 +10,7 @@ import time
 from string import Template
 from urllib.parse import quote, urlencode
 
-from tpudeck_agent import api, orbax, scripts, wire
+from tpudeck_agent import api, checkpoints, scripts, wire
 from tpudeck_agent.layout import WORKDIR
 from tpudeck_agent.wire import Assignment, Newest
 
@@ -48,9 +48,22 @@ def newest(run: Assignment) -> Newest:
 def _on_disk(folder: str) -> int | None:
     path = os.path.join(os.path.expanduser(f"~/{WORKDIR}"), os.path.expanduser(folder))
     try:
-        return orbax.newest_complete((e.name for e in os.scandir(path) if e.is_dir()), False)
+        names = [entry.name + "/" if entry.is_dir() else entry.name for entry in os.scandir(path)]
     except FileNotFoundError:
         return None
+    found = checkpoints.proofs(names, in_bucket=False)
+    return next((step for step, proof in found if _is_whole(os.path.join(path, proof))), None)
+
+
+def _is_whole(path: str) -> bool:
+    """On a disk, a file can be cut short."""
+    try:
+        if path.endswith(".json"):
+            with open(path, "rb") as file:
+                json.load(file)
+        return os.path.isdir(path) or os.path.getsize(path) > 0
+    except (FileNotFoundError, ValueError):
+        return False
 
 
 def _in_bucket(endpoint: str, url: str) -> int | None:
@@ -58,22 +71,19 @@ def _in_bucket(endpoint: str, url: str) -> int | None:
     bucket, _, inside = url.removeprefix("gs://").partition("/")
     prefix = f"{inside.strip('/')}/".lstrip("/")
     objects = f"{endpoint}/storage/v1/b/{quote(bucket, safe='')}/o"
-    query, markers = {"prefix": prefix, "delimiter": "/"}, {}
+    query, names = {"prefix": prefix, "delimiter": "/"}, []
     while True:
         page = api.call("GET", f"{objects}?{urlencode(query)}")
-        for folder in page.get("prefixes", ()):
-            marker = folder + orbax.MARKER
-            if (step := orbax.newest_complete([marker.removeprefix(prefix)], True)) is not None:
-                markers[marker] = step
+        names += [*page.get("prefixes", ()), *(item["name"] for item in page.get("items", ()))]
         if not page.get("nextPageToken"):
             break
         query["pageToken"] = page["nextPageToken"]
-    for marker in sorted(markers, key=markers.__getitem__, reverse=True):
+    for step, proof in checkpoints.proofs((n.removeprefix(prefix) for n in names), in_bucket=True):
         try:
-            api.call("GET", f"{objects}/{quote(marker, safe='')}")
+            api.call("GET", f"{objects}/{quote(prefix + proof, safe='')}")
         except api.ApiError as error:
             if error.status != 404:
                 raise
         else:
-            return markers[marker]
+            return step
     return None

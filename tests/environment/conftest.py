@@ -21,7 +21,7 @@ class Wheels:
         self.folder = folder
         folder.mkdir()
 
-    def publish(self, name, version, *requires, files=None):
+    def publish(self, name, version, *requires, files=None, tag="py3-none-any"):
         module = name.replace("-", "_")
         info = f"{module}-{version}.dist-info"
         fields = [f"Name: {name}", f"Version: {version}", "Provides-Extra: tpu"]
@@ -29,10 +29,10 @@ class Wheels:
         files = {
             **(files or {f"{module}.py": f"__version__ = {version!r}\n"}),
             f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         }
         files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
-        with zipfile.ZipFile(self.folder / f"{module}-{version}-py3-none-any.whl", "w") as wheel:
+        with zipfile.ZipFile(self.folder / f"{module}-{version}-{tag}.whl", "w") as wheel:
             for file, text in files.items():
                 wheel.writestr(file, text)
 

@@ -26,6 +26,7 @@ from tpudeck.environment.installing import setup
 from tpudeck.environment.launching import (
     BIN,
     check,
+    describe,
     is_pinned,
     pinned,
     plan,
@@ -40,6 +41,7 @@ __all__ = [
     "Verification",
     "WorkerCheck",
     "check",
+    "describe",
     "is_pinned",
     "pinned",
     "plan",

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 BIN = "~/.tpudeck/env/bin"
 _REPLAY = "tpudeck.environment.host.replay"
 _MAY_USE_APT = re.compile(r"\b(apt|apt-get|dpkg)\b|\.sh\b")
+_MAY_USE_PIP = re.compile(r"\bpip3? +install\b|\.sh\b")
 _SCRIPT = """\
 tpudeck_environment() {{
 {program} "$1" <<'TPUDECK'
@@ -54,40 +55,80 @@ def check(spec: RunSpec) -> None:
 
 def plan(spec: RunSpec, sent: Collection[str] | None = None) -> str:
     """`sent` names the files that the sync takes, where that is known."""
-    from tpudeck.environment.host.project import sources
+    if spec.sync is None:
+        return _written(_plan(spec, None), {})
+    from tpudeck.environment import pyproject
 
-    lists = [] if spec.sync is None else sources(Path(os.path.expanduser(spec.sync)))
-    # A lock may be ignored on purpose, and the host then reads the lists that it does get.
-    usable = (
-        lists if "requirements.txt" in lists else [*lists, "pyproject.toml", "requirements.txt"]
-    )
-    unsent = lists and sent is not None and not set(usable).intersection(sent)
-    if unsent and not (spec.setup or spec.pip):
-        raise InvalidInput(
-            f"{lists[0]} is ignored, so the hosts would not get it and would install nothing."
-            " Take it out of .gitignore, or name the packages with --pip."
-        )
-    return _plan(spec, bool(lists))
+    folder, facts = Path(os.path.expanduser(spec.sync)), None
+    if not (spec.setup or spec.pip) and (lists := _sources(folder)):
+        # A lock may be ignored on purpose, and the host then reads the lists that it does get.
+        usable = [*lists, "pyproject.toml", "requirements.txt"] if "lock" in lists[0] else lists
+        if sent is not None and not set(usable).intersection(sent):
+            raise InvalidInput(
+                f"{lists[0]} is ignored, so the hosts would not get it and would install nothing."
+                " Take it out of .gitignore, or name the packages with --pip."
+            )
+        facts = pyproject.facts(folder)
+    installs = spec.setup or spec.pip or facts
+    return _written(_plan(spec, facts), pyproject.version_variables(folder) if installs else {})
 
 
 def plan_again(spec: RunSpec, earlier: RunSpec, environment: str, moved: bool) -> str:
     """For an earlier run's stored code. On other hosts it gets the versions that it had."""
     wishes = _wishes(environment)
-    fresh = _wishes(_plan(spec, bool(wishes.get("install", {}).get("project"))))
+    install = wishes.get("install", {})
+    fresh = _plan(spec, install.get("facts", {}) if install.get("project") else None)
     same = (spec.pip, spec.python, spec.setup) == (earlier.pip, earlier.python, earlier.setup)
     if moved and same and "pins" in wishes and not spec.rerun_setup:
         fresh["pins"] = wishes["pins"]
-    return json.dumps(fresh) if fresh else ""
+    return _written(fresh, wishes.get("variables", {}))
 
 
-def _plan(spec: RunSpec, lists_packages: bool) -> str:
+def _plan(spec: RunSpec, facts: dict[str, Any] | None) -> dict[str, Any]:
+    """`facts` are those of a project that lists packages."""
     pip, python = pip_arguments(spec.pip), python_version(spec.python)
-    project = lists_packages and not (spec.setup or pip)
+    project = facts is not None and not (spec.setup or pip)
     if not (pip or python or project):
-        return ""
+        return {}
     usual = not project and bool(pip or not spec.setup)
-    install = {"pip": pip, "python": python, "project": project, "usual": usual}
-    return json.dumps({"install": install | ({"again": True} if spec.rerun_setup else {})})
+    install: dict[str, Any] = {"pip": pip, "python": python, "project": project, "usual": usual}
+    install |= {"facts": facts} if project else {}
+    return {"install": install | ({"again": True} if spec.rerun_setup else {})}
+
+
+def _written(wishes: dict[str, Any], variables: dict[str, str]) -> str:
+    wishes |= {"variables": variables} if variables else {}
+    return json.dumps(wishes) if wishes else ""
+
+
+def _sources(folder: Path) -> list[str]:
+    """For any kind of chip."""
+    from tpudeck.environment.host import project
+
+    found = (name for chips in project.CHIP_NAMES for name in project.sources(folder, chips))
+    return list(dict.fromkeys(found))
+
+
+def describe(spec: RunSpec, environment: str, chips: str) -> str:
+    """One line on what the hosts will install. It is empty where the user has said so."""
+    from tpudeck.environment.host import project
+
+    if spec.only_watches or spec.setup or spec.pip:
+        return ""
+    install = _wishes(environment).get("install", {})
+    if install.get("usual"):
+        return "The hosts install JAX, Flax, Optax, Orbax and gcsfs."
+    if spec.sync is None:
+        return "The hosts install the project's packages." if install else ""
+    folder = Path(os.path.expanduser(spec.sync))
+    if not (install and (names := project.sources(folder, chips))):
+        conda = next((path.name for path in folder.glob("environment.y*ml")), None)
+        why = f"{conda} is for conda" if conda else "the folder has no list of packages"
+        return f"Nothing is installed, since {why}. --pip or --setup installs some."
+    own = install["facts"][chips]
+    parts = [f"the extra {name}" for name in own["extras"]]
+    parts += [f"the group {name}" for name in own["groups"]]
+    return f"The hosts install from {', '.join(names + parts)}."
 
 
 def setup_key(spec: RunSpec, environment: str) -> str:
@@ -103,7 +144,8 @@ def setup_key(spec: RunSpec, environment: str) -> str:
     if project.installs_a_copy(wishes.get("pip", [])):
         return ""
     folder = Path(os.path.expanduser(spec.sync))
-    names = [*project.lists(folder, wishes), ".python-version"]
+    names = [name for chips in project.CHIP_NAMES for name in project.lists(folder, wishes, chips)]
+    names.append(".python-version")
     texts = list(project.texts([str(folder / name) for name in names]).values())
     return hashlib.sha256(json.dumps([environment, spec.env, texts]).encode()).hexdigest()[:32]
 
@@ -116,9 +158,13 @@ def setup_script(spec: RunSpec, environment: str, skipped_on: Sequence[str] = ()
     pins = wishes.get("pins", {})
     replays = pins.get("python") or pins.get("packages")
     wishes["apt"] = bool(_MAY_USE_APT.search(spec.setup or ""))
-    if not (replays or wishes["apt"] or "install" in wishes):
-        return own
-    script = _SCRIPT.format(program=programs.COMMAND, packed=programs.pack(_REPLAY, wishes))
+    wishes["uses_pip"] = bool(_MAY_USE_PIP.search(spec.setup or ""))
+    script = "".join(
+        f"export {k}={shlex.quote(v)}\n" for k, v in wishes.get("variables", {}).items()
+    )
+    if not (replays or wishes["apt"] or wishes["uses_pip"] or "install" in wishes):
+        return script + own if own else None
+    script += _SCRIPT.format(program=programs.COMMAND, packed=programs.pack(_REPLAY, wishes))
     script += _OWN_SETUP.format(setup=f":\n{own}") if own else ""
     return script + "tpudeck_environment after\n" * bool(replays)
 

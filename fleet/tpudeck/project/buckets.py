@@ -12,7 +12,7 @@ from tpudeck.model.slices import Slice
 from tpudeck.project import iam
 from tpudeck.services import Say, Services, quiet
 from tpudeck.tasks import LOADING, in_thread
-from tpudeck_agent import orbax
+from tpudeck_agent import checkpoints
 
 if TYPE_CHECKING:
     from tpudeck.cloud.storage import BucketBlobs
@@ -129,13 +129,11 @@ class Buckets:
     async def newest_checkpoint(self, url: str) -> int | None:
         """The highest complete step in this folder. A step's many files are never listed."""
         bucket, name = split(url)
-        prefix, claims = _folder(name), []
-        for folder in await self._listing(url, "prefixes", delimiter="/"):
-            marker = folder.removeprefix(prefix) + orbax.MARKER
-            if (step := orbax.newest_complete([marker], in_bucket=True)) is not None:
-                claims.append((step, marker))
-        for step, marker in sorted(claims, reverse=True):
-            if await self._find(bucket, prefix + marker):
+        prefix, names = _folder(name), await self._listing(url, "prefixes", delimiter="/")
+        names += [item["name"] for item in await self._listing(url, "items", delimiter="/")]
+        inside = (each.removeprefix(prefix) for each in names)
+        for step, proof in checkpoints.proofs(inside, in_bucket=True):
+            if await self._find(bucket, prefix + proof):
                 return step
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import site
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 from tpudeck.environment.host import packages, uv
 from tpudeck.environment.host.install import install
 from tpudeck.environment.host.machine import Failed, require_git, say, succeeds, wait_for_apt
-from tpudeck.environment.host.venvs import Venv
+from tpudeck.environment.host.venvs import Venv, listing
 
 
 def main(wishes: dict[str, Any]) -> None:
@@ -45,10 +46,19 @@ def _before(venv: Venv, pins: dict[str, Any] | None, wishes: dict[str, Any]) -> 
     if pins and pins.get("python") and not venv.exists:
         venv.ensure(None if pins.get("borrowed") else pins["python"])
         venv.note(indexes=pins.get("indexes", []))
+    if wishes.get("uses_pip") and "install" not in wishes and not (venv.exists or _has_own_pip()):
+        venv.ensure(sys.executable)
     restored = pins and _restore(venv, pins, list(_strayed(venv, pins).values()))
     # What came from an index that only the project or the setup names has to be asked for anew.
     if wishes.get("install") and not restored:
         install(venv, wishes["install"])
+
+
+def _has_own_pip() -> bool:
+    """From Ubuntu 24.04 on, the host's Python takes no packages from pip."""
+    marker = Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
+    managed = sys.prefix == sys.base_prefix and marker.exists()
+    return not managed and importlib.util.find_spec("pip") is not None
 
 
 def _after(venv: Venv, pins: dict[str, Any]) -> None:
@@ -83,10 +93,5 @@ def _restore(venv: Venv, pins: dict[str, Any], requirements: list[str]) -> bool:
     jax = [pin for pin in pins["packages"].values() if pin.startswith("jax") and "==" in pin]
     (built_with := venv.folder / "built-with.txt").write_text("\n".join(jax))
     arguments += ["--build-constraints", built_with.as_uri()] * bool(jax)
-    # Written as in a requirements.txt of this folder, with its variables and relative paths.
-    indexes = Path(".tpudeck-indexes.txt")
-    indexes.write_text(listed := "\n".join(pins.get("indexes", [])))
-    try:
-        return uv.install(venv.python, *arguments, *["-r", indexes.name] * bool(listed))
-    finally:
-        indexes.unlink()
+    with listing(pins.get("indexes", [])) as listed:
+        return uv.install(venv.python, *arguments, *listed) is None

@@ -8,6 +8,7 @@ import functools
 import importlib.util
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -33,10 +34,20 @@ def program() -> str:
     return str(tools / "bin/uv")
 
 
-def install(python: Path, *arguments: str) -> bool:
+def install(python: Path, *arguments: str, quietly: bool = False) -> str | None:
+    """Returns what uv said if it failed."""
     offline = _pip_settings().get("no-index", "").lower() in ("1", "true", "yes", "on")
     options = ["--no-index"] * (offline and "--no-index" not in arguments)
-    return succeeds(program(), "pip", "install", "--python", python, *options, *arguments)
+    command = [program(), "pip", "install", "--python", str(python), *options, *arguments]
+    said = ""
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
+    ) as process:
+        for line in process.stderr or ():
+            said += line
+            if not quietly:
+                print(line, end="", file=sys.stderr, flush=True)
+    return said if process.returncode else None
 
 
 def _follow_pip() -> None:

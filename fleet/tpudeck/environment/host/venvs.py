@@ -7,11 +7,12 @@ import fcntl
 import importlib.util
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,28 @@ TRAINER = "env"
 _OLDEST = 3, 11  # that JAX runs on
 _PREFERRED = "==3.12.*"
 _BACK_ENDS = {"tpu": "libtpu", "gpu": "jax_plugins", "cpu": "jaxlib"}
+_PYTHONS = "3.12", "3.11", "3.10", "3.13", "3.9", "3.14", "3.8"
+_GOOGLE = "https://storage.googleapis.com"
+# What a failure must mention, and the page that the frameworks' own instructions add for it.
+_GOOGLES_PAGES = (
+    ("libtpu", f"{_GOOGLE}/jax-releases/libtpu_releases.html"),
+    ("(?s)^(?=.*libtpu).*torch.xla", f"{_GOOGLE}/libtpu-releases/index.html"),
+    ("(?s)^(?=.*libtpu).*torch.xla", f"{_GOOGLE}/libtpu-wheels/index.html"),
+    ("jaxlib", f"{_GOOGLE}/jax-releases/jax_releases.html"),
+    (r"jaxlib\S*cuda", f"{_GOOGLE}/jax-releases/jax_cuda_releases.html"),
+)
+
+
+class Unsolved(Failed):
+    def __init__(self, python: str | None) -> None:
+        self.python = python
+        advice = (
+            f"They can be had for another Python: give --python {python}."
+            if python
+            else "Correct the names or versions. If an old package failed to build, choose an"
+            f" older Python with --python. If uv could not connect: {uv.WAY_OUT}"
+        )
+        super().__init__(f"uv could not install the packages, and says why above. {advice}")
 
 
 class Venv:
@@ -30,6 +53,7 @@ class Venv:
         self.python = self.folder / "bin/python"
         self._notes = self.folder / "tpudeck.json"
         self.options: list[str] = []  # for each install
+        self.pages: list[str] = []  # of links, that its installs have turned out to need
 
     @property
     def exists(self) -> bool:
@@ -60,12 +84,31 @@ class Venv:
         probe = f"import importlib.util as u; exit(not u.find_spec({module!r}))"
         return self.exists and succeeds(self.python, "-I", "-c", probe, quietly=True)
 
-    def install(self, *arguments: str) -> None:
-        if not uv.install(self.python, *self.options, *arguments):
-            raise Failed(
-                "uv could not install the packages, and says why above. Correct the names or"
-                f" versions. If it could not connect: {uv.WAY_OUT}"
-            )
+    def install(self, *arguments: str, lines: Sequence[str] = ()) -> None:
+        """`lines` are those of a requirements file, with its variables and relative paths."""
+        if (said := self._try(arguments, lines)) is None:
+            return
+        if pages := [f"-f {page}" for word, page in _GOOGLES_PAGES if re.search(word, said)]:
+            say("looking on Google's own pages too, where old builds are")
+            self.pages += pages
+            if self._try(arguments, lines := [*lines, *pages]) is None:
+                return
+        raise Unsolved(self._other_python(arguments, lines) if "ython" in said else None)
+
+    def _try(
+        self, arguments: Sequence[str], lines: Sequence[str], quietly: bool = False
+    ) -> str | None:
+        with listing(lines) as listed:
+            return uv.install(self.python, *self.options, *arguments, *listed, quietly=quietly)
+
+    def _other_python(self, arguments: Sequence[str], lines: Sequence[str]) -> str | None:
+        """A Python that has all these packages, if this one's version is what they lack."""
+
+        def fits(version: str) -> bool:
+            trial = "--dry-run", f"--python-version={version}", *arguments
+            return self._try(trial, lines, quietly=True) is None
+
+        return None if fits(self.version) else next(filter(fits, _PYTHONS), None)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -99,7 +142,7 @@ class Venv:
         if not succeeds(uv.program(), "venv", "--quiet", "--no-project", "-p", found, self.folder):
             raise Failed(f"uv could not create {self.folder}. Check that the disk has room.")
         say(f"made an environment with Python {self.version}")
-        if not uv.install(self.python, "--quiet", "pip"):
+        if uv.install(self.python, "--quiet", "pip") is not None:
             say("pip is missing from it, so use `uv pip`")
         self.note(python=python if python and "/" in python else self.version)
 
@@ -127,6 +170,19 @@ class Venv:
         if self.exists:
             say(f"replacing the environment of Python {self.version}, and its packages")
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def listing(lines: Sequence[str]) -> Iterator[list[str]]:
+    """Arguments for these lines, written as in a requirements.txt of this folder."""
+    if not lines:
+        yield []
+        return
+    (file := Path(".tpudeck-requirements.txt")).write_text("\n".join(lines))
+    try:
+        yield ["-r", file.name]
+    finally:
+        file.unlink()
 
 
 def _host_has_jax() -> bool:

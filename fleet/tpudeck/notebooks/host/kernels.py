@@ -70,7 +70,7 @@ def _register(name: str, title: str, python: Path, variables: dict[str, str]) ->
     probe = "import importlib.util as u; exit(not u.find_spec('ipykernel'))"
     if not (beside / "ipykernel").exists() and not succeeds(python, "-c", probe):
         say("installing ipykernel")
-        if not uv.install(python, "--target", str(beside), "ipykernel"):
+        if uv.install(python, "--target", str(beside), "ipykernel") is not None:
             raise Failed(f"uv could not install ipykernel. {uv.WAY_OUT}")
     spec = {
         "argv": [str(python), "-c", _START, str(beside), "-f", "{connection_file}"],
