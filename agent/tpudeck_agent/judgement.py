@@ -23,7 +23,7 @@ def sentence(run: Assignment, plan: Plan, trouble: Trouble, roll: Roll) -> Plan:
     exits = {r.worker: r.exit for r in roll.current if r.job == trouble.job and r.exit}
     if trouble.sign == "exit" and run.watches(plan.order.attempt):
         return _take_over(run, plan, trouble, exits, roll)
-    verdict = _verdict(plan, trouble, exits, roll)
+    verdict = retries.doubted(plan, trouble, _verdict(plan, trouble, exits, roll), roll)
     if retries.is_past_the_end(trouble, roll) and verdict.kind != "nan":
         verdict = replace(verdict, summary=f"After its last step: {verdict.summary}")
     plan = replace(retries.counted(plan, trouble, roll), trouble=None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import socket
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -147,6 +148,7 @@ class Observer:
             if left or shell.ends_in_background(self._command):
                 evidence = (f"{left} was still running, and was stopped",) if left else ()
                 testimony = replace(_BACKGROUND, evidence=evidence, code=code, exited=True)
+        testimony = replace(testimony, host=socket.gethostname())
         return Exit(code, interrupted, testimony, outcome.get("frozen", False), tuple(self._stack))
 
     def _ended_the_trainer(self, raised: Uncaught) -> bool:

@@ -158,6 +158,17 @@ def test_long_attempts_with_no_readable_step_may_have_failed_at_different_points
     assert (order.phase, jobs) == ("failed", 4)
 
 
+@pytest.mark.parametrize(("failures", "ending"), [(1, ("succeeded", 3)), (MOST, ("failed", 3))])
+def test_a_run_that_has_trained_gets_a_second_try_at_starting(failures, ending):
+    def job(n):
+        if n == 1:
+            return steps(range(1, 9)), SEGV
+        return (raises("FileNotFoundError: /mnt/data"), 1) if n <= 1 + failures else ([], 0)
+
+    order, jobs = play(job)
+    assert (order.phase, jobs) == ending
+
+
 def test_a_run_that_has_never_trained_gets_none():
     order, jobs = play(lambda n: (raises("FileNotFoundError: /mnt/data"), 1))
     assert (order.phase, jobs) == ("failed", 1)
