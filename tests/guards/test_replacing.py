@@ -9,7 +9,7 @@ import pytest
 from tests.guards.conftest import BUCKET
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
-from tpudeck import NoCapacity, RunSpec
+from tpudeck import NoCapacity, RunSpec, SliceSpec
 
 
 def charge(box, usd_per_chip_second):
@@ -59,6 +59,24 @@ async def test_a_restart_or_a_launch_after_a_kill_and_a_recreation_has_what_was_
     launched = (await box.fleet.run("box", RunSpec(STEPPER), replace=True)).run
     for run in (restarted, launched):
         assert (run.state, run.budget, int(run.spent)) == ("running", 10, 6)
+
+
+async def test_a_success_stays_one_on_the_queued_slice_that_the_keeper_gives_its_cap(box):
+    await box.up("v4-8", queued=True)
+    await eventually(lambda: is_ready(box), "the first slice")
+    await box.launch("true", budget=10)
+    await box.fleet.wait("box")
+    box.lab.emulator.fault("stockout", 300)
+    await box.fleet.recreate("box")
+    box.lab.emulator.fault("stockout", 0)
+
+    assert (await guard_on(box))["budget"] == 10
+    assert (await box.fleet.wait("box")).state == "succeeded"
+    assert "stopped" not in await box.events()
+
+
+async def is_ready(box):
+    return (await box.fleet.status("box", prices=False)).slice.state == "ready"
 
 
 async def test_a_replacement_that_finds_no_room_leaves_its_cap_to_the_next_up(box):
@@ -115,3 +133,11 @@ async def test_a_repair_that_keeps_half_of_a_multislice_idle_ends_at_the_join_ti
     box.lab.emulator.replace("box-1", seconds=600)
     await eventually(lambda: box.lab.requests("DELETE", "queuedResources"), "its deletion")
     await box.when(lambda run: (run.state, run.recoveries) == ("running", 1), "the recovery")
+
+
+async def test_a_queued_group_with_no_run_is_withdrawn_at_its_longest_wait(box):
+    box.lab.emulator.fault("stockout", 300)
+    spec = SliceSpec("box", "tpu7x-16", ("us-central1-c",), queued=True, max_wait=8)
+    assert (await box.fleet.up(spec)).slice.state == "queued"
+    await eventually(box.is_gone, "the keeper to withdraw it")
+    assert "--max-wait" in (await eventually(lambda: box.told("deleted"), "a word on it"))[0]
