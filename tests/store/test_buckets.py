@@ -132,3 +132,14 @@ def test_a_command_on_one_slice_says_that_a_record_cannot_be_read(lab):
     (folder := Settings.load().home / "store" / "runs").mkdir(parents=True, exist_ok=True)
     (folder / "torn.json").write_text('{"format": 2, "ru')
     assert lab("status", "box").stderr.count("torn.json") == 1
+
+
+def test_an_earlier_runs_success_is_not_given_for_one_whose_record_is_damaged(lab):
+    lab.up("box", "v4-8")
+    lab("run", "box", "true")
+    lab("wait", "box")
+    lab("run", "box", "sleep 600")
+    record = f"store/runs/{lab.json('status', 'box')['run']['id']}.json"
+    lab.stop_keeper()
+    (Settings.load().home / record).write_text('{"format": 2, "ru')
+    assert "Cannot read the run record" in lab("wait", "box", expect=1).stderr

@@ -74,8 +74,11 @@ def _are_dead(run: RunRecord, silence: Silence) -> bool:
         return True
     # A keeper that can log in, and so can mend the agents, has its turn first.
     turn = spec.join_timeout * (1 if silence.can_ssh else 2)
-    stale = silence.bulletin_age is not None and silence.bulletin_age >= spec.join_timeout
-    return silence.lasted >= turn and (stale or run.slice.health == "unresponsive")
+    if run.slice.health == "unresponsive":
+        return silence.lasted >= turn
+    # Hosts that are well may only have lost the right to write there, so this is in doubt.
+    unwritten = min(silence.bulletin_age or 0, silence.lasted)
+    return unwritten >= CEILING_TIMEOUTS * spec.join_timeout
 
 
 def _is_spent(run: RunRecord, seconds: float) -> bool:

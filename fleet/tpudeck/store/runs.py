@@ -46,6 +46,12 @@ class RunStore:
     def problems(self) -> tuple[str, ...]:
         return tuple(problem for shelf in self._reported for problem in shelf.problems)
 
+    def require_readable(self, run_id: str) -> None:
+        """Raise if that run's record was found damaged, or too new, at the last reading."""
+        for problem in self.problems:
+            if f"/{run_id}.json" in problem:
+                raise NotFound(problem)
+
     def untold_problems(self) -> list[str]:
         """Those that this has not returned before."""
         untold = [problem for problem in self.problems if problem not in self._told]
@@ -216,8 +222,8 @@ class RunStore:
                 if shelf.known(run_id):
                     return shelf
             self._all()
-        damaged = (problem for problem in self.problems if f"/{run_id}.json" in problem)
-        raise NotFound(next(damaged, f"The record of run {run_id} is gone. Launch the run again."))
+        self.require_readable(run_id)
+        raise NotFound(f"The record of run {run_id} is gone. Launch the run again.")
 
 
 def latest_of_each(records: Sequence[RunRecord]) -> list[RunRecord]:

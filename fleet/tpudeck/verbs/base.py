@@ -17,6 +17,7 @@ from tpudeck.services import Services
 from tpudeck.settings import Settings
 from tpudeck.slices import survey
 from tpudeck.slices.monitor import Monitor
+from tpudeck_agent.wire import Status
 
 if TYPE_CHECKING:
     pass
@@ -56,7 +57,11 @@ class Base:
         entry = await self._find(target, gone_too)
         if entry.slice.workload:
             return self._scheduled(entry)
-        return SupervisedRun(self._services, await self._current(entry) or _record_of(entry))
+        entry, answers = await survey.ask_agents(self._services, entry)
+        for answer in answers.values():  # or an earlier run's outcome would be given for theirs
+            if isinstance(answer, Status) and answer.run_id:
+                self._services.runs.require_readable(answer.run_id)
+        return SupervisedRun(self._services, _record_of(entry))
 
     def _scheduled(self, entry: survey.Entry) -> Run:
         from tpudeck.workloads.scheduled import ScheduledRun
