@@ -33,20 +33,24 @@ def typed(line, fails=None, saying=None):
 
 def test_the_guides_commands_submit_jobsets_that_the_crd_accepts(kube, lab, monkeypatch):
     kube.add_pool("tpu-v5-lite-podslice", "2x4", 2, each=8)
+    kube.add_pool("tpu-v5-lite-podslice", "4x4", 4)
     kube.add_pool("tpu7x", "2x2x4", 4)
     kube.add_pool("nvidia-h100-80gb", None, 2, each=8, machine="a3-highgpu-8g")
-    v5e = f"{XPK} --workload llama --tpu-type v5litepod-8 --num-slices 2"
+    v5e = f"{XPK} --workload llama --tpu-type v5litepod-8"
+    typed(f"{v5e} --num-slices 2", InvalidInput, "has one host here")
+    two = typed(f"{XPK} --workload two --tpu-type v5litepod-16 --num-slices 2 --dry-run").stdout
+    assert yaml.safe_load(two)["spec"]["replicatedJobs"][0]["replicas"] == 2
 
     tried = yaml.safe_load(typed(f"--read-only {v5e} --dry-run").stdout)
     typed(f"--read-only {v5e}", Conflict, "read-only")
     assert kube.jobset("llama") is None
-    assert "llama is submitted: 2xv5litepod-8, in lab/default" in typed(v5e).stderr
+    assert "llama is submitted: v5litepod-8, in lab/default" in typed(v5e).stderr
     stored = kube.jobset("llama")
     (job,) = stored["spec"]["replicatedJobs"]
     assert stored["metadata"]["labels"] == tried["metadata"]["labels"]
     assert stored["metadata"]["labels"].items() >= shapes.xpk("llama")["metadata"]["labels"].items()
     pod = job["template"]["spec"]["template"]["spec"]
-    assert (job["replicas"], job["template"]["spec"]["parallelism"]) == (2, 1)  # as the pool has it
+    assert (job["replicas"], job["template"]["spec"]["parallelism"]) == (1, 1)  # as the pool has it
     assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": 8}
     assert pod["priorityClassName"] == "medium"
 
@@ -54,26 +58,26 @@ def test_the_guides_commands_submit_jobsets_that_the_crd_accepts(kube, lab, monk
     typed(
         f"workload create --name=titan --cluster=lab --project={kube.project} --location={LOCATION}"
         " --compute-type=tpu7x-standard-4t --topology=2x2x4 --image=gcr.io/p/titan --command=true"
-        " --max-restarts 0"
+        " --max-restarts 0 --gke-disable-parallel-containers"
     )
     kube.exit(kube.pods("titan")[2], 143, preempted=True)
     listed = {row["name"]: row for row in lab.json("workload", "list", "--cluster", "lab")}
     assert {
         n: (r["accelerator"], r["slices"], r["hosts"], r["state"]) for n, r in listed.items()
     } == {
-        "llama": ("v5litepod-8", 2, 2, "ready"),
+        "llama": ("v5litepod-8", 1, 1, "ready"),
         "gpus": ("a3-highgpu-8g", 2, 2, "ready"),
         "titan": ("tpu7x-32", 1, 4, "ready"),
     }
     assert listed["titan"]["workload"]["restarts"] == 1  # a preemption uses up none
     assert listed["llama"]["run"]["command"] == "python3 train.py"
     assert "multislice-queue  running" in typed("workload list").stdout
-    status, last = typed("status llama").stdout, kube.pods("llama")[1]
+    status, last = typed("status llama").stdout, kube.pods("llama")[0]
     assert "in lab/default, queue multislice-queue" in status
-    assert status.splitlines()[-1].split()[:4] == ["1", last.name, last.node, "up"]
+    assert status.splitlines()[-1].split()[:4] == ["0", last.name, last.node, "up"]
 
     typed(v5e, Exists, "has a workload called llama already")
-    pools = "It has a3-highgpu-8g, tpu7x-32 (2x2x4), v5litepod-8 (2x4)."
+    pools = "It has a3-highgpu-8g, tpu7x-32 (2x2x4), v5litepod-16 (4x4), v5litepod-8 (2x4)."
     typed(f"{XPK} --workload big --tpu-type v6e-256", Conflict, pools)
     typed(f"{XPK} --workload Bad_Name --tpu-type v5e-8", InvalidInput, "Did you mean bad-name?")
     typed(f"{XPK} --workload x --tpu-type v5e-8 --queue fast", InvalidInput, "multislice-queue")

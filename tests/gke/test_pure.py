@@ -175,6 +175,45 @@ def test_a_jobset_is_submitted_again_without_what_its_admission_added():
         assert manifest.afresh(stored) == submitted
 
 
+def submitted(kind="tpu7x-32", command="true", **options):
+    """The job's name, its pod, and the pod's plain variables."""
+    spec = WorkloadSpec("titan", "image", command, kind, **options)
+    jobset = manifest.build(spec, manifest.Placement(hardware.demand(kind, None), "d"), "ada")
+    (job,) = jobset["spec"]["replicatedJobs"]
+    pod = job["template"]["spec"]["template"]["spec"]
+    return job["name"], pod, {v["name"]: v.get("value") for v in pod["containers"][0]["env"]}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"env": {"WORKERS_0_HOSTNAME": "titan-main-job-0-0.titan"}},
+        {"env": {"WORKERS_0_HOSTNAME": "titan-slice-job-0-0.titan"}},
+    ],
+)
+def test_a_recipe_for_gcluster_or_xpk_meets_at_a_host_that_exists(options):
+    job, _, env = submitted(**options)
+    assert env["WORKERS_0_HOSTNAME"] == env["MASTER_ADDR"] == f"titan-{job}-0-0.titan"
+
+
+def test_a_command_may_put_gclusters_host_name_together_itself():
+    assert submitted(command="torchrun --rdzv_endpoint=$NAME-main-job-0-0.$NAME")[0] == "main-job"
+
+
+def test_pods_with_a_service_account_stay_off_the_host_network_which_would_bypass_it():
+    assert submitted()[1]["hostNetwork"]
+    assert not {"hostNetwork", "dnsPolicy"} & submitted(service_account="trainer")[1].keys()
+    assert submitted(service_account="trainer", host_network=True)[1]["hostNetwork"]
+    assert "hostNetwork" not in submitted(host_network=False)[1]
+
+
+@pytest.mark.parametrize("kind", ["v5p-8", "v6e-4", "tpu7x-8"])
+def test_slices_of_one_host_make_no_multislice(kind):
+    with pytest.raises(InvalidInput, match="one larger slice"):
+        submitted(kind, slices=2)
+
+
 def test_the_command_keeps_its_status_and_has_time_to_save_on_sigterm():
     def started(command, kind="v6e-4"):
         spec, demand = WorkloadSpec("x", "image", command, kind), hardware.demand(kind, None)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tests.support.kube import shapes
 from tests.support.kube.controllers import NO_QUOTA
+from tests.support.kube.kubelet import Unended
 from tests.support.kube.server import JOBSETS
 from tests.support.waiting import eventually
 from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec, SliceSpec
@@ -381,3 +382,19 @@ async def test_each_user_sees_what_they_may_and_a_token_is_renewed_without_a_pro
     kube.log_in("ada")
     with pytest.raises(NotFound, match="gcloud components install gke-gcloud-auth-plugin"):
         await fleet.status("another")
+
+
+async def test_a_last_line_with_no_newline_is_kept_once_its_container_has_ended(kube, fleet):
+    kube.appear("llama")
+    kube.admit("llama")
+    pod = kube.pods("llama")[0]
+    kube.print(pod, step(1), Unended("out of patience"))
+
+    async def texts():
+        return [line.text for line in await lines_of(fleet, "llama", follow=False)]
+
+    assert await texts() == [step(1)]
+    for each in kube.pods("llama"):
+        await asyncio.to_thread(kube.exit, each, 0)
+    await fleet.wait("llama")
+    assert await texts() == await texts() == [step(1), "out of patience"]

@@ -113,3 +113,9 @@ class WorkloadSpec(Struct, frozen=True):
     service_account: str | None = None
     max_restarts: int = 3
     check_pool: bool = True
+    host_network: bool | None = None  # by default, unless it has a service account
+
+    @property
+    def on_host_network(self) -> bool:
+        """Such pods act as their node in Google Cloud, whatever their service account."""
+        return not self.service_account if self.host_network is None else self.host_network

@@ -116,4 +116,6 @@ class Workloads:
             choices = (f"--cluster {each.cluster} --location {each.location}" for each in contexts)
             raise InvalidInput(f"Say which cluster: {' or '.join(choices)}.")
         place = await placing.place(cluster, spec, demand, say)
+        if spec.service_account and spec.on_host_network:
+            say(f"Warning: with --host-network, Google sees the node, not {spec.service_account}.")
         return cluster, manifest.build(spec, place, self._services.settings.owner)

@@ -17,6 +17,10 @@ class Log:
     ended: bool = False
 
 
+class Unended(str):
+    """A last line that has no newline."""
+
+
 class Kubelet:
     def __init__(self, certificate, key):
         self.logs = {}  # by pod and container, one for each life
@@ -111,7 +115,7 @@ class Kubelet:
                         )
                     lines, sent, ended = log.lines[sent:], len(log.lines), log.ended
                     broken = self._cuts > cuts
-                text = "".join(f"{_stamp(at)} {line}\n" for at, line in lines if at >= since * 1e9)
+                text = "".join(_served(at, line) for at, line in lines if at >= since * 1e9)
                 if broken:
                     request.close_connection = True
                     return send(text[: len(text) // 2] or _stamp(time.time_ns()) + " half a li")
@@ -122,6 +126,10 @@ class Kubelet:
         finally:
             with self.changed:
                 self.following[pod, container] -= follows
+
+
+def _served(at, line):
+    return f"{_stamp(at)} {line}" + ("" if isinstance(line, Unended) else "\n")
 
 
 def _stamp(at):

@@ -80,6 +80,18 @@ def workload() -> None:
 @click.option("--priority", metavar="CLASS", help="By default medium, if the cluster has it.")
 @click.option("--service-account", metavar="NAME", help="One of Kubernetes', for the pods.")
 @click.option(
+    "--host-network/--no-host-network",
+    default=None,
+    help="Faster, but the pods act as their node. On by default, unless --service-account.",
+)
+@click.option(
+    "--gke-disable-parallel-containers",
+    "--no-use-parallel-containers",
+    is_flag=True,
+    expose_value=False,
+    help="Changes nothing: a pod always has one container.",
+)
+@click.option(
     "--max-restarts",
     "--restarts",
     type=click.IntRange(0),

@@ -81,13 +81,17 @@ class Client:
             return await response.read()
 
     async def lines(
-        self, path: str, query: Query, patience: float = STREAM_SECONDS
+        self,
+        path: str,
+        query: Query,
+        patience: float = STREAM_SECONDS,
+        rest: bytearray | None = None,
     ) -> AsyncGenerator[list[bytes]]:
-        """Whole lines, as they come. One that a broken connection cuts short is never given."""
+        """Whole lines, as they come. What follows the last is left in `rest`."""
+        rest = bytearray() if rest is None else rest
         async with self._request("GET", path, query, None, patience) as response:
-            rest = b""
             async for data in response.content.iter_any():
-                *whole, rest = (rest + data).split(b"\n")
+                *whole, rest[:] = b"".join((rest, data)).split(b"\n")
                 if whole:
                     yield whole
 

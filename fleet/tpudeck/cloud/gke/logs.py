@@ -3,8 +3,8 @@
 import functools
 import re
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
 from datetime import datetime
 
 from tpudeck.cloud.gke import objects
@@ -31,18 +31,43 @@ async def read(
     query = {"container": life.container, "timestamps": "true"}
     query |= {"previous": "true"} if life.replaced else {"follow": "true"} if follow else {}
     query |= {"tailLines": str(last)} if last else {}
-    query |= {"sinceTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since))} if since else {}
+    query |= _from(since) if since else {}
     # A container may have been restarted since it was seen, and then the answer is another life's.
     until = (life.ended + 2) * NANO if life.replaced and life.ended else float("inf")
     path = objects.path("v1", "pods", namespace, pod.name) + "/log"
-    try:
-        async with aclosing(
-            client.lines(path, query, STREAM_SECONDS if follow else _SILENCE)
-        ) as raw:
+    patience, rest = STREAM_SECONDS if follow else _SILENCE, bytearray()
+    with _unless_gone():
+        async with aclosing(client.lines(path, query, patience, rest)) as raw:
             async for batch in raw:
                 found = filter(None, map(_STAMPED.match, batch))  # the kubelet's remarks have none
                 if lines := [line for line in map(_line, found) if line[0] < until]:
                     yield lines
+    # While it runs, such a line may yet grow. A stream that follows it ends when it does.
+    if (follow or life.code is not None) and (unended := _STAMPED.match(bytes(rest))):
+        line = _line(unended)
+        again = {key: query[key] for key in query.keys() - {"follow", "tailLines"}}
+        if line[0] < until and await _ends_with(client, path, again | _from(line[0] // NANO), rest):
+            yield [line]
+
+
+async def _ends_with(client: Client, path: str, query: dict[str, str], rest: bytearray) -> bool:
+    """Ask again, since an answer that was cut short looks like a last line with no newline."""
+    again = bytearray()
+    with _unless_gone():
+        async for _ in client.lines(path, query, _SILENCE, again):
+            pass
+        return again == rest
+    return True  # the pod has gone, so no more of it will ever be read
+
+
+def _from(second: int) -> dict[str, str]:
+    return {"sinceTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))}
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
     except Refused as error:
         if error.code not in _NOT_THERE:
             raise

@@ -19,9 +19,10 @@ from tpudeck_agent import shell
 Manifest = dict[str, Any]
 
 KEPT_SECONDS = 12 * 3600  # after its end, and with it its pods' logs
-_JOB = "slice-job"  # as xpk has it, whose links to logs count on that
+_XPK_JOB, _GCLUSTER_JOB = "slice-job", "main-job"
 _LONGEST_NAME = 40  # that xpk accepts
 _COORDINATOR_PORT = "6002"
+_HOST_NETWORK = {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
 _LABEL = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 # A container's first process is the only one to get SIGTERM, and a shell would keep it to itself.
 PASS_ON_SIGTERM = """\
@@ -69,7 +70,7 @@ def shape(spec: WorkloadSpec, demand: Demand) -> tuple[int, int]:
 def check(spec: WorkloadSpec, demand: Demand) -> None:
     check_name(spec.name)
     jobs, pods = shape(spec, demand)
-    longest = min(_LONGEST_NAME, 63 - len(f"-{_JOB}-{jobs - 1}-{pods - 1}-abcde"))
+    longest = min(_LONGEST_NAME, 63 - len(f"-{_job_name(spec)}-{jobs - 1}-{pods - 1}-abcde"))
     if len(spec.name) > longest:
         raise InvalidInput(
             f"{spec.name} has {len(spec.name)} characters, and its pods' names leave room for"
@@ -96,10 +97,12 @@ def check(spec: WorkloadSpec, demand: Demand) -> None:
 def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
     demand = place.demand
     jobs, pods = shape(spec, demand)
-    env: list[Manifest] = (
-        _rendezvous(spec.name, pods, demand.each) if demand.resource == GPU else []
-    )
-    env = [variable for variable in env if variable["name"] not in spec.env]
+    if jobs > 1 and pods == 1:  # known only now, as the node pool may decide how many hosts
+        raise InvalidInput(
+            f"A {demand.name} slice has one host here, and GKE joins only slices of several."
+            " Choose one larger slice, and leave out --num-slices."
+        )
+    env = [each for each in _rendezvous(spec, demand, pods) if each["name"] not in spec.env]
     private, secret = credentials.among(spec.env), f"{spec.name}-{secrets.token_hex(4)}"
     env += [
         {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
@@ -120,8 +123,7 @@ def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
     tolerated = dict.fromkeys((demand.resource, SPOT, *place.labels))  # such nodes may be tainted
     pod = {
         "restartPolicy": "Never",
-        "hostNetwork": True,
-        "dnsPolicy": "ClusterFirstWithHostNet",
+        **(_HOST_NETWORK if spec.on_host_network else {}),
         "priorityClassName": place.priority,
         "serviceAccountName": spec.service_account,
         "nodeSelector": place.labels | demand.selector,
@@ -160,7 +162,9 @@ def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
         "spec": {
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "failurePolicy": {"maxRestarts": spec.max_restarts, "rules": [preemptions_are_free]},
-            "replicatedJobs": [{"name": _JOB, "replicas": jobs, "template": {"spec": job}}],
+            "replicatedJobs": [
+                {"name": _job_name(spec), "replicas": jobs, "template": {"spec": job}}
+            ],
         },
     }
 
@@ -200,21 +204,33 @@ def _before_admission(admitted: Manifest) -> Manifest:
     return spec
 
 
-def _rendezvous(name: str, nodes: int, gpus: int) -> list[Manifest]:
-    """What MaxText and torchrun need to find each other. On TPUs, GKE sets the like itself."""
-    first = f"{name}-{_JOB}-0-0.{name}"
-    values = {
-        "NNODES": str(nodes),
-        "GPUS_PER_NODE": str(gpus),
-        "JAX_COORDINATOR_ADDRESS": first,
-        "JAX_COORDINATOR_IP": first,
-        "JAX_COORDINATOR_PORT": _COORDINATOR_PORT,
-        "MASTER_ADDR": first,
-        "MASTER_PORT": _COORDINATOR_PORT,
-    }
-    rank = {"fieldRef": {"fieldPath": f"metadata.annotations['{objects.COMPLETION_INDEX}']"}}
-    fixed = [{"name": name, "value": value} for name, value in values.items()]
-    return [*fixed, {"name": "NODE_RANK", "valueFrom": rank}]
+def _job_name(spec: WorkloadSpec) -> str:
+    """It is part of each host's name, which recipes for gcluster and for xpk spell out.
+
+    Otherwise it is xpk's, whose links to logs count on that.
+    """
+    texts = (spec.command, *spec.env.values())
+    named = any(re.search(rf"-{_GCLUSTER_JOB}-[\d$]", text) for text in texts)
+    return _GCLUSTER_JOB if named else _XPK_JOB
+
+
+def _rendezvous(spec: WorkloadSpec, demand: Demand, nodes: int) -> list[Manifest]:
+    """What torchrun and MaxText need to find each other. On TPUs, GKE sets JAX's itself."""
+    first = f"{spec.name}-{_job_name(spec)}-0-0.{spec.name}"
+    values = dict.fromkeys(("MASTER_ADDR", "WORKERS_0_HOSTNAME"), first)
+    ranks: list[Manifest] = []
+    if demand.resource == GPU:
+        values |= {
+            "NNODES": str(nodes),
+            "GPUS_PER_NODE": str(demand.each),
+            "JAX_COORDINATOR_ADDRESS": first,
+            "JAX_COORDINATOR_IP": first,
+            "JAX_COORDINATOR_PORT": _COORDINATOR_PORT,
+            "MASTER_PORT": _COORDINATOR_PORT,
+        }
+        index = {"fieldPath": f"metadata.annotations['{objects.COMPLETION_INDEX}']"}
+        ranks = [{"name": "NODE_RANK", "valueFrom": {"fieldRef": index}}]
+    return [*({"name": name, "value": value} for name, value in values.items()), *ranks]
 
 
 def _literal(text: str) -> str:
