@@ -23,6 +23,7 @@ SEED = 7
 steps = 100
 optimizer.decay = 0.1
 """
+DATA = "dataset_type=synthetic"
 OUT = "base_output_directory=gs://b/out"
 
 
@@ -78,12 +79,21 @@ def test_a_mistake_names_its_file_and_the_way_out(tmp_path, line, complaint):
 
 def test_maxtext_resumes_and_saves_on_sigterm_with_any_overrides():
     prompt = "prompt=it's $5; `id` $(id) {task}"
-    spec = runfiles.load("maxtext", [OUT, "model_name=qwen3-4b", "--steps=10", prompt])
+    spec = runfiles.load("maxtext", [OUT, DATA, "model_name=qwen3-4b", "--steps=10", prompt])
     assert (spec.python, spec.pip) == ("3.12", "--resolution=lowest maxtext[tpu]==0.2.7")
     given = words(spec)
     assert given[:2] == ["-m", "maxtext.trainers.pre_train.train"]
     wanted = {OUT, "run_name=first", "enable_autocheckpoint=true", "model_name=qwen3-4b", prompt}
     assert wanted | {"steps=10"} <= set(given)
+
+
+def test_maxtext_saves_often_and_prunes_only_checkpoints_that_nobody_asked_for():
+    def saving(*overrides):
+        given = words(runfiles.load("maxtext", [OUT, DATA, *overrides]))
+        return {word for word in given if word.startswith(("checkpoint_period", "max_num_"))}
+
+    assert saving() == {"checkpoint_period=100", "max_num_checkpoints_to_keep=5"}
+    assert saving("checkpoint_period=100") == {"checkpoint_period=100"}
 
 
 def test_maxtext_decodes_on_a_gpu_from_a_file_that_extends_it(tmp_path):
@@ -108,6 +118,7 @@ def test_torchtitan_gets_its_settings_as_flags():
     [
         ("maxtxt", [], "Did you mean maxtext"),
         ("maxtext", [], "needs base_output_directory"),
+        ("maxtext", [OUT, "hf_path=allenai/c4"], "needs dataset_type"),
         ("maxtext", [OUT, "task=tune"], "Use decode or train"),
         ("maxtext", [OUT, "steps"], "Write it as key=value"),
     ],
@@ -128,7 +139,9 @@ def test_a_printed_recipe_is_a_run_file_like_any_other(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
 def test_the_recipes_shell_is_sound():
-    specs = [runfiles.load("maxtext", [OUT, f"hardware={kind}"]) for kind in ("tpu", "gpu", "cpu")]
+    specs = [
+        runfiles.load("maxtext", [OUT, DATA, f"hardware={kind}"]) for kind in ("tpu", "gpu", "cpu")
+    ]
     for spec in [*specs, runfiles.load("torchtitan")]:
         script = f"{spec.setup}\n{spec.command}\n"
         subprocess.run(["shellcheck", "-s", "bash", "-"], input=script, text=True, check=True)
