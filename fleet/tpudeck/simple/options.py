@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -56,6 +57,14 @@ def amended(spec: RunSpec, **given: Any) -> RunSpec:
     for key in given.keys() - _KINDS.keys():
         raise InvalidInput(f"A run has no option {key}.{did_you_mean(key, _KINDS)}")
     return replace(spec, **{key: _field(key, v) for key, v in given.items() if v is not None})
+
+
+def seconds(name: str, value: object) -> float:
+    """Read a duration, given in seconds or as in a run file."""
+    with suppress(ValueError):
+        if (span := float(converted("_timeout", value, float))) > 0:
+            return span
+    raise InvalidInput(f'{name} must be a number of seconds above 0, or a duration such as "2h".')
 
 
 def _field(key: str, value: Any) -> Any:

@@ -1,21 +1,26 @@
 """One slice and its run, for a script or a notebook."""
 
+import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tpudeck import wording
-from tpudeck.errors import Conflict, NotFound
+from tpudeck.errors import Conflict, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
 from tpudeck.logs.text import inert
 from tpudeck.model.runs import RESUME_FLAG, RunSpec
 from tpudeck.model.views import RunView
 from tpudeck.services import Say
 from tpudeck.simple.machine import Machine
-from tpudeck.simple.options import amended, checked
+from tpudeck.simple.options import amended, checked, seconds
 from tpudeck.simple.storage import GCS
 from tpudeck.workflows import debugging, training
+
+
+class StillRunning(TpudeckError, TimeoutError):
+    """A wait has run out of time."""
 
 
 @checked
@@ -95,8 +100,16 @@ class TPU(Machine):
             self._call(lambda f, say: training.watch(f, self.name, cmd, max_retries, say, resume))
         )
 
-    def wait(self) -> bool:
-        return _succeeded(self._call(lambda fleet, say: fleet.wait(self.name, say)))
+    def wait(self, timeout: float | str | None = None) -> bool:
+        """Return whether the run succeeded. `timeout` is in seconds, or written like "2h"."""
+        limit = None if timeout is None else seconds("timeout", timeout)
+
+        try:
+            run = self._call(lambda fleet, say: asyncio.wait_for(fleet.wait(self.name, say), limit))
+        except TimeoutError:
+            said = f"The run on {self.name} has not ended in that time. It carries on."
+            raise StillRunning(said) from None
+        return _succeeded(run)
 
     def kill(self) -> None:
         self._call(lambda fleet, _: fleet.kill(self.name))
