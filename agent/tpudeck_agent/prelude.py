@@ -15,8 +15,11 @@ from tpudeck_agent.layout import Layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
+GRANT_SECONDS = 600.0  # Google says two minutes as a rule, and sometimes seven or more
+_LONGEST_PAUSE = 5
 _PAUSES = (1.0, 3.0, 0.0)
 _NAMES_SHOWN = 5
 
@@ -25,8 +28,30 @@ class Refusal(Exception):
     """Its arguments are a verdict's kind, summary, action and advice."""
 
 
-def prepare(layout: Layout, job: dict[str, Any], again: bool) -> tuple[dict[str, str], list[str]]:
+class NotInEffect(Refusal):
+    """A secret was denied in spite of a grant, which can take minutes to work."""
+
+
+def prepare(
+    layout: Layout, job: dict[str, Any], again: bool, note: Callable[[str], None]
+) -> tuple[dict[str, str], list[str]]:
     """Returns the secrets by variable, and notes for the log. `again` after a first job."""
+    began, tries = time.monotonic(), 0
+    while True:
+        try:
+            return _prepare(layout, job, again)
+        except NotInEffect as refusal:
+            if time.monotonic() - began >= GRANT_SECONDS:
+                raise
+            if not tries:
+                limit = f"{GRANT_SECONDS / 60:.0f} minutes"
+                note(f"{refusal.args[1]}. Waiting up to {limit} for its grant to take effect")
+            time.sleep(min(tries := tries + 1, _LONGEST_PAUSE))
+            if (files.read(layout.job) or {}).get("stop"):
+                raise Refusal("transient", refusal.args[1], "restart", "Nothing.") from None
+
+
+def _prepare(layout: Layout, job: dict[str, Any], again: bool) -> tuple[dict[str, str], list[str]]:
     code = (
         job.get("code") if (files.read(layout.unpacked) or {}).get("run") != job["run_id"] else ""
     )
@@ -48,16 +73,19 @@ def prepare(layout: Layout, job: dict[str, Any], again: bool) -> tuple[dict[str,
     died = ["unknown", "The job's preparation was killed", "restart", "Nothing, if it is rare."]
     answer: Any = json.loads(said) if said.endswith("}") else {"refusal": died}
     if "refusal" in answer:
-        raise Refusal(*answer["refusal"])
+        raise (NotInEffect if answer.get("early") else Refusal)(*answer["refusal"])
     return answer["secrets"], answer["notes"]
 
 
 def _work(layout: Layout, job: dict[str, Any], code: str | None) -> dict[str, Any]:
     try:
         notes = _unpack(layout, job["run_id"], code) if code else []
-        secrets = {variable: _read(url) for variable, url in job.get("secrets", {}).items()}
+        secrets = {
+            variable: _read(url, variable in job.get("granted", ()))
+            for variable, url in job.get("secrets", {}).items()
+        }
     except Refusal as refusal:
-        return {"refusal": refusal.args}
+        return {"refusal": refusal.args, "early": isinstance(refusal, NotInEffect)}
     return {"secrets": secrets, "notes": notes}
 
 
@@ -76,7 +104,7 @@ def _unpack(layout: Layout, run_id: str, digest: str) -> list[str]:
     return [f"changed on this host, and kept: {some}"] * bool(changed)
 
 
-def _read(url: str) -> str:
+def _read(url: str, granted: bool) -> str:
     import base64
 
     from tpudeck_agent import api
@@ -96,7 +124,8 @@ def _read(url: str) -> str:
                     f" add-iam-policy-binding {name} --project={project} --member=serviceAccount:"
                     f"{account} --role=roles/secretmanager.secretAccessor"
                 )
-                raise Refusal("auth", summary, "stop", advice) from None
+                early = granted and error.status == 403 and "Permission" in str(error)
+                raise (NotInEffect if early else Refusal)("auth", summary, "stop", advice) from None
             time.sleep(pause)
     else:
         raise Refusal("transient", summary, "restart", "Nothing, if it is rare.")

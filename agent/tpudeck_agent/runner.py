@@ -74,7 +74,7 @@ class Runner:
     def _spawn(self) -> int:
         os.makedirs(self._job["cwd"], exist_ok=True)
         os.chdir(self._job["cwd"])
-        secrets, notes = prelude.prepare(self._layout, self._job, self._standby.reused)
+        secrets, notes = prelude.prepare(self._layout, self._job, self._standby.reused, self._note)
         self._record(NOTE, notes)
         env = {**os.environ, **self._job["env"], **secrets}
         hidden = [env.get(name, "") for name in (*secrets, *self._job.get("masked", ()))]

@@ -51,6 +51,8 @@ def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[
         "env": env,
         "code": code,
         "secrets": secrets,
+        # Whoever restarts a run may just have made the grant for want of which it failed.
+        "granted": list(secrets) if order.epoch else run.granted,
         "masked": run.masked,
     }
 

@@ -23,10 +23,10 @@ def events(before: Plan, after: Plan, now: float) -> tuple[Event, ...]:
     )
 
 
-def still_billed(order: Order, seconds: float, now: float) -> Event:
+def still_billed(slice: str, order: Order, seconds: float, now: float) -> Event:
     text = (
         f"The run {order.phase} {seconds / 60:.0f} minutes ago, and its slice is still billed."
-        " `tpudeck down` deletes it"
+        f" `tpudeck down {slice or 'SLICE'}` deletes it"
     )
     return Event(f"{now:.6f}-idle", "idle", text, order.attempt, now)
 

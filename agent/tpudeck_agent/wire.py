@@ -142,6 +142,7 @@ class Assignment:
     slices: int = 1  # the peers are theirs in turn
     masked: tuple[str, ...] = ()  # variables of `env` whose values stay out of the log
     slice: str = ""  # its name, for notices
+    granted: tuple[str, ...] = ()  # variables of `secrets` that its account is known to be allowed
 
     def placed(self, worker: int, peers: tuple[str, ...]) -> Assignment:
         """For that worker among those hosts."""

@@ -184,7 +184,7 @@ class Worker:
             self._live_at = now
         elif now - self._live_at >= REMIND_AFTER and self.memory.reminded != order.serial:
             self._remember(reminded=order.serial)
-            self.announce(timeline.still_billed(order, now - self._live_at, wall_time))
+            self.announce(timeline.still_billed(run.slice, order, now - self._live_at, wall_time))
 
     def _with_notices(self, run: Assignment, events: Iterable[Event]) -> tuple[Event, ...]:
         notices = [event for event in events if run.notify and event.kind in timeline.NOTIFIED]

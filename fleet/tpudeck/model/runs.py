@@ -156,6 +156,7 @@ class RunRecord(Struct, frozen=True):
     peers: tuple[str, ...] = ()  # of several slices, as they were when first ready
     setup_skipped_on: tuple[str, ...] = ()  # the disks of the hosts that it was launched on
     credentials: dict[str, str] = {}  # by variable, the name that its value is stored under
+    granted: tuple[str, ...] = ()  # its secrets whose policies named the slice's account
 
     def __repr__(self) -> str:
         return f"RunRecord({self.id!r}, ...)"  # as for RunSpec, and for the key

@@ -41,8 +41,7 @@ class Buckets:
         private = {"uniformBucketLevelAccess": {"enabled": True}}
         wanted = {"name": bucket, "location": region, "iamConfiguration": private}
         try:
-            doing = f"create gs://{bucket}"
-            await self._apis.send(doing, "storage", "POST b", wanted, project=project)
+            await self._insert(doing := f"create gs://{bucket}", project, wanted)
         except CloudError as error:
             if status_of(error) != 409:
                 raise
@@ -58,12 +57,29 @@ class Buckets:
             return str(same[0]["location"]).lower()
         return region
 
+    async def _insert(self, doing: str, project: str, wanted: Json) -> None:
+        """Without soft delete, under which each pruned checkpoint is billed for another week."""
+        lean = wanted | {"softDeletePolicy": {"retentionDurationSeconds": "0"}}
+        try:
+            await self._apis.send(doing, "storage", "POST b", lean, project=project)
+        except CloudError as error:
+            if status_of(error) != 412:  # an organisation's policy may demand it
+                raise
+            await self._apis.send(doing, "storage", "POST b", wanted, project=project)
+
     async def create_for(self, slice: Slice, url: str, say: Say = quiet) -> None:
         """In the slice's region, and open to its service account."""
         name, region, bucket = slice.ref.name, slice.ref.region, split(url)[0]
         location = await self.create(url, region)
         if location != region:
             say(f"Warning: gs://{bucket} is in {location}, so traffic from {region} is billed.")
+        found = await self._apis.get(f"look up gs://{bucket}", "storage", f"b/{bucket}") or {}
+        if kept := int(found.get("softDeletePolicy", {}).get("retentionDurationSeconds", 0)):
+            say(
+                f"Warning: what is deleted from gs://{bucket} is billed for {kept // 86400} more"
+                f" days. To end that: gcloud storage buckets update gs://{bucket}"
+                " --clear-soft-delete"
+            )
         email = await self.grant(url, iam.account_of(slice))
         say(f"gs://{bucket} is in {location}, and {name} can use it as {email}.")
 

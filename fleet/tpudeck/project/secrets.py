@@ -10,7 +10,7 @@ from difflib import get_close_matches
 
 from tpudeck.cloud.apis import Apis, Json, status_of
 from tpudeck.errors import CloudError, Conflict, Exists, InvalidInput, NotFound
-from tpudeck.model.slices import OWNER_LABEL
+from tpudeck.model.slices import OWNER_LABEL, Slice
 from tpudeck.project import iam
 from tpudeck.services import Services
 
@@ -113,16 +113,23 @@ class Secrets:
             f" --member=serviceAccount:{email} --role={_ROLE}",
         )
         doing = f"let {email} read the secret {name}"
-        version = {"options.requestedPolicyVersion": str(iam.POLICY_VERSION)}
-
-        async def read() -> Json:
-            return await self._apis.get(doing, _API, f"{path}:getIamPolicy", **version) or {}
 
         async def write(policy: Json) -> None:
             await self._apis.send(doing, _API, f"POST {path}:setIamPolicy", {"policy": policy})
 
-        await iam.grant(read, write, [_ROLE], email)
+        await iam.grant(lambda: self._policy(doing, name), write, [_ROLE], email)
         return email
+
+    async def granted(self, names: Iterable[str], slice: Slice) -> tuple[str, ...]:
+        """Return those whose own policy lets the slice read them, as far as this user can see."""
+        found = []
+        for name in names:
+            with suppress(CloudError, NotFound):
+                email = await iam.account(self._apis, slice.ref.project, iam.account_of(slice))
+                policy = await self._policy(f"read who may use the secret {name}", name)
+                if _ROLE in iam.roles_of(policy, email):
+                    found.append(name)
+        return tuple(found)
 
     async def grant_all(self, account: str | None = None) -> builtins.list[str]:
         """Grant each of tpudeck's secrets that no colleague stored. Returns their names."""
@@ -140,6 +147,12 @@ class Secrets:
     def _path(self, name: str) -> str:
         check_name(name)
         return f"{self._all}/{name}"
+
+    async def _policy(self, doing: str, name: str) -> Json:
+        version = {"options.requestedPolicyVersion": str(iam.POLICY_VERSION)}
+        return (
+            await self._apis.get(doing, _API, f"{self._path(name)}:getIamPolicy", **version) or {}
+        )
 
     async def _listing(self) -> dict[str, Json]:
         found = await self._apis.items(

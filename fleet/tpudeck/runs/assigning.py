@@ -67,4 +67,7 @@ def assignment(
         else None,
         slices=record.slice.count,
         slice=record.ref.name,
+        granted=tuple(
+            v for v, name in secrets.items() if name in record.granted or v in record.credentials
+        ),
     ).placed(worker, record.slice.peers)

@@ -62,6 +62,7 @@ async def launch(
     bucket = await _bucket_for(services, slice, spec)
     await naming.check(services, spec, slice)
     await Secrets(services).require(spec.secret_variables.values())
+    granted = await Secrets(services).granted(spec.secret_variables.values(), slice)
     await regions.check(slice, spec, bucket, say)
     allowance = await budget.allow(services, slice, spec, previous, say)
     spec = _collecting(spec, bucket)
@@ -116,6 +117,7 @@ async def launch(
                 setup_key=brought.setup_key,
                 setup_skipped_on=tuple(each.disk for each in found) if spec.skip_setup else (),
                 credentials=stored_credentials,
+                granted=granted,
                 peers=slice.swappable_peers,
             )
             await to_the_end(_store(services, record))
