@@ -29,11 +29,19 @@ def sentence(run: Assignment, plan: Plan, trouble: Trouble, roll: Roll) -> Plan:
     plan = replace(retries.counted(plan, trouble, roll), trouble=None)
     limited = retries.limited(run, plan, trouble, verdict, roll)
     plan = _blame(plan, limited)
+    if run.replaceable and _needing_new_hosts(plan):  # until `out_of_patience` ends the wait
+        return replace(plan, pause=roll.elapsed + 2 * run.join_timeout)
     if limited.action == "stop" or limited is not verdict:
         return plan.then("failed", headline(limited))
     # The same order stands, so that nobody has to confirm again that it has stopped.
     pause = retries.pause(plan, trouble)
     return replace(plan, pause=pause and roll.elapsed + pause)
+
+
+def _needing_new_hosts(plan: Plan) -> Verdict | None:
+    failure, order = plan.outlook.failure, plan.order
+    needs = failure and failure.needs_new_hosts(order.attempt, order.serial)
+    return failure.verdict if failure and needs else None
 
 
 def _take_over(
@@ -198,6 +206,9 @@ def _never_came(run: Assignment, late: list[int]) -> Verdict:
 def out_of_patience(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
     """Fail a run that has waited too long for a worker or for the chips."""
     order, current = plan.order, roll.current
+    if (fault := _needing_new_hosts(plan)) and roll.elapsed >= run.join_timeout:
+        fault = replace(fault, advice=f"No keeper came to replace the slice. {retries.RECREATE}")
+        return _blame(plan, fault).then("failed", headline(fault))
     gone = [worker for worker, seconds in roll.silence.items() if seconds >= run.join_timeout]
     gone = [worker for worker in gone if worker in roll.absent]
     if order.phase == "running":  # lost heartbeats alone never stop a trainer

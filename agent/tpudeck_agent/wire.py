@@ -143,6 +143,9 @@ class Assignment:
     masked: tuple[str, ...] = ()  # variables of `env` whose values stay out of the log
     slice: str = ""  # its name, for notices
     granted: tuple[str, ...] = ()  # variables of `secrets` that its account is known to be allowed
+    replaceable: bool = False  # a keeper may recreate the slice if a chip keeps failing
+    replacement: bool = False  # these hosts were made for that reason
+    first_serial: int = 1  # above those of its earlier orders, if some of its hosts were swapped
 
     def placed(self, worker: int, peers: tuple[str, ...]) -> Assignment:
         """For that worker among those hosts."""
@@ -275,6 +278,11 @@ class Failure:
     verdict: Verdict
     attempt: int
     serial: int  # tells two equal failures apart
+
+    def needs_new_hosts(self, attempt: int, serial: int) -> bool:
+        """Whether it is a repeated chip fault, and no order has followed it."""
+        repeated = (self.verdict.kind, self.verdict.action) == ("hardware", "recreate")
+        return repeated and (self.attempt, self.serial) == (attempt, serial)
 
 
 @dataclass(frozen=True)
