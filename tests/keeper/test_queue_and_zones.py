@@ -125,5 +125,6 @@ async def test_a_ready_slice_from_which_nobody_is_heard_raises_a_notice(
     await eventually(lambda: webhook.received, "the notice")
     await cancel(keeping)
     assert "ready and billed" in webhook.received[0]["text"]
+    assert webhook.received[0]["slice"] == "box"
     assert "ready and billed" in (await fleet.why("box")).summary
     assert lab.requests("DELETE", of="queuedResources") == []

@@ -5,6 +5,7 @@ import pytest
 from tests.faults.conftest import Box
 from tests.support.lab import ZONE
 from tpudeck import RunFailed, RunSpec, SliceSpec
+from tpudeck.project import propagation
 from tpudeck_agent import files, prelude
 from tpudeck_agent.layout import Layout
 from tpudeck_emulator import answers
@@ -47,3 +48,13 @@ def test_the_wait_ends_at_its_limit_or_when_the_job_is_stopped(stopped, monkeypa
     with pytest.raises(prelude.Refusal) as raised:
         prelude.prepare(layout, job, False, lambda note: None)
     assert raised.value.args[0] == ("transient" if stopped else "auth")
+
+
+async def test_bucket_create_returns_once_the_slice_can_write(lab, fleet):
+    view = await fleet.up(SliceSpec("box", "v4-8", (ZONE,)))
+    await fleet.hosts.execute(view, "true")  # so that logging in takes none of the grant's delay
+    await fleet.project.buckets.create_for(view.slice, "gs://results")
+    await propagation.until_writable(fleet.hosts, view, "results", (said := []).append)
+    assert [line.split()[0] for line in said] == ["Waiting"]
+    asked = [call for call in lab.emulator.traffic() if call["path"].endswith("testPermissions")]
+    assert "permissions" not in asked[0]["response"] and asked[-1]["response"]["permissions"]

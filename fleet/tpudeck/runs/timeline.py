@@ -116,7 +116,8 @@ async def _send(services: Services, record: RunRecord, number: int, event: Event
     def post() -> str | None:
         from tpudeck_agent import notices  # its HTTP client would slow every command's start
 
-        return notices.send(record.notify[number], record.name, dataclasses.asdict(event))
+        url, fields = record.notify[number], dataclasses.asdict(event)
+        return notices.send(url, record.name, fields, record.ref.name)
 
     if why := await in_thread(post):
         await note(services, record, "unsent", f"Webhook {number + 1} missed a notice: {why}")

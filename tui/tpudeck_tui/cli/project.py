@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from tpudeck import Exists, Fleet, wording
 from tpudeck.logs.text import inert
-from tpudeck.project import iam, secrets
+from tpudeck.project import iam, propagation, secrets
 from tpudeck.project.buckets import split
 from tpudeck.tasks import in_thread
 from tpudeck_tui.cli import output
@@ -169,9 +169,10 @@ def bucket() -> None:
 @with_fleet
 async def create(fleet: Fleet, name: str, url: str) -> None:
     """Create a bucket in the region of the slice NAME, and let the slice read and write it."""
-    split(url)
+    bucket, _ = split(url)
     view = await fleet.status(name, prices=False)
     await fleet.project.buckets.create_for(view.slice, url, say)
+    await propagation.until_writable(fleet.hosts, view, bucket, say)
 
 
 COMMANDS = (check, runtimes, avail, secret, bucket)
