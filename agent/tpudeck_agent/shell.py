@@ -13,10 +13,16 @@ _DETACHES = (
     r"\btmux\b.*\bnew(?:-session)?\b.* -\w*d|\bscreen\b.* -\w*d|\bsetsid +(?:-f|--fork)\b"
     r"|\b(?:docker|podman) +run(?: +-\S+(?: +[^- ]\S*)?)* +(?:-[it]*d[it]*|--detach)(?: |$)"
 )
-# What people put around a trainer. None of these is one, and none waits for one.
+# What people put around a trainer. None of these is one, and as a rule none waits for one.
 _HOUSEKEEPING = frozenset(
-    ". cat cd cp date disown done echo esac exit export fi for grep head jobs ls mkdir mv pgrep"  # noqa: SIM905
-    " printf ps rm set sleep source tail tee test touch true".split()
+    ". cat cd chmod cp date df disown done du echo esac exit export fi for free grep head hostname"  # noqa: SIM905
+    " jobs kill ls mkdir mv nvidia-smi pgrep printf ps pwd rm screen set sleep source tail tee test"
+    " tmux touch tpu-info true uptime wc which".split()
+)
+# The uses of those programs that do wait.
+_AWAITS = (
+    r"\btail\b.* --pid\b|\btmux +wait"
+    r"|\b(?:while|until)\b.*(?:\b(?:ps|pgrep|kill|jobs|tmux|screen)\b|/proc/)"
 )
 # Under pipefail, `yes | train && next` would fail when `yes` gets SIGPIPE, and skip `next`. So
 # such a writer runs inside a function, which clears that status if its reader has really gone.
@@ -52,7 +58,7 @@ def ends_in_background(command: str) -> bool:
     for program, text, end in reversed(_parts(command)):
         if end == "&" or re.search(_DETACHES, text):
             return True
-        if program and program not in _HOUSEKEEPING:
+        if (program and program not in _HOUSEKEEPING) or re.search(_AWAITS, text):
             return False
     return False
 
