@@ -35,6 +35,8 @@ def lasting_evidence(pattern):
         "WARNING:root:skipping corrupt sample {n}",
         "solved {n}/500 (0 failed), memory {noise} MB",
         "val batch {n}: error 0.{noise}",
+        "scored {n} prompts, 2 timeouts, retries=0",
+        "worker 3 processed {n}",
     ],
 )
 def test_a_counter_of_work_is_progress(pattern):
@@ -50,6 +52,7 @@ def test_a_counter_of_work_is_progress(pattern):
         "still waiting for a peer after {n} seconds",
         "Retrying (attempt {n})",
         "heartbeat {n}",
+        "[rank0]:[W105 10:{clock}.1 group.cpp:12] the collective is slow",
         "Connection refused, try {n} of 1000",
     ],
 )
@@ -67,6 +70,9 @@ def test_a_repeated_warning_is_nothing(pattern):
         "queue size {noise}",
         "request {id} served",
         "rss {n} MB",
+        "[{n}.250] the queue is empty",
+        "no data for 1h{n}m3s",
+        "Process 4{n:03} started",  # as a counter, it would be new work at every attempt
         "retrying shard 3, attempt {n}",
         "Evaluating:  12%|█▏        | 12/100 [{clock}<00:31,  2.00it/s]",
     ],
@@ -93,6 +99,8 @@ def test_an_evaluation_counts_each_time_that_it_begins_again():
         ("saved checkpoint for epoch 3", True, False),
         ("Resuming from epoch 4", True, True),
         ("pretraining is done already", False, True),
+        ("Loaded the latest checkpoint from gs://b/run", False, True),
+        ("Loading checkpoint shards: 100%", False, False),  # the pretrained model
         ("No checkpoint to resume from, starting from scratch", False, False),
         ("resume=True save_dir=/mnt/checkpoints", False, False),
         ("saving the final model", False, False),

@@ -14,12 +14,15 @@ _MAX_CHARS = 400
 _MAX_SHAPES = 256
 _MAX_COUNTERS = 8
 _UNIT = r"(?:[mun]?s|secs?|seconds?|m|mins?|minutes?|h|hours?|it/s|s/it|[kmg]i?b/s)\b"
-# Numbers that rise by themselves: dates, durations, rates and gauges. And a bar's drawing.
+# Numbers that rise by themselves: dates, durations, rates, gauges and ids. And a bar's drawing.
 _NOT_WORK = re.compile(
     r"\x1b\[[\d;?]{0,40}[a-z]|^[iwef]\d{4} [\d:.]+ +\d+|\d{4}[-/]\d\d[-/]\d\d|\d+(?::\d\d)+[\d.,]*"
     rf"|\b1\d{{9}}[\d.]*|(?:time|elapsed|uptime|pid|\bt)\W{{1,3}}[\d.]+|(?<![\d.])[\d.]+ ?{_UNIT}"
     r"|\b(?:mem|rss|hbm|cpu|util|temp)[a-z_ ]{0,12}\W{1,3}[\d.,/]+|(?<=%)\|[^|]*\|"
+    r"|^\[ *\d+\.\d+\]|\b(?:\d+[dhm])+[\d.]+[ms]\b|\b(?:process|thread|worker|port)\W{1,3}\d+"
 )
+# A tally of mishaps beside a counter does not say that the job waits.
+_TALLY = re.compile(r"\b\d+ (?:timeouts|retries)\b|\b(?:timeouts|retries)[=:] ?\d+")
 _TOKEN = re.compile(r"\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?")
 _IDENTIFIER = re.compile(r"\b(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{6,}\b|[^a-z\d%/]+")
 _WAITS = re.compile(
@@ -27,7 +30,7 @@ _WAITS = re.compile(
     r"|stall|backoff|try(?:ing)? again|not (?:yet|ready)|unavailable|refused|unable|cannot|watchdog"
     r"|(?<!\d )fail(?!\w{0,4}[=:] ?\d))"
 )
-_WARNS = re.compile(r"^[wef]\d{4} |warn|error|exception|traceback|^ +file \"|^ +raise ")
+_WARNS = re.compile(r"(?:^|\[)[wef]\d{3,4} |warn|error|exception|traceback|^ +file \"|^ +raise ")
 _WORK = re.compile(
     r"compil|\bsav(?:e|ed|ing)\b|checkpoint|load(?:ed|ing)|evaluat|\bcop(?:ied|ying)|\bwr[io]t"
     r"|extract|install|collecting|building|fetch|receiving|unpack|tokeniz|export|restor"
@@ -35,8 +38,11 @@ _WORK = re.compile(
 _UNITS_OF_WORK = re.compile(r"batch|shard|eval|epoch|step|iter|sample|example|file|problem|token")
 _EPOCH = re.compile(r"(?<![a-z_-])epoch\W{1,4}(\d{1,9})")
 _CHECKPOINTED = re.compile(r"\bsaved\b|checkpoint written|\bresum|\brestor")
-_SKIPS = ("continu", "skip", "already", "found ")
-_CARRIES_ON = re.compile(r"\bresum|\brestor|\bcontinu|\bskip|\balready\b|\bfound (?:a |existing )")
+_SKIPS = ("continu", "skip", "already", "found ", "load")
+_CARRIES_ON = re.compile(
+    r"\bresum|\brestor|\bcontinu|\bskip|\balready\b|\bfound (?:a |existing )"
+    r"|\bload(?:ed|ing) (?:[a-z]+ ){0,2}(?:checkpoint|ckpt)(?! shards)|(?:checkpoint|ckpt) loaded"
+)
 _KEY_OR_PATH = re.compile("[/=_]")
 _FROM_NOTHING = re.compile(
     r"\b(?:not?|none|nothing|false|cannot|fail\w*|scratch|fresh|config|will)\b|n't\b"
@@ -82,7 +88,7 @@ class WorkReader:
 
     def feed(self, line: str) -> Evidence:
         """Weigh a line that is no step. Of a flood, a sample is enough."""
-        text = line[:_MAX_CHARS].lower()
+        text = _TALLY.sub(" ", line[:_MAX_CHARS].lower())
         bare = _NOT_WORK.sub(" ", text)
         bare = _IDENTIFIER.sub(lambda found: "" if found[0][0].isalnum() else found[0], bare)
         numbers = [float(number.replace(",", "")) for number in _TOKEN.findall(bare)]
