@@ -28,6 +28,8 @@ _FRAMES = 4
 _SAMPLE_LINES, _SAMPLE_SECONDS = 32, 0.5  # of lines that are no steps, the last few are weighed
 _SAME_LOSS = 0.2  # a model begins within this share of the same loss, whatever its seed
 _IN_THE_PIPE = 1.0  # seconds between the printing of a line and its time in the journal
+_LAST_LINES = 12
+_LAST_COMMANDS = 0.25  # seconds in which a Python exits and an `echo` or a `cp` follows
 _PRINTS, _COMPUTES = "it still prints", "its processes are busy"
 _BACKGROUND = Testimony(
     standing="cause",
@@ -56,6 +58,7 @@ class Observer:
         self._filed = StepReader(run.step_pattern)  # for what it writes to files
         self._filed_step: int | None = None
         self._stepped_at: float | None = None  # by the wall clock
+        self._last_times = deque([-math.inf], maxlen=_LAST_LINES)  # the note of its end included
         self._holds_chips = False
         self._raised_at: float | None = None
         self._dumps: int | None = None  # of stacks, counted once they have been asked for
@@ -64,6 +67,7 @@ class Observer:
 
     def feed(self, records: list[Record], now: float) -> None:
         for _, at, _, stream, text in records:
+            self._last_times.append(at)
             if stream == NOTE:
                 self._dumps = 0 if text == STACKS_FOLLOW else self._dumps
                 if text.endswith(HAS_ENDED) and self._watching:
@@ -152,12 +156,16 @@ class Observer:
         return Exit(code, interrupted, testimony, outcome.get("frozen", False), tuple(self._stack))
 
     def _ended_the_trainer(self, raised: Uncaught) -> bool:
-        """Whether that Python was at work at the last step or, with no steps, spoke last."""
+        """Whether that Python was at work at the last step or, with no steps, worked last."""
         if raised.nested:
             return False
         if self._stepped_at is not None:
             return raised.started <= self._stepped_at <= raised.raised + _IN_THE_PIPE
-        return self._examiner.fatal and "||" not in self._command
+        # Its traceback may have gone to a file. Then it is the trainer if little came after it.
+        times, lasted = self._last_times, raised.raised - raised.started
+        was_last = times[0] <= raised.raised >= times[-1] - max(lasted, _LAST_COMMANDS)
+        was_last = was_last and not shell.has_background_job(self._command)
+        return (self._examiner.fatal or was_last) and "||" not in self._command
 
     def _read(self, text: str, at: float, now: float) -> None:
         self.characters += len(text)

@@ -190,3 +190,21 @@ def test_a_status_of_0_does_not_hide_the_trainers_own_exception(command, lines, 
     exit = observing(lines, command=command).exit({"code": 0}, [raised])
     assert exit.succeeded is succeeded
     assert ("OSError: x" in exit.testimony.summary) is not succeeded
+
+
+@pytest.mark.parametrize(
+    ("started", "raised", "succeeded"),
+    [(1, 590, False), (599.9, 599.91, False), (1, 3, True)],  # the last is an optional first step
+)
+def test_an_exception_counts_though_its_traceback_went_to_a_file(started, raised, succeeded):
+    observer = observing([(600, "done")], command="python t.py > log 2>&1; echo done")
+    exit = observer.exit({"code": 0}, [Uncaught(7, started, raised, nested=False)])
+    assert exit.succeeded is succeeded
+
+
+def test_a_side_programs_exception_is_not_that_of_a_trainer_with_no_steps():
+    side = [Uncaught(7, 1, 500, nested=False)]
+    went_on = observing([(500 + n, "working") for n in range(1, 30)], command="bash go.sh")
+    silent = observing([(600, "done")], command="python side.py & python t.py")
+    assert went_on.exit({"code": 0}, side).succeeded
+    assert silent.exit({"code": 0}, side).succeeded

@@ -59,6 +59,15 @@ async def test_a_failure_is_not_called_a_success(ending):
     assert (run.state, "SIGKILL" in run.reason) == ("failed", True)
 
 
+async def test_a_later_command_does_not_hide_a_crash_that_leaves_no_traceback_in_the_log(ending):
+    for command, program in [
+        ("python t.py > log 2>&1; echo done", "time.sleep(2); 1 / 0"),
+        ("python t.py; echo done", "train(range(1, 11), '/10'); time.sleep(1); os.abort()"),
+    ]:
+        run = await ending(command, program, retries=0)
+        assert run.state == "failed", command
+
+
 async def test_a_success_is_not_called_a_failure(ending):
     side = "train(range(1, 11)); subprocess.run([sys.executable, '-c', 'import no_plotter'])"
     for command, program in [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 
 from tpudeck_agent.steps import Reading
@@ -18,6 +19,8 @@ from .verdict import Testimony
 
 _MAX_REDRAWS = 4
 _LAST_WORDS = 10  # lines that a shell or a logger may print after a crash
+# How bash reports that a signal has ended one of its commands.
+_DIED = re.compile(r": line \d+: +\d+ (Segmentation fault|Abort|Bus error|Illegal instr|Killed)")
 
 
 class Examiner:
@@ -32,6 +35,7 @@ class Examiner:
         self._resumed: int | None = None
         self._diverged: Incident | None = None
         self._started_over: Incident | None = None
+        self._died: tuple[str, int] | None = None  # how and where in the log, since the last step
 
     def feed(self, line: str, at: float | None = None, reading: Reading | None = None) -> None:
         """`at` is the host's time, if known; `reading` is what a StepReader made of the line."""
@@ -49,6 +53,8 @@ class Examiner:
                 self._book.read("Killed", at)
             else:
                 self._book.last_line = text
+        if ": line " in line and (died := _DIED.search(line)):
+            self._died = died[1], self._book.position
 
     @property
     def fatal(self) -> bool:
@@ -129,6 +135,7 @@ class Examiner:
                 self._started_over = Incident(program.STARTED_OVER, plain(line), "error", position)
             self._stride = max(step - (step if self._step is None else self._step), 1)
             self._first, self._step = step if self._first is None else self._first, step
+            self._died = None
             self._book.step()
         if step is not None:
             self._total = None if reading.rounded else reading.total
@@ -149,6 +156,14 @@ class Examiner:
             return False
         return self._step + self._stride + (self._first == 0) > self._total
 
+    def _has_died(self, ending: Ending) -> bool:
+        """Whether the log ends in bash's word that a signal ended the trainer."""
+        if not self._died or self._book.position - self._died[1] > _LAST_WORDS:
+            return False
+        # A script also ends its helpers with SIGKILL, once the trainer has finished.
+        unfinished = self._total is not None and not self._is_at_the_end()
+        return self._died[0] != "Killed" or unfinished or bool(ending.oom_killed)
+
     def _succeeded(self, ending: Ending) -> bool:
         """The log can overrule a status of 0, and stands in only for one that is not known."""
         book = self._book
@@ -165,6 +180,8 @@ class Examiner:
             return False
         if ending.code is None:
             return finished and not self.fatal
+        if self._has_died(ending) and not (book.finished or (self._total and saved_the_end)):
+            return False
         interrupted = ending.stopped or (notice is not None and self._step is not None)
         # A script, or a later command after a semicolon, hides the trainer's own status.
         return finished or not (interrupted or (self.fatal and self._total is not None))

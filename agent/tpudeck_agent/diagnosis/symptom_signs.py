@@ -213,5 +213,6 @@ FINISHED = Sign(
     """training complete/completed/finished/done $ | finished/done training $
     training complete/completed/finished successfully/in | finished step * digest
     training completed do not forget | train runtime * train loss | fit stopped max * reached
-    training stopped target * reached/achieved | training stopped * early/patience/converged""",
+    training stopped target * reached/achieved | training stopped * early/patience/converged
+    training stopped reached max/maximum | training stopped max/maximum * reached""",
 )
