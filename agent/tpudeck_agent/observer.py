@@ -25,6 +25,11 @@ HAS_ENDED = "no longer holds the chips"  # how a watcher's note ends
 _LINE_CHARS = 300
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _FRAMES = 4
+# The training loss, on a line that has no step.
+_LONE_LOSS = re.compile(
+    r"(?i)(?!.*(?:val|test|best|skip))(?:.*[]:|,] *)?(?:(?:final|train|training)[ _/]){0,2}"
+    r"loss(?: is)?[:= ]+-?(?:(nan|inf)\b|\d)"
+)
 _SAMPLE_LINES, _SAMPLE_SECONDS = 32, 0.5  # of lines that are no steps, the last few are weighed
 _SAME_LOSS = 0.2  # a model begins within this share of the same loss, whatever its seed
 _IN_THE_PIPE = 1.0  # seconds between the printing of a line and its time in the journal
@@ -63,6 +68,7 @@ class Observer:
         self._raised_at: float | None = None
         self._dumps: int | None = None  # of stacks, counted once they have been asked for
         self._stack: list[str] = []
+        self._lone_nan = ""  # the line, while it is the last word on the loss
         self.characters = 0  # of its output so far
 
     def feed(self, records: list[Record], now: float) -> None:
@@ -119,6 +125,7 @@ class Observer:
         marks = {"epoch": work.epoch, "laps": self._laps or None, **work.counters}
         progress = replace(
             self._progress,
+            nan=self._progress.nan or self._lone_nan,
             longest_gap=pacer.longest_gap,
             checkpointed=work.checkpointed,
             marks={name: value for name, value in marks.items() if value is not None},
@@ -179,6 +186,8 @@ class Observer:
         self._examiner.feed(text, at, reading)
         if reading:
             self._take(reading, text[:_LINE_CHARS], at, now)
+        elif "oss" in text and self._reader and (lone := _LONE_LOSS.match(text[:_LINE_CHARS])):
+            self._lone_nan = text[:_LINE_CHARS] if lone[1] else ""
 
     def _weigh(self) -> None:
         while self._unweighed:
@@ -197,6 +206,7 @@ class Observer:
         if reading.unit:
             news["unit"] = reading.unit
         if loss is not None:
+            self._lone_nan = ""
             news["nan"] = "" if math.isfinite(loss) else before.nan or line
         # A bar is drawn at 0 before anything is compiled, and redrawn while nothing happens.
         begun = step is not None and (step > 0 or loss is not None)

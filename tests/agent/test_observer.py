@@ -208,3 +208,19 @@ def test_a_side_programs_exception_is_not_that_of_a_trainer_with_no_steps():
     silent = observing([(600, "done")], command="python side.py & python t.py")
     assert went_on.exit({"code": 0}, side).succeeded
     assert silent.exit({"code": 0}, side).succeeded
+
+
+@pytest.mark.parametrize(
+    ("lines", "diverged"),
+    [
+        (["loss: 2.0", "loss: nan", "done"], True),
+        (["step 1 | loss 2.0", "INFO:root:Final training loss = inf"], True),
+        (["step 1 | loss 2.0", "Loss is NaN, stopping"], True),
+        (["loss=nan", "loss=2.0"], False),
+        (["loss=nan", "step 1 | loss 2.0"], False),
+        (["step 1 | loss 2.0", "Loss is NaN, skipping this batch"], False),
+        (["eval: loss nan", "best loss: inf", "max_loss=inf", "loss: info_nce"], False),
+    ],
+)
+def test_a_loss_with_no_step_is_seen_to_stop_being_finite(lines, diverged):
+    assert bool(observing([(1, line) for line in lines]).progress(2).nan) is diverged
