@@ -713,4 +713,74 @@ LOGS = {
         ],
         *(1000, None, 2.25),
     ),
+    "opennmt": Log(
+        [
+            "[2026-02-03 11:22:33,445 INFO] Step 50/ 9000; acc: 9.5; ppl: 900.5; xent: 6.5;"
+            " lr: 0.00005; sents:    9000; bsz: 3000/3500/90; 9000/9500 tok/s;     20 sec;"
+        ],
+        *(50, 9000, 6.5),
+    ),
+    "ijepa": Log(
+        [
+            "INFO:root:[2,   120] loss: 0.125 masks: 90.5 35.0 [wd: 4.00e-02] [lr: 2.00e-04]",
+            "INFO:root:avg. loss 0.250",
+        ],
+        *(120, None, 0.125),
+    ),
+    "minimind": Log(
+        ["Epoch:[1/2](100/4400), loss: 6.5000, aux_loss: 0.0000, lr: 0.0005, epoch_time: 9.0min"],
+        *(100, None, 6.5),
+    ),
+    "tinyllama": Log(
+        ["iter 64 step 4: loss 9.5000, iter time: 500.00ms (optimizer.step) remaining time: 9.50"],
+        *(4, None, 9.5),
+    ),
+    "clrs": Log(
+        [
+            absl("Algo bfs step 50 current loss 0.750000, current_train_items 1632."),
+            absl("(val) algo bfs step 50: {'pi': 0.875, 'score': 0.875, 'step': 50}"),
+        ],
+        *(50, None, 0.75),
+    ),
+    "haiku's transformer": Log(
+        [absl("{'step': 50.0, 'loss': 2.5, 'steps_per_sec': 9.5}")], *(50, None, 2.5)
+    ),
+    "haiku's imagenet": Log(
+        [
+            absl("[Train 100/9000] {'top_1_acc': 0.125, 'train_loss': 6.5}"),
+            absl("[Train 200/9000] {'top_1_acc': 0.125, 'train_loss': 6.25}"),
+            absl("[Eval 200/9000] {'loss': 6.75}"),
+        ],
+        *(200, 9000, 6.25),
+    ),
+    "acme": Log(
+        [
+            absl("[Learner] Critic Loss = 0.750 | Learner Steps = 400 | Learner Walltime = 9.5"),
+            absl("[Evaluator] Episode Length = 200 | Episode Return = 9.5 | Evaluator Steps = 999"),
+        ],
+        *(400, None, 0.75),
+    ),
+    "nanodo": Log(
+        [
+            clu(0, "jit_compilation_time=9.5"),
+            *(report(90, 700), clu(100, "log_perplexity=5.25, train_loss=5.5")),
+            clu(100, "eval_loss=5.75"),
+        ],
+        *(100, 700, 5.5),
+    ),
+    "transformer-xl": Log(
+        [
+            "| epoch   1 step      200 |    200 batches | lr 0.00025 | ms/batch 90.50 | loss  6.50",
+            "| Eval   1 at step      200 | time: 20.50s | valid loss  6.75",
+        ],
+        *(200, None, 6.5),
+    ),
+    "s5": Log(
+        [
+            *("[*] Starting Training Epoch 3...", bar(40, 90), bar(90, 90), bar(9, 9)),
+            "=>> Epoch 3 Metrics ===",
+            "\tTrain Loss: 0.62500 -- Val Loss: 0.75000 --Test Loss: 0.87500 -- Val Accuracy: 0.5",
+        ],
+        *(3, None, 0.625),
+    ),
 }

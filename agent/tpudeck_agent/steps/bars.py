@@ -75,11 +75,8 @@ def find_tqdm(text: str) -> Bar | None:
     before = text[: found.start()]
     if drawing := _DRAWING.search(before):
         before = before[: drawing.start()]
-    for end in _ENDS_OF_PREFIX:
-        if end in before and not (end != "Progress on:" and "poch" in before.rpartition(end)[0]):
-            before = before.rpartition(end)[2]
-    before, unit = before.strip(" :")[-120:], (found["unit"] or "").lower()
-    label, name = _label(before)
+    label, name, figures = _read_label(before)
+    unit = (found["unit"] or "").lower()
     if "epoch" in unit or (label == "epoch" and f"(1/{found['total']})" in before):
         label = "epochs"
     pace = steps_a_second(found["pace"]) if unit.startswith("s/") else rate(found["pace"])
@@ -91,7 +88,7 @@ def find_tqdm(text: str) -> Bar | None:
         pace if in_steps else None,
         label,
         name,
-        f"{before}, {postfix}" if _FIGURES.search(before) else postfix,
+        figures + postfix,
         rest,
         in_steps,
         n[-1] in _SCALES,
@@ -120,6 +117,16 @@ class KerasBars:
 
 
 @lru_cache(maxsize=256)
+def _read_label(text: str) -> tuple[Label, str, str]:
+    """What the text before a bar says that it counts, the bar's name, and any logged numbers."""
+    for end in _ENDS_OF_PREFIX:
+        prefix, found, rest = text.rpartition(end)
+        if found and (end == "Progress on:" or "poch" not in prefix):  # "Epoch [1/9] train"
+            text = rest
+    text = text.strip(" :")[-120:]
+    return *_label(text), f"{text}, " if _FIGURES.search(text) else ""
+
+
 def _label(text: str) -> tuple[Label, str]:
     text = text.lower()
     name = re.sub(r"\d[\d.e-]*", "", text)

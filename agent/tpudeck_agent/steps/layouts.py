@@ -52,7 +52,7 @@ class Layout:
     record: bool = False
     rounded: bool = False  # its counter is given in thousands or millions
     refers: bool = False  # it speaks of a step: "loss at step 5"
-    numbered: bool = False  # another number stands just before its n/N
+    numbered: bool = False  # an unnamed epoch stands just before its counter
 
     def read_step(self, numbers: list[str]) -> int | None:
         if self.counter is None:
@@ -148,7 +148,7 @@ def layout_of(gaps: tuple[str, ...], no_counter: int | None = None) -> Layout | 
         result.rounded = counter.field.unit in _SCALES
         result.refers = counter.field.lead in _REFERS
         result.source = f"{counter.normal} {result.loss_name or next(iter(result.values), '')}"
-        result.numbered = any(
+        result.numbered = _follows_epoch(counter.field) or any(
             n.field.at == counter.field.at - 1 and TRAINING.fullmatch(n.normal) for n in found
         )
         result.own_counter = _counts_its_own(counter)
@@ -224,12 +224,19 @@ def _counts(each: Field, last: str, first: bool) -> Counts | None:
             not last or TRAINING.fullmatch(last) or HELD_OUT.fullmatch(last) or "[" in each.opener
         )
         return Counts.FRACTION if (is_free or last == "progress") and not is_date else None
+    if _follows_epoch(each):
+        return Counts.BATCHES
     if (last and each.opener != ":[") or not first or not _AFTER_INDEX.match(each.after):
         return None
     opened = (
         each.opener.rstrip().endswith("[") if each.after[0] == "]" else not each.context.strip()
     )
     return Counts.INDEX if opened else None
+
+
+def _follows_epoch(each: Field) -> bool:
+    """As in "[2, 120] loss: 3.2"."""
+    return each.context.strip() == "," and each.after.lower().startswith("] loss")
 
 
 def _is_evaluations_counter(word: str) -> bool:

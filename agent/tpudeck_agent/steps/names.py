@@ -91,7 +91,8 @@ def counts(word: str, before: str) -> Counts | None:
     kind = list(_COUNTERS)[(found.lastindex or 1) - 1]
     if kind is Counts.STEPS and (before == "global" or word.startswith("train")):
         return Counts.ALL_STEPS
-    return kind
+    is_owned = before in ("global", "learner") or word.startswith("learner")
+    return Counts.ALL_STEPS if kind is Counts.AMOUNT and is_owned else kind
 
 
 def loss_rank(name: str) -> int | None:

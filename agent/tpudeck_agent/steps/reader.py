@@ -26,6 +26,7 @@ _COUNTER = re.compile(
     r"""(?:step|iter|iteration|update|batch)s?(?:_i|_num)?["' :=#\[(`.]{0,14}\d"""
 )
 _INDEX = re.compile(r"\[\d{1,15}\] [a-z]|\d{1,15}: [a-z]")
+_AFTER_PREFIX = re.compile(r"\] \[\d")
 _EPOCH = re.compile(r"(?<![\w/])epoch[ :=#\[]{1,4}\d{1,9}(?!\.?\d)")
 _KERAS_EPOCH = re.compile(r"epoch \d{1,9}/\d{1,9}$")
 _PLAN = re.compile(
@@ -37,10 +38,9 @@ _MAXTEXT_PLAN = re.compile(r"config param steps: (\d{1,15})$")
 _FINISHED = re.compile(r"finished step (\d{1,15}) \| digest ")
 _CHECKPOINT_WORDS = ("saved", "finished ", "resum", "restor", "load", "continuing", "writ", "wrote")
 # A line with none of these is passed over. They are searched for in turn, so each one costs.
-_CUES = (
-    *("loss", "step", "%|", "iter", "epoch", "batch", "update", "it/", "s/it", "━", "] [", ":["),
-    *("progress on", "reward", "return=", "val", "acc", *_CHECKPOINT_WORDS),
-)
+_CUES = ("loss", "step", "it/", "s/it", "iter", "epoch", "batch", "━", "rew")
+_CUES += ("sav", "res", "load", "wr")  # of a checkpoint, and "Progress on:"
+_CUES_OF_VALUES = ("val", "acc")
 
 
 class StepReader:
@@ -57,6 +57,7 @@ class StepReader:
             check_pattern(pattern)
         self._pattern = None if pattern is None else re.compile(pattern)
         self._file, self._tracker = file, Tracker(file)
+        self._cues = _CUES + _CUES_OF_VALUES if file else _CUES
         self._keras, self._joiner = KerasBars(), Joiner()
         self._last_step: int | None = None
         self._maxtext_total: int | None = None
@@ -78,13 +79,17 @@ class StepReader:
     def _drawing(self, raw: str) -> Reading | None:
         text = _ESCAPE.sub("", raw) if "\x1b" in raw else raw
         lower = text.lower()
-        if not (self._pattern or self._joiner.open or self._tracker.heading or _has_cue(lower)):
-            return None
+        if not (self._pattern or self._joiner.open or self._tracker.heading):
+            for cue in self._cues:
+                if cue in lower:
+                    break
+            else:
+                if lower[:1] not in "{|[0123456789" and not _AFTER_PREFIX.search(lower):
+                    return None
         reading = self._custom(self._pattern, text) if self._pattern else None
         if prefix := _GLOG.match(text):
-            text = text[prefix.end() :]
-        indented, text = text[:1].isspace(), text.strip()
-        lower = text.lower()
+            text, lower = text[prefix.end() :], lower[prefix.end() :]
+        indented, text, lower = text[:1].isspace(), text.strip(), lower.strip()
         reading = reading or self._progress(text, lower, indented, _CURSOR_UP in raw)
         if reading and reading.step is not None:
             self._last_step = reading.step
@@ -177,13 +182,6 @@ class StepReader:
             planned.update(
                 count(steps.rstrip(",")) or 0 for steps in _PLAN.findall(lower)[:_MAX_PLANS]
             )
-
-
-def _has_cue(lower: str) -> bool:
-    for cue in _CUES:
-        if cue in lower:
-            return True
-    return lower[:1] in "{|[0123456789"
 
 
 def _merge(earlier: Reading | None, later: Reading) -> Reading:
