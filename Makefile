@@ -3,12 +3,12 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS ?= cockpit logs commands spend edit_loop supervision recovery
+BENCHMARKS ?= cockpit logs commands spend steps edit_loop supervision recovery
 # With no network but loopback, since the peers are other people's programs.
 ALONE := unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) \
 	sh -c 'ip link set lo up && exec sh -c "$$0"'
 
-.PHONY: demo quick test lint bench soak maxtext screenshots clean
+.PHONY: demo quick test lint bench soak maxtext trainers screenshots clean
 
 demo: .venv/with-trainer
 	@$(BIN)/tpudeck demo
@@ -34,6 +34,10 @@ soak: .venv/with-dev
 maxtext: .venv/with-dev
 	$(BIN)/python -m tests.maxtext.download
 	$(BIN)/python -m pytest -q -s --timeout 3600 tests/maxtext/training.py
+
+trainers: .venv/with-dev
+	$(BIN)/python -m tests.trainers.download
+	$(ALONE) '$(BIN)/python -m pytest -q -s --timeout 3600 tests/trainers/training.py'
 
 screenshots: .venv/with-dev
 	$(BIN)/python -m screenshots.take
