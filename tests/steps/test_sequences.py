@@ -87,7 +87,7 @@ def test_a_dict_is_filed_under_the_step_at_which_it_was_printed(lines):
     assert losses(*lines) == {10: 10.5, 20: 20.5}
 
 
-@pytest.mark.parametrize("at", [[7, 14, 21], [1, 12, 24], [510, 520, 530], [1, 2, 3]])
+@pytest.mark.parametrize("at", [[7, 14, 21], [1, 12, 24], [510, 520, 530], [1, 2, 3], [16, 32]])
 def test_dicts_may_come_at_any_interval(at):
     lines = [line for n in at for line in (bar(n - 1, 750), logged(n), bar(n, 750))]
     assert losses(*lines) == {n: n + 0.5 for n in at}
@@ -164,3 +164,7 @@ def test_an_evaluation_before_the_first_loss_is_at_its_own_step():
 
 def test_a_loss_after_the_end_of_the_bar_is_not_its_loss():
     assert losses(f"train:{bar(5, 9)}", "loss: 2.0", f"train:{bar(9, 9)}", "loss: 7.0") == {5: 2.0}
+
+
+def test_an_epoch_that_is_not_finite_does_no_harm():
+    assert losses(bar(3, 500), "{'loss': 2.0, 'epoch': inf}", bar(9, 500)) == {9: 2.0}

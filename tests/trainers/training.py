@@ -11,7 +11,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.waiting import until
+from tests.support.waiting import eventually
 from tests.trainers.download import HERE, PYTHON
 
 PATIENCE = 900
@@ -35,10 +35,12 @@ async def train(lab, fleet, name, checkpoint):
     command = f'HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 "{PYTHON}" train.py "{folder}"'
     lab("run", "box", command, "--sync", str(HERE / name))
 
-    def has_saved():
+    async def has_saved():
+        run = (await fleet.status("box", prices=False)).run
+        assert not run.ended, "\n".join(line["text"] for line in lab.logs()[-40:])
         return any(folder.glob(checkpoint))
 
-    until(has_saved, "a checkpoint", PATIENCE)
+    await eventually(has_saved, "a checkpoint", PATIENCE)
     for process in psutil.process_iter(["cmdline"]):
         if process.info["cmdline"] == [str(PYTHON), "train.py", str(folder)]:
             process.kill()

@@ -38,8 +38,8 @@ _MAXTEXT_PLAN = re.compile(r"config param steps: (\d{1,15})$")
 _FINISHED = re.compile(r"finished step (\d{1,15}) \| digest ")
 _CHECKPOINT_WORDS = ("saved", "finished ", "resum", "restor", "load", "continuing", "writ", "wrote")
 # A line with none of these is passed over. They are searched for in turn, so each one costs.
-_CUES = ("loss", "step", "it/", "s/it", "iter", "epoch", "batch", "━", "rew")
-_CUES += ("sav", "res", "load", "wr")  # of a checkpoint, and "Progress on:"
+_CUES_OF_CHECKPOINTS = ("sav", "res", "load", "wr")  # "res" is in "Progress on:" too
+_CUES = ("loss", "step", "it/", "s/it", "iter", "epoch", "batch", "━", "rew", *_CUES_OF_CHECKPOINTS)
 _CUES_OF_VALUES = ("val", "acc")
 
 

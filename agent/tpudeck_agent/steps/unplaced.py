@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .reading import Figures
 
 _MAX_WAITING = 64
-_ROUND = 5  # people log every 5, 10, 50 or 500 steps
+_ROUND = 10  # people log every 10, 50 or 500 steps
 _MAX_GUESSES = 200
 
 
@@ -54,9 +54,12 @@ class Unplaced:
         due = self._last + self._interval
         if self._last > 1 and self._last % self._interval == 0 and low <= due <= high:
             return due
+        # The drawing is doubted only at an odd step, with a round one close before it.
+        if high % 5 == 0 or 2 * low < high or (epoch and epoch.is_integer()):
+            return high
         if high == low + 1 and low % _ROUND == 0 and low > self._last + 1:
             return low
-        if not (epoch and total) or _fits(high, total, epoch):
+        if not (epoch and total and 0 < epoch < 1e9) or _fits(high, total, epoch):
             return high
         guesses = range(low + -low % _ROUND, high, _ROUND)[:_MAX_GUESSES]
         fitting = [step for step in guesses if _fits(step, total, epoch)]

@@ -17,7 +17,7 @@ model.compile(keras.optimizers.SGD(0.001), "mse", metrics=["mae"])
 callbacks = [
     keras.callbacks.BackupAndRestore(f"{sys.argv[1]}/backup"),
     keras.callbacks.CSVLogger(f"{sys.argv[1]}/metrics.csv", append=True),
-    keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: time.sleep(0.03)),
+    keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: time.sleep(0.03)),
 ]
 model.fit(x, y, batch_size=4, epochs=6, validation_data=(x, y + 3), callbacks=callbacks)
 model.evaluate(x, y + 3)

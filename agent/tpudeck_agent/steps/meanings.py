@@ -1,0 +1,120 @@
+"""Say what each number of a line is, from its name and the words around it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from . import names, tokens
+from .names import HELD_OUT, TRAINING, Counts
+from .tokens import Field
+
+OTHER_BUSINESS = re.compile(
+    r"error\b|exception\b|checkpoint(?![\w/]{0,60}\.py)|\bckpt|\bsav(?:e|ed|ing)\b|\bresum|\brestor"
+    r"|\bbest\b|(?<![\w/-])config\b(?!\.py)|config\("
+    r"|hparam|namespace\(|\bdownload|\btokeniz|(?:^| )--[a-z]"
+)
+_SETTINGS = re.compile(r"(?:^|/)(?:config|hparams|args|checkpoint|ckpt)/")
+_PROCESS = re.compile(r"(?:^|_)(?:rank|process|pid|host|worker|device|thread|line|eta|v_num)$")
+_AFTER_INDEX = re.compile(r"(?:\]|:) +(?:collection=\S+ )?[A-Za-z][^\s,:=]*(?: \w+)? ?[:=]? ?$")
+_LOG_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING)\b")
+REFERS = ("at", "for", "after", "in", "on", "@")
+SCALES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
+
+
+@dataclass
+class Meaning:
+    field: Field
+    name: str  # as it is shown
+    normal: str
+    held_out: bool
+    counts: Counts | None
+    loss_rank: int | None
+
+
+def meanings(fields: list[Field], held_out: bool) -> list[Meaning]:
+    """A word such as "eval" that is not inside a name holds up to the next "train"."""
+    found: list[Meaning] = []
+    scoped = trained = False
+    for each in fields:
+        if _LOG_LEVEL.search(each.context):
+            found = [n for n in found if n.counts or n.loss_rank is not None]  # less the prefix's
+        words, before = each.words, found[-1] if found else None
+        if not words and each.assigned and before and before.counts and before.field.lead in REFERS:
+            words = before.field.context.split()[-3:-1]  # "train loss at step 5: 3.2"
+        # The name of a run or a model, as in run=test, says nothing about the line.
+        heading = re.sub(r"=[\w/.-]+", "", " ".join([each.context, *words[:-1]]).lower())
+        last = names.normal(words[-1]) if words else ""
+        counts = _counts(each, last, first=len(found) < 8 and not any(map(is_value, found)))
+        if HELD_OUT.search(heading) or HELD_OUT.fullmatch(last) or _is_evaluations_counter(last):
+            scoped = True
+        elif (
+            TRAINING.search(heading) and len(words) > 1 and before and before.loss_rank is not None
+        ):
+            scoped = False
+        name = "_".join(words).lstrip("._")
+        if "/" in each.unit and (not words or len(words) > 2):  # "7.1 steps/s", after any prose
+            name = each.unit
+        normal = names.normal(name)
+        in_prose = not each.assigned and each.lead in ("a", "the", "of", "is")
+        rank = None if counts or in_prose else names.loss_rank(normal)
+        if _SETTINGS.search(name):
+            name, normal, counts, rank = "", "", None, None
+        is_held_out = held_out or scoped or bool(HELD_OUT.search(normal))
+        found.append(Meaning(each, name, normal, is_held_out, counts, rank))
+        trained |= rank is not None and not is_held_out
+        if trained and HELD_OUT.search(normal):
+            scoped = False  # in "loss 3 | val loss 4 | lr 0.1" it goes with one name only
+    return found
+
+
+def _counts(each: Field, last: str, first: bool) -> Counts | None:
+    if each.unit not in ("", "it", "ba", *SCALES):
+        return None
+    before = each.words[-2].lower() if len(each.words) > 1 else each.lead
+    if counts := names.counts(last, before):
+        return Counts.STEPS if counts is Counts.AMOUNT and each.total is not None else counts
+    if each.total is not None:
+        is_date = each.after == " " and each.context.strip() in ("", "[")
+        is_free = (
+            not last or TRAINING.fullmatch(last) or HELD_OUT.fullmatch(last) or "[" in each.opener
+        )
+        return Counts.FRACTION if (is_free or last == "progress") and not is_date else None
+    if follows_epoch(each):
+        return Counts.BATCHES
+    if (last and each.opener != ":[") or not first or not _AFTER_INDEX.match(each.after):
+        return None
+    opened = (
+        each.opener.rstrip().endswith("[") if each.after[0] == "]" else not each.context.strip()
+    )
+    return Counts.INDEX if opened else None
+
+
+def follows_epoch(each: Field) -> bool:
+    """As in "[2, 120] loss: 3.2"."""
+    return each.context.strip() == "," and each.after.lower().startswith("] loss")
+
+
+def _is_evaluations_counter(word: str) -> bool:
+    owner, _, rest = word.partition("_")
+    return bool(HELD_OUT.fullmatch(owner)) and rest in ("step", "batch", "iter")
+
+
+def is_other_business(each: Meaning) -> bool:
+    heading = " ".join([each.field.context, *each.field.words[:-1]]).lower()
+    return bool(OTHER_BUSINESS.search(heading))
+
+
+def is_value(each: Meaning) -> bool:
+    if not each.name or each.counts not in (None, Counts.EPOCHS, Counts.AMOUNT, Counts.BATCHES):
+        return False
+    if _PROCESS.search(each.normal) and "/" not in each.name and "_per_" not in each.normal:
+        return False
+    if TRAINING.fullmatch(each.normal) or (
+        HELD_OUT.fullmatch(each.normal) and not each.field.assigned
+    ):
+        return False
+    # A duration such as 3h6m has lost its other digits.
+    if each.field.unit and each.field.after[len(each.field.unit) :][:1].isdigit():
+        return False
+    return each.field.assigned or each.field.lead not in tokens.PROSE or each.loss_rank is not None
