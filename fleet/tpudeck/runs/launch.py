@@ -13,6 +13,7 @@ from tpudeck.guards import budget, disks, permission, regions
 from tpudeck.guards.terms import guard_for
 from tpudeck.keeper import heartbeat
 from tpudeck.keeper.process import KeeperProcess
+from tpudeck.model import gpus
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import BUCKET_KEY, STORE_LABEL, Slice
@@ -69,6 +70,9 @@ async def launch(
     if spec.sync is not None:
         spec = replace(spec, sync=str(code.check_folder(spec.sync)))
     brought = await provisions.gather(services, slice, spec, bucket, earlier)
+    chips = "gpu" if gpus.is_meant(slice.accelerator) else "tpu"
+    if installs := environment.describe(spec, brought.environment, chips):
+        say(installs)
     if spec.sync is None and earlier and provisions.has_code(earlier):
         if spec.resume:
             say(f"{earlier.name} keeps its stored code. --sync DIR would send other code.")
