@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -17,6 +18,13 @@ from tpudeck.workflows.training import carried_on
 from tpudeck_agent.layout import WORKDIR
 
 DEBUG_PORT = 5678
+_ADAPTER = "~/.tpudeck/debug-adapter"
+_PUT_ADAPTER = "mkdir -p -m 700 ~/.tpudeck && printf %s {source} > {path} && chmod 700 {path}"
+# As `-m debugpy`, whose flags cannot say what is to start the adapter.
+_DEBUGPY = (
+    f'import debugpy, os, runpy; debugpy.configure(python=os.path.expanduser("{_ADAPTER}"));'
+    ' runpy.run_module("debugpy", run_name="__main__")'
+)
 # debugpy goes in a folder of its own, so that the trainer's packages stay as they are.
 _DEBUGGED = """\
 if [ "$TPUDECK_WORKER" = 0 ]; then
@@ -59,9 +67,12 @@ async def debug(fleet: Fleet, name: str, command: str, port: int, say: Say) -> R
         own = view.slice.endpoints[0].internal
         listen = f"{own if own.startswith('127.') else '127.0.0.1'}:{port}"
         python = f"{parts[1]} -Xfrozen_modules=off"  # or debugpy can miss breakpoints
-        debugged = f"{python} -m debugpy --listen {listen} --wait-for-client {parts[2]}"
+        debugged = f"{python} -c '{_DEBUGPY}' --listen {listen} --wait-for-client {parts[2]}"
         script = _DEBUGGED.format(python=parts[1], debugged=debugged, command=command)
         if not (view.run and not view.run.ended and view.run.command == script):
+            source = shlex.quote(Path(__file__).with_name("debug_adapter.py").read_text())
+            put = _PUT_ADAPTER.format(source=source, path=_ADAPTER)
+            await fleet.hosts.execute(view, put, [0])
             view = await fleet.run(
                 view, _for_debugging(await carried_on(fleet, name, script)), say=say
             )
