@@ -7,14 +7,18 @@ import re
 
 MASK = b"***"
 SHORTEST = 4  # anything shorter would be found all over the log
-_PASSWORD = rb"://[^\s/:]*:([^\s/]+)@"
+# A URL's password, and a key among other settings, as in a header, a query or JSON.
+_PARTS = (
+    rb"://[^\s/:]*:([^\s/]+)@",
+    rb"""(?i)(?:token|key|secret|password|signature|bearer)["']?[=: ] ?["']?([^\s"'&;,]{8,})""",
+)
 
 
 class Masker:
     def __init__(self, secrets: list[str]) -> None:
         lines = {line.strip() for value in secrets for line in os.fsencode(value).splitlines()}
-        # A program may print a URL's password without the rest.
-        lines |= {found for line in lines for found in re.findall(_PASSWORD, line)}
+        # A program may print the secret part of a value without the rest.
+        lines |= {found for line in lines for part in _PARTS for found in re.findall(part, line)}
         self._hidden = sorted((x for x in lines if len(x) >= SHORTEST), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._hidden)))
         self._held = b""

@@ -30,6 +30,11 @@ HEX = "0a1b" * 10
         ),
         'X={"private_key": "-----BEGIN PRIVATE KEY-----\\nabc"}',
         f"ARGS=--steps 3 --api-key {HEX}",
+        *(f'X={{"api_key": "{HEX}"}}', "X={'password': 'hunter2'}", f"API_KEYS={HEX},{HEX}"),
+        *("DBPASSWORD=hunter2", "PASSWORD_PROD=hunter2", "ENCRYPTION_KEY=plain", "CREDS=me:pw"),
+        *("WEBHOOK_URL=https://ntfy.example/topic", f"SECOND_TOKEN={HEX}"),
+        *("X=hf_" + "a" * 34, "X=sk-ant-api03-" + "aB3_x-" * 15),
+        "AWS_SECRET_ACCESS_KEY=/k7/" + "aB3+" * 9,
     ],
 )
 def test_these_are_credentials(pair):
@@ -46,6 +51,10 @@ def test_these_are_credentials(pair):
         *("SORT_KEY=length", "PRNG_KEY=42", "HF_TOKEN=", f"COMMIT={HEX}", "SECRET_NAME=hf-token"),
         *("URL=http://host:8080/a@b", "URL=ssh://git@host/x", "MODEL=sk-learn-baseline-run-12"),
         *("XLA_FLAGS=--xla_dump_hlo_pass=all", "TOKENS_PER_STEP=1048576000", "PWD=/"),
+        *("THINK_TOKEN=<think>", "RESPONSE_TOKEN=<|assistant|>", "INITIALIZER_TOKEN=toy"),
+        *("MAX_TOKEN=100000000", "EVAL_PASS=test", f"CACHE_KEY={HEX}", "OUT=hf_checkpoint20240131"),
+        *("GOOGLE_APPLICATION_CREDENTIALS=/Users/me/sa", "IMAGE=docker://ubuntu:22.04@sha256:0a"),
+        *("PASSWORD_FILE=pw", "KEY_PREFIX=run1a2b3c4d5e6f", "USE_WEBHOOK=true"),
     ],
 )
 def test_these_are_not(pair):
@@ -62,12 +71,21 @@ def test_a_urls_password_is_masked_by_itself():
 
 
 @pytest.mark.parametrize(
+    "value", [f'{{"api_key": "{HEX}"}}', f"Bearer {HEX}", f"https://a/b?token={HEX}&x=1"]
+)
+def test_a_key_among_other_settings_is_masked_by_itself(value):
+    assert Masker([value]).line(f"bad {HEX}") == "bad ***"
+
+
+@pytest.mark.parametrize(
     ("field", "text"),
     [
         ("command", f"HF_TOKEN={TOKEN} python train.py"),
         ("command", f"python train.py --wandb-api-key {HEX}"),
         ("command", "python train.py --db-password=hunter2"),
         ("setup", f"wandb login {HEX}"),
+        ("setup", "curl -sS -u me:hunter2 https://example.com/x"),
+        ("command", f"""python train.py --config '{{"api_key": "{HEX}"}}'"""),
         ("setup", "git clone https://me:hunter2@example.com/x"),
         ("pip", f"git+https://{TOKEN}@example.com/x"),
     ],
@@ -86,6 +104,8 @@ def test_one_that_is_typed_into_a_command_is_refused_and_not_repeated(field, tex
         f"git clone https://me:${{TOKEN}}@example.com/x && git checkout {HEX}",
         "python t.py --data_key input_ids --max_tokens 4096 --use_auth_token True",
         "docker login --password-stdin; pip install hf_transfer",
+        f"python t.py --out hf_checkpoint20240131 --data_key=wikipedia20231101en --cache-key {HEX}",
+        'pg_dump --no-password corpus; curl -u "me:$PASS" x; python t.py --pwd results',
     ],
 )
 def test_a_command_that_only_mentions_one_is_launched(command):
