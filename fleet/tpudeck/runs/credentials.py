@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tpudeck.errors import CloudError, HostError, NotFound
-from tpudeck.model.credentials import among
+from tpudeck.model.credentials import SHORTEST, among, redacted
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck.project import iam
@@ -66,6 +66,14 @@ def sent_over_ssh(services: Services, record: RunRecord) -> dict[str, str]:
         elif not record.stopped:
             raise HostError(_lost(variable))
     return values
+
+
+def hidden_in(services: Services, record: RunRecord, text: str) -> str:
+    """The text with `***` for the run's credentials, and for whatever else looks like one."""
+    for name in record.credentials.values():
+        if len(value := _read(services, name) or "") >= SHORTEST:
+            text = text.replace(value, "***")
+    return redacted(text)
 
 
 async def _share(manager: Secrets, name: str, value: str, account: str | None) -> None:

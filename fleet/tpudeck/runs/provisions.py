@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import os
 import tarfile
 from contextlib import suppress
@@ -126,9 +127,18 @@ async def pin(services: Services, record: RunRecord) -> RunRecord:
     with suppress(HostError):
         pool = (await services.workers()).ssh
         pinned = await environment.pinned(pool, record.slice, record.spec, record.environment)
+        pinned = _without_credentials(services, record, pinned)
         scripts = {environment.setup_script(record.spec, e) for e in (pinned, record.environment)}
         stored = await services.runs.update(record.id, lambda r: replace(r, environment=pinned))
         if len(scripts) > 1 and not stored.ended:
             await orders.publish(services, stored)
         return replace(record, environment=pinned)
     return record
+
+
+def _without_credentials(services: Services, record: RunRecord, pinned: str) -> str:
+    """Hide any in the URL that a package came from. A recovery's setup fetches that one anew."""
+    wishes = json.loads(pinned)
+    packages = wishes["pins"].get("packages", {})
+    packages |= {name: credentials.hidden_in(services, record, p) for name, p in packages.items()}
+    return json.dumps(wishes)
