@@ -132,3 +132,13 @@ async def test_lines_of_a_moment_ago_count_among_the_last_rows(last):
 
     shown = [row.first.text async for rows in reading.folded(batches(), 1, last) for row, _ in rows]
     assert shown == [*"abcd"[max(4 - last, 0) :], "e"]
+
+
+@pytest.mark.parametrize("reporter", range(4))
+def test_whichever_worker_holds_process_0_may_report_alone(reporter):
+    usual = ["step 1 | loss 2.5", "step 2 | loss 2.4"]
+    logs = [usual] * 4
+    logs[reporter] = [*usual, "saved a checkpoint", "eval done", "WARNING: the save was slow"]
+    assert odd_ones(fold(*logs), 4) == []
+    logs[reporter - 1] = [*usual, "retrying a shard"]
+    assert odd_ones(fold(*logs), 4) == ["retrying a shard"]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 from tpudeck.logs.clocks import SECOND
-from tpudeck.logs.entries import ERROR, Entry
+from tpudeck.logs.entries import ERROR, INFO, Entry
 from tpudeck.logs.gist import gist
 from tpudeck.logs.levels import shape
 
@@ -90,8 +90,17 @@ def is_odd(rows: Sequence[Row], at: int, hosts: int) -> bool:
             dissenters |= other.workers
     if row.first.level == ERROR:
         return _few(dissenters, hosts)
-    # By convention worker 0 alone reports on much, and there is nothing odd in that.
-    return bool(common) and row.workers != 1 and _few(dissenters & ~1, hosts)
+    reporter = _reporter(near)
+    return bool(common) and row.workers != reporter and _few(dissenters & ~reporter, hosts)
+
+
+def _reporter(near: Sequence[Row]) -> int:
+    """Return the bit of the worker that prints the most ordinary lines alone, or else worker 0's.
+
+    By convention JAX's process 0 alone reports on much, and on TPUs any worker may have it.
+    """
+    alone = [r.workers for r in near if r.workers.bit_count() == 1 and r.first.level <= INFO]
+    return max(sorted(alone), key=alone.count, default=1)
 
 
 def _few(workers: int, hosts: int) -> bool:
