@@ -16,6 +16,7 @@ VARIABLE = "EMULATOR_ANSWERS"
 Switch = Literal[
     "bare-endpoints",  # worker-network-endpoints has no name and ID before each host
     "early-endpoints",  # a CREATING node lists an endpoint for each host, with no address
+    "early-sudo",  # an OS Login user has sudo before a first login
     "few-sessions",  # an SSH connection holds four sessions, and not ten
     "force-always-deletes",  # even a request that is PROVISIONING or SUSPENDING
     "lenient-gpus",  # H200 and B200 are sold on demand, and any machine takes any NIC
@@ -30,6 +31,7 @@ Switch = Literal[
     "other-sku-wording",  # the SKUs of v2, v3 and v4 have their known words in another order
     "queue-wildcard-forbidden",  # as no-queue-wildcard, with the 403 of an unknown location
     "ready-after-startup",  # a node stays CREATING until its startup script has ended
+    "refusal-at-once",  # a zone that does not admit the project says so in the call, as a 403
     "reused-addresses",  # a recreated node has the old one's addresses, and new host keys
     "short-tokens",  # a host's token is said to expire in 30 seconds
     "slices-outlive-loss",  # a request stays ACTIVE, with its other nodes, until all are lost

@@ -29,10 +29,23 @@ class Arrangements(Link):
         self._ask("set_address_quota", limit=limit, project=project)
 
     def set_tpu_quota(
-        self, generation: str, limit: int, *, spot: bool = False, project: str | None = None
+        self,
+        generation: str,
+        limit: int,
+        *,
+        spot: bool = False,
+        regional: bool = False,
+        project: str | None = None,
     ) -> None:
-        """Limit a generation, such as `v6e`, in each zone, in the unit of its types' names."""
-        self._ask("set_tpu_quota", generation=generation, limit=limit, spot=spot, project=project)
+        """Limit a generation, such as `v6e`, in each zone or region, in its types' own unit."""
+        self._ask(
+            "set_tpu_quota",
+            generation=generation,
+            limit=limit,
+            spot=spot,
+            regional=regional,
+            project=project,
+        )
 
     def set_network(
         self,

@@ -42,12 +42,12 @@ class Arranging(ComputeArranging):
         self._setup(project).address_limit = limit
 
     async def set_tpu_quota(
-        self, generation: str, limit: int, spot: bool, project: str | None
+        self, generation: str, limit: int, spot: bool, regional: bool, project: str | None
     ) -> None:
         if generation not in TPU_METRICS:
             raise unknown("generation", generation, TPU_METRICS)
         require_range("TPUs", limit, 0, AMPLE)
-        self._setup(project).tpu_limits[generation, spot] = limit
+        self._setup(project).tpu_limits[generation, spot, regional] = limit
 
     async def set_network(self, region: str, nat: bool, private: bool, project: str | None) -> None:
         if region not in REGIONS:

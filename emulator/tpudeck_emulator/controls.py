@@ -24,6 +24,7 @@ from tpudeck_emulator.tasks import background
 
 T = TypeVar("T", bound=Node | Instance | Group)
 _EVERYWHERE = ("expired-token", "billing-off", "read-only-hosts")
+_LOST = ("TERMINATED", "UNKNOWN")
 _MOST_SLICES, _MOST_SKUS = 20_000, 200_000
 _TIMER_SLACK = 0.01  # a timer may fire a moment early
 _OLDEST = 20 * 365 * 86400
@@ -55,6 +56,15 @@ class Controls:
             background(node.preempt(soft_off=True))
         else:
             await node.preempt(soft_off=False)
+
+    async def lose(self, name: str, state: str, zone: str | None, project: str | None) -> None:
+        if state not in _LOST:
+            raise unknown("state", state, _LOST)
+        node = _find(self._nodes(project).values(), name, zone)
+        if node.state != "READY":
+            raise EmulatorError(f"{name} is {node.state}. Choose a READY node.")
+        await node.destroy_hosts()
+        node.state = state
 
     async def preempted_at(self, name: str, zone: str | None, project: str | None) -> float | None:
         if vms := self._in_compute(name, zone, project, self._preempted_vms):

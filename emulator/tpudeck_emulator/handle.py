@@ -106,6 +106,12 @@ class Emulator(Arrangements):
         """Preempt a slice. Returns once it has the notice or, without one, once it is off."""
         self._ask("preempt", name=name, notice=notice, zone=zone, project=project)
 
+    def lose(
+        self, name: str, state: str, *, zone: str | None = None, project: str | None = None
+    ) -> None:
+        """End a node's hosts. It is TERMINATED, as by maintenance, or UNKNOWN: beyond repair."""
+        self._ask("lose", name=name, state=state, zone=zone, project=project)
+
     def preempted_at(
         self, name: str, *, zone: str | None = None, project: str | None = None
     ) -> float | None:

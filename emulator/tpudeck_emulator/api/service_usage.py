@@ -1,7 +1,7 @@
 """The Service Usage API: which APIs are on (v1), and the limits of TPU quota (v1beta1)."""
 
 from tpudeck_emulator.api.routing import PAGING, Request, Route
-from tpudeck_emulator.cloud.accelerators import ZONES
+from tpudeck_emulator.cloud.accelerators import ZONES, region_of
 from tpudeck_emulator.cloud.setup import APIS, TPU_METRICS
 from tpudeck_emulator.cloud.status import ApiError, Code, Json
 
@@ -36,27 +36,30 @@ def _batch_get(request: Request) -> Json:
 
 
 def _tpu_metric(request: Request, generation: str, is_spot: bool) -> Json:
-    """The first bucket holds wherever no other names the zone. A zero is left out of the JSON."""
+    """The first bucket holds wherever no other names the place. A zero is left out of the JSON."""
     project = request.project
     short = f"tpu-{TPU_METRICS[generation]}{'-preemptible' * is_spot}"
     name = (
         f"projects/{project.identity.number}/services/tpu.googleapis.com/"
         f"consumerQuotaMetrics/tpu.googleapis.com%2F{short}"
     )
-    buckets: list[Json] = [{}]
-    for zone in ZONES:
-        allowed = project.quotas.tpu_limit(generation, is_spot, zone)
-        limit = {"effectiveLimit": str(allowed)} if allowed else {}
-        buckets.append(limit | {"dimensions": {"zone": zone}})
-    metric = f"tpu.googleapis.com/{short}"
-    zonal = {
-        "name": f"{name}/limits/%2Fproject%2Fzone",
-        "metric": metric,
-        "unit": "1/{project}/{zone}",
-        "isPrecise": True,
-        "quotaBuckets": buckets,
-    }
-    return {"name": name, "metric": metric, "unit": "1", "consumerQuotaLimits": [zonal]}
+    metric, limits = f"tpu.googleapis.com/{short}", []
+    for scope, places in (("zone", ZONES), ("region", sorted(set(map(region_of, ZONES))))):
+        buckets: list[Json] = [{}]
+        for place in places:
+            allowed = project.quotas.tpu_limit(generation, is_spot, scope == "region", place)
+            limit = {"effectiveLimit": str(allowed)} if allowed else {}
+            buckets.append(limit | {"dimensions": {scope: place}})
+        limits.append(
+            {
+                "name": f"{name}/limits/%2Fproject%2F{scope}",
+                "metric": metric,
+                "unit": f"1/{{project}}/{{{scope}}}",
+                "isPrecise": True,
+                "quotaBuckets": buckets,
+            }
+        )
+    return {"name": name, "metric": metric, "unit": "1", "consumerQuotaLimits": limits}
 
 
 def _list_tpu_metrics(request: Request) -> Json:

@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 
 from tpudeck_emulator.cloud.status import ApiError, Code, Json
 
@@ -42,6 +43,16 @@ class OsLogin:
             "name": f"users/{email}/projects/{project_id}",
         }
         return {"name": account_id(email), "posixAccounts": [account], "sshPublicKeys": keys}
+
+    def answer(self, question: str, query: Mapping[str, str]) -> Json | None:
+        """What a metadata server says under `oslogin/`. Every account is an administrator."""
+        emails = {_posix_user(email): email for email, keys in self._keys.items() if keys}
+        if question == "users" and (email := emails.get(query.get("username", ""))):
+            account = {"primary": True, "username": _posix_user(email)}
+            return {"loginProfiles": [{"name": account_id(email), "posixAccounts": [account]}]}
+        if question == "authorize" and query.get("policy") in ("login", "adminLogin"):
+            return {"success": query.get("email") in set(map(account_id, emails.values()))}
+        return None
 
     def authorized_keys(self) -> list[tuple[str, str]]:
         now = time.time_ns() // 1000

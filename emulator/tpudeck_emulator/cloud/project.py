@@ -5,6 +5,7 @@ import copy
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.cloud import node_rules, refusals, status
 from tpudeck_emulator.cloud.compute.engine import Engine
 from tpudeck_emulator.cloud.faults import Faults
@@ -53,10 +54,25 @@ class Project:
         if is_chosen and any(block == other.settings["cidrBlock"] for other in self.nodes.values()):
             raise status.invalid(f'The CIDR block "{block}" is in use by another node.')
 
+    def refusal(self, node: Node) -> ApiError | None:
+        """Return what a create's operation is to fail with, if its zone does not admit it."""
+        if not self.faults.in_force("not-admitted", node.zone):
+            return None
+        if flipped("refusal-at-once"):
+            raise refusals.not_admitted(node)
+        return refusals.not_admitted(node)
+
     def create(self, zone: str, node_id: str, request: Json) -> Operation:
         node = Node(self.identity, zone, node_id, request)
         self.check_room(node)
         self.quotas.check_tpus([node])
+        if refusal := self.refusal(node):
+
+            async def refuse() -> Json:
+                await asyncio.sleep(QUICK_STEP)
+                raise refusal
+
+            return self.operate("create", node.name, refuse())
         return self.provision(node, has_capacity=False)
 
     def provision(self, node: Node, has_capacity: bool) -> Operation:
@@ -72,6 +88,9 @@ class Project:
             if not has_capacity and (was_stocked_out or self.faults.in_force("stockout", zone)):
                 del self.nodes[node.name]
                 raise refusals.stock_out(zone)
+            if self.faults.in_force("failed-provisioning", zone):
+                del self.nodes[node.name]
+                raise refusals.opaque()
             if node.is_public and not self.quotas.has_addresses(zone, node.shape.hosts):
                 del self.nodes[node.name]
                 raise refusals.out_of_addresses()

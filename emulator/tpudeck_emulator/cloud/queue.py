@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from tpudeck_emulator.answers import flipped
-from tpudeck_emulator.cloud import status
+from tpudeck_emulator.cloud import refusals, status
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.operations import (
     EMPTY,
@@ -55,10 +55,16 @@ class Queue:
             if node.name in promised:
                 raise status.already_exists(node.name)
         self._project.quotas.check_tpus(request.nodes)
+        if self._project.faults.in_force("no-queue", zone):
+            raise refusals.no_queue(request.nodes[0])
+        refusal = self._project.refusal(request.nodes[0])
         self.requests[request.name] = request
 
         async def work() -> Json:
-            await asyncio.sleep(QUICK_STEP)
+            await asyncio.sleep(SLOW_STEP if refusal else QUICK_STEP)
+            if refusal and request.state == "ACCEPTED":
+                del self.requests[request.name]
+                raise refusal
             if request.state == "ACCEPTED":  # and not deleted meanwhile
                 request.enter("WAITING_FOR_RESOURCES")
                 self._lives[request.name] = background(self._live(request))
@@ -104,6 +110,9 @@ class Queue:
             await self._wait_for_capacity(request)
             await self._provision(request)
         except ApiError as error:
+            if request.state == "PROVISIONING":
+                request.enter("SUSPENDING", "SERVICE")
+                await asyncio.sleep(SLOW_STEP)
             await self._remove_nodes(request)
             request.fail(error)
         else:
@@ -133,7 +142,7 @@ class Queue:
             if error.code == Code.ABORTED:  # a person's delete, which suspends the request
                 return
             await asyncio.sleep(SLOW_STEP)  # preempted
-            raise ApiError(Code.INTERNAL, status.with_event_id("an internal error has occurred"))
+            raise refusals.opaque()
         request.activate()
 
     async def _suspend_when_lost(self, request: QueuedResource) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from tpudeck_emulator.cloud import refusals
 from tpudeck_emulator.cloud.accelerators import region_of
 from tpudeck_emulator.cloud.node import Node
-from tpudeck_emulator.cloud.setup import AMPLE
+from tpudeck_emulator.cloud.setup import AMPLE, SERVING, TPU_METRICS
 
 if TYPE_CHECKING:
     from tpudeck_emulator.cloud.project import Project
@@ -25,23 +25,27 @@ class Quotas:
     def has_addresses(self, zone: str, count: int) -> bool:
         return self.addresses_in_use(region_of(zone)) + count <= self._project.setup.address_limit
 
-    def tpu_limit(self, generation: str, is_spot: bool, zone: str | None) -> int:
-        if self._project.faults.in_force("quota", zone):
+    def tpu_limit(self, pool: str, is_spot: bool, regional: bool, place: str) -> int:
+        if not regional and self._project.faults.in_force("quota", place):
             return 0
-        return self._project.setup.tpu_limits.get((generation, is_spot), AMPLE)
+        return self._project.setup.tpu_limits.get((pool, is_spot, regional), AMPLE)
 
     def check_tpus(self, new: list[Node]) -> None:
         """A queued resource holds its quota in every state, with or without its nodes."""
         project = self._project
         holders = {*new, *project.nodes.values()}
         holders.update(node for each in project.queue.requests.values() for node in each.nodes)
-        for pool, node in {_pool(node): node for node in new}.items():
-            wanted = sum(
-                int(each.shape.name.rpartition("-")[2]) for each in holders if _pool(each) == pool
-            )
-            if wanted > (limit := self.tpu_limit(*pool)):
-                raise refusals.over_quota(node, limit)
+        for regional in (False, True):
+            for quota, node in {_quota(node, regional): node for node in new}.items():
+                sharing = (each for each in holders if _quota(each, regional) == quota)
+                wanted = sum(int(each.shape.name.rpartition("-")[2]) for each in sharing)
+                if wanted > (limit := self.tpu_limit(*quota)):
+                    metric = TPU_METRICS.get(quota[0], quota[0])
+                    raise refusals.over_quota(node, metric, limit, regional)
 
 
-def _pool(node: Node) -> tuple[str, bool, str]:
-    return node.shape.generation.prefix, node.uses_spot_quota, node.zone
+def _quota(node: Node, regional: bool) -> tuple[str, bool, bool, str]:
+    pool = node.shape.generation.prefix
+    if pool == "v5litepod" and node.shape.hosts == 1:
+        pool = SERVING
+    return pool, node.uses_spot_quota, regional, region_of(node.zone) if regional else node.zone

@@ -1,5 +1,6 @@
-"""The TPU API's kinds of RESOURCE_EXHAUSTED, which call for different remedies."""
+"""The ways in which the TPU API turns a create down, which call for different remedies."""
 
+from tpudeck_emulator.cloud.accelerators import region_of
 from tpudeck_emulator.cloud.node import Node
 from tpudeck_emulator.cloud.status import ApiError, Code, error_info, with_event_id
 from tpudeck_emulator.settings import ProjectId
@@ -13,15 +14,34 @@ def stock_out(zone: str) -> ApiError:
     return ApiError(Code.RESOURCE_EXHAUSTED, with_event_id(message))
 
 
-def over_quota(node: Node, allowed: int) -> ApiError:
-    family = node.shape.generation.prefix.upper().replace("LITEPOD", "sLitepod")
-    limit = f"TPU{family}{'Preemptible' * node.uses_spot_quota}PerProjectPerZoneForTPUAPI"
+def not_admitted(node: Node) -> ApiError:
+    message = (
+        "User does not have permission to submit requests into this queue for accelerator type "
+        f'"{node.shape.name}" in location {node.zone}.'
+    )
+    return ApiError(Code.PERMISSION_DENIED, with_event_id(message))
+
+
+def no_queue(node: Node) -> ApiError:
+    where = f'accelerator type "{node.shape.name}" in location {node.zone}'
+    return ApiError(Code.INVALID_ARGUMENT, with_event_id(f"Queueing is not supported for {where}."))
+
+
+def opaque() -> ApiError:
+    return ApiError(Code.INTERNAL, with_event_id("an internal error has occurred"))
+
+
+def over_quota(node: Node, metric: str, allowed: int, regional: bool) -> ApiError:
+    family = "".join(map(str.capitalize, metric.split("-"))) if "-" in metric else metric.upper()
+    spot = "Preemptible" if node.uses_spot_quota else ""
+    scope, place = ("Region", region_of(node.zone)) if regional else ("Zone", node.zone)
+    limit, where = f"TPU{family}{spot}PerProjectPer{scope}ForTPUAPI", f"{scope.lower()} {place}"
     violation = {
         "subject": f"project:{node.project.number}",
-        "description": f"Quota '{limit}' exhausted. Limit {allowed} in zone {node.zone}",
+        "description": f"Quota '{limit}' exhausted. Limit {allowed} in {where}",
     }
     detail = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [violation]}
-    message = f"Quota limit '{limit}' has been exceeded. Limit: {allowed} in zone {node.zone}."
+    message = f"Quota limit '{limit}' has been exceeded. Limit: {allowed} in {where}."
     return ApiError(Code.RESOURCE_EXHAUSTED, message, detail)
 
 

@@ -18,8 +18,15 @@ APIS = tuple(
         "tpu",
     )
 )
-# What quota metrics call each generation. The names of v2's and v3's are not known.
-TPU_METRICS = {"v4": "v4", "v5litepod": "v5s-litepod", "v5p": "v5p", "v6e": "v6e"}
+SERVING = "v5litepod-serving"  # v5e of one host has a quota of its own
+# What quota metrics call each pool. Those of v2 and v3 are not emulated.
+TPU_METRICS = {
+    "v4": "v4s-pod",
+    "v5litepod": "v5s-litepod",
+    SERVING: "v5s-litepod-serving",
+    "v5p": "v5p",
+    "v6e": "v6e",
+}
 
 
 @dataclass
@@ -27,6 +34,7 @@ class Setup:
     disabled_apis: set[str] = field(default_factory=set)
     denied: frozenset[str] = frozenset()  # permissions that the user lacks
     address_limit: int = AMPLE  # in each region
-    tpu_limits: dict[tuple[str, bool], int] = field(default_factory=dict)  # by generation and spot
+    # By pool, whether it is for spot, and whether it is for a region and not a zone.
+    tpu_limits: dict[tuple[str, bool, bool], int] = field(default_factory=dict)
     nat_regions: set[str] = field(default_factory=set)
     private_access_regions: set[str] = field(default_factory=set)

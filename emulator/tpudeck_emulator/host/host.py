@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpudeck_emulator.answers import flipped
 from tpudeck_emulator.folder import remove_tree
 from tpudeck_emulator.host import accounts, startup
 from tpudeck_emulator.host.chips import NO_BOARD, Board, Chips
@@ -61,6 +62,7 @@ class Host:
         self.startup: asyncio.Future[int] | None = None  # the exit status of its script
         self._describe = describe
         self._past_users = {"root"}
+        self._logged_in: set[str] = set()
         self._rebooting = asyncio.Lock()
         self._is_doomed = False
 
@@ -73,6 +75,14 @@ class Host:
     def has_user(self, user: str) -> bool:
         """Accounts come from keys, and outlive them."""
         return user in self._past_users or user in dict(self.authorized_keys())
+
+    def may_sudo(self, user: str) -> bool:
+        """Older images give an OS Login user sudo only in PAM, during a login."""
+        if flipped("early-sudo") or user == "root" or user in self._logged_in:
+            return True
+        rule = self.disk.own(f"/var/google-sudoers.d/{user}")
+        is_granted = rule.exists() and rule.read_text().startswith(f"{user} ALL=")
+        return is_granted or not accounts.uses_os_login(self.metadata())
 
     def environment(self, user: str) -> dict[str, str]:
         self._past_users.add(user)
@@ -98,6 +108,7 @@ class Host:
         self, user: str, command: str, stdio: tuple[int, int, int], terminal: Terminal | None
     ) -> Process:
         group = self._wake().sessions
+        self._logged_in.add(user)
         argv, env = ["bash", "-c", command], self.environment(user)
         if terminal:
             argv, env = terminal.attached(argv), env | terminal.variables
@@ -182,7 +193,9 @@ class Host:
             if not self.disk.root.exists():
                 self.disk.install(machine.packages, machine.control, self.number, self.chips.board)
             self.disk.boot()
-            metadata = MetadataServer(self.internal_ip, machine.metadata_port, self.metadata)
+            metadata = MetadataServer(
+                self.internal_ip, machine.metadata_port, self.metadata, machine.os_login
+            )
             self.boot = Boot(Systemd(self), metadata, machine.processes.new_group())
             machine.awake[self.number] = machine.tokens[self.token] = self
         return self.boot

@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from tpudeck_emulator.answers import flipped
+from tpudeck_emulator.cloud.os_login import OsLogin
 from tpudeck_emulator.host.network import Listener
 
 _ROOT = "/computeMetadata/v1/"
@@ -21,8 +22,10 @@ _TOKEN, _LIST = re.compile(_ACCOUNT + "token"), re.compile(_ACCOUNT + "(aliases|
 
 
 class MetadataServer:
-    def __init__(self, address: str, port: int, keys: Callable[[], Mapping[str, str]]) -> None:
-        self._keys = keys
+    def __init__(
+        self, address: str, port: int, keys: Callable[[], Mapping[str, str]], os_login: OsLogin
+    ) -> None:
+        self._keys, self._os_login = keys, os_login
         self._change = asyncio.Event()
         self._asked: set[str] = set()
         self._http = web.Server(self._answer, access_log=None, handler_cancellation=True)
@@ -53,6 +56,8 @@ class MetadataServer:
             self._asked.add(request.path)
             return _reply(503, "The metadata server is not ready. Try again.\n")
         query = request.query
+        if found := self._os_login.answer(request.path.removeprefix(f"{_ROOT}oslogin/"), query):
+            return _reply(200, json.dumps(found))
         recursive = query.get("recursive", "").lower() == "true"
         if (value := self._read(request.path, recursive)) is not None and (
             query.get("wait_for_change", "").lower() == "true"

@@ -21,7 +21,8 @@ def run(host: "Host", script: str, group: int) -> asyncio.Future[int] | None:
                 output.write(f"startup-script {text}\n")
 
     # Started through bash, a script may have a #! line or go without.
-    argv = ["bash", "-c", shlex.quote(str(file))]
+    # The guest agent reads its output from a pipe, until all that it has started have closed that.
+    argv = ["bash", "-o", "pipefail", "-c", f"{shlex.quote(str(file))} 2>&1 | cat"]
     try:
         file.write_bytes(script.encode(errors="replace"))
         file.chmod(0o700)

@@ -26,6 +26,9 @@ def run(call: Call) -> Answer | Call:
     if not host.has_user(user):
         raise Refusal(f"sudo: unknown user {user}")
 
+    if not host.may_sudo(call.env.get("USER", "root")):
+        raise Refusal("sudo: a password is required")
+
     env = host.environment(user)
     if "-E" in options or "--preserve-env" in options:
         env = call.env | {name: env[name] for name in ("PATH", "HOME", "USER", "LOGNAME")}
