@@ -24,10 +24,15 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def metadata(key: str) -> str:
     server = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
     url = f"http://{server}/computeMetadata/v1/instance/{key}"
-    with _DIRECT.open(
-        urllib.request.Request(url, None, {"Metadata-Flavor": "Google"}), None, 10
-    ) as got:
-        return str(got.read().decode())
+    request, pauses = urllib.request.Request(url, None, {"Metadata-Flavor": "Google"}), [2, 1, 0.2]
+    while True:
+        try:
+            with _DIRECT.open(request, None, 10) as got:
+                return str(got.read().decode())
+        except urllib.error.HTTPError as error:
+            if error.code != 503 or not pauses:  # which it gives while the host starts
+                raise
+        time.sleep(pauses.pop())
 
 
 class Bucket:

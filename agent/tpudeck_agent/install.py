@@ -22,6 +22,8 @@ def install(layout: Layout, archive: str) -> None:
     rendered = units.render(user, sys.executable, archive, layout.root)
     for name, text in rendered.items():
         _sudo("tee", f"/etc/systemd/system/{name}", stdin=text)
+    _sudo("mkdir", "-p", os.path.dirname(units.NEEDRESTART))
+    _sudo("tee", units.NEEDRESTART, stdin=units.NEVER_RESTARTED)
     draft = f"{layout.current}.{os.getpid()}"
     os.symlink(os.path.dirname(archive), draft)
     os.replace(draft, layout.current)

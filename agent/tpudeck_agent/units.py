@@ -3,6 +3,11 @@
 AGENT = "tpudeck-agent.service"
 RUNNER = "tpudeck-runner.service"
 
+# After any apt run, unattended ones too, Ubuntu's needrestart restarts the services whose libraries
+# have changed. The runner would take that SIGTERM for the host going down.
+NEEDRESTART = "/etc/needrestart/conf.d/tpudeck.conf"
+NEVER_RESTARTED = "$nrconf{override_rc}{qr(^tpudeck-)} = 0;\n"
+
 # Units stop in reverse order, so the network, the mounts and sshd stay up while a trainer saves.
 # KillMode=mixed sends a shutdown's SIGTERM to the main process alone, which passes it on.
 # TimeoutStopSec stays inside the 30 seconds between a preemption notice and the power-off.

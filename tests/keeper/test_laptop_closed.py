@@ -189,7 +189,7 @@ def test_a_slices_own_startup_script_is_kept_beside_ours_and_ours_can_be_taken_o
     }
     with_ours = fitted(theirs, Fitting("ada", "key", {}, {}, "join\n"))
     assert fitted(with_ours, Fitting("ada", "key", {}, {}, "join\n")) == with_ours
-    assert "(\njoin\n) &\n" in with_ours["metadata"]["startup-script"]
+    assert "(\njoin\n) 2>&1 |" in with_ours["metadata"]["startup-script"]
     assert fitted(with_ours, Fitting("ada", "key", {}, {}, ""))["metadata"] == {
         "startup-script": theirs["metadata"]["startup-script"],
         "ssh-keys": "bob:k bob\nada:key ada",

@@ -12,6 +12,7 @@ from tpudeck_agent.wire import MUSTER_KEY
 _BEGIN, _END = "# tpudeck: begin\n", "# tpudeck: end\n"
 _OURS = re.compile(f"{_BEGIN}.*?{_END}", re.S)
 _SHELL = re.compile(r"#! *\S*(?:/| )(?:ba)?sh\b.*\n")
+_LOG = "/var/log/tpudeck-startup.log"
 _SHEBANG = "#!/bin/bash\n"
 
 
@@ -65,7 +66,8 @@ def _with_script(existing: str, ours: str) -> str:
             "This slice has a startup script that is not a shell script, and a bucket needs to add"
             " to it. Run without a bucket, or change the script."
         )
-    # Ours may wait hours for a run, so it must hold up neither theirs nor the node.
-    block = f"(\n{ours}) &\n"
+    # Ours may wait hours for a run, so it must hold up neither theirs nor the node. The guest
+    # agent takes a script to be running for as long as anything holds its output open.
+    block = f"(\n{ours}) 2>&1 | sudo -n tee -a {_LOG} >/dev/null 2>&1 &\n"
     rest = theirs[shebang.end() :] if shebang else theirs
     return f"{shebang[0] if shebang else _SHEBANG}{_BEGIN}{block}{_END}{rest}"

@@ -49,18 +49,18 @@ def store_label(services: Services, bucket: str | None) -> str:
 
 def startup_script(user: str, bucket: str, pointer: str, os_login: bool = False) -> str:
     """It runs as root, before the guest agent may have made the user's account."""
-    program = importlib.resources.files("tpudeck_agent").joinpath("bucket.py").read_text()
     as_user = shlex.join(["sudo", "-n", "-H", "-u", user])
-    arguments = shlex.join([storage_endpoint(), *parse_bucket(bucket), pointer])
-    # An OS Login user has no home and no sudo before a first login, at which sshd runs these two.
-    first_login = (
-        "if command -v google_authorized_keys >/dev/null; then"
-        " google_authorized_keys {0} >/dev/null; mkhomedir_helper {0}; fi\n"
-    ).format(shlex.quote(user))
-    return (
-        f"until {as_user} true; do sleep 2; done\n{first_login * os_login}"
-        f"{as_user} python3 - {arguments} <<'TPUDECK'\n{program}TPUDECK\n"
-    )
+    script = f"until {as_user} true; do sleep 2; done\n"
+    if os_login:
+        script += _python("os_login.py", user)
+    waiting = _python("bucket.py", storage_endpoint(), *parse_bucket(bucket), pointer)
+    return f"{script}{as_user} {waiting}"
+
+
+def _python(file: str, *arguments: str) -> str:
+    """Return a shell command that carries one of the agent's files, and runs it."""
+    program = importlib.resources.files("tpudeck_agent").joinpath(file).read_text()
+    return f"python3 - {shlex.join(arguments)} <<'TPUDECK'\n{program}TPUDECK\n"
 
 
 async def check_bucket(services: Services, bucket: str) -> None:
