@@ -53,6 +53,10 @@ def main() -> None:
         from tpudeck_agent.guards import release
 
         release.main()
+    elif verb == "withdraw":
+        from tpudeck_agent import withdrawal
+
+        withdrawal.main()
     elif verb == "newest":
         from tpudeck_agent import resuming
 

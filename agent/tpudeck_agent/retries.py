@@ -62,7 +62,7 @@ def limited(run: Assignment, plan: Plan, trouble: Trouble, verdict: Verdict, rol
     earlier = plan.outlook.failure.verdict if plan.outlook.failure else None
     repeated = plan.crashes > 1 and earlier is not None and _gist(earlier) == _gist(verdict)
     if verdict.kind == "hardware" and repeated:
-        return replace(verdict, action="recreate", advice=f"It failed twice. {RECREATE}")
+        return _chip_fault(run, plan, verdict)
     if verdict.action == "stop":
         return verdict
     read = list(roll.progress.values()) if not trouble.in_setup else []
@@ -90,6 +90,16 @@ def limited(run: Assignment, plan: Plan, trouble: Trouble, verdict: Verdict, rol
         advice = f"Its retries are used up. {_AGAIN}"
         return replace(verdict, summary=verdict.summary + tries, action="stop", advice=advice)
     return verdict
+
+
+def _chip_fault(run: Assignment, plan: Plan, verdict: Verdict) -> Verdict:
+    """Ask for new hosts, unless these are new already and have got no further than the last."""
+    if run.replacement and (plan.best_step or 0) <= (run.past.step or 0):
+        summary = f"{verdict.summary} (on new hosts too, with no progress)"
+        advice = f"New chips fail alike, so suspect the program, libtpu or the zone. {_AGAIN}"
+        return replace(verdict, summary=summary, action="stop", advice=advice)
+    then = "The keeper replaces the slice." if run.replaceable else RECREATE
+    return replace(verdict, action="recreate", advice=f"It failed twice. {then}")
 
 
 def is_past_the_end(trouble: Trouble, roll: Roll) -> bool:

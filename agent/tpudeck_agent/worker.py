@@ -93,6 +93,7 @@ class Worker:
             raise ValueError("this host has been given another run since")
         else:
             plan = gang.opening(run) if run.worker == 0 else None
+            plan = plan and replace(plan, order=replace(plan.order, serial=run.first_serial))
             order, prepared = plan.order if plan else None, self._host.is_set_up(run)
             fresh = Memory(self.memory.life, self.memory.disk, run, order, prepared, plan=plan)
             self._remember(**vars(fresh))

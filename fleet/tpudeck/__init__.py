@@ -21,7 +21,9 @@ if TYPE_CHECKING:
         QuotaExceeded,
         RateLimited,
         RunFailed,
+        TooSoon,
         TpudeckError,
+        ZoneRefused,
     )
     from tpudeck.fleet import Fleet
     from tpudeck.guards.regions import CrossRegion
@@ -89,11 +91,13 @@ __all__ = [
     "SliceView",
     "Snapshot",
     "Statement",
+    "TooSoon",
     "TpudeckError",
     "Why",
     "WorkerView",
     "Workload",
     "WorkloadSpec",
+    "ZoneRefused",
     "diagnose_folder",
 ]
 

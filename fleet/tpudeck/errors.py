@@ -52,6 +52,14 @@ class QuotaExceeded(CloudError):
     """The project may not have any more."""
 
 
+class ZoneRefused(CloudError):
+    """The zone does not take this type from this project, however much room it has."""
+
+
+class TooSoon(CloudError):
+    """Google cannot delete the slice until it has finished provisioning or suspending it."""
+
+
 class Cancelled(CloudError):
     """Someone cancelled the operation, or deleted what it was working on."""
 

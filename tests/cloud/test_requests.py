@@ -69,3 +69,10 @@ def test_a_request_that_still_shows_its_count_is_the_same_slice():
 def test_nodes_that_are_no_multislice_keep_their_own_names(names, types):
     slices = queue.join("lab", map(node, names), [request(names, "ACTIVE", types)], 0)
     assert [(slice.ref.name, slice.count) for slice in slices] == [(name, 1) for name in names]
+
+
+@pytest.mark.parametrize("state", ["TERMINATED", "UNKNOWN"])
+def test_a_multislice_that_has_lost_a_node_for_good_is_dead(state):
+    both = [node("pair-0"), node("pair-1", state)]
+    (slice,) = queue.join("lab", both, [request(["pair-0", "pair-1"], "ACTIVE")], 0)
+    assert slice.dead and slice.lost

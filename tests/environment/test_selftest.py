@@ -3,10 +3,14 @@ import signal
 import subprocess
 import sys
 
+import pytest
+from msgspec.structs import replace
+
+from tests.library.values import SLICE
 from tests.support.waiting import until
-from tpudeck import Settings
+from tpudeck import Settings, TpudeckError
 from tpudeck.model.checks import Check
-from tpudeck.selftest import report
+from tpudeck.selftest import report, trial
 
 SELFTEST = ("selftest", "--zone", "us-east5-b")
 
@@ -28,10 +32,12 @@ def test_it_shows_the_cost_tries_everything_and_leaves_nothing(lab):
         "logs",
         "restart",
         "recovery",
+        "queue",
         "delete",
     ]
     assert (found["accelerator"], found["cleaned_up"]) == ("v6e-1", True)
     assert len(lab.requests("POST")) == 2 and lab.json("list") == []
+    assert "shows its labels and metadata" in done.stdout
     assert "emulated-project" not in done.stdout
 
 
@@ -62,3 +68,11 @@ def test_nothing_private_is_left_in_a_report(tmp_path):
     for private in ("ada", "acme", "123456", "34.1", "2600", "home", "a0Af", "s3cret"):
         assert private not in check.detail + check.fix
     assert "It needs roles/tpu.admin in us-east5-b." in check.detail
+
+
+def test_a_queued_node_that_shows_no_labels_or_metadata_fails_the_test():
+    with pytest.raises(TpudeckError, match="no labels and no metadata"):
+        trial.read_back(replace(SLICE, labels={}), had_metadata=True)
+    with pytest.raises(TpudeckError, match="shows no metadata"):
+        trial.read_back(SLICE, had_metadata=True)
+    assert "given no metadata" in trial.read_back(SLICE, had_metadata=False)

@@ -19,6 +19,8 @@ from tpudeck.errors import (
     NoCapacity,
     QuotaExceeded,
     RateLimited,
+    TooSoon,
+    ZoneRefused,
 )
 
 # Quota, rate limits and stock-outs share one status code, so only the words tell them apart.
@@ -29,9 +31,18 @@ _STOCK_OUT = re.compile(
     r"|does not have enough resources available",
     re.I,
 )
+_NOT_HERE = re.compile(
+    r"permission to submit requests|queueing is not supported"
+    r"|location \S+ is not found or access is unauthorized",
+    re.I,
+)
+_BUSY = re.compile(
+    r"DeleteQueuedResource is not supported when state is "
+    r"(CREATING|PROVISIONING|SUSPENDING|DELETING)"
+)
 _DISABLED = re.compile(r"SERVICE_DISABLED|has not been used in project|it is disabled")
 _REQUEST_LINE = re.compile(r"^[A-Z]+ https?://\S+: ")
-_CANCELLED, _ABORTED, _INTERNAL = 1, 10, 13
+_CANCELLED, _EXHAUSTED, _ABORTED, _INTERNAL = 1, 8, 10, 13
 
 
 @contextmanager
@@ -56,6 +67,8 @@ def operation_error(code: int, message: str, creating: bool) -> CloudError:
         return NoCapacity(
             f"Google reported an internal error, which often means no room: {message}"
         )
+    if creating and code == _EXHAUSTED and not _RATE.search(message):
+        return NoCapacity(message)
     kind = Cancelled if code in (_CANCELLED, _ABORTED) else CloudError
     return kind(f"The operation failed: {message}")
 
@@ -63,6 +76,13 @@ def operation_error(code: int, message: str, creating: bool) -> CloudError:
 def _by_words(message: str) -> CloudError | None:
     if _STOCK_OUT.search(message):
         return NoCapacity(message)
+    if _NOT_HERE.search(message):
+        return ZoneRefused(
+            f"{message.rstrip('.')}. No role changes that: give another --zone,"
+            " or ask Google to open this one to your project."
+        )
+    if busy := _BUSY.search(message):
+        return TooSoon(f"Google cannot delete a request while it is {busy[1]}. Try again later.")
     if _QUOTA.search(message) and not _RATE.search(message):
         return QuotaExceeded(
             f"{message.rstrip('.')}. Preempted slices hold quota until they are deleted:"
@@ -76,6 +96,8 @@ def _explain(error: BaseException, doing: str, service: str) -> CloudError:
     said = _REQUEST_LINE.sub("", str(getattr(error, "message", error))).strip().rstrip(".")
     if answered and (known := _by_words(said)):
         return known
+    if answered and doing.startswith("delete") and said.endswith("is not ready"):  # a starting VM
+        return TooSoon(f"Could not {doing}: {said}. Try again when it is.")
     if isinstance(error, exceptions.Forbidden) and _RATE.search(said):  # Compute Engine's way
         return RateLimited(f"Could not {doing}: {said}. Try again shortly.")
     if isinstance(error, TRANSIENT):

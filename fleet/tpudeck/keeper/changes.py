@@ -4,8 +4,8 @@ import secrets
 
 from msgspec.structs import replace
 
-from tpudeck.errors import CloudError, NoCapacity, QuotaExceeded
-from tpudeck.keeper.decide import End, has_own_labels, is_shedding
+from tpudeck.errors import CloudError, CloudUnavailable
+from tpudeck.keeper.decide import End, has_own_labels, how_lost, is_shedding
 from tpudeck.model.runs import Recovery, RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.runs.status import with_state
@@ -74,6 +74,8 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
         return replace(record, recovery=replace(new_recovery(slice), moving=True))
     if record.ended or (recovery and recovery.condemned == slice.incarnation):
         return record
+    # Google says why a request failed only once it has suspended it, and this comes first.
+    never_came = bool(slice.queued_resource and (recovery or not record.status.attempt))
     if recovery:  # the successor died before it was of any use
         never_formed = slice.has_parts and slice.state == "failed" and not slice.endpoints
         failures, spent = recovery.failures + 1, int(not (expired or never_formed))
@@ -89,10 +91,15 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
         fruitless = 0 if gained else record.fruitless + 1
         recovery = replace(new_recovery(record.slice), not_before=now + _pause(fruitless - 1))
         record = replace(record, recoveries=record.recoveries + 1, fruitless=fruitless)
-    reason = f"no capacity came in {slice.ref.zone}" if expired else "the slice was preempted"
+    reason = f"no capacity came in {slice.ref.zone}" if expired else how_lost(slice)
+    if slice.state == "ready":
+        reason, recovery = "a chip kept failing", replace(recovery, requested=True)
+        record = replace(record, chip_recovery=record.recoveries)
     return replace(
         with_state(record, "recovering", slice.note if slice.note and not expired else reason),
-        recovery=replace(recovery, moving=len(slice.zones) > 1 and bool(expired or slice.note)),
+        recovery=replace(
+            recovery, moving=len(slice.zones) > 1 and bool(expired or slice.note or never_came)
+        ),
         expiries=record.expiries + expired,
     )
 
@@ -119,14 +126,14 @@ def creating(record: RunRecord, operation: str | None) -> RunRecord:
 
 
 def backing_off(record: RunRecord, error: CloudError, now: float) -> RunRecord:
-    """A zone with no room or no quota is left at once. The pause comes once all have been tried."""
+    """Leave a zone that refuses, whatever its reason. The pause comes once all have been tried."""
     if (recovery := record.recovery) is None:
         return record
     zones, failures = 1 if recovery.reviving else len(record.slice.zones), recovery.failures + 1
-    moving = zones > 1 and isinstance(error, NoCapacity | QuotaExceeded)
+    moving = zones > 1 and not isinstance(error, CloudUnavailable)
     pause = _pause(failures // zones) if not moving or failures % zones == 0 else 0
     recovery = replace(recovery, operation=None, failures=failures, not_before=now + pause)
-    recovery = replace(recovery, moving=recovery.moving or moving)
+    recovery = replace(recovery, moving=recovery.moving or moving, enqueued=False)
     return replace(with_state(record, "recovering", str(error)), recovery=recovery)
 
 

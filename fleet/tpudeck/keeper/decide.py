@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tpudeck.errors import Cancelled, CloudError, NoCapacity
 from tpudeck.model.runs import Recovery, RunRecord, RunState
-from tpudeck.model.slices import STOPPING, STORE_LABEL, Slice
+from tpudeck.model.slices import STOPPING, STORE_LABEL, UNREPAIRED, Slice
 from tpudeck_agent.wire import CAPPED
 
 
@@ -164,13 +164,15 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
     if isinstance(seen, Absent):
         return _gone(run)  # a preempted slice stays until it is deleted, so this was meant
     match seen.slice.state:
+        case "ready" if run.recoverable and run.awaits_new_hosts:
+            return Delete(seen.slice, "a chip kept failing")
         case "ready":
             return Deliver()
         case "deleting":
             return _gone(run)
         case "queued" if run.stopped:
             return _STOPPED
-        case "preempted" if seen.busy:
+        case "preempted" | "failed" if seen.slice.lost and seen.busy:
             return Wait("a trainer is still saving")
         case "preempted" if seen.slice.revivable and run.recoverable:
             return _start(seen.slice)
@@ -227,16 +229,27 @@ def _when_dead(run: RunRecord, slice: Slice) -> Step:
             return Delete(slice, "its wait in this zone's queue ran out")
         return End("failed", "no capacity came within --max-wait")
     under_way = run.recovery and run.recoveries < run.spec.max_recoveries
-    if under_way or (slice.state == "preempted" and run.recoverable):
-        return Delete(slice, "its request failed" if slice.note else "it was preempted")
+    if under_way or (slice.lost and run.recoverable) or _has_zones_to_try(run, slice):
+        return Delete(slice, "its request failed" if slice.note else how_lost(slice, "it"))
     if slice.note and not slice.queued_resource:
         return End("failed", f"its slice failed: {slice.note}")
     if slice.note:
         return End("failed", f"its queued request failed: {slice.note}")
-    if slice.state == "failed":
+    if not slice.lost:
         return End("failed", "Google terminated the slice")
     limit = "its recoveries are used up" if run.recover else "recovery is off"
-    return End("failed", f"the slice was preempted, and {limit}")
+    return End("failed", f"{how_lost(slice)}, and {limit}")
+
+
+def how_lost(slice: Slice, name: str = "the slice") -> str:
+    unrepaired = slice.health == UNREPAIRED
+    return f"Google could not repair {name}" if unrepaired else f"{name} was preempted"
+
+
+def _has_zones_to_try(run: RunRecord, slice: Slice) -> bool:
+    """Whether a request failed before its run ever started, and the user named other zones."""
+    never_started = slice.queued_resource and not (run.status.attempt or run.status.serial)
+    return bool(never_started) and run.recoveries + 1 < len(slice.zones)
 
 
 def _start(slice: Slice) -> Step:
@@ -276,10 +289,10 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
             return _unwanted(run)
         case Absent(True | Cancelled()):
             return _DELETED  # a person has deleted the new slice too
+        case Absent(CloudError() as error):  # a request can be listed before it is refused
+            return BackOff(error)
         case Absent() if recovery.enqueued:
             return _DELETED
-        case Absent(CloudError() as error):
-            return BackOff(error)
         case Absent() if recovery.moving:
             zones = run.slice.zones
             return Move(zones[(zones.index(run.ref.zone) + 1) % len(zones)])

@@ -20,6 +20,7 @@ from tpudeck.runs.overseer import overseeing
 from tpudeck.runs.watch import RunWatch
 from tpudeck.services import Services
 from tpudeck.settings import Settings
+from tpudeck.slices import deferred
 from tpudeck.spend import accountant
 from tpudeck.store.runs import latest_of_each
 from tpudeck.tasks import cancel
@@ -58,7 +59,11 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
         finally:
             process.release()
         # A launch that saw our lock a moment ago has started no keeper, so look once more.
-        if not (await _live_runs(services) or await keeping.is_needed(services)):
+        if not (
+            deferred.pending(services)
+            or await _live_runs(services)
+            or await keeping.is_needed(services)
+        ):
             return
 
 
@@ -74,6 +79,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
     beating = asyncio.create_task(heartbeat.beat(services, os.environ.get("TPUDECK_DEPLOYMENT")))
     sweeping = asyncio.create_task(_sweep(services))
     warming = asyncio.create_task(_warm_up(services))
+    deleting = asyncio.create_task(deferred.attend(services))
     counting = asyncio.create_task(accountant.attend(services))
     guarding = asyncio.create_task(keeping.attend(services))
     try:
@@ -86,11 +92,16 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
                 log.info("the disk has room again")
                 await cancel(counting)  # its sums are those of the copy in memory
                 counting = asyncio.create_task(accountant.attend(services))
-            if tending or services.database.problem or services.runs.has_unsaved:
+            if (
+                tending
+                or deferred.pending(services)
+                or services.database.problem
+                or services.runs.has_unsaved
+            ):
                 needed = time.monotonic()
             await asyncio.sleep(_SCAN)
     finally:
-        await cancel(warming, beating, sweeping, counting, guarding, *tending.values())
+        await cancel(warming, beating, sweeping, deleting, counting, guarding, *tending.values())
 
 
 async def _warm_up(services: Services) -> None:

@@ -157,6 +157,8 @@ class RunRecord(Struct, frozen=True):
     setup_skipped_on: tuple[str, ...] = ()  # the disks of the hosts that it was launched on
     credentials: dict[str, str] = {}  # by variable, the name that its value is stored under
     granted: tuple[str, ...] = ()  # its secrets whose policies named the slice's account
+    chip_recovery: int | None = None  # which of its recoveries was the last for a chip fault
+    first_serial: int = 1  # of the orders of a gang that has yet to form
 
     def __repr__(self) -> str:
         return f"RunRecord({self.id!r}, ...)"  # as for RunSpec, and for the key
@@ -196,6 +198,13 @@ class RunRecord(Struct, frozen=True):
     @property
     def recoverable(self) -> bool:
         return self.recover and self.wanted and self.recoveries < self.spec.max_recoveries
+
+    @property
+    def awaits_new_hosts(self) -> bool:
+        """Whether its workers have stopped for a repeated chip fault, and wait for a keeper."""
+        status = self.status
+        waiting = status.state == "restarting" and status.failure
+        return bool(waiting and waiting.needs_new_hosts(status.attempt, status.serial))
 
     def belongs_on(self, seen: Slice) -> bool:
         """Whether this is its own incarnation, or the successor that is being made for it."""

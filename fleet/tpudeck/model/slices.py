@@ -23,6 +23,7 @@ OWNER_LABEL, STORE_LABEL = "tpudeck-owner", "tpudeck-store"
 BUCKET_KEY, ORDERS_KEY, ZONES_KEY = "tpudeck-bucket", "tpudeck-orders", "tpudeck-zones"
 QUEUE = "queue"  # in a blueprint: the fields of the request that go beside its node
 STOPPING = "stopping"  # the health of a VM that is still powering off
+UNREPAIRED = "beyond repair"  # the health of a node that Google has failed to repair
 MAX_WAIT = 24 * 3600.0
 FLEX_START_MOST = 7 * 86400.0
 MOST_SLICES = 256
@@ -85,6 +86,8 @@ class Slice(Struct, frozen=True):
     remnant: bool = False  # only those parts are left
     partly_ready: int = 0  # of its `count`, those that are ready and billed while it is not
     ends: float | None = None  # about when the cloud will take it back, if it has said
+    failure_code: int | None = None  # the status code that goes with `note`
+    in_transition: bool = False  # its request is being provisioned or suspended
     hosts_up: int = 0  # of a group that is not ready, those that run and are billed
 
     @property
@@ -118,6 +121,11 @@ class Slice(Struct, frozen=True):
     @property
     def partly_billed(self) -> bool:
         return bool(self.partly_ready or self.hosts_up)
+
+    @property
+    def lost(self) -> bool:
+        """Whether Google has taken it away, so that a recovery may replace it."""
+        return self.state == "preempted" or (self.state, self.health) == ("failed", UNREPAIRED)
 
     @property
     def owner(self) -> str | None:

@@ -70,4 +70,7 @@ def assignment(
         granted=tuple(
             v for v, name in secrets.items() if name in record.granted or v in record.credentials
         ),
+        replaceable=record.recover and record.recoveries < record.spec.max_recoveries,
+        replacement=record.chip_recovery == record.recoveries,
+        first_serial=record.first_serial,
     ).placed(worker, record.slice.peers)

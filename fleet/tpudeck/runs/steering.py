@@ -18,6 +18,7 @@ from tpudeck.runs.startup import until_started
 from tpudeck.services import Say, Services
 
 _KILL_PATIENCE = 120.0
+_PAST_ANY_UNHEARD = 2000  # orders that the old gang may have given since it was last heard
 
 
 async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
@@ -57,7 +58,7 @@ async def _revive(services: Services, record: RunRecord, condemned: Slice | None
             record, epoch=record.epoch + 1, stopped=False, deleting=False, leftover=False
         )
         if condemned is None:
-            return status.with_state(record, "restarting", "a restart was requested")
+            return status.with_state(_regrouped(record), "restarting", "a restart was requested")
         record = replace(record, recovery=new_recovery(condemned, requested=True))
         return status.with_state(record, "recovering", "a new slice was requested")
 
@@ -66,6 +67,14 @@ async def _revive(services: Services, record: RunRecord, condemned: Slice | None
         services, record, "requested", f"Asked for {'a new slice' if condemned else 'a restart'}"
     )
     return record
+
+
+def _regrouped(record: RunRecord) -> RunRecord:
+    """Accept the hosts that a multislice has now. With new addresses they form a new gang."""
+    if (peers := record.slice.swappable_peers) == record.peers or not record.peers:
+        return record
+    latest = max(record.status.serial, record.first_serial)
+    return replace(record, peers=peers, first_serial=latest + _PAST_ANY_UNHEARD)
 
 
 async def kill(services: Services, record: RunRecord) -> RunRecord:

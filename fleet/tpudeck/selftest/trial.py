@@ -8,21 +8,32 @@ from contextlib import aclosing, suppress
 from decimal import Decimal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tpudeck import environment
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import REQUEST_SECONDS
-from tpudeck.errors import AuthError, CloudUnavailable, InvalidInput, NotFound, TpudeckError
+from tpudeck.errors import (
+    AuthError,
+    CloudUnavailable,
+    InvalidInput,
+    NoCapacity,
+    NotFound,
+    QuotaExceeded,
+    TpudeckError,
+    ZoneRefused,
+)
 from tpudeck.fleet import Fleet
 from tpudeck.model.checks import Check
 from tpudeck.model.runs import RunSpec
-from tpudeck.model.slices import SliceSpec
+from tpudeck.model.slices import Slice, SliceSpec
 from tpudeck.selftest import report
 from tpudeck.selftest.report import Report
 from tpudeck.services import Say
 
 LONGEST = 3600.0  # seconds, after which it gives up and deletes the slice
 _CLEAN_UP = 1200.0
+_QUEUE_WAIT = 600.0
 _SMALLEST = ("v5e-1", "v6e-1", "v4-8", "v5p-8", "v2-8", "v3-8")
 _STEPS = 'for ((i = 1; ; i++)); do echo "step $i | loss 1.5"; sleep 0.5; done'
 _SYSTEM = '. /etc/os-release; echo "$PRETTY_NAME, $(python3 -V)"'
@@ -44,6 +55,22 @@ async def plan(fleet: Fleet, accelerator: str | None = None) -> Plan:
             return Plan(spec, found.spot_usd_per_hour)
     wanted = accelerator or "a small slice"
     raise InvalidInput(f"{zone} does not offer {wanted}. Give another --zone, or -a TYPE.")
+
+
+def read_back(slice: Slice, had_metadata: bool) -> str:
+    """Raise unless a queued slice shows the labels and metadata that it was asked for with."""
+    shown = {"labels": bool(slice.lineage), "metadata": bool(slice.metadata) or not had_metadata}
+    if lost := [part for part, is_shown in shown.items() if not is_shown]:
+        raise TpudeckError(
+            f"Google shows no {' and no '.join(lost)} for the node of a queued request, so tpudeck"
+            " cannot keep queued, flex-start or multislice runs here. Please report this."
+        )
+    rest = "and metadata" if had_metadata else "(it was given no metadata)"
+    return f"The node of a queued request shows its labels {rest}."
+
+
+class _Untried(Exception):
+    """A step could not be tried, which is no failure."""
 
 
 class Trial:
@@ -76,6 +103,7 @@ class Trial:
             "logs": self._logs,
             "restart": self._restart,
             "recovery": self._recover,
+            "queue": self._queue,
         }
         try:
             deadline = time.monotonic() + LONGEST
@@ -92,17 +120,20 @@ class Trial:
 
     async def _take(self, name: str, step: Callable[[], Awaitable[str]], seconds: float) -> bool:
         self._say(f"Trying: {name}.")
-        began, ok, detail = time.monotonic(), False, "It was interrupted."
+        ok: bool | None = False
+        began, detail = time.monotonic(), "It was interrupted."
         try:
             async with asyncio.timeout(seconds):
                 detail, ok = await step(), True
         except TimeoutError:
             detail = "It ran out of time."
+        except _Untried as error:
+            detail, ok = str(error), None
         except Exception as error:  # a bug belongs in the report too
             detail = str(error) if isinstance(error, TpudeckError) else repr(error)
         finally:
             self._checks.append(Check(name, ok, f"{detail} ({time.monotonic() - began:.0f} s)"))
-        return ok
+        return bool(ok)
 
     async def _preflight(self) -> str:
         spec = self._plan.spec
@@ -112,13 +143,16 @@ class Trial:
             raise TpudeckError(f"Nothing was created. Fix these first: {', '.join(failed)}.")
         return f"{sum(bool(check.ok) for check in checks)} of {len(checks)} checks are certain."
 
-    async def _create(self) -> str:
+    async def _up(self, spec: SliceSpec) -> None:
         self._may_exist = True
         try:
-            await self._fleet.up(self._plan.spec, self._say)
+            await self._fleet.up(spec, self._say)
         except (asyncio.CancelledError, CloudUnavailable):
             self._may_yet_appear = time.monotonic() + REQUEST_SECONDS
             raise
+
+    async def _create(self) -> str:
+        await self._up(self._plan.spec)
         listed = [view for view in (await self._fleet.snapshot()).slices if view.name == self._name]
         if [view.slice.state for view in listed] != ["ready"]:
             raise TpudeckError("It was created, but the list does not show it as ready.")
@@ -169,6 +203,26 @@ class Trial:
         before = await self._fleet.status(self._name, prices=False)
         await self._fleet.recreate(self._name, self._say)
         return await self._steps_at(before.run.attempt + 1 if before.run else 1)
+
+    async def _queue(self) -> str:
+        """Settle whether a granted request's node shows its labels and metadata. Reports differ."""
+
+        async def granted() -> Slice | None:
+            slice = (await self._fleet.status(self._name, prices=False)).slice
+            if slice.dead:
+                raise NoCapacity(slice.note or "Google took it back.")
+            return slice if slice.state == "ready" and not slice.in_transition else None
+
+        direct = (await self._fleet.status(self._name, prices=False)).slice
+        if direct.provider != "tpu":
+            raise _Untried("Only the Cloud TPU API has queued resources.")
+        await self._fleet.down(self._name, self._say)
+        try:
+            await self._up(replace(self._plan.spec, queued=True, max_wait=_QUEUE_WAIT))
+            slice = await poll(granted)
+        except (NoCapacity, QuotaExceeded, ZoneRefused) as error:
+            raise _Untried(f"No queued slice came. {error}") from error
+        return read_back(slice, had_metadata=bool(direct.metadata))
 
     async def _steps_at(self, attempt: int) -> str:
         async def stepping() -> str | None:

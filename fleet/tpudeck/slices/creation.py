@@ -14,6 +14,7 @@ from tpudeck.cloud import quotas
 from tpudeck.cloud.apis import Apis
 from tpudeck.cloud.fitting import fitted, network_config
 from tpudeck.cloud.polling import poll
+from tpudeck.cloud.provider import HostProvider
 from tpudeck.errors import (
     CloudError,
     CloudUnavailable,
@@ -22,6 +23,7 @@ from tpudeck.errors import (
     InvalidInput,
     NoCapacity,
     QuotaExceeded,
+    ZoneRefused,
 )
 from tpudeck.model import accelerators
 from tpudeck.model.buckets import parse_bucket
@@ -30,7 +32,7 @@ from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec
 from tpudeck.project import network
 from tpudeck.runs import orders, timeline
 from tpudeck.services import Say, Services, quiet
-from tpudeck.slices import access
+from tpudeck.slices import access, deferred
 from tpudeck.slices.deletion import down
 from tpudeck.tasks import to_the_end
 
@@ -54,13 +56,14 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     if spec.data_disk and len(refs) > 1:
         raise InvalidInput("A data disk is in one zone. Give only that --zone.")
     spec = replace(spec, zones=tuple(ref.zone for ref in refs))
-    designs = {ref: await provider.design(ref, spec) for ref in refs}
+    designs = await _designs(provider, refs, spec, say)
+    refs = list(designs)
     bucket = parse_bucket(spec.bucket).url if spec.bucket else settings.bucket
     if bucket:
         await orders.check_bucket(services, bucket)
     login = await access.login(services, project, None, say)
     fitting = await orders.fitting(services, bucket, login=login)
-    listed = ",".join(spec.zones) if len(refs) > 1 else ""
+    listed = ",".join(ref.zone for ref in refs) if len(refs) > 1 else ""
     fitting = replace(fitting, metadata={**fitting.metadata, ZONES_KEY: listed})
     records = await services.runs.latest()
     for ref in refs:
@@ -72,10 +75,12 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
         if (existing := await services.inventory.get(ref)) and existing.remnant:
             await down(services, existing, None, quiet)
         elif existing:
+            deferred.require_not_pending(services, existing)
             _require_same(existing, hardware, spec)
             say(f"{spec.name} already exists in {ref.zone}.")
             return await _until_ready(services, ref, None, spec.queued)
     hosts = spec.wanted.hosts * spec.slices
+    setbacks: dict[str, CloudError] = {}
     for ref, blueprint in designs.items():
         verb, lineage = "Queueing" if QUEUE in blueprint else "Creating", secrets.token_hex(8)
         try:
@@ -87,22 +92,58 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
             say(f"Waiting for capacity. Ctrl-C leaves it in line, until `tpudeck down {ref.name}`.")
             async with _undone(services, ref, made.lineage, say, CloudError):
                 return await _until_ready(services, ref, None, queued=False)
-        except (NoCapacity, QuotaExceeded) as error:
-            if isinstance(error, QuotaExceeded) and ref == refs[-1]:
-                raise
-            say(str(error))
+        except (NoCapacity, QuotaExceeded, ZoneRefused) as error:
+            setbacks[ref.zone] = error
+            if ref != refs[-1] or _outcome(setbacks) is not error:
+                say(str(error))
             await _clear_away(services, ref, lineage, say)
         except CloudError:  # perhaps only because another `up` was a moment ahead
             existing = await services.inventory.get(ref)
+            if existing and existing.queued_resource:
+                await _clear_away(services, ref, lineage, say)
             if existing is None or existing.state not in _COMING:
                 raise
             _require_same(existing, hardware, spec)
             return await _until_ready(services, ref, None, spec.queued)
-    wait = f"Wait in line with {provider.needs(hosts).queue_flag}"
+    if outcome := _outcome(setbacks):
+        raise outcome
+    advice = f"Wait in line with {provider.needs(hosts).queue_flag}"
+    if QUEUE in blueprint:
+        ran_out = any(isinstance(error, _WaitRanOut) for error in setbacks.values())
+        advice = "Give a longer --max-wait" if ran_out else "Try again"
+    refused = [zone for zone, error in setbacks.items() if isinstance(error, ZoneRefused)]
+    full = " or ".join(zone for zone in setbacks if zone not in refused)
+    besides = f" {' and '.join(refused)} refused the type." if refused else ""
     raise NoCapacity(
-        f"There is no {spec.pricing} {hardware} capacity in {' or '.join(zones)}."
-        f" {'Give a longer --max-wait' if QUEUE in blueprint else wait}, or add zones to --zone."
+        f"There is no {spec.pricing} {hardware} capacity in {full}.{besides}"
+        f" {advice}, or add zones to --zone."
     )
+
+
+class _WaitRanOut(NoCapacity):
+    """A request was still in line at the end of its zone's share of --max-wait."""
+
+
+def _outcome(setbacks: dict[str, CloudError]) -> CloudError | None:
+    """Return the last zone's error if it says more than that there was no room anywhere."""
+    errors = list(setbacks.values())
+    last = [error for error in errors if not isinstance(error, ZoneRefused)] or errors
+    return None if isinstance(last[-1], NoCapacity) else last[-1]
+
+
+async def _designs(
+    provider: HostProvider, refs: list[SliceRef], spec: SliceSpec, say: Say
+) -> dict[SliceRef, dict[str, Any]]:
+    """Return a blueprint for each zone that the project may look into."""
+    designs = {}
+    for ref in refs:
+        try:
+            designs[ref] = await provider.design(ref, spec)
+        except ZoneRefused as error:
+            if not designs and ref == refs[-1]:
+                raise
+            say(str(error))
+    return designs
 
 
 async def _clear_away(services: Services, ref: SliceRef, lineage: str, say: Say) -> None:
@@ -152,13 +193,17 @@ async def fit(
     services: Services, slice: Slice, bucket: str | None, agreed: bool, say: Say
 ) -> Slice:
     """Give the slice our key, and the labels and script of this run store."""
+    deferred.require_not_pending(services, slice)
     login = await access.login(services, slice.ref.project, slice, say)
     fitting, name = await orders.fitting(services, bucket, slice, login), slice.ref.name
     if slice.state == "ready":
         news = f"Adding tpudeck's {'SSH key and ' * bool(fitting.user)}labels to {name}."
         return await access.refit(services, slice, fitting, news, say)
-    if (blueprint := fitted(slice.blueprint, fitting)) == slice.blueprint:
+    # An earlier version's script is not worth a place in line. The key shows whose script it is.
+    enough = replace(fitting, script=None) if fitting.user else fitting
+    if fitted(slice.blueprint, enough) == slice.blueprint:
         return slice
+    blueprint = fitted(slice.blueprint, fitting)
     # A queued request cannot be edited, only made again.
     if slice.state != "queued":
         raise Conflict(
@@ -265,7 +310,11 @@ async def _until_ready(
         if seen and queued and not pending and seen.state in _COMING:
             return seen
         if not pending and seen and seen.ending == "expired":
-            raise NoCapacity(f"No capacity came in {ref.zone} before the wait ran out.")
+            raise _WaitRanOut(f"No capacity came in {ref.zone} before the wait ran out.")
+        if not pending and seen and seen.dead and seen.state == "preempted":
+            if seen.in_transition:  # Google says why, and allows a delete, only afterwards
+                return None
+            raise _why_it_never_came(seen)
         if not pending and (seen is None or seen.state not in (*_COMING, "unknown")):
             raise CloudError(
                 f"{ref.name} was {seen.state if seen else 'gone'} before it became ready."
@@ -274,3 +323,11 @@ async def _until_ready(
         return None
 
     return await poll(ready)
+
+
+def _why_it_never_came(slice: Slice) -> CloudError:
+    from tpudeck.cloud import failures  # it loads Google's libraries
+
+    if slice.failure_code is None:
+        return NoCapacity(f"Google took {slice.ref.name} back before it became ready.")
+    return failures.operation_error(slice.failure_code, slice.note, creating=True)

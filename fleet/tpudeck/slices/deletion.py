@@ -12,6 +12,7 @@ from tpudeck.errors import (
     CloudUnavailable,
     Conflict,
     DiskFull,
+    TooSoon,
     TpudeckError,
 )
 from tpudeck.keeper.changes import with_sighting
@@ -23,16 +24,25 @@ from tpudeck.model.slices import Slice
 from tpudeck.runs import timeline
 from tpudeck.runs.overseer import end
 from tpudeck.services import Say, Services
+from tpudeck.slices import deferred
 from tpudeck.tasks import to_the_end
 from tpudeck.workloads import memory
 from tpudeck.workloads.looking import keep_last_lines
 
+_DONE = "deleted", "The slice was deleted on request"
+_ASKED = "requested", "Asked for the slice to be deleted as soon as Google allows it"
 
-async def down(services: Services, slice: Slice, record: RunRecord | None, say: Say) -> None:
-    """Delete this incarnation, or the one that has since been made for its run, and no other."""
+
+async def down(
+    services: Services, slice: Slice, record: RunRecord | None, say: Say, patient: bool = False
+) -> None:
+    """Delete this incarnation, or the one that has since been made for its run, and no other.
+
+    If Google cannot delete it yet, a `patient` call waits until it can. Any other raises TooSoon.
+    """
     slice.require("delete")
     runs = services.runs
-    sending = False
+    sending = postponed = False
     try:
         if record:  # first, so that whatever happens next, no keeper brings it back
             record = await to_the_end(runs.update(record.id, lambda r: replace(r, deleting=True)))
@@ -56,21 +66,28 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
             await provider.warm_up()
         say(f"Deleting {ref.name} in {ref.zone}.")
         sending = True
-        operation = await _send_delete(services, seen) if seen else None
+        try:
+            operation = await _send_delete(services, seen) if seen else None
+        except TooSoon:
+            if not (patient and seen):
+                raise
+            operation, postponed = None, True
+            await to_the_end(deferred.defer(services, seen, say))
     except (TpudeckError, asyncio.CancelledError) as error:
         # The slice stays, so its run keeps its protection.
         if record and (isinstance(error, TpudeckError) or not sending):
             await runs.update(record.id, lambda r: replace(r, deleting=False))
         raise
+    kind, text = _ASKED if postponed else _DONE
     if record:
-        await timeline.note(services, record, "deleted", "The slice was deleted on request")
+        await timeline.note(services, record, kind, text)
         with suppress(DiskFull):  # the request is recorded, and whoever next looks ends the run
             await end(services, record, End("stopped", "its slice was deleted"))
             await runs.update(record.id, lambda r: with_sighting(r, None))
     elif slice.workload:
         await memory.note_request(services, slice, "deleted", "The workload was deleted on request")
     else:
-        await timeline.note_for_slice(services, ref, "deleted", "The slice was deleted on request")
+        await timeline.note_for_slice(services, ref, kind, text)
 
     async def gone() -> bool:
         if operation:
@@ -78,7 +95,13 @@ async def down(services: Services, slice: Slice, record: RunRecord | None, say: 
         now = await services.inventory.get(ref)
         return now is None or seen is None or now.incarnation != seen.incarnation
 
-    await poll(gone)
+    try:
+        await (deferred.wait(services, seen) if postponed and seen else poll(gone))
+    except TooSoon:  # this time in the operation
+        if not (patient and seen):
+            raise
+        await to_the_end(deferred.defer(services, seen, say))
+        await deferred.wait(services, seen)
     if slice.workload:
         await memory.note_deletion(services, seen or slice)
 

@@ -53,7 +53,8 @@ class Changing(Base):
         """Delete the slice with its disks. Returns once the cloud says that it is gone."""
         entry = await self._find(target)
         with self._changing():
-            await deletion.down(self._services, entry.slice, await self._current(entry), say)
+            record = await self._current(entry)
+            await deletion.down(self._services, entry.slice, record, say, patient=True)
         with suppress(TpudeckError):  # a teammate's listing cannot show that it ever was
             await team.share(self._services, [entry.slice.ref.project])
 
@@ -73,7 +74,7 @@ class Changing(Base):
         if not holds_quota_for_nothing(view) or view.stale_since is not None:
             raise Conflict(f"{view.name} is not known to be dead, so it was left alone.")
         with self._changing():
-            await deletion.down(self._services, entry.slice, entry.record, say)
+            await deletion.down(self._services, entry.slice, entry.record, say, patient=True)
 
     async def stop(self, target: Target, say: Say = quiet) -> None:
         """Power the slice off, keeping its disk. A live run goes on when it is started again."""

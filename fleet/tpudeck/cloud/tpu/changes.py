@@ -1,6 +1,5 @@
 """Changes to nodes and queued resources, through Google's client. It is slow to import."""
 
-import re
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,16 +12,7 @@ from tpudeck.cloud.clients import CHANGE
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.cloud.tpu import queue as tpu_queue
 from tpudeck.cloud.tpu.queue import Fields
-from tpudeck.errors import CloudError
 from tpudeck.model.slices import QUEUE, Slice, SliceRef
-
-_BUSY = re.compile(r"not supported when state is (PROVISIONING|SUSPENDING)")
-_TOO_SOON = {
-    "PROVISIONING": "Google cannot delete {name} while it is PROVISIONING. It will be billed once"
-    " it is ready, and can be deleted then: `tpudeck down {name}`.",
-    "SUSPENDING": "Google cannot delete {name} while it is SUSPENDING, which takes minutes."
-    " It holds quota until it is deleted after that.",
-}
 
 
 def _explained(doing: str) -> AbstractContextManager[None]:
@@ -59,17 +49,13 @@ class TpuChanges:
                 if slice.queued_resource and QUEUE in slice.blueprint:
                     # Unforced where it can be, so that Google refuses if a node has just arrived.
                     name, force = tpu_queue.path(ref, slice.queued_resource), bool(slice.endpoints)
-                    force = force or slice.state not in ("queued", "failed")
+                    force = force or not (slice.state == "queued" or slice.ending)
                     request = {"name": name, "force": force}
                     started = self._client.delete_queued_resource(request, **CHANGE)
                 else:
                     started = self._client.delete_node(name=tpu_nodes.path(ref), **CHANGE)
             except exceptions.NotFound:
                 return None
-            except exceptions.BadRequest as error:
-                if not (busy := _BUSY.search(error.message)):
-                    raise
-                raise CloudError(_TOO_SOON[busy[1]].format(name=ref.name)) from error
         return str(started.operation.name)
 
     def switch(self, slice: Slice, on: bool) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tpudeck.model.slices import Slice, SliceRef, SliceState
 
 COUNT = "nodeCount"  # in a blueprint, beside the fields of one node
-_WORST_FIRST: tuple[SliceState, ...] = ("preempted", "deleting", "creating", "ready")
+_WORST_FIRST: tuple[SliceState, ...] = ("preempted", "failed", "deleting", "creating", "ready")
 
 
 def asked_for(request: dict[str, Any]) -> tuple[str, int] | None:
@@ -48,7 +48,7 @@ def as_one(ref: SliceRef, nodes: Sequence[Slice], count: int) -> Slice:
     state = next((each for each in _WORST_FIRST if each in states), "repairing")
     if state == "ready" and (states != {"ready"} or not whole):
         state = "repairing"  # Google replaces a slice that fails, capacity permitting
-    healths = [node.health for node in nodes]
+    healths = [node.health for node in sorted(nodes, key=lambda node: node.state != state)]
     shared = {part: _in_all(nodes, part) for part in ("labels", "metadata")}
     return replace(
         first,

@@ -12,6 +12,7 @@ from tpudeck.model.slices import (
     FLEX_START_MOST,
     LINEAGE_LABEL,
     QUEUE,
+    UNREPAIRED,
     Endpoint,
     Pricing,
     Slice,
@@ -30,7 +31,8 @@ _STATES: dict[object, SliceState] = {
     "STOPPING": "stopped",
     "STOPPED": "stopped",
     "PREEMPTED": "preempted",
-    "TERMINATED": "failed",
+    "TERMINATED": "preempted",  # by maintenance, or at the end of a preemptible node's day
+    "UNKNOWN": "failed",  # which follows a failed repair
     "DELETING": "deleting",
 }
 _HEALTH: dict[object, str] = {
@@ -77,7 +79,9 @@ def from_fields(project: str, fields: dict[str, Any]) -> Slice:
         hosts=hosts,
         state=_STATES.get(fields.get("state"), "unknown"),
         pricing=pricing,
-        health=_HEALTH.get(fields.get("health")),
+        health=UNREPAIRED
+        if fields.get("state") == "UNKNOWN"
+        else _HEALTH.get(fields.get("health")),
         created=datetime.fromisoformat(born).timestamp() if born else None,
         endpoints=endpoints,
         labels=fields.get("labels", {}),

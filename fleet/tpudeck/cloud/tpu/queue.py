@@ -179,4 +179,6 @@ def _to_slice(ref: SliceRef, count: int, request: Fields, node: Slice | None, no
         stoppable=False,
         ends=_end(request, node.created) if node and node.created and state == "ready" else None,
         note=error.get("message", ""),
+        failure_code=error.get("code"),
+        in_transition=_state(request) in ("PROVISIONING", "SUSPENDING"),
     )
