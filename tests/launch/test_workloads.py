@@ -46,7 +46,7 @@ async def test_a_credential_is_in_a_secret_that_follows_the_jobset(kube, fleet):
     assert TOKEN not in json.dumps(jobset)
     assert base64.b64decode(secret["data"]["HF_TOKEN"]).decode() == TOKEN
     assert secret["metadata"]["ownerReferences"][0]["uid"] == jobset["metadata"]["uid"] != first
-    (variable,) = container(jobset)["env"]
+    (variable,) = (each for each in container(jobset)["env"] if each["name"] == "HF_TOKEN")
     assert variable["valueFrom"]["secretKeyRef"]["name"] == secret["metadata"]["name"]
 
     kube.admit("tokened")
