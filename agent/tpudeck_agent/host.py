@@ -7,8 +7,10 @@ import json
 import os
 import time
 from collections.abc import Iterable
+from string import Template
+from typing import Any
 
-from tpudeck_agent import chips, files, journal, processes, scripts, uncaught, wire
+from tpudeck_agent import chips, files, journal, processes, scripts, shell, uncaught, wire
 from tpudeck_agent.duty import JobState, Stop
 from tpudeck_agent.jobs import Jobs
 from tpudeck_agent.layout import ENVIRONMENT, TIMELINE, WORKDIR, Layout
@@ -74,6 +76,7 @@ class RealHost:
         ended = "ended" in outcome or not busy
         if ended and not behind:  # an exit is judged with the last lines before it
             if self._exit is None:
+                observer.read_redirected(self._redirected(job, outcome))
                 self._exit = observer.exit(outcome, uncaught.read(self._layout.uncaught))
                 observer.ended(now)
         elif outcome.get("behind"):
@@ -110,6 +113,14 @@ class RealHost:
             return observer, False
         observer.feed(records := reader.read(), now)
         return observer, bool(records)
+
+    def _redirected(self, job: dict[str, Any], outcome: dict[str, Any]) -> list[str]:
+        if "since" not in outcome:  # it never began
+            return []
+        named = shell.redirections(job["command"])
+        expanded = (os.path.expanduser(Template(n).safe_substitute(job["env"])) for n in named)
+        paths = [os.path.join(job["cwd"], path) for path in expanded]
+        return self._meter.last_output(paths, outcome["since"])
 
     def _has_raised(self, group: int | None) -> bool:
         """Whether a Python of the job lives on, after an exception that nothing caught."""

@@ -14,7 +14,7 @@ from tpudeck_agent import shell
 from tpudeck_agent.diagnosis import Examiner, Testimony
 from tpudeck_agent.journal import NOTE, Record
 from tpudeck_agent.pace import QUIET_SECONDS, Pacer
-from tpudeck_agent.runner import STACKS_FOLLOW
+from tpudeck_agent.runner import LEFTOVERS_FOLLOW, STACKS_FOLLOW
 from tpudeck_agent.steps import Reading, StepReader
 from tpudeck_agent.steps.work import WorkReader
 from tpudeck_agent.uncaught import Uncaught
@@ -68,6 +68,7 @@ class Observer:
         self._raised_at: float | None = None
         self._dumps: int | None = None  # of stacks, counted once they have been asked for
         self._stack: list[str] = []
+        self._is_over = False  # only its helpers still print, as they are stopped
         self._lone_nan = ""  # the line, while it is the last word on the loss
         self.characters = 0  # of its output so far
 
@@ -76,11 +77,12 @@ class Observer:
             self._last_times.append(at)
             if stream == NOTE:
                 self._dumps = 0 if text == STACKS_FOLLOW else self._dumps
+                self._is_over |= text == LEFTOVERS_FOLLOW
                 if text.endswith(HAS_ENDED) and self._watching:
                     self._pacer.steps = 0  # the silence that follows is no stall
             elif self._dumps is not None:
                 self._read_stack(text)
-            else:
+            elif not self._is_over:
                 self._read(text, at, now)
 
     def wants_measure(self, now: float, last: float) -> bool:
@@ -105,6 +107,13 @@ class Observer:
         if usage.moved_data or step != self._filed_step:
             self.excuse(now)
         self._filed_step = step
+
+    def read_redirected(self, lines: list[str]) -> None:
+        """Take the last loss from the end of its redirected output, if its log has none."""
+        if self._reader and self._progress.loss is None:
+            for text in lines:
+                if (reading := self._filed.feed(text)) and reading.loss is not None:
+                    self._lone_nan = "" if math.isfinite(reading.loss) else text[:_LINE_CHARS]
 
     def excuse(self, now: float) -> None:
         """Count this moment as progress, though no line shows it."""
@@ -144,14 +153,22 @@ class Observer:
             return Exit(code, False, Testimony(False, "cause", kind, summary, (), action, advice))
         if self._watching:  # the status is the watcher's own
             return Exit(code, interrupted, self._examiner.testimony(None, exited=True))
+        if code == 0 and shell.runs(self._command, r"(?:p?kill|killall)\b.*"):
+            self._examiner.forget_notice()  # it was a helper's, which the command itself stopped
+        raised = next(filter(self._ended_the_trainer, uncaught), None) if self._reader else None
         testimony = self._examiner.testimony(
             code,
             exited=True,
             stopped=interrupted,
             oom_killed=outcome.get("oom", False),
-            raised=self._reader is not None and any(map(self._ended_the_trainer, uncaught)),
+            raised=raised is not None,
             by_epoch=self._work.epoch is not None and (self._laps > 0 or self._work.epoch <= 1),
         )
+        if raised and not interrupted and testimony.standing in ("exited", "hint", "silent"):
+            summary = f"{raised.name[:80]} ended one of its programs"
+            advice = "Its traceback is further up in the log, or wherever the output was sent."
+            testimony = replace(testimony, summary=summary, advice=advice, action="restart")
+            testimony = replace(testimony, standing="vague", kind="user_error")
         if self._reader is None or code is None:
             testimony = replace(testimony, succeeded=code == 0)
         elif testimony.succeeded and not (interrupted or testimony.finished):
@@ -166,6 +183,8 @@ class Observer:
         """Whether that Python was at work at the last step or, with no steps, worked last."""
         if raised.nested:
             return False
+        if shell.runs(self._command, "wait"):  # which gives 0 whatever became of the jobs
+            return True
         if self._stepped_at is not None:
             return raised.started <= self._stepped_at <= raised.raised + _IN_THE_PIPE
         # Its traceback may have gone to a file. Then it is the trainer if little came after it.

@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 STACKS_FOLLOW = "asking Python for its stacks, which ends it"
+LEFTOVERS_FOLLOW = "the command has ended; stopping what it left in the background"
 _STACKS_SECONDS = 5.0
 _LEFTOVER_GRACE = 5.0
 _HELPERS_LEAVE = 1.0  # seconds in which those that end with their parent do so
 _JUST_STARTED = 10.0
+_LATELY_STARTED = 120.0  # an older holder of the chips is a server that the command has used
 _SITE = f"{os.path.dirname(__file__)}/trainer_site"
 _NOTICE_GRACE = 300.0  # the longest that Google waits, before maintenance
 _POLL = 0.02
@@ -55,7 +57,7 @@ class Runner:
     def supervise(self) -> None:
         files.write(self._layout.outcome, self._outcome)  # a job never starts twice
         self._note(self._job["banner"])
-        oom_kills = processes.oom_kills()
+        oom_kills, since = processes.oom_kills(), time.time()
         try:
             self._group = self._spawn()
         except OSError as error:
@@ -65,7 +67,7 @@ class Runner:
             self._note(f"could not start: {refusal.args[1]}")
             self._code, self._outcome["refusal"] = 1, refusal.args
         else:
-            self._publish(pid=self._group)
+            self._publish(pid=self._group, since=since)
             self._watch()
         self._note(f"{self._job['title']} {describe_exit(self._code)}")
         self._journal.finish(lambda: files.drop_ballast(self._layout.outcome))
@@ -182,11 +184,11 @@ class Runner:
             if self._kill_at is None and self._code == 0 and not processes.is_childless():
                 self._note_what_is_left()
             if self._kill_at is None and processes.has_members(self._group):
-                self._note("the command has ended; stopping what it left in the background")
+                self._note(LEFTOVERS_FOLLOW)
                 self._end_within(_LEFTOVER_GRACE)
 
     def _note_what_is_left(self) -> None:
-        """Record a Python that looks like the trainer: it has the chips, or was started last."""
+        """Record a process that looks like the trainer, having been started last."""
         from tpudeck_agent import chips
 
         deadline = time.monotonic() + _HELPERS_LEAVE
@@ -194,12 +196,14 @@ class Runner:
             self._pump(_POLL)
             self._bell.clear()
         self._bell.ring()  # for what was cleared above
-        # Where the command itself has an &, its words tell a trainer from a helper.
-        unexplained, devices = not shell.has_background_job(self._job["command"]), chips.devices()
+        if shell.has_background_job(self._job["command"]):
+            return None  # its own words tell a trainer from a helper
+        devices = chips.devices()
         for pid, fields in processes.family(self._group, os.getpid()).items():
-            young = unexplained and processes.age(fields) < _JUST_STARTED
             holds = not devices.isdisjoint(processes.open_files(pid).values())
-            if holds or (young and processes.is_python(pid)):
+            if processes.age(fields) < (_LATELY_STARTED if holds else _JUST_STARTED) and (
+                holds or processes.is_python(pid)
+            ):
                 return self._publish(left=chips.describe(pid).program)
         return None
 

@@ -67,11 +67,21 @@ def has_background_job(command: str) -> bool:
     return any(end == "&" for _, _, end in _parts(command))
 
 
+def runs(command: str, program: str) -> bool:
+    """Whether one of its simple commands, as written, matches the pattern `program`."""
+    return any(re.fullmatch(program, text.strip()) for _, text, _ in _parts(command))
+
+
+def redirections(command: str) -> list[str]:
+    """The files to which it sends output, as written."""
+    return [path.strip("\"'") for path in re.findall(r""">\s*("[^"]+"|[^\s;&|)<>]+)""", command)]
+
+
 def has_stages(command: str) -> bool:
     """Whether it runs Python or a script more than once, so that its steps may begin again."""
     parts = _parts(command)
-    runs = sum(bool(re.search(r"\bpython|\.(?:py|sh)\b", text)) for _, text, _ in parts)
-    return runs > 1 or any(program == "for" for program, _, _ in parts)
+    scripts = sum(bool(re.search(r"\bpython|\.(?:py|sh)\b", text)) for _, text, _ in parts)
+    return scripts > 1 or any(program == "for" for program, _, _ in parts)
 
 
 def _parts(command: str, *, within_quotes: bool = False) -> list[tuple[str, str, str]]:

@@ -34,6 +34,7 @@ class UsageMeter:
     def __init__(self) -> None:
         self._last: tuple[float, dict[str, float]] | None = None
         self._sizes: dict[str, int] = {}
+        self._outputs: set[str] = set()  # the files that they went to
         self._redirected = 0  # bytes of output that went to files
 
     @property
@@ -63,6 +64,15 @@ class UsageMeter:
             logged=tuple(logged),
         )
 
+    def last_output(self, named: list[str], since: float) -> list[str]:
+        """The last lines that went to files: those seen at a look, and these if they are newer."""
+        lines = []
+        for path in sorted(self._outputs.union(named)):
+            with contextlib.suppress(OSError, ValueError):
+                if stat.S_ISREG((found := os.stat(path)).st_mode) and found.st_mtime >= since:
+                    lines += _tail(path, 0, found.st_size)
+        return lines
+
     def _new_output(self, opened: dict[int, dict[int, str]]) -> tuple[list[str], list[str], bool]:
         """New lines in the files that they write, and whether TensorBoard's events have grown."""
         printed: list[str] = []
@@ -79,6 +89,7 @@ class UsageMeter:
                 if not stat.S_ISREG((found := os.stat(handle)).st_mode):
                     continue
                 sizes[path] = found.st_size
+                self._outputs |= {path} if fd <= 2 else set()
                 if (before := self._sizes.get(path, 0)) < found.st_size:
                     self._redirected += found.st_size - before if fd <= 2 else 0
                     events |= "tfevents" in path

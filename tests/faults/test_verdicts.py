@@ -46,6 +46,12 @@ async def test_a_failure_is_not_called_a_success(ending):
         ("python t.py; echo done", no_memory, "oom_device"),
         ("bash go.sh", no_memory, "oom_device"),
         ("python t.py", whole + "print('step 10/10 | loss nan')", "The loss is not finite"),
+        ("python t.py > $TPUDECK_RUN.log", "print('step 1 | loss nan')", "is not finite"),
+        (
+            "python -c 'import gone' & python t.py & wait",
+            "time.sleep(1)\n" + whole,
+            "NotFoundError",
+        ),
         ("nohup python t.py > log 2>&1 &", FOREVER, "in the background"),
     ]
     for command, program, cause in cases:
@@ -69,14 +75,17 @@ async def test_a_later_command_does_not_hide_a_crash_that_leaves_no_traceback_in
 
 
 async def test_a_success_is_not_called_a_failure(ending):
+    helper = "trap 'echo received SIGTERM; exit' TERM; while :; do sleep 0.1; done"
     side = "train(range(1, 11)); subprocess.run([sys.executable, '-c', 'import no_plotter'])"
     for command, program in [
         ("yes | python t.py && echo uploaded", "input(); train(range(1, 11))"),
         (f"python -c '{FOREVER}' & python t.py", "print('no steps')"),
         ("python t.py", side),
+        ("bash go.sh & python t.py", "train(range(1, 11)); time.sleep(0.5)"),
+        ("bash go.sh & python t.py; kill $!; wait", "train(range(1, 11)); time.sleep(0.5)"),
         ("python t.py; python -c 'import no_plotter' || true", "train(range(1, 11))"),
     ]:
-        run = await ending(command, program)
+        run = await ending(command, program, script=helper)
         assert (run.state, run.attempt, run.why) == ("succeeded", 1, None), command
 
 

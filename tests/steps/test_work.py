@@ -52,6 +52,8 @@ def test_a_counter_of_work_is_progress(pattern):
         "still waiting for a peer after {n} seconds",
         "Retrying (attempt {n})",
         "heartbeat {n}",
+        "idle for {n}",
+        "still running ({n})",
         "[rank0]:[W105 10:{clock}.1 group.cpp:12] the collective is slow",
         "Connection refused, try {n} of 1000",
     ],

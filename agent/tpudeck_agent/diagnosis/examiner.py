@@ -56,6 +56,10 @@ class Examiner:
         if ": line " in line and (died := _DIED.search(line)):
             self._died = died[1], self._book.position
 
+    def forget_notice(self) -> None:
+        """Take what the log said of a SIGTERM to be about another process."""
+        self._book.notice = None
+
     @property
     def fatal(self) -> bool:
         """Its log ends in something after which a trainer does not go on."""

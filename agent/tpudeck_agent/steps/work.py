@@ -28,6 +28,7 @@ _IDENTIFIER = re.compile(r"\b(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{6,}\b|[^a-z\d%/]+")
 _WAITS = re.compile(
     r"\b(?:wait|retr[yi]|attempt|heartbeat|poll|timed? ?out|reconnect|sleep|alive|ping\b|stuck"
     r"|stall|backoff|try(?:ing)? again|not (?:yet|ready)|unavailable|refused|unable|cannot|watchdog"
+    r"|idle|still running"
     r"|(?<!\d )fail(?!\w{0,4}[=:] ?\d))"
 )
 _WARNS = re.compile(r"(?:^|\[)[wef]\d{3,4} |warn|error|exception|traceback|^ +file \"|^ +raise ")

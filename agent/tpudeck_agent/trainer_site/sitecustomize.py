@@ -21,7 +21,7 @@ def _install() -> None:
         if path and getattr(sys, "last_value", None) is error:
             try:
                 with open(path, "a") as file:
-                    print(os.getpid(), started, time.time(), nested, file=file)
+                    print(os.getpid(), started, time.time(), nested, kind.__name__, file=file)
             except OSError:
                 pass
 
