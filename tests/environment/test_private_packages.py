@@ -9,7 +9,7 @@ from uv import find_uv_bin
 
 from tests.support.lab import ZONE
 from tests.support.waiting import eventually
-from tpudeck import RunSpec, SliceSpec
+from tpudeck import InvalidInput, RunSpec, SliceSpec, environment
 from tpudeck.cloud.storage import BucketBlobs
 from tpudeck.model.buckets import parse_bucket
 
@@ -42,3 +42,9 @@ async def test_it_is_not_recorded_and_a_recovery_still_installs_the_package(url,
 
     lab.emulator.preempt("box", notice=False)
     await eventually((lab.bucket / "2").exists, "the second attempt", 90)
+
+
+async def test_setup_refuses_an_index_with_a_password_before_it_asks_the_cloud():
+    with pytest.raises(InvalidInput, match="--env") as refusal:
+        await environment.setup(None, "box", f"tokens -i https://me:{TOKEN}@index.example")
+    assert TOKEN not in str(refusal.value)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from tpudeck.environment import remote
 from tpudeck.environment.wishes import pip_arguments, python_version
-from tpudeck.errors import HostError
+from tpudeck.errors import HostError, InvalidInput
+from tpudeck.model.credentials import redacted
 from tpudeck.model.views import SliceView
 from tpudeck.services import Say, quiet
 
@@ -27,6 +28,12 @@ async def setup(
 
     Packages that are there stay, unless `python` asks for another version.
     """
+    if redacted(pip) != pip:
+        raise InvalidInput(
+            "There seems to be a credential in the packages, and every later run would store it."
+            " Install them with the run: tpudeck run NAME 'COMMAND' --pip PACKAGE"
+            " --env UV_EXTRA_INDEX_URL=URL."
+        )
     wishes = {"pip": pip_arguments(pip), "python": python_version(python), "usual": True}
     view = await fleet.status(target, prices=False)
     wishes["in_use"] = has_live_run(view)
