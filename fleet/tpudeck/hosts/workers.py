@@ -150,10 +150,9 @@ class Workers:
             pass
         await agent.close()
         folder = _LAYOUT.bundle(ours.digest)
-        script = (
-            f"mkdir -p {folder} && tar -xzmf - -C {folder}"
-            f" && python3 -I -S {folder}/agent.pyz install {ROOT}"
-        )
+        install = f"tar -xzmf - -C {folder} && python3 -I -S {folder}/agent.pyz install {ROOT}"
+        # A keeper may do this at the same moment, and would unpack over the running installer.
+        script = f"mkdir -p {folder} && flock -o {folder} sh -c '{install}'"
         await self._run(slice, worker, "install the agent", script, ours.data)
         return await (await self.agent(slice, worker)).status()
 
