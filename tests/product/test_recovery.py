@@ -186,6 +186,8 @@ def test_a_host_that_comes_back_with_an_empty_disk_is_given_the_run_again(lab):
     lab("restart", "box", "--yes")
     (root,) = lab.emulator.directory.glob("hosts/*/home/*/.tpudeck")
     lab("keeper", "stop")
+    # A live agent would write some of its state again.
+    lab("ssh", "box", "sudo systemctl stop tpudeck-agent && sudo systemctl stop tpudeck-runner")
     (lab.bucket / "end").touch()
     shutil.rmtree(root)
     lab.emulator.reboot("box")
