@@ -35,6 +35,7 @@ class Casebook:
         self.on_cpu: Incident | None = None
         self.finished = ""  # the line that says so
         self.accused = ""  # the one host that the runtime's report of a failure names
+        self.serving = False  # it has said that it takes requests
         self.position = 0
         self.last_line = ""
         self._stepped = False
@@ -170,7 +171,7 @@ class Casebook:
             if "epoch " not in line.lower():
                 self.finished = line
         elif sign is symptom.SERVING and not raised:
-            self._stepped = True
+            self._stepped = self.serving = True
         elif sign is symptom.ROUTINE:
             return
         elif raised and not gave_up and sign not in NOTICES:

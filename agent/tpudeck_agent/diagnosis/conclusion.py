@@ -30,6 +30,10 @@ _CURES = {
     "user_error": "Fix the error and run again.",
 }
 _RESTART = "Restart all workers together, and read that worker's log if it happens again."
+_SERVE_AGAIN = "Restart the server, and look at the requests that it had just been given."
+_FROM_A_REQUEST = ("user_error", "oom_device")
+# One host prints this report for the whole job.
+_DIGEST = "Megascale detects"
 
 
 def diagnose(logs: Mapping[int, Iterable[str]], exits: Mapping[int, int]) -> Verdict:
@@ -51,6 +55,10 @@ def diagnose(logs: Mapping[int, Iterable[str]], exits: Mapping[int, int]) -> Ver
 def conclude(testimonies: Mapping[int, Testimony]) -> Verdict:
     """The earliest specific cause, with the other workers' echoes set aside."""
     verdict = _weigh(testimonies)
+    serving = any(said.serving for said in testimonies.values())
+    if serving and verdict.action == "stop" and verdict.kind in _FROM_A_REQUEST:
+        # A trainer goes back to the step that failed, but a server is given other requests.
+        return replace(verdict, action="restart", advice=_SERVE_AGAIN)
     accused = {said.accused for said in testimonies.values() if said.accused}
     if len(accused) == 1 and verdict.kind in ("hardware", "hang", "peer_lost"):
         host = accused.pop()
@@ -81,6 +89,7 @@ def _weigh(testimonies: Mapping[int, Testimony]) -> Verdict:
         return _blame_the_quiet(testimonies, said)
     alike = [other for other in leading.values() if _gist(other) == _gist(said)]
     shared = len(alike) > 1 and (len(alike) == len(testimonies) or not first)
+    shared |= len(testimonies) > 1 and any(_DIGEST in line for line in said.evidence)
     verdict = Verdict(
         said.kind, None if shared else worker, said.summary, said.evidence, said.action, said.advice
     )

@@ -103,6 +103,7 @@ class Examiner:
             saved=self._saved,
             resumed=self._resumed,
             last_line=clip(self._book.finished or self._book.last_line),
+            serving=self._book.serving and self._step is None,
         )
         if not account or (testimony.succeeded and account.sign.kind != "nan"):
             return testimony

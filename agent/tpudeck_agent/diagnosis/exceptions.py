@@ -47,6 +47,8 @@ _COMPILER = (
     r"(?i)compil(?:e|ation) (?:fail|permanent|error)|failed to (?:compile|lower|legalize)"
     r"|\bmlir\b|xla/service/(?:hlo|spmd)|torch_xla/csrc/(?:aten_|ops/|tensor_methods|\w*lower)"
 )
+# A core also halts when one of a kernel's own checks fails. The operation's name follows "HLO:".
+_KERNEL_CHECK = r"(?i)\b(?:mosaic|pallas|bounds ?check)"
 # What a package raises when another is not the version that it was written for.
 _DRIFT = r"AttributeError|TypeError|ImportError: cannot import|ModuleNotFoundError: .{0,40}'\w+\."
 _STORAGE = r"\b(?:gs|s3|hf)://|\[Errno \d+\] [\w /]+: '/"
@@ -73,6 +75,8 @@ def judge(raised: Raised, worded: Sign | None, *, stepped: bool) -> Judgement:
     )
     if sign.kind == "user_error" and raised.origin.importing and re.search(_DRIFT, raised.text):
         sign = machine.VERSIONS
+    if sign is program.BAD_PROGRAM and stepped and _is_odd_record(raised):
+        sign = program.EXCEPTION
     if raised.in_thread:
         # The trainer may well have outlived a side thread, and ended for another reason.
         return Judgement(program.EXCEPTION if sign is program.BAD_PROGRAM else sign, False)
@@ -87,6 +91,8 @@ def _from_origin(raised: Raised, worded: Sign | None, *, stepped: bool) -> Sign 
         return _lost_contact(raised, worded, client=client)
     if client and worded in (*_OPEN, program.CLIENT_TROUBLE):
         return _from_client(raised, worded, stepped=stepped)
+    if worded is machine.CHIP_FAULT and re.search(_KERNEL_CHECK, text.partition("HLO:")[0]):
+        return program.BAD_INPUT if stepped else program.BAD_PROGRAM
     compiling = origin.compiling or re.search(_COMPILER, text)
     if worded in _OPEN and (compiling or _REFUSAL.match(text)) and not _is_interrupted(raised):
         return program.BAD_PROGRAM
@@ -159,6 +165,11 @@ def _is_suspect(raised: Raised, sign: Sign, *, stepped: bool) -> bool:
         return refused or name.endswith(WRONG_TYPES)
     from_outside = origin.loading_data or origin.client or "NotFound" in name
     return not from_outside and (name.endswith(MISTAKES) or (refused and name == "RuntimeError"))
+
+
+def _is_odd_record(raised: Raised) -> bool:
+    """Whether a loader has met a value of the wrong type, which may be in one record alone."""
+    return raised.origin.loading_data and raised.name.endswith(WRONG_TYPES)
 
 
 def _is_checkpoint(raised: Raised) -> bool:

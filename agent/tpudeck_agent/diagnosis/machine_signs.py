@@ -183,7 +183,7 @@ CHIP_FAULT = Sign(
 CHIP_STOPPED = CHIP_FAULT._replace(
     title="The chips stopped running the program",
     anywhere="continuator has halted",
-    in_errors="",
+    in_errors="driver not open | driver must be open",
     standing="vague",
 )
 NO_TPU = Sign(

@@ -171,7 +171,7 @@ RUNTIME_ERROR = Sign(
     non ok status | ret check failure | compilation failure | unable to initialize backend
     backend * failed to initialize | tpu initialization failed | failed to initialize tpu
     session is closed | ^ timeouterror $ | ^ eoferror $ | cudnn/cublas status
-    internal assert failed | please file a bug | driver not open | driver must be open""",
+    internal assert failed | please file a bug""",
     standing="vague",
 )
 UNEXPLAINED = Sign("unknown", "restart", "", _READ_ON, standing="vague")

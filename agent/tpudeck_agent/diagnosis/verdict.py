@@ -70,5 +70,6 @@ class Testimony:
     finished: bool = False  # its log shows the last step, or says that training is over
     suspected: bool = False  # it looks like a mistake, and is one if every worker makes it
     under_way: bool = False  # it had stepped, begun to serve, or run for long
+    serving: bool = False  # it had begun to serve, and is no trainer
     accused: str = ""  # the host that its runtime blames
     host: str = ""  # its own host's name, if known
