@@ -23,6 +23,7 @@ from .tokens import Field
 
 _LABEL = re.compile(rf"(?<![\w/])(?:collection|{'|'.join(tokens.LABEL_KEYS)}) ?[=:] ?([\w/]+)")
 _WORD = re.compile(r"(?<![\w=./-])[a-z]{2,}(?![\w=./-])")
+_ITEM = re.compile(r"\bStep \0[:.*]")
 _TOTAL = re.compile(r"^(?:train_)?(?:total|max|num_train)_(?:steps|iters)$")
 
 
@@ -51,6 +52,7 @@ class Layout:
     record: bool = False
     rounded: bool = False  # its counter is given in thousands or millions
     refers: bool = False  # it speaks of a step: "loss at step 5"
+    listed: bool = False  # it could be an item of a list: "Step 2: the loss is ..."
     numbered: bool = False  # an unnamed epoch stands just before its counter
 
     def read_step(self, numbers: list[str]) -> int | None:
@@ -140,6 +142,7 @@ def layout_of(gaps: tuple[str, ...], no_counter: int | None = None) -> Layout | 
         )
         result.own_counter = _counts_its_own(counter)
         result.training = _shows_training(result, counter, found, measured)
+        result.listed = result.training and bool(_ITEM.search(text))
         if counter.counts is Counts.EPOCHS:
             result.values[counter.name] = counter.field.at, 1.0
         if any(names.REWARD.search(n.normal) for n in measured) and not counter.held_out:

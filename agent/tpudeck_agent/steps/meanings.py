@@ -17,6 +17,7 @@ OTHER_BUSINESS = re.compile(
 _SETTINGS = re.compile(r"(?:^|/)(?:config|hparams|args|checkpoint|ckpt)/")
 _PROCESS = re.compile(r"(?:^|_)(?:rank|process|pid|host|worker|device|thread|line|eta|v_num)$")
 _AFTER_INDEX = re.compile(r"(?:\]|:) +(?:collection=\S+ )?[A-Za-z][^\s,:=]*(?: \w+)? ?[:=]? ?$")
+_NOTE = re.compile(r" ?[(\[](\w+)[)\]]")  # "loss 3.2 (validation)"
 _LOG_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING)\b")
 REFERS = ("at", "for", "after", "in", "on", "@")
 SCALES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
@@ -60,7 +61,9 @@ def meanings(fields: list[Field], held_out: bool) -> list[Meaning]:
         rank = None if counts or in_prose else names.loss_rank(normal)
         if _SETTINGS.search(name):
             name, normal, counts, rank = "", "", None, None
+        note = _NOTE.match(each.after) if rank is not None else None
         is_held_out = held_out or scoped or bool(HELD_OUT.search(normal))
+        is_held_out |= bool(note and HELD_OUT.fullmatch(note[1].lower()))
         found.append(Meaning(each, name, normal, is_held_out, counts, rank))
         trained |= rank is not None and not is_held_out
         if trained and HELD_OUT.search(normal):

@@ -30,7 +30,7 @@ _AFTER_PREFIX = re.compile(r"\] \[\d")
 _EPOCH = re.compile(r"(?<![\w/])epoch[ :=#\[]{1,4}\d{1,9}(?!\.?\d)")
 _KERAS_EPOCH = re.compile(r"epoch \d{1,9}/\d{1,9}$")
 _PLAN = re.compile(
-    r"(?:max|total|num)[_ ](?:(?:train(?:ing)?|optimization)[_ ])?(?:steps?|iters)"
+    r"(?:max|total|num|number of|#)[_ ](?:(?:train(?:ing)?|optimization)[_ ])?(?:steps?|iters)"
     r"""["']? ?[:=] ?(\d[\d,]{0,18})"""
 )
 _MAX_PLANS = 16
@@ -178,7 +178,9 @@ class StepReader:
         planned = self._tracker.bar.planned
         if plan := _MAXTEXT_PLAN.match(lower, max(lower.find("config param"), 0)):
             self._maxtext_total = max(0, int(plan[1]) - 1)  # it counts from 0
-        elif len(planned) < _MAX_PLANS and ("max" in lower or "total" in lower or "num" in lower):
+        elif len(planned) < _MAX_PLANS and (
+            "max" in lower or "total" in lower or "num" in lower or "#" in lower
+        ):
             planned.update(
                 count(steps.rstrip(",")) or 0 for steps in _PLAN.findall(lower)[:_MAX_PLANS]
             )

@@ -63,6 +63,12 @@ class Tracker:
             return self._under(heading, layout, numbers)
         if step is None:
             return self._alone(layout, numbers)
+        if (
+            layout.listed
+            and layout is not self._leader
+            and self._is_worked_example(layout, numbers)
+        ):
+            return None
         self.heading = heading = _Heading(layout, numbers, step)
         if layout.held_out or (layout.estimate and self._is_estimate()):
             self._evaluation(heading, self._values(layout, numbers))
@@ -130,7 +136,9 @@ class Tracker:
             if position.rank is not Rank.RUN:
                 position.per_epoch = not whole
                 position.total = None
-            if whole and bar.total and not bar.rounded_total and bar.total >= (position.step or 0):
+            # A bar that is shorter than a printed total counts only a part of the run.
+            least = position.total or position.step or 0
+            if whole and bar.total and not bar.rounded_total and bar.total >= least:
                 position.total = bar.total
         step = bar.step if agrees else position.step
         if self._file and self.unplaced.waiting and not of_epochs:
@@ -145,6 +153,16 @@ class Tracker:
         unit = "steps/s" if bar.pace is not None and not of_epochs else ""
         pace = bar.pace if unit else None
         return Reading(bar.step, total, loss, pace, unit, bar.rounded, position.per_epoch)
+
+    def _is_worked_example(self, layout: Layout, numbers: list[str]) -> bool:
+        """Whether this is a model's "Step 2: loss = 50 - 30", printed in the course of training.
+
+        It is worded unlike the trainer's line, and a trainer's numbers are seldom whole.
+        """
+        if self.position.step is None or layout == self._leader:
+            return False
+        shown = numbers if layout.loss is None else [numbers[layout.loss]]
+        return all(count(each) is not None and "." not in each for each in shown)
 
     def _is_estimate(self) -> bool:
         """Whether a better loss can be expected. Some trainers print nothing but estimates."""
