@@ -126,8 +126,35 @@ def test_a_projects_own_links_serve_its_libtpu_too(install, old_jax):
             {"model/requirements.txt": "attrs\njax==0.8", "docs/requirements.txt": "nothing"},
             "model/requirements.txt",
         ),
+        (
+            {"model/requirements.txt": "attrs", "model/requirements-tpu.txt": "jax==0.8"},
+            "model/requirements.txt, model/requirements-tpu.txt",
+        ),
+        (
+            {"requirements-cpu.txt": "attrs\njax==0.8", "tools/requirements.txt": "nothing"},
+            "requirements-cpu.txt",
+        ),
+        (
+            {
+                "pyproject.toml": PYPROJECT
+                + '[project.optional-dependencies]\ncore = ["attrs"]\nTPU = ["jax==0.8"]\n'
+            },
+            "pyproject.toml, the extra core, the extra tpu",
+        ),
+        (
+            {
+                "pyproject.toml": PYPROJECT + 'dependencies = ["attrs", "jax"]\n'
+                "[tool.poetry]\npackage-mode = false\n"
+                '[tool.poetry.dependencies]\njax = "0.8"\n'
+                '[build-system]\nrequires = ["nothing"]\n'
+            },
+            "pyproject.toml",
+        ),
     ],
-    ids=["extra", "group", "poetry", "added file", "other file", "nested file"],
+    ids=[
+        *("extra", "group", "poetry", "added file", "other file", "nested file", "nested files"),
+        *("cpu file", "core extra", "poetry 2"),
+    ],
 )
 def test_what_a_project_lists_for_tpus_is_installed(install, files, named):
     host = install(files)
@@ -150,13 +177,84 @@ def test_a_setup_py_is_installed_with_its_tpu_extra(install, wheels, more):
     assert host.versions("my_model", "attrs", "libtpu") == ["1", "1", "8"]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"setup.py": "from distutils.core import setup\nsetup(name='my-model')"},
+        {
+            "setup.cfg": "[options]\ninstall_requires = jax",
+            "pyproject.toml": '[build-system]\nrequires = ["setuptools"]',
+        },
+    ],
+    ids=["distutils", "setup.cfg"],
+)
+def test_older_kinds_of_package_are_installed(install, wheels, files):
+    as_setuptools(wheels, "jax")
+    assert install(files).versions("my_model", "libtpu") == ["1", "9"]
+
+
+@pytest.mark.parametrize("tool", ["setuptools.dynamic", "hatch.metadata.hooks.requirements_txt"])
+def test_an_extra_that_is_read_from_a_file_is_installed_and_follows_it(install, tool):
+    needs = """[open("lists/chips.txt").read() + '; extra == "tpu"']"""
+    files = {
+        "backend.py": f"SCM, NEEDS = False, {needs}\n{BACKEND}",
+        "lists/chips.txt": "jax==0.8",
+        "pyproject.toml": '[project]\nname = "my-model"\nversion = "1"\n'
+        'dynamic = ["optional-dependencies"]\n'
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        f'[tool.{tool}.optional-dependencies]\ntpu = ["lists/chips.txt"]\n',
+    }
+    host = install(files)
+    assert host.versions("jax", "libtpu") == ["0.8", "8"]
+    key = environment.setup_key(host.spec, environment.plan(host.spec))
+    now = json.loads(install({"lists/chips.txt": "jax==0.9"}, host).pins())["packages"]
+    assert (now["jax"], now["libtpu"]) == ("jax==0.9", "libtpu==9")
+    assert environment.setup_key(host.spec, environment.plan(host.spec)) != key
+
+
+def test_an_ignored_lock_is_not_named_and_hides_no_change(tmp_path):
+    (tmp_path / "uv.lock").write_text("")
+    spec, keys = RunSpec("x", sync=str(tmp_path)), set()
+    for wish in ("jax==0.8", "jax==0.9"):
+        (tmp_path / "requirements.txt").write_text(wish)
+        planned = environment.plan(spec, ["requirements.txt"])
+        keys.add(environment.setup_key(spec, planned))
+    assert environment.describe(spec, planned, "tpu") == "The hosts install from requirements.txt."
+    assert len(keys) == 2
+
+
+def test_a_run_that_was_stored_without_facts_recovers_and_is_repeated(install, new_host, wheels):
+    stored = {"install": {"pip": [], "python": None, "project": True, "usual": False}}
+    first = install({"requirements.txt": "jax"})
+    held = json.dumps(stored | {"pins": json.loads(first.pins())})
+    wheels.publish_jax(10)
+    again = RunSpec("python train.py")
+    for planned, jax in [
+        (held, "0.9"),
+        (json.dumps(stored), "0.10"),
+        (environment.plan_again(again, first.spec, held, moved=True), "0.9"),
+        (environment.plan_again(again, first.spec, held, moved=False), "0.10"),
+    ]:
+        (host := new_host()).prepare(first.spec, planned)
+        assert host.versions("jax") == [jax]
+        for spec in (again, first.spec):
+            assert environment.describe(spec, planned, "tpu").startswith("The hosts install")
+
+
 def test_a_stale_setup_py_does_not_keep_the_requirements_out(install, wheels):
     as_setuptools(wheels, "a-package-that-is-gone")
     assert install({"setup.py": SETUP_PY, "requirements.txt": "jax"}).versions("libtpu") == ["9"]
     install({"setup.py": SETUP_PY}, expect=1)
 
 
-@pytest.mark.parametrize(("files", "why"), [({}, "no list"), ({"environment.yml": ""}, "conda")])
+@pytest.mark.parametrize(
+    ("files", "why"),
+    [
+        ({}, "no list"),
+        ({"environment.yml": ""}, "conda"),
+        ({"requirements-gpu.txt": "jax"}, "other chips"),
+    ],
+)
 def test_the_launch_says_when_it_installs_nothing(tmp_path, files, why):
     for name, text in files.items():
         (tmp_path / name).write_text(text)

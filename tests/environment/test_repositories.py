@@ -12,7 +12,8 @@ def test_tracked_requirements_and_an_ignored_python_version_reach_the_setup(box,
     (project / ".python-version").write_text(PYTHON)
     (project / "data/corpus.bin").touch()
     show = 'python -c "import tracked; print(tracked.__version__)"; ls data; cat .python-version'
-    box("run", "box", show, "--sync", project, "--no-recover")
+    launch = box("run", "box", show, "--sync", project, "--no-recover")
+    assert "The hosts install from requirements.txt." in launch.stderr
     box("wait", "box")
     lines = box.logs("box", "-w", "1")
     assert [line["text"] for line in lines if line["stream"] == "stdout"] == [

@@ -58,17 +58,19 @@ def plan(spec: RunSpec, sent: Collection[str] | None = None) -> str:
     if spec.sync is None:
         return _written(_plan(spec, None), {})
     from tpudeck.environment import pyproject
+    from tpudeck.environment.host.project import LOCKS
 
     folder, facts = Path(os.path.expanduser(spec.sync)), None
     if not (spec.setup or spec.pip) and (lists := _sources(folder)):
         # A lock may be ignored on purpose, and the host then reads the lists that it does get.
-        usable = [*lists, "pyproject.toml", "requirements.txt"] if "lock" in lists[0] else lists
+        unsent = [name for name in lists if name in LOCKS and sent is not None and name not in sent]
+        usable = _sources(folder, unsent) or ["pyproject.toml"]
         if sent is not None and not set(usable).intersection(sent):
             raise InvalidInput(
                 f"{lists[0]} is ignored, so the hosts would not get it and would install nothing."
                 " Take it out of .gitignore, or name the packages with --pip."
             )
-        facts = pyproject.facts(folder)
+        facts = pyproject.facts(folder) | {"unsent": unsent}
     installs = spec.setup or spec.pip or facts
     return _written(_plan(spec, facts), pyproject.version_variables(folder) if installs else {})
 
@@ -101,12 +103,12 @@ def _written(wishes: dict[str, Any], variables: dict[str, str]) -> str:
     return json.dumps(wishes) if wishes else ""
 
 
-def _sources(folder: Path) -> list[str]:
+def _sources(folder: Path, unsent: Collection[str] = ()) -> list[str]:
     """For any kind of chip."""
     from tpudeck.environment.host import project
 
-    found = (name for chips in project.CHIP_NAMES for name in project.sources(folder, chips))
-    return list(dict.fromkeys(found))
+    found = (project.sources(folder, chips, unsent) for chips in project.CHIP_NAMES)
+    return list(dict.fromkeys(name for names in found for name in names))
 
 
 def describe(spec: RunSpec, environment: str, chips: str) -> str:
@@ -121,14 +123,17 @@ def describe(spec: RunSpec, environment: str, chips: str) -> str:
     if spec.sync is None:
         return "The hosts install the project's packages." if install else ""
     folder = Path(os.path.expanduser(spec.sync))
-    if not (install and (names := project.sources(folder, chips))):
-        conda = next((path.name for path in folder.glob("environment.y*ml")), None)
-        why = f"{conda} is for conda" if conda else "the folder has no list of packages"
-        return f"Nothing is installed, since {why}. --pip or --setup installs some."
-    own = install["facts"][chips]
-    parts = [f"the extra {name}" for name in own["extras"]]
-    parts += [f"the group {name}" for name in own["groups"]]
-    return f"The hosts install from {', '.join(names + parts)}."
+    facts = install.get("facts", {})
+    unsent = facts.get("unsent", ())
+    if install and (names := project.sources(folder, chips, unsent)):
+        names += project.parts(names, facts.get(chips, {}))
+        return f"The hosts install from {', '.join(names)}."
+    why = "the folder has no list of packages"
+    if others := _sources(folder, unsent):
+        why = f"{others[0]} is for other chips"
+    elif conda := next(folder.glob("environment.y*ml"), None):
+        why = f"{conda.name} is for conda"
+    return f"Nothing is installed, since {why}. --pip or --setup installs some."
 
 
 def setup_key(spec: RunSpec, environment: str) -> str:
@@ -147,6 +152,7 @@ def setup_key(spec: RunSpec, environment: str) -> str:
     names = [name for chips in project.CHIP_NAMES for name in project.lists(folder, wishes, chips)]
     names.append(".python-version")
     texts = list(project.texts([str(folder / name) for name in names]).values())
+    texts += project.read_by_build(folder, wishes)
     return hashlib.sha256(json.dumps([environment, spec.env, texts]).encode()).hexdigest()[:32]
 
 

@@ -28,12 +28,14 @@ def facts(folder: Path) -> Table:
     """Its Pythons, and by kind of chip its `extras`, its `groups` and what Poetry `lists`."""
     table, legacy = _load(folder), _legacy(folder)
     poetry = table.get("tool", {}).get("poetry", {})
-    extras = {*table.get("project", {}).get("optional-dependencies", ()), *_legacy_extras(legacy)}
+    extras = {*map(canonical, [*_extras(table), *_legacy_extras(legacy)])}
+    # Beside a core extra, the dependencies alone are only what a laptop needs.
+    core = ["core"] if "core" in extras else []
     groups = set(table.get("dependency-groups", ()))
     try:
         found: Table = {
             chips: {
-                "extras": [name for name in names if name in extras][:1],
+                "extras": core + [name for name in names if name in extras][:1],
                 "groups": [name for name in names if name in groups][:1],
                 "lists": _poetry_lines(poetry, names),
             }
@@ -46,9 +48,12 @@ def facts(folder: Path) -> Table:
             " packages with --pip."
         ) from None
     required = re.search(r"""python_requires\s*=\s*["']?([<>=!~][^"'\n]*)""", legacy)
+    # From Poetry 2 on, its own table only adds details to the project's dependencies.
+    standard = table.get("project", {}).get("dependencies")
     return found | {
         "pythons": allowed or (required[1] if required else ""),
-        "poetry": bool(poetry.get("dependencies", {}).keys() - {"python"}),
+        "poetry": not standard and bool(poetry.get("dependencies", {}).keys() - {"python"}),
+        "package": poetry.get("package-mode", True),
     }
 
 
@@ -83,6 +88,12 @@ def _load(folder: Path) -> Table:
         return tomllib.loads(read(folder / "pyproject.toml"))
     except tomllib.TOMLDecodeError as error:
         raise InvalidInput(f"pyproject.toml is not valid TOML: {error}. Correct it.") from None
+
+
+def _extras(table: Table) -> list[str]:
+    """Those of `[project]`, and those that a build tool's own table fills from files."""
+    inner = (_extras(each) for each in table.values() if isinstance(each, dict))
+    return [*table.get("optional-dependencies", ()), *(name for names in inner for name in names)]
 
 
 def _legacy(folder: Path) -> str:

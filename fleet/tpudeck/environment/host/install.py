@@ -38,7 +38,8 @@ def install(venv: Venv, wishes: dict[str, Any]) -> None:
         python, allowed = python or asked, allowed or facts.get("pythons", "")
     listed = facts.get(hardware(), {}).get("lists", [])
     text = "\n".join([" ".join(pip), *project.texts(names).values(), *listed])
-    key = _digest([text, python, bool(wishes.get("usual")), hardware()])
+    built_from = project.read_by_build(Path(), wishes)
+    key = _digest([text, python, bool(wishes.get("usual")), hardware(), *built_from])
     before = venv.notes.get("done", {}).get(key)
     stale = wishes.get("again") or project.installs_a_copy(pip)
     if (before == _digest(venv.installed()) and not stale) or (before and wishes.get("in_use")):

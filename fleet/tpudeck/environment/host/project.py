@@ -6,6 +6,7 @@ import collections
 import itertools
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from tpudeck.environment.host import uv
 from tpudeck.environment.host.machine import Failed, hardware, say, succeeds
 from tpudeck.environment.host.venvs import Unsolved, Venv
 
-_LOCKS = "uv.lock", "pylock.toml", "poetry.lock", "pdm.lock"
+LOCKS = "uv.lock", "pylock.toml", "poetry.lock", "pdm.lock"
+_BUILD_FILES = "pyproject.toml", "setup.py", "setup.cfg"
 # What projects call the extra, the group or the file for each kind of chip, the best first.
 CHIP_NAMES = {
     "tpu": ("tpu", "tpus", "jax-tpu"),
@@ -26,14 +28,15 @@ _FOR_CHIPS = (
     "{}-requirements.txt",
     "requirements/{}.txt",
 )
-_NOT_THE_TRAINERS = re.compile(r"\..*|docs?|tests?|examples?|notebooks?|benchmarks?|demos?|ci|dev")
+_NOT_THE_TRAINERS = re.compile(r"\..*|ci|dev|(doc|test|example|notebook|benchmark|demo|tool)s?")
 _INDEXES = re.compile(
     r"(?<!\S)(?:(?:-[if]|--(?:extra-)?index-url|--find-links)[ =]+\S+|--no-index)(?!\S)"
 )
 _MAIN_INDEX = re.compile(r"^(?:-i|--index-url)(?=[ =])")
 _DEPENDS = re.compile(
     r"""^\s*(dependencies\s*=\s*\[\s*[^\]\s] | dynamic\s*=[^\]]*["']dependencies
-        | \[tool\.poetry\.(group\.\w+\.)?dependencies\] | (tpu|gpu|cuda\d*)\s*=\s*\[
+        | \[tool\.poetry\.(group\.\w+\.)?dependencies\]
+        | (?i:core|(jax.)?(tpus?|gpu)|cuda\d*)\s*=\s*\[
         | \[build-system\](?=(?s:.*)^\[project\]) | \[project\](?=(?s:.*)^\[build-system\]))""",
     re.MULTILINE | re.VERBOSE,
 )
@@ -52,41 +55,52 @@ def read(path: Path) -> str:
     return "\n".join(raw.decode(encoding, errors="replace").splitlines())
 
 
-def sources(folder: Path, chips: str) -> list[str]:
+def sources(folder: Path, chips: str, unsent: Collection[str] = ()) -> list[str]:
     """The files to install from: a lock file alone, or else those that list anything."""
-    if lock := next((name for name in _LOCKS if (folder / name).is_file()), None):
-        return [lock]
+    for lock in LOCKS:
+        if lock not in unsent and (folder / lock).is_file():
+            return [lock]
+    pyproject, setup = read(folder / "pyproject.toml"), read(folder / "setup.py")
+    declared = _DEPENDS.search(pyproject)
+    names = ["pyproject.toml"] if declared else []
+    if re.search(r"\bsetup ?\(", setup) and re.search("setuptools|distutils", setup):
+        names.append("setup.py")
+    elif "[build-system]" in pyproject and "install_requires" in read(folder / "setup.cfg"):
+        names.append("setup.cfg")
+    files = _requirements(folder, chips)
+    if not (files or declared):  # its JAX is then given the runtime for the chips
+        files = _requirements(folder, "cpu")
+    if names or files:
+        return names + files
+    nested = [
+        [f"{inner.name}/{name}" for name in found]
+        for inner in folder.glob("*/")
+        if not _NOT_THE_TRAINERS.fullmatch(inner.name) and (found := _requirements(inner, chips))
+    ]
+    return nested[0] if len(nested) == 1 else []
+
+
+def _requirements(folder: Path, chips: str) -> list[str]:
+    def packages(name: str) -> set[str]:
+        return set(re.findall(r"(?m)^\s*(\w[\w.-]*)", read(folder / name).lower()))
 
     def lists_any(name: str) -> bool:
         return bool(re.search(r"(?m)^\s*[^#\s]", read(folder / name)))
 
-    names = ["pyproject.toml"] if _DEPENDS.search(read(folder / "pyproject.toml")) else []
-    if re.search(r"\bsetup\(", read(folder / "setup.py")) and "setuptools" in read(
-        folder / "setup.py"
-    ):
-        names.append("setup.py")
-    for_chips = [form.format(name) for name in CHIP_NAMES[chips] for form in _FOR_CHIPS]
-    # A list for the chips is whole, unless it names nothing but their own packages.
-    own = next(filter(lists_any, for_chips), None)
-    if lists_any("requirements.txt") and not (own and _repeats(folder, own)):
-        names.append("requirements.txt")
-    if names or own:
-        return [*names, own] if own else names
-    nested = [
-        path.relative_to(folder).as_posix()
-        for path in folder.glob("*/requirements.txt")
-        if not _NOT_THE_TRAINERS.fullmatch(path.parent.name)
-    ]
-    return list(filter(lists_any, nested)) if len(nested) == 1 else []
+    names = ["requirements.txt"] if lists_any("requirements.txt") else []
+    for_chips = (form.format(name) for name in CHIP_NAMES[chips] for form in _FOR_CHIPS)
+    if not (own := next(filter(lists_any, for_chips), None)):
+        return names
+    # A list for the chips is whole if it has most of the general one's packages.
+    general = packages("requirements.txt")
+    return [own] if 2 * len(general & packages(own)) >= len(general) > 0 else [*names, own]
 
 
-def _repeats(folder: Path, name: str) -> bool:
-    """Whether that list has most of requirements.txt's packages, and so stands in its place."""
-    general, own = (
-        set(re.findall(r"(?m)^\s*(\w[\w.-]*)", read(folder / each).lower()))
-        for each in ("requirements.txt", name)
-    )
-    return 2 * len(general & own) >= len(general) > 0
+def parts(names: list[str], own: dict[str, Any]) -> list[str]:
+    """In words, the extras and groups that are installed with these sources."""
+    if names == ["pylock.toml"]:
+        return []
+    return [f"the {kind} {name}" for kind in ("extra", "group") for name in own.get(f"{kind}s", [])]
 
 
 def lists(folder: Path, wishes: dict[str, Any], chips: str) -> list[str]:
@@ -94,7 +108,17 @@ def lists(folder: Path, wishes: dict[str, Any], chips: str) -> list[str]:
     named = [word for word in wishes.get("pip", []) if word.endswith(".txt")]
     if not wishes.get("project"):
         return named
-    return [*named, *sources(folder, chips), "pyproject.toml", "setup.cfg"]
+    unsent = wishes.get("facts", {}).get("unsent", ())
+    return [*named, *sources(folder, chips, unsent), "pyproject.toml", "setup.cfg"]
+
+
+def read_by_build(folder: Path, wishes: dict[str, Any]) -> list[str]:
+    """The texts of the lists that the project's build may take its dependencies from."""
+    if not wishes.get("project"):
+        return []
+    text = "\n".join(read(folder / name) for name in _BUILD_FILES)
+    names = re.findall(r"[\w./-]+\.(?:txt|in)\b", text)
+    return list(texts([str(folder / name.lstrip("/")) for name in names]).values())
 
 
 def indexes(text: str) -> list[str]:
@@ -134,10 +158,11 @@ def install(venv: Venv, facts: dict[str, Any], indexes: list[str]) -> list[str]:
         return indexes
     own = facts.get(hardware(), {})
     extras, groups, lines = (own.get(key, []) for key in ("extras", "groups", "lists"))
-    parts = [*(f"the extra {name}" for name in extras), *(f"the group {name}" for name in groups)]
-    say(f"installing from {' and '.join(names + parts)}")
+    say(f"installing from {' and '.join(names + parts(names, own))}")
     builds = "[build-system]" in read(Path("pyproject.toml")) or "setup.py" in names
-    itself = ["-e", f".[{extras[0]}]" if extras else "."] if builds else []
+    itself = []
+    if builds and facts.get("package", True):
+        itself = ["-e", f".[{','.join(extras)}]" if extras else "."]
     with_extras, with_groups = [f"--extra={n}" for n in extras], [f"--group={n}" for n in groups]
     if names == ["uv.lock"]:
         os.environ["UV_PROJECT_ENVIRONMENT"] = str(venv.folder)
@@ -154,14 +179,14 @@ def install(venv: Venv, facts: dict[str, Any], indexes: list[str]) -> list[str]:
 
     files = [word for name in names if name.endswith(".txt") for word in ("-r", name)]
     locked = []
-    if names[0] in _LOCKS:
+    if names[0] in LOCKS:
         (venv.folder / "locked.txt").write_text(_constraints(read(Path(names[0]))))
         locked = ["-c", (venv.folder / "locked.txt").as_uri()]
     if facts.get("poetry"):  # Poetry installs the dependencies even if there is no package
         venv.install(*files, *locked, lines=lines)
         _try_itself(venv)
         return indexes
-    declared = names[0] in ("pyproject.toml", *_LOCKS)
+    declared = names[0] in ("pyproject.toml", *LOCKS)
     package = [
         *(itself or (["-r", "pyproject.toml", *with_extras] if declared else [])),
         *with_groups,
