@@ -26,9 +26,10 @@ _AWAITS = (
 )
 # Under pipefail, `yes | train && next` would fail when `yes` gets SIGPIPE, and skip `next`. So
 # such a writer runs inside a function, which clears that status if its reader has really gone.
+# Each `return` names its status, since in a trap a bare one gives that from before the trap.
 _WRITERS = """\
-tpudeck_writer() {{ ((BASH_SUBSHELL)) && trap 'exit 0' PIPE; command "$@" && return; \
-local s=$?; ((s == 141)) && ! (trap '' PIPE; echo) 2>/dev/null && return; return $s; }}; \
+tpudeck_writer() {{ ((BASH_SUBSHELL)) && trap 'exit 0' PIPE; command "$@" && return 0; \
+local s=$?; ((s == 141)) && ! (trap '' PIPE; echo) 2>/dev/null && return 0; return $s; }}; \
 for _n in {names}; do type -P "$_n" >/dev/null && \
 eval "function $_n {{ tpudeck_writer $_n \\"\\$@\\"; }}"; done; unset _n
 """
@@ -43,10 +44,11 @@ def arguments(command: str) -> list[str]:
 
 def prelude(command: str) -> str:
     """The lines that go before the command. One with no pipe needs none."""
-    parts = _parts(command, within_quotes=True)
+    parts = _parts(command, substitutions=True)
     last_pipe = max((at for at, (_, _, end) in enumerate(parts) if end in ("|", "|&")), default=-1)
     # A function would take the place of a background job in `$!`. Python ignores SIGPIPE.
     left_alone = {program for program, _, end in parts if end == "&"}
+    left_alone.update(re.findall(r"\b(?:command -v|type(?: -\w+)?) +(\S+?)(?![\w./+-])", command))
     writers = {program for program, _, _ in parts[: last_pipe + 1]} - left_alone - {"", "tee"}
     names = " ".join(sorted(name for name in writers if "python" not in name))
     tees = last_pipe >= 0 and any(program == "tee" for program, _, _ in parts)
@@ -84,19 +86,20 @@ def has_stages(command: str) -> bool:
     return scripts > 1 or any(program == "for" for program, _, _ in parts)
 
 
-def _parts(command: str, *, within_quotes: bool = False) -> list[tuple[str, str, str]]:
-    """Each simple command's program, its text, and the separator that ends it."""
-    bare = re.sub(_HEREDOC, r"\2", command)
-    if within_quotes:  # as in "$(ls | head -1)". Too many parts do no harm there.
-        bare = bare.replace("\\\n", " ")
-    else:
-        bare = re.sub(f"{_QUOTED}|{_ARITHMETIC}", _blank, bare)
+def _parts(command: str, *, substitutions: bool = False) -> list[tuple[str, str, str]]:
+    """Each simple command's program, its text, and the separator that ends it.
+
+    `substitutions` looks inside quotes such as "$(ls | head -1)" too, and may find too many.
+    """
+
+    def blank(found: re.Match[str]) -> str:
+        if substitutions and found[0].startswith('"') and re.search(r"\$\(|`", found[0]):
+            return found[0]
+        return " " if found[0].startswith(("#", "\\\n")) else "_"
+
+    bare = re.sub(f"{_QUOTED}|{_ARITHMETIC}", blank, re.sub(_HEREDOC, r"\2", command))
     pieces = [*re.split(_SEPARATOR, bare), ""]
     return [
         (re.findall(_PROGRAM, text)[0], text, end)
         for text, end in zip(pieces[::2], pieces[1::2], strict=True)
     ]
-
-
-def _blank(found: re.Match[str]) -> str:
-    return " " if found[0].startswith(("#", "\\\n")) else "_"

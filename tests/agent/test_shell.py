@@ -34,12 +34,22 @@ def run(command, folder):
         ("sh -c 'kill -PIPE $$' | tee log >/dev/null", 141, ""),
         ("sh -c 'kill -PIPE $$'; exit", 141, ""),
         ("sleep 60 & yes | sleep 0; kill $!; wait $!; echo $?", 0, "143\n"),
+        (
+            "trap 'test -e . && echo there' TERM; test -e . | cat; sh -c 'kill $PPID; exit 3'; :",
+            0,
+            "there\n",
+        ),
+        ("command -v seq | grep -c /; seq 1 | cat", 0, "1\n1\n"),
         ("case a in b|a) echo 'x | y';; esac", 0, "x | y\n"),
         ("cat <<END | head -n 1\nit's (a | b\nEND", 0, "it's (a | b\n"),
     ],
 )
 def test_the_status(tmp_path, command, status, printed):
     assert run(command, tmp_path) == (status, printed)
+
+
+def test_a_command_with_no_pipe_outside_its_quotes_runs_as_it_was_typed():
+    assert shell.prelude('echo "step 1 | loss 2" || true') == ""
 
 
 def test_a_trainer_behind_tee_can_still_print_while_it_saves(tmp_path):

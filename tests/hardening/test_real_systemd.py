@@ -120,7 +120,8 @@ def test_what_only_systemd_itself_can_show(tmp_path, cgroup):
     folder = f"/etc/systemd/system/{RUNNER}.d"
     box.run("bash", "-c", f"mkdir {folder}; {shorter} {folder}/short.conf; systemctl daemon-reload")
     box.run("systemctl", "stop", RUNNER)
-    assert box.show(RUNNER, "Result") == "timeout" and box.show(RUNNER, "ControlGroup") == ""
+    assert box.show(RUNNER, "Result") == "timeout", box.texts()[-12:]
+    assert box.show(RUNNER, "ControlGroup") == ""
     assert {"sending SIGTERM: this host is shutting down", "saving"} <= {*box.texts()}
     assert not (box.home / "stray-got-sigterm").exists()
     assert "Traceback" not in (box.home / "units.log").read_text()
