@@ -5,10 +5,10 @@ import pytest
 from tests.emulator.user import User
 from tests.support.lab import ZONE
 from tests.support.waiting import eventually
-from tpudeck import CloudError, Fleet, SliceSpec
+from tpudeck import Fleet, SliceSpec
 from tpudeck.cloud.tpu import queue
 from tpudeck.cloud.tpu.api import TpuApi
-from tpudeck.errors import CloudUnavailable
+from tpudeck.errors import CloudUnavailable, TooSoon
 from tpudeck.model.slices import SliceRef
 from tpudeck_emulator import answers
 
@@ -61,8 +61,8 @@ async def test_a_request_whose_answer_was_lost_is_not_made_twice(lab, fleet):
         return (await cloud.get(ref)).state == "creating"
 
     await eventually(is_provisioning, "its turn")
-    with pytest.raises(CloudError, match=r"billed once it is ready.*tpudeck down box"):
-        await fleet.down("box")
+    with pytest.raises(TooSoon):
+        await cloud.delete(await cloud.get(ref))
 
 
 async def test_a_recreated_slice_keeps_its_boot_disks_key(lab, fleet):

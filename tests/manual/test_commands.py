@@ -29,7 +29,7 @@ ELSEWHERE = {
     r"keeper deploy": "its VM installs packages: keeper/test_laptop_closed.py",
 }
 STAND_INS = {"gs://BUCKET": "gs://emulated-bucket", "gs://lab/": "gs://emulated-bucket/"}
-NAMES = ("box", "theirs", "llama")
+NAMES = ("box", "theirs", "llama", "bigger")
 SECRETS = ("WANDB_API_KEY", "hf-token", "lab-key")
 
 
@@ -76,11 +76,13 @@ async def prepare(fleet, words, kind):
         if name not in [view.name for view in (await fleet.snapshot()).slices]:
             await fleet.up(SliceSpec(name, kind, (ZONE,)))
         view = await fleet.status(name, prices=False)
+        if "--resume" in words and name != "box":
+            await fleet.kill("box")
         if verb == "run" and view.run and not view.run.ended and view.billing:
             await fleet.kill(name)
         if verb == "run" and "--sync" not in words and view.billing:
             await fleet.files.upload(name, "train.py", "train.py")
-        if verb in ("logs", "wait", "why", "cost") and not view.run:
+        if verb in ("logs", "wait", "why", "cost", "metrics") and not view.run:
             await fleet.run(name, RunSpec("echo step 1"))
     for secret in SECRETS * ("--secret" in words):
         await fleet.project.secrets.create(secret, "a secret")

@@ -48,7 +48,8 @@ async def test_attaching_shows_health_and_logs_and_leaves_the_training_alone(lab
     assert [chip.duty_percent for chip in view.workers[1].chips] == [9, 9, 9, 5]
     assert {chip.hbm_total for chip in view.workers[0].chips} == {32 << 30}
     assert view.workers[0].holders[0].program == "bash -c"
-    assert view.attention.text.startswith("w1 chips at 8%")
+    # Two free-running trainers can be a few steps apart for a moment, which is flagged first.
+    await when(fleet, lambda v: v.attention and v.attention.text.startswith("w1 chips at 8%"), "w1")
     with pytest.raises(Conflict, match="did not start what runs"):
         await fleet.restart("box")
 
