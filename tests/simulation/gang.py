@@ -213,7 +213,7 @@ class World:
         if (job := host.job) and job.alive and job.training:
             job.say(self.now, "Traceback (most recent call last):")
             job.say(self.now, '  File "train.py", line 1, in <module>')
-            job.say(self.now, "RuntimeError: boom")
+            job.say(self.now, f"RuntimeError: boom at {self.now}")  # the same twice would end it
 
     def linger(self, host):
         if (job := host.job) and job.alive and job.training:
