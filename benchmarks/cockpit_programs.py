@@ -105,9 +105,9 @@ def simulated_agents(_):
     import time
 
     from tpudeck import Chip, Fleet
+    from tpudeck.health import sampling
     from tpudeck.services import Services
-    from tpudeck.slices import gauges
-    from tpudeck_agent import wire
+    from tpudeck_agent.protocol import wire
     from tpudeck_tui.cockpit.app import Cockpit
 
     began = time.time()
@@ -148,7 +148,7 @@ def simulated_agents(_):
             for w in workers
         }
 
-    Services.workers, gauges.read = workers, chips
+    Services.workers, sampling.read = workers, chips
     Cockpit(Fleet()).fly()
 
 

@@ -21,7 +21,7 @@ import psutil
 from harness import emulated_cloud, print_conditions, print_header, print_row, spread, with_fleet
 
 from tpudeck import RunSpec, SliceSpec
-from tpudeck.settings import SSH_KEY
+from tpudeck.config.settings import SSH_KEY
 
 WORKERS, FILES = 16, 1000
 TRAINER = 'read -r edit < edit.py; : > "$BUCKET_MOUNT/$edit.$$"; exec sleep 3600'

@@ -17,7 +17,7 @@ from harness import emulated_cloud, print_header, print_row, with_fleet
 from terminal import Terminal, percentile
 
 from tpudeck.logs.entries import LogFilter
-from tpudeck_agent.units import AGENT
+from tpudeck_agent.system.units import AGENT
 
 _PEER_SECONDS = 60
 _WARM = 0.25  # the share of the run after which memory should be flat

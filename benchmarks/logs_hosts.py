@@ -14,10 +14,10 @@ from pathlib import Path
 
 from logs_trainer import lines
 
-from tpudeck_agent import journal, wire
-from tpudeck_agent.client import LocalClient
-from tpudeck_agent.layout import SOCKET, Layout
-from tpudeck_agent.server import Server
+from tpudeck_agent.daemon.client import LocalClient
+from tpudeck_agent.daemon.server import Server
+from tpudeck_agent.protocol import journal, wire
+from tpudeck_agent.protocol.layout import SOCKET, Layout
 
 BURSTS_A_SECOND = 5
 

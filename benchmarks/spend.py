@@ -20,8 +20,8 @@ from tpudeck.cloud.provider import Listing
 from tpudeck.services import Services
 from tpudeck.spend import days, ledger
 from tpudeck.spend.days import DAY, HOUR
+from tpudeck.spend.intervals import SEEN
 from tpudeck.spend.meter import Meter
-from tpudeck.spend.stretches import SEEN
 
 
 async def write_history(services, project):

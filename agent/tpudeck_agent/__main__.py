@@ -10,7 +10,7 @@ def main() -> None:
             f"tpudeck's agent needs Python 3.10 or newer, not {sys.version.split()[0]}."
             " Create the slice with an Ubuntu 22.04 runtime or a later one."
         )
-    from tpudeck_agent.layout import Layout
+    from tpudeck_agent.protocol.layout import Layout
 
     verb, root = sys.argv[1:]
     layout = Layout(os.path.abspath(root))
@@ -18,51 +18,51 @@ def main() -> None:
     archive = os.path.realpath(sys.argv[0])
     os.chdir(layout.root)
     if verb == "install":
-        from tpudeck_agent.install import install
+        from tpudeck_agent.tasks.install import install
 
         install(layout, archive)
     elif verb == "serve":
-        from tpudeck_agent.daemon import serve
+        from tpudeck_agent.daemon.process import serve
 
         serve(layout, archive)
     elif verb == "run":
-        from tpudeck_agent.runner import run
+        from tpudeck_agent.runner.process import run
 
         run(layout)
     elif verb == "relay":
-        from tpudeck_agent.relay import relay
+        from tpudeck_agent.daemon.relay import relay
 
         relay()
     elif verb == "notify":
-        from tpudeck_agent import notices
+        from tpudeck_agent.tasks import notify
 
-        notices.main()
+        notify.main()
     elif verb == "join":
-        from tpudeck_agent.join import join
+        from tpudeck_agent.tasks.join import join
 
         join(layout, archive)
     elif verb == "courier":
-        from tpudeck_agent import courier
+        from tpudeck_agent.tasks import upload
 
-        courier.main(layout)
+        upload.main(layout)
     elif verb == "warden":
-        from tpudeck_agent.guards import warden
+        from tpudeck_agent.limits import enforce
 
-        warden.main(layout)
+        enforce.main(layout)
     elif verb == "may-release":
-        from tpudeck_agent.guards import release
+        from tpudeck_agent.limits import delete_slice
 
-        release.main()
+        delete_slice.main()
     elif verb == "withdraw":
-        from tpudeck_agent import withdrawal
+        from tpudeck_agent.tasks import delete_request
 
-        withdrawal.main()
+        delete_request.main()
     elif verb == "newest":
-        from tpudeck_agent import resuming
+        from tpudeck_agent.tasks import newest_checkpoint
 
-        resuming.main()
+        newest_checkpoint.main()
     elif verb == "follow":
-        from tpudeck_agent import follow
+        from tpudeck_agent.attach import follow
 
         follow.main(layout)
     else:

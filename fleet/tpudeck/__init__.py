@@ -7,6 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tpudeck.blocking.gce import GCE
+    from tpudeck.blocking.storage import GCS, SecretManager
+    from tpudeck.blocking.tpu import TPU
+    from tpudeck.config.settings import Settings
     from tpudeck.errors import (
         AuthError,
         Cancelled,
@@ -26,7 +30,7 @@ if TYPE_CHECKING:
         ZoneRefused,
     )
     from tpudeck.fleet import Fleet
-    from tpudeck.guards.regions import CrossRegion
+    from tpudeck.limits.regions import CrossRegion
     from tpudeck.logs.folder import diagnose_folder
     from tpudeck.model.runs import RunSpec
     from tpudeck.model.slices import Slice, SliceSpec
@@ -45,10 +49,6 @@ if TYPE_CHECKING:
         WorkerView,
     )
     from tpudeck.model.workloads import Workload, WorkloadSpec
-    from tpudeck.settings import Settings
-    from tpudeck.simple.gce import GCE
-    from tpudeck.simple.storage import GCS, SecretManager
-    from tpudeck.simple.tpu import TPU
 
 __all__ = [
     "GCE",
@@ -108,13 +108,13 @@ _HOMES = (
     "model.spend",
     "model.views",
     "model.workloads",
-    "settings",
+    "config.settings",
     "logs.folder",
     "fleet",
-    "guards.regions",
-    "simple.storage",
-    "simple.tpu",
-    "simple.gce",
+    "limits.regions",
+    "blocking.storage",
+    "blocking.tpu",
+    "blocking.gce",
 )
 
 

@@ -6,27 +6,29 @@ from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from tpudeck.hosts.desk import Hosts
-from tpudeck.hosts.files import Files
-from tpudeck.keeper.process import KeeperProcess
+from tpudeck.api.base import Target as Target
+from tpudeck.api.files import Files
+from tpudeck.api.hosts import Hosts
+from tpudeck.api.keeper import Keeping
+from tpudeck.api.runs import Running
+from tpudeck.api.slices import Changing
+from tpudeck.api.spend import Spend
+from tpudeck.config.settings import Settings
+from tpudeck.health import sampling
 from tpudeck.model.spend import Cost
 from tpudeck.model.views import (
     SliceView,
     Snapshot,
 )
-from tpudeck.settings import Settings
-from tpudeck.slices import census, gauges, survey, viewing
-from tpudeck.slices.monitor import Monitor
-from tpudeck.spend.desk import Spend
+from tpudeck.overview import fleet_snapshot, slice_views
+from tpudeck.overview.stream import Monitor
+from tpudeck.recovery.keeper_process import KeeperProcess
+from tpudeck.runs import lookup
 from tpudeck.store.files import take_notes
-from tpudeck.verbs.base import Target as Target
-from tpudeck.verbs.changing import Changing
-from tpudeck.verbs.keeping import Keeping
-from tpudeck.verbs.running import Running
 
 if TYPE_CHECKING:
-    from tpudeck.project.desk import Project
-    from tpudeck.workloads.desk import Workloads
+    from tpudeck.api.project import Project
+    from tpudeck.api.workloads import Workloads
 
 
 class Fleet(Running, Changing, Keeping):
@@ -48,14 +50,14 @@ class Fleet(Running, Changing, Keeping):
     @cached_property
     def project(self) -> "Project":
         """Preflight, the catalogue, secrets and buckets."""
-        from tpudeck.project.desk import Project
+        from tpudeck.api.project import Project
 
         return Project(self._services)
 
     @cached_property
     def workloads(self) -> "Workloads":
         """Submit to a GKE cluster, and list what is there."""
-        from tpudeck.workloads.desk import Workloads
+        from tpudeck.api.workloads import Workloads
 
         return Workloads(self._services, self.zone, self._changing)
 
@@ -69,7 +71,7 @@ class Fleet(Running, Changing, Keeping):
 
     async def snapshot(self) -> Snapshot:
         """Every slice, as it is now."""
-        return await census.take(self._services, self.zone)
+        return await fleet_snapshot.take(self._services, self.zone)
 
     async def watch(self) -> AsyncGenerator[Snapshot]:
         """A snapshot twice a second. While the cloud fails, the last known slices stay."""
@@ -93,12 +95,14 @@ class Fleet(Running, Changing, Keeping):
             await self._services.prices.refresh()
         await self._services.prices.load()
         if entry.slice.workload:
-            return await viewing.looked_at(self._services, entry, everyone=prices)
-        entry, answers = await survey.ask_agents(self._services, entry)
+            return await slice_views.looked_at(self._services, entry, everyone=prices)
+        entry, answers = await lookup.ask_agents(self._services, entry)
         chips = {}
         if prices and entry.record:
-            chips = await gauges.read(self._services, entry.record, gauges.with_holders(answers))
-        return viewing.view(self._services, entry, answers, chips)
+            chips = await sampling.read(
+                self._services, entry.record, sampling.with_holders(answers)
+            )
+        return slice_views.view(self._services, entry, answers, chips)
 
     async def describe(self, target: Target) -> dict[str, Any]:
         """The cloud's own records of the slice."""

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tpudeck.cloud.providers import Providers
+from tpudeck.concurrency import LOADING, cancel, in_thread
+from tpudeck.config.settings import Settings
 from tpudeck.errors import Conflict
 from tpudeck.logs.archive import Archive
 from tpudeck.model.runs import RunRecord
-from tpudeck.settings import Settings
 from tpudeck.slices.inventory import Inventory
 from tpudeck.spend.prices import PriceBook
 from tpudeck.store.database import Database
 from tpudeck.store.files import choose_temporary_folder
 from tpudeck.store.runs import RunStore
-from tpudeck.tasks import LOADING, cancel, in_thread
 
 if TYPE_CHECKING:
     from tpudeck.hosts.workers import Workers

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import AuthError, Fleet, RunSpec, SliceSpec
-from tpudeck.project import preflight
+from tpudeck.api import preflight
 
 POSIX = "user_example_com"
 

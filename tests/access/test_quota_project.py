@@ -9,7 +9,7 @@ import pytest
 from tests.support.lab import ZONE
 from tpudeck import Fleet, SliceSpec
 from tpudeck.cloud import credentials
-from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.session import Apis
 from tpudeck.errors import AuthError
 
 PAYER = "second-project"

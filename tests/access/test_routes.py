@@ -9,7 +9,7 @@ from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import Fleet, HostError, InvalidInput, Settings, SliceSpec
 from tpudeck.cloud.tpu.api import TpuApi
-from tpudeck.hosts import lines
+from tpudeck.hosts import sockets
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ async def test_each_failure_to_connect_names_its_cause(lab, fleet, monkeypatch):
             await strict.hosts.enter(inner)
 
     lab.emulator.fault("firewalled", 300)
-    monkeypatch.setattr(lines, "DIAL_SECONDS", 0.2)
+    monkeypatch.setattr(sockets, "DIAL_SECONDS", 0.2)
     with pytest.raises(HostError, match=r"nothing answered.*gcloud compute firewall-rules create"):
         await fleet.hosts.enter(outer)
 
@@ -84,8 +84,8 @@ async def test_a_new_slice_is_waited_for_until_its_sshd_is_up(fleet, monkeypatch
             raise ConnectionRefusedError
         return await dial(address, port)
 
-    dial, said = lines.dial, []
+    dial, said = sockets.dial, []
     box = await fleet.up(SliceSpec("box", "v4-8", (ZONE,)))
-    monkeypatch.setattr(lines, "dial", booting)
+    monkeypatch.setattr(sockets, "dial", booting)
     await fleet.hosts.enter(box, said.append)
     assert said == ["Waiting for box to accept SSH."]

@@ -2,7 +2,7 @@
 
 import time
 
-from tpudeck_agent.health import HealthProbe
+from tpudeck_agent.system.health import HealthProbe
 
 
 def test_a_host_is_idle_only_with_no_job_and_with_chips_that_are_free(tmp_path, monkeypatch):

@@ -4,9 +4,9 @@ import asyncio
 from types import SimpleNamespace
 
 from tests.support.waiting import eventually
-from tpudeck_agent.herald import Herald
-from tpudeck_agent.layout import Layout
-from tpudeck_agent.wire import Event
+from tpudeck_agent.daemon.notice_child import Herald
+from tpudeck_agent.protocol.layout import Layout
+from tpudeck_agent.protocol.wire import Event
 
 STALL, PREEMPTION = Event("1", "stalled", "Slow", 1), Event("2", "preempted", "Gone", 1)
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpudeck_agent import journal
-from tpudeck_agent.lines import MAX_CHARS, LineCutter
+from tpudeck_agent.protocol import journal
+from tpudeck_agent.runner.lines import MAX_CHARS, LineCutter
 
 
 def read_all(folder, after=0):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tpudeck_agent.lines import LineCutter
+from tpudeck_agent.runner.lines import LineCutter
 
 
 def written(printed):

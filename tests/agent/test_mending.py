@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 from tests.agent.test_wire import ORDER, RUN
-from tpudeck_agent import files, journal, scripts
-from tpudeck_agent.host import RealHost
-from tpudeck_agent.layout import TIMELINE, Layout
-from tpudeck_agent.mending import mend
-from tpudeck_agent.worker import Memory
+from tpudeck_agent.daemon.host import RealHost
+from tpudeck_agent.daemon.repair import mend
+from tpudeck_agent.gang.worker import Memory
+from tpudeck_agent.protocol import journal
+from tpudeck_agent.protocol.layout import TIMELINE, Layout
+from tpudeck_agent.runner import scripts
+from tpudeck_agent.system import files
 
 MEMORY = Memory(7, "0123456789abcdef", RUN, ORDER)
 DAMAGE = {

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tpudeck_agent import notices, webhooks
+from tpudeck_agent.tasks import notify, webhooks
 
 HOSTILE = "KeyError: <!channel> <users/all> @everyone [docs](http://example.invalid) & co"
 
@@ -42,7 +42,7 @@ def posted():
 
     def post(path, event):
         url = f"http://127.0.0.1:{server.server_port}{path}"
-        assert notices.send(url, "baseline", event, "box") is None
+        assert notify.send(url, "baseline", event, "box") is None
         return received.pop()
 
     yield post

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from tests.agent.test_wire import RUN
-from tpudeck_agent.observer import Observer
-from tpudeck_agent.uncaught import Uncaught
-from tpudeck_agent.usage import Usage
-from tpudeck_agent.wire import Past
+from tpudeck_agent.daemon.observer import Observer
+from tpudeck_agent.protocol.wire import Past
+from tpudeck_agent.runner.uncaught import Uncaught
+from tpudeck_agent.system.usage import Usage
 
 TRACEBACK = [
     "Traceback (most recent call last):",

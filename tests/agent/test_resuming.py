@@ -2,13 +2,15 @@
 
 import pytest
 
-from tpudeck_agent import checkpoints, resuming
-from tpudeck_agent.wire import Assignment, Newest, Resume
+from tpudeck_agent.protocol.wire import Assignment, Newest, Resume
+from tpudeck_agent.tasks import checkpoints, newest_checkpoint
 
 
 def newest(folder):
     resume = Resume("--step", folder, "")
-    return resuming.newest(Assignment("1", "box", "1", 0, ("127.0.0.1",), "k", "t", resume=resume))
+    return newest_checkpoint.newest(
+        Assignment("1", "box", "1", 0, ("127.0.0.1",), "k", "t", resume=resume)
+    )
 
 
 def test_the_folder_may_use_the_runs_name_but_no_unknown_variable(tmp_path):

@@ -9,10 +9,10 @@ import pytest
 from tests.agent.test_wire import RUN
 from tests.diagnosis.logs import through
 from tests.simulation.hosts import SimulatedHost
-from tpudeck_agent import retries
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.plan import Plan, Trouble
-from tpudeck_agent.wire import ENDED, Failure, Order, Outlook
+from tpudeck_agent.gang import retry_policy
+from tpudeck_agent.gang.plan import Plan, Trouble
+from tpudeck_agent.protocol.wire import ENDED, Failure, Order, Outlook
 
 SEGV, MOST = -11, 30
 UNAVAILABLE = "ERROR: HTTP error 503 while getting a wheel"
@@ -179,6 +179,6 @@ def test_a_service_is_given_time_to_come_back():
         failure = Failure(Verdict(kind, 0, "", (), "restart", ""), 1, 1)
         plan = Plan(Order(1, "waiting", 1, 0), Outlook(failure=failure))
         trouble = Trouble("exit", 0, 1, 1.0)
-        return [retries.pause(replace(plan, crashes=n), trouble) for n in (1, 2, 3)]
+        return [retry_policy.pause(replace(plan, crashes=n), trouble) for n in (1, 2, 3)]
 
     assert (waits("transient"), waits("unknown")) == ([2, 8, 32], [0, 1, 3])

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tpudeck_agent import shell
+from tpudeck_agent.runner import shell
 
 
 def run(command, folder):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tpudeck_agent import units
+from tpudeck_agent.system import units
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd-analyze is not installed")

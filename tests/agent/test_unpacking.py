@@ -8,13 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpudeck import InvalidInput
-from tpudeck.runs import code, envfiles
+from tpudeck.code import packing
+from tpudeck.config import env_files
 from tpudeck.store.runs import RunStore
-from tpudeck_agent import chips, scripts
-from tpudeck_agent.layout import Layout
-from tpudeck_agent.masking import Masker
-from tpudeck_agent.unpacking import unpack
-from tpudeck_agent.wire import Assignment
+from tpudeck_agent.protocol.layout import Layout
+from tpudeck_agent.protocol.wire import Assignment
+from tpudeck_agent.runner import scripts
+from tpudeck_agent.runner.masking import Masker
+from tpudeck_agent.runner.unpacking import unpack
+from tpudeck_agent.system import chips
 
 
 def listing(folder):
@@ -33,15 +35,15 @@ def sync(tmp_path, monkeypatch):
     store = RunStore(tmp_path / "store")
 
     def perform():
-        digest = code.pack(tmp_path / "here", store).digest
+        digest = packing.pack(tmp_path / "here", store).digest
         return store.code(digest).stat().st_size, unpack(Layout(str(tmp_path / "store")), digest)
 
     return perform
 
 
-@pytest.mark.parametrize("layers", [code.MAX_LAYERS, 1])
+@pytest.mark.parametrize("layers", [packing.MAX_LAYERS, 1])
 def test_edits_modes_odd_names_and_deletions_arrive(sync, tmp_path, monkeypatch, layers):
-    monkeypatch.setattr(code, "MAX_LAYERS", layers)
+    monkeypatch.setattr(packing, "MAX_LAYERS", layers)
     here, there = tmp_path / "here", tmp_path / "there"
     (here / "old").mkdir()
     for name in ("old/a.py", "-rf", "new\nline", os.fsdecode(b"caf\xe9"), "train.py", "swap"):
@@ -133,8 +135,8 @@ def test_an_env_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     ]
     (path := tmp_path / "vars").write_bytes("\r\n".join([*lines, "F=a#b=c"]).encode(encoding))
     read = {"A": "1", "B": "x y", "C": 'a # "b"\n', "D": "$E\n", "E": "", "F": "a#b=c"}
-    assert envfiles.read(path) == read
+    assert env_files.read(path) == read
     path.write_text('A=1\n\nKEY= "hunter2\n')
     with pytest.raises(InvalidInput, match="Line 3 of") as refused:
-        envfiles.read(path)
+        env_files.read(path)
     assert "hunter2" not in str(refused.value)

@@ -10,7 +10,7 @@ import pytest
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually, until
 from tpudeck import RunSpec, SliceSpec
-from tpudeck_agent import os_login
+from tpudeck_agent.standalone import os_login
 from tpudeck_emulator import answers
 
 BUCKET = "gs://emulated-bucket"

@@ -8,10 +8,10 @@ from tests.library.values import RECORD, SLICE
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import RunSpec, SliceSpec
-from tpudeck.keeper import decide
 from tpudeck.model.runs import RunStatus
+from tpudeck.recovery import decide
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.wire import Failure, Past
+from tpudeck_agent.protocol.wire import Failure, Past
 
 ECC = "RuntimeError: INTERNAL: Core halted unexpectedly: uncorrectable ECC error"
 FAULT = f'echo "{ECC}"; exit 1'

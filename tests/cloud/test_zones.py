@@ -9,9 +9,9 @@ from tests.support.waiting import eventually
 from tpudeck import CloudError, NoCapacity, RunSpec, SliceSpec
 from tpudeck.cloud import failures
 from tpudeck.errors import AuthError, CloudUnavailable, ZoneRefused
-from tpudeck.keeper import changes, decide
 from tpudeck.model.runs import Recovery, RunStatus
 from tpudeck.model.slices import UNREPAIRED, ZONES_KEY
+from tpudeck.recovery import changes, decide
 from tpudeck_emulator import answers
 
 FIRST, SECOND = "us-east5-a", "us-east5-b"

@@ -12,7 +12,7 @@ from tests.support.stage import Stage, staged
 from tests.support.waiting import eventually
 from tpudeck import TpudeckError
 from tpudeck.logs.archive import Source
-from tpudeck.logs.feed import Feed
+from tpudeck.runs.log_feed import Feed
 from tpudeck_tui.cockpit.app import Cockpit
 
 STEPS = 3000

@@ -8,7 +8,7 @@ import pytest
 
 from tpudeck_tui import cockpit
 from tpudeck_tui.cockpit.actions import ACTIONS, SCREENS
-from tpudeck_tui.cockpit.frame.page import Page
+from tpudeck_tui.cockpit.widgets.page import Page
 
 
 def test_every_folder_with_a_page_is_registered():

@@ -4,8 +4,8 @@ import pytest
 
 from tests.emulator.user import User
 from tests.faults.conftest import Box
-from tpudeck.keeper.process import KeeperProcess
-from tpudeck.tasks import cancel
+from tpudeck.concurrency import cancel
+from tpudeck.recovery.keeper_process import KeeperProcess
 
 GPU_ZONE, TPU_ZONE = "us-central1-a", "us-central1-c"
 PROJECT = "emulated-project"

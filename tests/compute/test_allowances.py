@@ -4,7 +4,7 @@ import pytest
 
 from tests.compute.conftest import GPU_ZONE, TPU_ZONE
 from tpudeck import QuotaExceeded, SliceSpec
-from tpudeck.cloud.compute.allowance import QUOTA
+from tpudeck.cloud.compute.requirements import QUOTA
 
 BOUND = "RESERVATION_BOUND"
 

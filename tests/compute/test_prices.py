@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
+from tpudeck.cloud.machine_prices import machine_rate
+from tpudeck.cloud.skus import Sku, rates_from
 from tpudeck.model.gpus import MACHINES
-from tpudeck.spend import table
-from tpudeck.spend.machines import machine_rate
-from tpudeck.spend.skus import Sku, rates_from
+from tpudeck.spend import list_prices
 
 REGION = "us-central1"
 
@@ -24,7 +24,7 @@ REGION = "us-central1"
 )
 def test_the_table_is_within_the_cost_of_a_machines_local_ssds(machine, on_demand, spot):
     for pricing, usd in ("on-demand", on_demand), ("spot", spot):
-        rate = machine_rate(table.RATES, MACHINES[machine], pricing, REGION)
+        rate = machine_rate(list_prices.RATES, MACHINES[machine], pricing, REGION)
         assert float(rate) == pytest.approx(usd, rel=0.01)
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tpudeck import GCE, InvalidInput, SliceSpec, wording
-from tpudeck.cloud.compute import bodies, instances, places, recipes
-from tpudeck.hosts import nvidia
-from tpudeck.model import accelerators, gpus, hardware
+from tpudeck import GCE, InvalidInput, SliceSpec
+from tpudeck.cloud.compute import bodies, instances, paths, stored_specs
+from tpudeck.health import nvidia
+from tpudeck.model import accelerators, gpus, hardware, wording
 from tpudeck.model.slices import SliceRef
 from tpudeck.model.views import Chip
 
@@ -13,7 +13,7 @@ REF = SliceRef("lab", "us-central1-a", "box", "compute")
 
 
 def request(accelerator, ref=REF, **options):
-    recipe = recipes.of(spec := SliceSpec("box", accelerator, (ref.zone,), **options))
+    recipe = stored_specs.of(spec := SliceSpec("box", accelerator, (ref.zone,), **options))
     make = bodies.template if recipe.topology else bodies.instance
     body = make(ref, bodies.blueprint(spec, recipe), recipe, "ours")
     return recipe, body.get("properties", body)
@@ -42,14 +42,14 @@ def request(accelerator, ref=REF, **options):
 )
 def test_each_type_gets_its_machine_and_is_read_back_as_itself(typed, machine_type, name, disk):
     recipe, vm = request(typed)
-    assert places.leaf(vm["machineType"]) == machine_type
-    assert places.leaf(vm["disks"][0]["initializeParams"].get("diskType", "")) == disk
+    assert paths.leaf(vm["machineType"]) == machine_type
+    assert paths.leaf(vm["disks"][0]["initializeParams"].get("diskType", "")) == disk
     assert (
         instances.accelerator_of(vm, recipe.hosts) == recipe.accelerator == (name or machine_type)
     )
     assert gpus.has_gpus(recipe.accelerator) != bool(accelerators.recognise(typed))
     assert instances.pricing_of(vm) == "spot"
-    assert recipes.read(instances.metadata_of(vm)) == recipe
+    assert stored_specs.read(instances.metadata_of(vm)) == recipe
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from tests.compute.conftest import GPU_ZONE, PROJECT
 from tpudeck import SliceSpec
 from tpudeck.cloud.compute import changes
-from tpudeck.cloud.compute.plain import PlainVms
+from tpudeck.cloud.compute.keeper_vm import PlainVms
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.compute.test_requests import REF, request
-from tpudeck.cloud.compute import groups, instances, places
+from tpudeck.cloud.compute import groups, instances, paths
 
 NOW = 1_800_000_000.0
 
@@ -17,7 +17,7 @@ def ago(seconds):
 def event(kind, name, target):
     return {
         "operationType": f"compute.instances.{kind}",
-        "targetLink": places.instance(REF, name),
+        "targetLink": paths.instance(REF, name),
         "targetId": target,
         "status": "DONE",
         "insertTime": ago(10),
@@ -36,17 +36,17 @@ def group(formation, statuses, pricing, events=(), **fields):
     host = vm("tpu7x-16", "", pricing=pricing)
     template = {
         "id": "template",
-        "name": places.leaf(places.template(REF)),
-        "description": places.mark(REF),
+        "name": paths.leaf(paths.template(REF)),
+        "description": paths.mark(REF),
         "creationTimestamp": ago(3600),
         "properties": host,
     }
     manager = {
-        "selfLink": places.group(REF),
+        "selfLink": paths.group(REF),
         "creationTimestamp": ago(2 * 86400),
         "baseInstanceName": "box",
         "targetSize": 2,
-        "resourcePolicies": {"workloadPolicy": places.policy(REF)},
+        "resourcePolicies": {"workloadPolicy": paths.policy(REF)},
         "status": {"appliedAcceleratorTopologies": [{"state": formation}]},
         **fields,
     }

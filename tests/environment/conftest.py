@@ -11,7 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 from tpudeck import environment
-from tpudeck.environment import programs
+from tpudeck.hosts import program_loader
 
 PYTHON = f"3.{sys.version_info.minor}"
 
@@ -102,8 +102,10 @@ class Host:
         return self.run(script, spec.sync, expect)
 
     def pins(self):
-        packed = programs.pack("tpudeck.environment.host.replay", {})
-        return self.start(f"{programs.COMMAND} read", stdin=subprocess.PIPE).communicate(packed)[0]
+        packed = program_loader.pack("tpudeck_agent.environment.replay", {})
+        return self.start(f"{program_loader.COMMAND} read", stdin=subprocess.PIPE).communicate(
+            packed
+        )[0]
 
     def versions(self, *modules):
         program = f"for name in {modules}: print(__import__(name).__version__)"

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from tpudeck import InvalidInput, RunSpec, runfiles
+from tpudeck import InvalidInput, RunSpec
+from tpudeck.config import run_files
 from tpudeck_tui.cli import tpudeck
 
 FILE = """\
@@ -48,7 +49,7 @@ def words(spec, program="python"):
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (file := tmp_path / "run.toml").write_bytes(saved)
-    assert runfiles.load(file, ["steps=5"]) == RunSpec(
+    assert run_files.load(file, ["steps=5"]) == RunSpec(
         "python train.py steps=5 optimizer.decay=0.1",
         sync=str(tmp_path / "src"),
         pip="wandb 'numpy >= 2'",
@@ -73,13 +74,13 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
 def test_a_mistake_names_its_file_and_the_way_out(tmp_path, line, complaint):
     (file := tmp_path / "run.toml").write_text(f'command = "x"\n{line}\n')
     with pytest.raises(InvalidInput, match=complaint) as refusal:
-        runfiles.load(file)
+        run_files.load(file)
     assert str(file) in str(refusal.value)
 
 
 def test_maxtext_resumes_and_saves_on_sigterm_with_any_overrides():
     prompt = "prompt=it's $5; `id` $(id) {task}"
-    spec = runfiles.load("maxtext", [OUT, DATA, "model_name=qwen3-4b", "--steps=10", prompt])
+    spec = run_files.load("maxtext", [OUT, DATA, "model_name=qwen3-4b", "--steps=10", prompt])
     assert (spec.python, spec.pip) == ("3.12", "--resolution=lowest maxtext[tpu]==0.2.7")
     given = words(spec)
     assert given[:2] == ["-m", "maxtext.trainers.pre_train.train"]
@@ -89,7 +90,7 @@ def test_maxtext_resumes_and_saves_on_sigterm_with_any_overrides():
 
 def test_maxtext_saves_often_and_prunes_only_checkpoints_that_nobody_asked_for():
     def saving(*overrides):
-        given = words(runfiles.load("maxtext", [OUT, DATA, *overrides]))
+        given = words(run_files.load("maxtext", [OUT, DATA, *overrides]))
         return {word for word in given if word.startswith(("checkpoint_period", "max_num_"))}
 
     assert saving() == {"checkpoint_period=100", "max_num_checkpoints_to_keep=5"}
@@ -101,7 +102,7 @@ def test_maxtext_decodes_on_a_gpu_from_a_file_that_extends_it(tmp_path):
         'extends = "maxtext"\noptions.config = "my model.yml"\n'
         '[arguments]\nhardware = "gpu"\nper_device_batch_size = 4\n'
     )
-    spec = runfiles.load(file, [OUT, "task=decode"])
+    spec = run_files.load(file, [OUT, "task=decode"])
     assert "maxtext[cuda12]" in spec.setup and spec.setup.endswith("--with-tf")
     given = words(spec)
     assert given[:3] == ["-m", "maxtext.inference.decode", "my model.yml"]
@@ -109,7 +110,7 @@ def test_maxtext_decodes_on_a_gpu_from_a_file_that_extends_it(tmp_path):
 
 
 def test_torchtitan_gets_its_settings_as_flags():
-    given = words(runfiles.load("torchtitan", ["devices=8", "training.steps=3"]), "torchrun")
+    given = words(run_files.load("torchtitan", ["devices=8", "training.steps=3"]), "torchrun")
     assert given[0] == "--nproc_per_node=8" and given[-1] == "--training.steps=3"
 
 
@@ -125,7 +126,7 @@ def test_torchtitan_gets_its_settings_as_flags():
 )
 def test_a_recipe_says_what_it_lacks(name, overrides, complaint):
     with pytest.raises(InvalidInput, match=complaint):
-        runfiles.load(name, overrides)
+        run_files.load(name, overrides)
 
 
 def test_a_printed_recipe_is_a_run_file_like_any_other(tmp_path):
@@ -134,14 +135,14 @@ def test_a_printed_recipe_is_a_run_file_like_any_other(tmp_path):
     (file := tmp_path / "copy.toml").write_text(
         CliRunner().invoke(tpudeck, ["recipes", "reference"]).stdout
     )
-    assert runfiles.load(file, [OUT]) == runfiles.load("reference", [OUT])
+    assert run_files.load(file, [OUT]) == run_files.load("reference", [OUT])
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
 def test_the_recipes_shell_is_sound():
     specs = [
-        runfiles.load("maxtext", [OUT, DATA, f"hardware={kind}"]) for kind in ("tpu", "gpu", "cpu")
+        run_files.load("maxtext", [OUT, DATA, f"hardware={kind}"]) for kind in ("tpu", "gpu", "cpu")
     ]
-    for spec in [*specs, runfiles.load("torchtitan")]:
+    for spec in [*specs, run_files.load("torchtitan")]:
         script = f"{spec.setup}\n{spec.command}\n"
         subprocess.run(["shellcheck", "-s", "bash", "-"], input=script, text=True, check=True)

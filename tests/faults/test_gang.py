@@ -11,8 +11,8 @@ import pytest
 from tests.faults.conftest import TOY
 from tests.support.waiting import eventually
 from tpudeck import HostError, RunFailed
+from tpudeck.agents.watch import RunWatch
 from tpudeck.hosts import bundle, workers
-from tpudeck.runs.watch import RunWatch
 
 
 async def test_a_killed_trainer_is_blamed_and_all_start_again_from_the_checkpoint(box):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tests.support.kube import shapes
 from tpudeck import AuthError, InvalidInput, WorkloadSpec
-from tpudeck.cloud.gke import hardware, kubeconfig, manifest, objects, reading
+from tpudeck.cloud.gke import hardware, jobset_slices, kubeconfig, manifest, objects
 from tpudeck.cloud.gke.client import Client
 from tpudeck.errors import CloudUnavailable
 from tpudeck.model.workloads import NANO
@@ -111,7 +111,7 @@ def test_every_tools_spelling_of_an_accelerator(asked, topology, expected):
 
 
 def _read(jobset):
-    return reading.read(CONTEXT, msgspec.convert(jobset, objects.JobSet), [], {})
+    return jobset_slices.read(CONTEXT, msgspec.convert(jobset, objects.JobSet), [], {})
 
 
 def test_only_accelerators_are_counted_and_an_unknown_one_has_no_borrowed_name():
@@ -138,7 +138,7 @@ def test_a_workload_that_its_queue_gave_up_is_not_promised_a_start():
     jobset["spec"]["suspend"] = True
     evicted = objects.Condition("Evicted", "True", "DeactivatedDueToRequeuingLimitExceeded")
     ticket = objects.Ticket(status=objects.Conditions((evicted,)))
-    slice = reading.read(CONTEXT, msgspec.convert(jobset, objects.JobSet), [], {}, ticket)
+    slice = jobset_slices.read(CONTEXT, msgspec.convert(jobset, objects.JobSet), [], {}, ticket)
     assert slice.workload.eviction.action == "stop"
 
 

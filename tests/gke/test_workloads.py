@@ -15,10 +15,10 @@ from tests.support.kube.kubelet import Unended
 from tests.support.kube.server import JOBSETS
 from tests.support.waiting import eventually
 from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec, SliceSpec
-from tpudeck.cloud.gke import reading
+from tpudeck.cloud.gke import jobset_slices
 from tpudeck.cloud.gke.client import Refused
-from tpudeck.cloud.gke.mirror import Mirror
 from tpudeck.cloud.gke.provider import Gke
+from tpudeck.cloud.gke.watch_cache import Mirror
 
 V5E = "tpu-v5-lite-podslice"
 TRACEBACK = (
@@ -337,13 +337,13 @@ async def test_a_workload_that_stops_as_it_is_restarted_is_left_alone(kube, flee
 async def test_a_crash_loop_is_seen_in_a_workload_that_has_trained_for_days(
     kube, fleet, monkeypatch
 ):
-    read = reading.read
+    read = jobset_slices.read
 
     def aged(*given):
         slice = read(*given)
         return replace(slice, workload=replace(slice.workload, submitted=1.0))
 
-    monkeypatch.setattr(reading, "read", aged)
+    monkeypatch.setattr(jobset_slices, "read", aged)
     kube.add_pool(V5E, "2x2", 1)
     kube.submit(shapes.xpk("old", topology="2x2", hosts=1, max_restarts=99))
     for expected in ("running", "restarting"):  # the first three may have been days apart

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.guards.test_rules import RUN
-from tpudeck_agent.guards import meter
-from tpudeck_agent.layout import Layout
+from tpudeck_agent.limits import meter
+from tpudeck_agent.protocol.layout import Layout
 
 
 @pytest.fixture

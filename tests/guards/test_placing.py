@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tpudeck.guards import placing
+from tpudeck.limits import collected_files
 
 
 def collect(folder, run, files):
@@ -12,7 +12,7 @@ def collect(folder, run, files):
     for name, text in files.items():
         (staged / name).parent.mkdir(parents=True, exist_ok=True)
         (staged / name).write_text(text)
-    return placing.place(staged, folder, folder / run)
+    return collected_files.place(staged, folder, folder / run)
 
 
 def contents(folder):
@@ -45,12 +45,12 @@ def test_files_land_in_the_folder_and_on_a_clash_all_go_aside(folder):
 
 
 def test_a_name_that_another_run_takes_at_the_last_moment_is_left_to_it(folder, monkeypatch):
-    add = placing._add
+    add = collected_files._add
 
     def overtaken(source, target):
         target.write_text("theirs")
         add(source, target)
 
-    monkeypatch.setattr(placing, "_add", overtaken)
+    monkeypatch.setattr(collected_files, "_add", overtaken)
     assert collect(folder, "b", {"r": "ours"}) == folder / "b"
     assert contents(folder) == {"r": "theirs", "b/r": "ours"}

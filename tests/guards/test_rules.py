@@ -7,13 +7,13 @@ import click
 import pytest
 
 from tpudeck import InvalidInput, RunSpec
-from tpudeck.guards.disks import on_the_boot_disk
-from tpudeck_agent.duty import JobState
-from tpudeck_agent.guards import logins, rules
-from tpudeck_agent.guards.logins import Process
-from tpudeck_agent.guards.rules import Scene
-from tpudeck_agent.wire import Assignment, Guard, Order, Report, Reprieve, Standing
-from tpudeck_agent.worker import REMIND_AFTER, Memory, Worker
+from tpudeck.limits.disks import on_the_boot_disk
+from tpudeck_agent.gang.worker import REMIND_AFTER, Memory, Worker
+from tpudeck_agent.gang.worker_decisions import JobState
+from tpudeck_agent.limits import logins, rules
+from tpudeck_agent.limits.logins import Process
+from tpudeck_agent.limits.rules import Scene
+from tpudeck_agent.protocol.wire import Assignment, Guard, Order, Report, Reprieve, Standing
 from tpudeck_tui.cli.run_options import Dollars
 
 RUN = Assignment("run1", "box", "inc1", 0, ("127.0.0.1", "127.0.0.2"), "key", "train")

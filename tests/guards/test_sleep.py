@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF
 from tests.spend.world import HOUR, MINUTE, START, World
 from tpudeck import AuthError
-from tpudeck.guards import counting
-from tpudeck.model.allowance import Allowance
+from tpudeck.limits import budget_from_ledger
+from tpudeck.model.budgets import Allowance
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ class Night:
     async def wake(self, **options):
         seen = await self.services.inventory.get(REF)
         record = await self.services.runs.get(RECORD.id)
-        return await counting.after_loss(self.services, record, seen, **options)
+        return await budget_from_ledger.after_loss(self.services, record, seen, **options)
 
     async def notices(self):
         return [event.text for event in await self.services.archive.events(RECORD.id)]

@@ -10,8 +10,8 @@ from tests.emulator.user import User
 from tests.guards.conftest import BUCKET
 from tests.support.waiting import eventually
 from tpudeck import RunSpec, SliceSpec
-from tpudeck.guards.regions import CrossRegion
-from tpudeck_tui.words import stakes
+from tpudeck.limits.regions import CrossRegion
+from tpudeck_tui.messages import stakes
 
 WRITER = (
     'until [ -e "$BUCKET_MOUNT/go" ]; do sleep 0.1; done;'

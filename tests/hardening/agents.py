@@ -4,8 +4,8 @@ import json
 import os
 import socket
 
-from tpudeck_agent import wire
-from tpudeck_agent.layout import SOCKET
+from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.layout import SOCKET
 
 
 def connect(root):

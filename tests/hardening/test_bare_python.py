@@ -18,10 +18,10 @@ import tpudeck
 from tests.faults.conftest import box as box
 from tests.hardening.test_shell import AND_OR, check
 from tests.support.waiting import eventually
-from tpudeck.environment import programs
+from tpudeck.hosts import program_loader
 from tpudeck.hosts.bundle import bundle
 from tpudeck.hosts.ssh import SshPool
-from tpudeck.keeper.process import KeeperProcess
+from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import quiet
 
 PYTHON310 = os.environ.get("PYTHON310") or shutil.which("python3.10")
@@ -84,7 +84,7 @@ def imports(source):
 
 
 def test_all_that_is_sent_to_a_host_imports_only_the_standard_library_and_itself():
-    parcels = [json.loads(programs.pack(name, {}))["sources"] for name in host_programs()]
+    parcels = [json.loads(program_loader.pack(name, {}))["sources"] for name in host_programs()]
     assert parcels
     for sent in [agent_sources(), *parcels, {"vm": (LIBRARY / "keeper/vm.py").read_text()}]:
         for name, source in sent.items():

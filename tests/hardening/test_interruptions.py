@@ -15,8 +15,8 @@ from tests.hardening import agents
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import Conflict, NotFound, RunSpec, SliceSpec
-from tpudeck.keeper.process import KeeperProcess
 from tpudeck.model.views import UNFINISHED_DOWN
+from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.slices import deletion
 
 BOX = SliceSpec("box", "v4-8", (ZONE,))

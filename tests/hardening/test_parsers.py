@@ -13,11 +13,11 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.library.values import RECORD
-from tpudeck import InvalidInput, RunSpec, Settings, SliceView, runfiles
+from tpudeck import InvalidInput, RunSpec, Settings, SliceView
+from tpudeck.config import env_files, run_files
 from tpudeck.model import accelerators
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.query import matcher
-from tpudeck.runs import envfiles
 from tpudeck.spend import terms_file
 from tpudeck_agent.steps import StepReader
 from tpudeck_tui.cli.options import Duration
@@ -186,7 +186,7 @@ RUN_KEYS.remove("command")
 def test_run_files(read_or_refused, tmp_path, content):
     (path := tmp_path / "run.toml").write_bytes(b'command = "train {name}"\n' + content)
     with read_or_refused():
-        runfiles.load(path).check()
+        run_files.load(path).check()
 
 
 @bounded
@@ -195,7 +195,7 @@ def test_a_run_file_means_what_it_says(tmp_path, retries, minutes, word):
     lines = ['command = "train"', f"retries = {retries}", f'hang_timeout = "{minutes}m"']
     lines += ["[arguments]", f"note = {json.dumps(f'<{word}>')}"]
     (path := tmp_path / "run.toml").write_text("\n".join(lines))
-    (spec := runfiles.load(path)).check()
+    (spec := run_files.load(path)).check()
     assert (spec.retries, spec.hang_timeout) == (retries, minutes * 60)
     assert shlex.split(spec.command) == ["train", f"note=<{word}>"]
 
@@ -228,7 +228,7 @@ def test_a_spend_file_means_what_it_says(tmp_path, budget, rate):
 def test_env_files(read_or_refused, tmp_path, content):
     (path := tmp_path / "env").write_bytes(content)
     with read_or_refused():
-        assert all(map(str.isidentifier, envfiles.read(path)))
+        assert all(map(str.isidentifier, env_files.read(path)))
 
 
 @bounded
@@ -238,7 +238,7 @@ def test_any_value_can_be_written_in_an_env_file(tmp_path, variables):
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"'})
     text = "".join(f'{key}="{value.translate(escapes)}"\n' for key, value in variables.items())
     Path(tmp_path / "env").write_text(text, encoding="utf-8")
-    assert envfiles.read(tmp_path / "env") == variables
+    assert env_files.read(tmp_path / "env") == variables
 
 
 @bounded
@@ -260,4 +260,4 @@ def test_a_budget_that_could_not_be_stored_is_refused(budget):
 
 def test_an_env_file_in_the_home_of_an_unknown_user_is_refused():
     with pytest.raises(InvalidInput, match="Cannot read"):
-        envfiles.read("~nobody-at-all/env")
+        env_files.read("~nobody-at-all/env")

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from tests.library.values import RECORD
 from tests.support.lab import STEPPER
 from tpudeck import RunSpec, Settings
-from tpudeck_agent import bucket, notices
+from tpudeck_agent.standalone import bucket
+from tpudeck_agent.tasks import notify
 
 WEBHOOK = "https://hooks.example.org/s3cr3t"
 
@@ -32,8 +33,8 @@ def test_a_traceback_or_a_log_that_shows_a_run_shows_no_variable_webhook_or_key(
 )
 def test_a_webhook_that_fails_is_not_named(monkeypatch, error, said):
     monkeypatch.setattr("urllib.request.urlopen", mock.Mock(side_effect=error))
-    monkeypatch.setattr(notices, "_PAUSES", (None,))
-    assert notices.send(WEBHOOK, "box", {"kind": "failed", "text": "", "verdict": None}) == said
+    monkeypatch.setattr(notify, "_PAUSES", (None,))
+    assert notify.send(WEBHOOK, "box", {"kind": "failed", "text": "", "verdict": None}) == said
 
 
 def test_every_file_that_holds_a_runs_key_or_variables_is_its_owners_alone(lab):

@@ -17,8 +17,8 @@ import pytest
 from tests.hardening import agents
 from tests.support.waiting import until
 from tpudeck.hosts.bundle import bundle
-from tpudeck_agent import journal, wire
-from tpudeck_agent.units import AGENT, RUNNER
+from tpudeck_agent.protocol import journal, wire
+from tpudeck_agent.system.units import AGENT, RUNNER
 
 BOX = Path(__file__).with_name("systemd_box.sh")
 # One child leaves the process group, so that only systemd can find it.

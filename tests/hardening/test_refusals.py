@@ -12,8 +12,9 @@ import pytest
 from tests.faults.conftest import box as box
 from tests.hardening import agents
 from tests.support.waiting import eventually
-from tpudeck_agent import link, wire
-from tpudeck_agent.layout import SOCKET
+from tpudeck_agent.gang import link
+from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.layout import SOCKET
 
 NOBODY = 65534
 CALLER = f"""

@@ -10,16 +10,18 @@ import sys
 import pytest
 
 from tpudeck import RunSpec
-from tpudeck.cloud.fitting import fitted
-from tpudeck.environment import launching, programs
-from tpudeck.guards import budget
-from tpudeck.hosts import agent_client
+from tpudeck.agents import orders
+from tpudeck.cloud.additions import fitted
+from tpudeck.code import environment
+from tpudeck.hosts import agent_client, program_loader
 from tpudeck.keeper import vm
+from tpudeck.limits import budget
 from tpudeck.model.slices import Fitting
-from tpudeck.runs import orders
 from tpudeck.workflows import debugging
-from tpudeck_agent import follow, scripts, wire
-from tpudeck_agent.layout import Layout
+from tpudeck_agent.attach import follow
+from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.layout import Layout
+from tpudeck_agent.runner import scripts
 
 needs_shellcheck = pytest.mark.skipif(
     not shutil.which("shellcheck"), reason="shellcheck is not installed"
@@ -55,9 +57,9 @@ def test_the_scripts_of_jobs_and_helpers(tmp_path):
     watching = wire.Assignment("r", "box", "i", 0, ("a",), "k", "", adoption=wire.Adoption("i"))
     watcher = scripts.job_for(watching, wire.Order(1, "running", 1), Layout("/a b"), "/a b/c")
     named = {
-        "setup": launching.setup_script(spec, launching.plan(spec)),
-        "replay": launching.setup_script(spec, '{"pins": {"python": "3.11"}}'),
-        "program": programs.COMMAND,
+        "setup": environment.setup_script(spec, environment.plan(spec)),
+        "replay": environment.setup_script(spec, '{"pins": {"python": "3.11"}}'),
+        "program": program_loader.COMMAND,
         "watcher": watcher["command"],
         "debugged": debugging._DEBUGGED.format(python="python", debugged="a", command="b"),
     }

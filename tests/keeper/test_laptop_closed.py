@@ -10,7 +10,7 @@ from tests.support.lab import STEPPER, ZONE
 from tests.support.screen import row_of, shows
 from tests.support.waiting import eventually, until
 from tpudeck import Fleet
-from tpudeck.cloud.fitting import fitted
+from tpudeck.cloud.additions import fitted
 from tpudeck.model.slices import Fitting
 from tpudeck.store.runs import RunStore
 from tpudeck_tui.cockpit.app import Cockpit

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF, SLICE
 from tests.support.lab import STEPPER
 from tests.support.waiting import until
-from tpudeck.keeper import changes
-from tpudeck.keeper.decide import Absent, BackOff, End, Move, Present, next_step
+from tpudeck.agents.status import with_state
 from tpudeck.model.runs import Recovery
 from tpudeck.model.slices import LINEAGE_LABEL, ZONES_KEY
-from tpudeck.runs.status import with_state
-from tpudeck.slices import survey
-from tpudeck.slices.stock import Known, Stock
+from tpudeck.recovery import changes
+from tpudeck.recovery.decide import Absent, BackOff, End, Move, Present, next_step
+from tpudeck.runs import lookup
+from tpudeck.slices.listing import Known, Stock
 from tpudeck.store.runs import RunStore
 
 HOME, SPARE = "us-east1-d", REF.zone
@@ -45,7 +45,7 @@ def test_a_run_whose_name_a_failover_has_taken_waits_but_one_replaced_by_hand_en
     [(RECORD, [SLICE]), (with_state(RECORD, "succeeded", ""), [SLICE]), (RESIDENT, [])],
 )
 def test_both_runs_are_listed(resident, listed):
-    entries = survey.join("lab", None, Stock(tuple(map(Known, listed))), [resident, VISITOR])
+    entries = lookup.join("lab", None, Stock(tuple(map(Known, listed))), [resident, VISITOR])
     assert [(e.slice.ref.zone, e.record) for e in entries] == [(HOME, VISITOR), (SPARE, resident)]
 
 

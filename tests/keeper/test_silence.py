@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF, SLICE
 from tests.support.waiting import until
 from tpudeck import HostError, RunSpec
+from tpudeck.agents import status
 from tpudeck.keeper import silence
 from tpudeck.keeper.silence import Silence
-from tpudeck.model.allowance import Allowance
-from tpudeck.runs import status
-from tpudeck_agent import wire, worries
+from tpudeck.model.budgets import Allowance
+from tpudeck_agent.gang import warnings
+from tpudeck_agent.protocol import wire
 
 RUN = replace(RECORD, spec=RunSpec("train", join_timeout=600, hang_timeout=100))
 # A dollar a minute, so its last $20 take 1,200 seconds.
@@ -98,7 +99,7 @@ def test_its_slice_is_deleted_only_if_asked_and_once_what_it_holds_is_safe(
 
 
 def failure(worker, serial):
-    return wire.Failure(worries.missing([worker]), 1, serial)
+    return wire.Failure(warnings.missing([worker]), 1, serial)
 
 
 def says(disk, serial, phase, failure):

@@ -11,8 +11,8 @@ import pytest
 from tests.library.values import RECORD
 from tests.support.waiting import until
 from tpudeck import Settings
-from tpudeck.keeper import heartbeat
-from tpudeck.keeper.process import KeeperProcess
+from tpudeck.recovery import heartbeat
+from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Services
 
 URL = "gs://emulated-bucket/tpudeck"

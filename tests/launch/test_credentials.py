@@ -5,11 +5,12 @@ import json
 
 import pytest
 
-from tpudeck import CloudError, InvalidInput, RunSpec, runfiles
+from tpudeck import CloudError, InvalidInput, RunSpec
 from tpudeck.cloud.storage import BucketBlobs
+from tpudeck.config import run_files
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.credentials import among, redacted
-from tpudeck_agent.masking import Masker
+from tpudeck_agent.runner.masking import Masker
 
 BUCKET = "gs://emulated-bucket"
 TOKEN = "hf_" + "aB3" * 11
@@ -116,7 +117,7 @@ def test_a_command_that_only_mentions_one_is_launched(command):
 def test_a_run_file_that_holds_one_is_not_synced(tmp_path):
     (base := tmp_path / "base.toml").write_text(f'[env]\nHF_TOKEN = "{TOKEN}"\n')
     (tmp_path / "run.toml").write_text('extends = "base.toml"\ncommand = "true"\n')
-    assert runfiles.load(tmp_path / "run.toml").unsynced == (str(base.resolve()),)
+    assert run_files.load(tmp_path / "run.toml").unsynced == (str(base.resolve()),)
 
 
 @pytest.mark.parametrize("bucket", [None, BUCKET])

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec
-from tpudeck.runs import launch, naming
+from tpudeck.launch import names, start
 from tpudeck_tui.cli.run_options import amended
 
 NAME = "$TPUDECK_RUN"
@@ -90,7 +90,7 @@ async def test_of_two_launches_that_ask_for_one_name_at_once_one_is_refused(
     box, bucket, tmp_path, monkeypatch
 ):
     """With a bucket, they come from two machines."""
-    reserved, both_checked = naming.reserved, asyncio.Barrier(2)
+    reserved, both_checked = names.reserved, asyncio.Barrier(2)
 
     @asynccontextmanager
     async def together(*arguments):
@@ -98,8 +98,8 @@ async def test_of_two_launches_that_ask_for_one_name_at_once_one_is_refused(
         async with reserved(*arguments):
             yield
 
-    monkeypatch.setattr(naming, "reserved", together)
-    monkeypatch.setattr(launch, "see_it_is_kept", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(names, "reserved", together)
+    monkeypatch.setattr(start, "see_it_is_kept", lambda *_: asyncio.sleep(0))
     if bucket:
         monkeypatch.setenv("TPUDECK_HOME", str(tmp_path / "theirs"))
     await box.up("other")

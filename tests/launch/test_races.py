@@ -9,15 +9,15 @@ from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import Conflict, Fleet, RunSpec, Settings, SliceSpec
 from tpudeck.hosts.workers import Workers
+from tpudeck.launch import replacing
 from tpudeck.model.slices import STORE_LABEL
-from tpudeck.runs import displacing
 
 
 async def test_a_refused_launch_from_another_machine_leaves_the_winner_its_slice(
     box, tmp_path, monkeypatch
 ):
     """The loser arrives after the winner has looked at the workers, and before it has told them."""
-    displace, said = displacing.displace, []
+    displace, said = replacing.displace, []
     monkeypatch.setenv("TPUDECK_HOME", str(tmp_path / "theirs"))
     async with Fleet(Settings.load()) as theirs:
         monkeypatch.setenv("TPUDECK_HOME", str(box.fleet.settings.home))
@@ -34,7 +34,7 @@ async def test_a_refused_launch_from_another_machine_leaves_the_winner_its_slice
             with pytest.raises(Conflict, match="already has a live run"):
                 await theirs.run("box", RunSpec("true"), say=said.append)
 
-        monkeypatch.setattr(displacing, "displace", slowly)
+        monkeypatch.setattr(replacing, "displace", slowly)
         name, _ = await asyncio.gather(box.run("$TPUDECK_RUN"), lose())
 
     view = await box.fleet.status("box", prices=False)

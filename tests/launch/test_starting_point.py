@@ -3,7 +3,7 @@
 import pytest
 
 from tpudeck import Conflict, InvalidInput, RunSpec, environment
-from tpudeck.runs.workdir import files_run
+from tpudeck.launch.workdir import files_run
 
 COUNT = '$(wc -l < "$BUCKET_MOUNT/setups")'
 SETUP = 'echo >> "$BUCKET_MOUNT/setups"'

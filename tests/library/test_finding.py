@@ -6,7 +6,7 @@ from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import Fleet, RunSpec, SliceSpec
 from tpudeck.slices.inventory import Inventory
-from tpudeck.slices.stock import Stock
+from tpudeck.slices.listing import Stock
 from tpudeck.store import runs
 
 BUCKET = "gs://emulated-bucket"

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tpudeck import InvalidInput
-from tpudeck.runs.folders import walk
+from tpudeck.code.folders import walk
 
 FILES = "a.py a.log #b 1.txt d/keep.py d/drop.py d/e/f.py d/e/a.log src/t.py src/a.log src/d/x.txt"
 

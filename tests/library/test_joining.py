@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF, SLICE
 from tpudeck.errors import CloudUnavailable
 from tpudeck.model.runs import Recovery
-from tpudeck.slices import survey
-from tpudeck.slices.stock import Failure, Known, Stock
+from tpudeck.runs import lookup
+from tpudeck.slices.listing import Failure, Known, Stock
 
 ELSEWHERE = replace(REF, zone="europe-west4-a")
 SUCCESSOR = replace(SLICE, ref=ELSEWHERE, incarnation="2")
@@ -49,7 +49,7 @@ class World:
 
     async def rows(self, stock, name=None):
         services = SimpleNamespace(runs=self, inventory=self)
-        joined = await survey.in_step(services, "lab", stock, await self.current(), name)
+        joined = await lookup.in_step(services, "lab", stock, await self.current(), name)
         return [(entry.slice.ref, entry.record) for entry in joined.entries]
 
 

@@ -5,8 +5,10 @@ from msgspec.structs import replace
 
 from tests.library.values import RECORD, SLICE
 from tpudeck import Cancelled, CloudUnavailable, NoCapacity
-from tpudeck.keeper import changes
-from tpudeck.keeper.decide import (
+from tpudeck.model.runs import DEFAULT_RECOVERIES, Recovery, RunStatus
+from tpudeck.model.slices import STOPPING, SliceState
+from tpudeck.recovery import changes
+from tpudeck.recovery.decide import (
     Absent,
     Adopt,
     BackOff,
@@ -22,8 +24,6 @@ from tpudeck.keeper.decide import (
     Wait,
     next_step,
 )
-from tpudeck.model.runs import DEFAULT_RECOVERIES, Recovery, RunStatus
-from tpudeck.model.slices import STOPPING, SliceState
 
 DEAD = replace(SLICE, state="preempted")
 SUCCESSOR = replace(SLICE, incarnation="2")

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from tests.library.values import RECORD, REF
 from tpudeck import InvalidInput, NotFound, Settings, TpudeckError
-from tpudeck.runs import code
+from tpudeck.code import packing
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
-from tpudeck_agent import layers
+from tpudeck_agent.protocol import code_layers
 
 
 def write(folder, files):
@@ -80,24 +80,24 @@ def test_sync_leaves_out_what_git_ignores_and_secrets(tmp_path):
     left = dict.fromkeys(["data/x", "a.log", ".env", ".git/HEAD", "env/pyvenv.cfg"], "")
     write(tmp_path / "code", kept | left)
     store = RunStore(tmp_path / "store")
-    digest = code.pack(tmp_path / "code", store).digest
+    digest = packing.pack(tmp_path / "code", store).digest
     with tarfile.open(store.code(digest)) as tar:
         assert set(tar.getnames()) == {"sub", *kept}
-    assert code.pack(tmp_path / "code", store).digest == digest
+    assert packing.pack(tmp_path / "code", store).digest == digest
 
 
 def test_a_file_that_is_left_out_is_neither_packed_nor_kept_from_an_earlier_layer(tmp_path):
     write(tmp_path / "code", {"train.py": "", "conf/tokens": "KEY=hunter2"})
     store = RunStore(tmp_path / "store")
-    assert "conf/tokens" in code.pack(tmp_path / "code", store).contents
-    packed = code.pack(tmp_path / "code", store, leave_out=["conf/tokens"])
+    assert "conf/tokens" in packing.pack(tmp_path / "code", store).contents
+    packed = packing.pack(tmp_path / "code", store, leave_out=["conf/tokens"])
     assert set(packed.contents) == {"conf", "train.py"}
     with tarfile.open(store.code(packed.digest)) as tar:
-        assert layers.header(tar)["removed"] == ["conf/tokens"]
+        assert code_layers.header(tar)["removed"] == ["conf/tokens"]
 
 
 def test_a_folder_over_the_limit_is_refused_before_it_is_read(tmp_path):
     with (tmp_path / "weights.bin").open("wb") as file:
-        file.truncate(code.MAX_BYTES + 1)
+        file.truncate(packing.MAX_BYTES + 1)
     with pytest.raises(InvalidInput, match=r"256 MiB .* weights\.bin"):
-        code.pack(tmp_path, RunStore(tmp_path / "store"))
+        packing.pack(tmp_path, RunStore(tmp_path / "store"))

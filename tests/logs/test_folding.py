@@ -2,11 +2,11 @@ import time
 
 import pytest
 
-from tpudeck.logs import reading
-from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import ERROR, INFO, WARNING, Entry
 from tpudeck.logs.folding import Folder, is_odd
 from tpudeck.logs.levels import levels
+from tpudeck.model.host_clocks import SECOND
+from tpudeck.runs import log_reader
 
 MAXTEXT = (
     "I1225 03:00:42.{0}21502 13982260249{0}800 metric_logger.py:318] completed step: {1}, seconds:"
@@ -130,7 +130,9 @@ async def test_lines_of_a_moment_ago_count_among_the_last_rows(last):
         yield []
         yield [line(4, -60)]
 
-    shown = [row.first.text async for rows in reading.folded(batches(), 1, last) for row, _ in rows]
+    shown = [
+        row.first.text async for rows in log_reader.folded(batches(), 1, last) for row, _ in rows
+    ]
     assert shown == [*"abcd"[max(4 - last, 0) :], "e"]
 
 

@@ -17,7 +17,7 @@ from tests.support.lab import ZONE
 from tests.support.screen import shows
 from tests.support.waiting import eventually
 from tpudeck import RunSpec, SliceSpec
-from tpudeck.logs.fetching import fetch
+from tpudeck.agents.bucket_logs import fetch
 from tpudeck_tui.cockpit.app import Cockpit
 
 ODD = r"""

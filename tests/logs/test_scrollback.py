@@ -5,11 +5,11 @@ import pytest
 
 from tests.logs.conftest import EARLIER, RUN
 from tests.support.waiting import eventually
+from tpudeck.concurrency import cancel
 from tpudeck.logs import pages, scrollback, window
-from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import LogFilter
 from tpudeck.logs.scrollback import Scrollback
-from tpudeck.tasks import cancel
+from tpudeck.model.host_clocks import SECOND
 
 STEPS, WORKERS = 3000, 4
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tpudeck import InvalidInput
 from tpudeck.logs.entries import Entry
-from tpudeck.logs.text import coloured
+from tpudeck.model.text import coloured
 from tpudeck.model.worker_numbers import parse_workers
-from tpudeck_tui.words.log_wording import log_text
+from tpudeck_tui.messages.log_wording import log_text
 
 PIECES = [*"\x1b[]m;0138\x07\x9b\x9d\r\n\x08\\Px灵\u202e", "\x1b[", "\x1b[31m", "38;5;"]
 

@@ -8,7 +8,8 @@ import pytest
 from tests.manual import pages
 from tests.manual.pages import PAGES
 from tests.support.lab import ZONE
-from tpudeck import Fleet, Settings, SliceSpec, runfiles
+from tpudeck import Fleet, Settings, SliceSpec
+from tpudeck.config import run_files
 from tpudeck.spend import terms_file
 
 
@@ -43,7 +44,7 @@ def test_toml_is_read(text, tmp_path):
     for name in ("settings.toml", "spend.toml", "run.toml"):
         (tmp_path / name).write_text(text)
     if "command =" in text:
-        assert runfiles.load(tmp_path / "run.toml").command
+        assert run_files.load(tmp_path / "run.toml").command
     elif "[[grant]]" in text:
         assert terms_file.read(tmp_path / "spend.toml").grants
     else:

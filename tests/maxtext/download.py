@@ -9,14 +9,15 @@ from pathlib import Path
 from msgspec.structs import replace
 from uv import find_uv_bin
 
-from tpudeck import RunSpec, environment, runfiles
+from tpudeck import RunSpec, environment
+from tpudeck.config import run_files
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("MAXTEXT_CACHE") or HERE.parents[1] / ".venv/maxtext-cache")
 
 
 def tiny_run() -> RunSpec:
-    spec = runfiles.load(HERE / "tiny.toml")
+    spec = run_files.load(HERE / "tiny.toml")
     python = os.environ.get("MAXTEXT_PYTHON") or _python(spec.python)
     return replace(spec, python=python, env=spec.env | {"UV_CACHE_DIR": str(CACHE)})
 

@@ -13,8 +13,8 @@ from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import TPU, CloudError, Conflict, Fleet, HostError, InvalidInput, NotFound
 from tpudeck.cloud.objects import Objects
-from tpudeck.tasks import cancel
-from tpudeck_agent import ferry
+from tpudeck.concurrency import cancel
+from tpudeck_agent.standalone import transfer
 
 BUCKET = "gs://emulated-bucket"
 FILES = {"empty": b"", "two words": b"2", "deep/é?#%20+*": b"odd", "deep/big": os.urandom(700_000)}
@@ -95,14 +95,14 @@ async def test_a_copy_that_cannot_be_made_says_why_and_changes_nothing(fleet, da
 
 
 async def test_a_repeated_request_sends_the_whole_file_again(lab, fleet, data, monkeypatch):
-    contents, sent = ferry.contents, []
+    contents, sent = transfer.contents, []
 
     def contents_and_then_an_outage(entry):
         sent.append(entry["name"])
         lab.emulator.fault("api-errors", 60 if len(sent) == 1 else 0)
         yield from contents(entry)
 
-    monkeypatch.setattr(ferry, "contents", contents_and_then_an_outage)
+    monkeypatch.setattr(transfer, "contents", contents_and_then_an_outage)
     await fleet.files.upload("box", data / "deep/big", BUCKET)
     assert len(sent) > 1
     assert await stored(fleet) == {"big": FILES["deep/big"]}

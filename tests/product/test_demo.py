@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from tests.support.waiting import until
-from tpudeck.logs.text import inert
+from tpudeck.model.text import inert
 
 
 class Demo:

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, SLICE
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
-from tpudeck import Conflict, InvalidInput, NoCapacity, RunSpec, SliceSpec, wording
-from tpudeck.keeper import changes, decide
-from tpudeck.keeper.process import KeeperProcess
-from tpudeck.keeper.world import RealWorld
+from tpudeck import Conflict, InvalidInput, NoCapacity, RunSpec, SliceSpec
+from tpudeck.model import wording
 from tpudeck.model.slices import Endpoint
-from tpudeck_agent.wire import Past
-from tpudeck_tui.words import promises
+from tpudeck.recovery import changes, decide
+from tpudeck.recovery.keeper_process import KeeperProcess
+from tpudeck.recovery.world import RealWorld
+from tpudeck_agent.protocol.wire import Past
+from tpudeck_tui.messages import promises
 
 SAY_WHERE = (
     'echo "$TPUDECK_WORKER of $TPUDECK_WORKERS in $MEGASCALE_SLICE_ID of $MEGASCALE_NUM_SLICES'

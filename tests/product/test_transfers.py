@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.lab import ZONE
 from tpudeck import HostError, InvalidInput, NotFound, SliceSpec
-from tpudeck_agent import ferry
+from tpudeck_agent.standalone import transfer
 
 
 def tree(folder):
@@ -60,9 +60,9 @@ async def test_a_host_cannot_make_collect_write_outside_its_folder(
     (out / "link").symlink_to(tmp_path)
     plan = {"count": 1, "total": 1, "missing": []}
     entry = {"name": name.format(outside=tmp_path), "path": "", "size": 1, "mode": 0}
-    stream = ferry.MARK + ferry.line(plan) + ferry.line(entry) + b"x"
+    stream = transfer.MARK + transfer.line(plan) + transfer.line(entry) + b"x"
     (liar := tmp_path / "liar.py").write_text(f"import os; os.write(1, {stream!r})")
-    monkeypatch.setattr("tpudeck_agent.ferry.__file__", str(liar))
+    monkeypatch.setattr("tpudeck_agent.standalone.transfer.__file__", str(liar))
     with pytest.raises(HostError, match="outside"):
         await fleet.files.collect("box", ["model.pkl"], out)
     assert not (tmp_path / "escaped").exists()
@@ -80,8 +80,8 @@ async def test_a_download_gives_no_special_rights_and_never_merges_two_files(fle
 
 def test_an_upload_that_is_cut_short_leaves_the_hosts_file_as_it_was(tmp_path):
     (model := tmp_path / "model").write_text("whole")
-    stream = ferry.line({"name": "model", "size": 9, "mode": 0o644}) + b"half"
-    command = [sys.executable, "-I", ferry.__file__, "receive", model]
+    stream = transfer.line({"name": "model", "size": 9, "mode": 0o644}) + b"half"
+    command = [sys.executable, "-I", transfer.__file__, "receive", model]
     done = subprocess.run(command, input=stream, capture_output=True)
     assert done.returncode == 1 and b"cut short" in done.stderr
     assert tree(tmp_path) == {"model": (b"whole", 0)}

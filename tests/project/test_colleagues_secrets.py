@@ -5,7 +5,7 @@ import pytest
 from tests.project.test_secrets_and_buckets import SECRETS
 from tests.support import commands
 from tpudeck import Conflict, Exists, SecretManager
-from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.session import Apis
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ from google.api_core import exceptions
 
 from tests.support.lab import ZONE
 from tpudeck import CloudError, Conflict, InvalidInput, NotFound, SliceSpec
-from tpudeck.cloud.apis import Apis
-from tpudeck.project import iam
-from tpudeck.project.buckets import Buckets
-from tpudeck.project.secrets import Secrets
+from tpudeck.cloud import iam
+from tpudeck.cloud.buckets import Buckets
+from tpudeck.cloud.secrets import Secrets
+from tpudeck.cloud.session import Apis
 from tpudeck.services import Services
 
 SECRETS = "projects/emulated-project/secrets"

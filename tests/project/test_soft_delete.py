@@ -4,7 +4,7 @@ from google.api_core.exceptions import PreconditionFailed
 
 from tests.support.lab import ZONE
 from tpudeck import CloudError, SliceSpec
-from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.session import Apis
 
 
 async def test_a_new_bucket_has_none_and_one_that_has_it_is_pointed_out(lab, fleet, monkeypatch):

@@ -13,9 +13,9 @@ from dataclasses import replace
 
 from tests.simulation.batch import run_all
 from tests.simulation.hosts import Killed, SimulatedHost
-from tpudeck_agent.link import HEARTBEAT
-from tpudeck_agent.wire import ENDED, Assignment, Guard, Order, Standing
-from tpudeck_agent.worker import Memory
+from tpudeck_agent.gang.link import HEARTBEAT
+from tpudeck_agent.gang.worker import Memory
+from tpudeck_agent.protocol.wire import ENDED, Assignment, Guard, Order, Standing
 
 STORM, STEPS = 70.0, 30
 DEADLINE = 8000.0  # every wait must have ended by then, on every host that is left

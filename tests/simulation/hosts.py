@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
-from tpudeck_agent.duty import JobState
-from tpudeck_agent.observer import Observer
-from tpudeck_agent.usage import Usage
-from tpudeck_agent.worker import Memory, Worker
+from tpudeck_agent.daemon.observer import Observer
+from tpudeck_agent.gang.worker import Memory, Worker
+from tpudeck_agent.gang.worker_decisions import JobState
+from tpudeck_agent.system.usage import Usage
 
 
 class Killed(Exception):

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from tests.simulation.gang import outcome
-from tpudeck_agent import pace, worker, worries
-from tpudeck_agent.plan import Roll
+from tpudeck_agent.gang import stalls, warnings, worker
+from tpudeck_agent.gang.plan import Roll
 
 
 @pytest.mark.parametrize("first", range(0, 600, 200))
@@ -30,15 +30,15 @@ def forgetful(run, order, job, duty=worker.duty, **state):
     ("owner", "name", "mistake", "finding"),
     [
         (Roll, "complete", property(lambda roll: True), "mixed attempts"),
-        (worries, "pace", lambda run, roll: "stepping", "stuck"),
+        (warnings, "pace", lambda run, roll: "stepping", "stuck"),
         (
-            worries,
+            warnings,
             "pace",
             lambda run, roll: "hung" if roll.absent else "stepping",
             "healthy trainer",
         ),
         (worker, "gives_up", lambda *_: False, "stuck"),
-        (pace, "ceiling", lambda run: math.inf, "stuck"),
+        (stalls, "ceiling", lambda run: math.inf, "stuck"),
         (worker, "duty", forgetful, "stuck"),
     ],
 )

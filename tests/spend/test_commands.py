@@ -9,7 +9,7 @@ import pytest
 from tests.support.waiting import eventually
 from tpudeck import RunSpec, Settings, SliceSpec
 from tpudeck.services import Services
-from tpudeck.spend import table
+from tpudeck.spend import list_prices
 from tpudeck.spend.terms import Kind
 
 # USD a chip-hour, as Google publishes them: on demand, flex-start and spot.
@@ -43,7 +43,7 @@ async def test_the_table_stands_in_while_another_process_reads_the_catalogue(lab
     services = Services(Settings.load())
     prices = services.prices
     await prices.refresh_apart()
-    assert prices.rates is table.RATES
+    assert prices.rates is list_prices.RATES
     check_published(prices)
 
     async def fetched():

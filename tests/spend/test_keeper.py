@@ -3,8 +3,8 @@
 import json
 
 from tests.spend.world import BUCKET, DAY, HOUR, MINUTE, START
+from tpudeck.keeper.spend import Accountant, brief
 from tpudeck.spend import team
-from tpudeck.spend.accountant import Accountant, brief
 
 
 async def deployed(world, by, name="keeper"):

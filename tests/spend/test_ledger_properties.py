@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.spend.world import BUCKET, DAY, HOUR, World
+from tpudeck.keeper.spend import Accountant, brief
 from tpudeck.spend import ledger, team
-from tpudeck.spend.accountant import Accountant, brief
 
 NAMES = st.sampled_from(["a", "b"])
 PRICES = st.sampled_from(["0.54", "1.40", "6.430995"])
@@ -31,8 +31,8 @@ PATIENT = settings(max_examples=50, deadline=None, derandomize=True, database=No
 def played(story):
     async def play():
         with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-            patch.setattr("tpudeck.spend.book._STORE_AFTER", 2)
-            patch.setattr("tpudeck.spend.book._BATCH", 3)
+            patch.setattr("tpudeck.spend.totals._STORE_AFTER", 2)
+            patch.setattr("tpudeck.spend.totals._BATCH", 3)
             patch.setattr("tpudeck.spend.ledger._VOIDS_KEPT", 3)
             world = World(Path(folder), patch)
             try:

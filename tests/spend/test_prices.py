@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tpudeck.cloud.skus import Sku, rates_from, tpu_rate
 from tpudeck.model import accelerators
-from tpudeck.spend.skus import Sku, rates_from, tpu_rate
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from tests.spend.world import HOUR, START
 from tpudeck import AuthError, CloudUnavailable, InvalidInput, NotFound, store
 from tpudeck.cloud.provider import Listing
 from tpudeck.cloud.providers import Providers
-from tpudeck.slices import census, survey
-from tpudeck.slices.monitor import Monitor
+from tpudeck.overview import fleet_snapshot
+from tpudeck.overview.stream import Monitor
+from tpudeck.runs import lookup
 
 
 class Other:
@@ -47,23 +48,23 @@ async def with_both(world, answer):
 async def test_one_that_is_off_costs_a_notice_and_one_that_fails_hides_nothing(world):
     world.create()
     _, services, other = await with_both(world, AuthError("The API is off."))
-    seen = await census.take(services, None)
+    seen = await fleet_snapshot.take(services, None)
     assert [view.name for view in seen.slices] == ["box"]
     assert (seen.problems, seen.notices) == (
         (),
         ("Not looking at the other cloud. The API is off.",),
     )
     with pytest.raises(NotFound, match="Not looking at the other cloud"):
-        await survey.find(services, "lab", "vm", None)
+        await lookup.find(services, "lab", "vm", None)
 
     other.answer = CloudUnavailable("It did not answer.")
     with pytest.raises(CloudUnavailable):  # a failed query is never absence
-        await survey.find(services, "lab", "vm", None)
+        await lookup.find(services, "lab", "vm", None)
 
     other.answer = Listing((theirs(name="vm"),))
-    await census.take(services, None)
+    await fleet_snapshot.take(services, None)
     other.answer = AuthError("Your role is gone.")
-    seen = await census.take(services, None)
+    seen = await fleet_snapshot.take(services, None)
     assert [(v.name, v.stale_since) for v in seen.slices] == [("box", None), ("vm", START)]
     assert (seen.problems, seen.notices) == (("Your role is gone.",), ())
 
@@ -75,8 +76,10 @@ async def test_one_that_never_answers_holds_up_neither_the_cockpit_nor_a_command
     monkeypatch.setattr("tpudeck.slices.inventory._GRACE_ONCE_FOUND", 0.01)
     world.create()
     _, services, _ = await with_both(world, None)
-    assert (await survey.find(services, "lab", "box", None)).stale_since is None
-    assert "No answer from the other cloud" in (await census.take(services, None)).problems[0]
+    assert (await lookup.find(services, "lab", "box", None)).stale_since is None
+    assert (
+        "No answer from the other cloud" in (await fleet_snapshot.take(services, None)).problems[0]
+    )
     async with aclosing(Monitor(services, None).snapshots()) as snapshots:
         async for snapshot in snapshots:
             if snapshot.listed:
@@ -89,8 +92,8 @@ async def test_namesakes_are_told_apart_and_each_is_charged(world):
     both = theirs("other/east"), theirs("other/west")
     laptop, services, other = await with_both(world, Listing(both))
     with pytest.raises(InvalidInput, match="other/east/box or other/west/box or tpu/box"):
-        await survey.find(services, "lab", "box", None)
-    assert (await survey.find(services, "lab", "other/west/box", None)).slice == both[1]
+        await lookup.find(services, "lab", "box", None)
+    assert (await lookup.find(services, "lab", "other/west/box", None)).slice == both[1]
     await world.watch(HOUR, laptop)
     assert (await laptop.total()).usd == 3 * 16
 

@@ -6,7 +6,7 @@ import pytest
 from tests.spend.world import DAY, HOUR, START
 from tpudeck.model.slices import OWNER_LABEL
 from tpudeck.spend import export
-from tpudeck_tui.words import spend_wording
+from tpudeck_tui.messages import spend_wording
 
 
 async def test_every_grouping_adds_up_to_the_period(world):

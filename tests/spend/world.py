@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from tests.library.values import REF, SLICE
 from tpudeck import Settings
+from tpudeck.api.spend import Spend
 from tpudeck.cloud.provider import Listing
 from tpudeck.cloud.providers import Providers
 from tpudeck.logs.archive import Source
 from tpudeck.services import Services
-from tpudeck.spend.desk import Spend
 from tpudeck.store.blobs import Folder
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.wire import Event
 
 START = datetime(2027, 3, 10, 12, tzinfo=UTC).timestamp()
 MINUTE, HOUR, DAY = 60, 3600, 86400

@@ -4,9 +4,9 @@ import pytest
 
 from tests.agent.test_wire import RUN
 from tests.steps.logs import LOGS
-from tpudeck_agent.observer import Observer
+from tpudeck_agent.daemon.observer import Observer
+from tpudeck_agent.protocol.wire import Past
 from tpudeck_agent.steps import StepReader
-from tpudeck_agent.wire import Past
 
 
 @pytest.mark.parametrize("name", LOGS)

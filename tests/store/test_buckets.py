@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.library.values import RECORD
 from tpudeck import CloudUnavailable, InvalidInput, NotFound, Settings
-from tpudeck.store import runs, shelf
+from tpudeck.store import records, runs
 from tpudeck.store.runs import RunStore
 
 URL = "gs://lab/tpudeck"
@@ -96,7 +96,7 @@ async def test_a_stranger_who_takes_a_deleted_buckets_name_is_not_served(bucket,
 async def test_a_deleted_record_leaves_the_list_but_an_outage_hides_none(
     bucket, store, monkeypatch
 ):
-    monkeypatch.setattr(shelf, "_AFTER_FAILURE", 0)
+    monkeypatch.setattr(records, "_AFTER_FAILURE", 0)
     bucket.failure = CloudUnavailable("No answer.")
     assert await ids(store) == ["run1"] and store.is_own(URL)
     bucket.objects, bucket.failure = {}, None

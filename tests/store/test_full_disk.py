@@ -15,13 +15,13 @@ from tests.library.values import RECORD
 from tests.support.lab import STEPPER
 from tests.support.waiting import until
 from tpudeck import Settings
+from tpudeck.agents.status import with_state
 from tpudeck.errors import DiskFull
-from tpudeck.keeper.process import KeeperProcess
 from tpudeck.logs.archive import Archive, Source
-from tpudeck.runs.status import with_state
+from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.wire import Event
 
 # Unlike a small file system, this limit needs no root. Empty files can still be made.
 NO_ROOM, ROOM = (0, resource.RLIM_INFINITY), (resource.RLIM_INFINITY,) * 2

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support import commands
 from tests.support.waiting import until
 from tpudeck import Settings
-from tpudeck.keeper.process import KeeperProcess
+from tpudeck.recovery.keeper_process import KeeperProcess
 
 ZONE = "us-central2-b"
 # Prints a step ten times a second, for ever.

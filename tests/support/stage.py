@@ -26,7 +26,7 @@ from tpudeck import (
 from tpudeck.model import accelerators, attention
 from tpudeck.model.slices import Endpoint, SliceRef
 from tpudeck.model.spend import Amount
-from tpudeck_agent.wire import Holder
+from tpudeck_agent.protocol.wire import Holder
 
 GIB = 1 << 30
 HOUR = 3600

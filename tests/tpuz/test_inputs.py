@@ -6,9 +6,10 @@ import click
 import pytest
 from click.shell_completion import ShellComplete
 
-from tpudeck import GCE, TPU, InvalidInput, RunSpec, SecretManager, runfiles
-from tpudeck.settings import Settings, parse_toml
-from tpudeck.simple.options import amended
+from tpudeck import GCE, TPU, InvalidInput, RunSpec, SecretManager
+from tpudeck.blocking.options import amended
+from tpudeck.config import run_files
+from tpudeck.config.settings import Settings, parse_toml
 from tpudeck_tui.cli import run_words, tpudeck
 from tpudeck_tui.cli.runs import run
 
@@ -42,11 +43,11 @@ def test_files_pasted_from_a_web_page_are_read_and_their_texts_are_untouched(tmp
     assert parse_toml(texts) == {"a": '"\xa0#', "b": '```\n\xa0"', "c": "\xa0\\", "d": "'\xa0"}
 
     (file := tmp_path / "run.toml").write_text('command\xa0= "5"\nretries = "2"\nbudget = "12.5"')
-    spec = runfiles.load(file)
+    spec = run_files.load(file)
     assert (spec.command, spec.retries, spec.budget) == ("5", 2, 12.5)
     file.write_text('format = "2"')
     with pytest.raises(InvalidInput, match="newer tpudeck"):
-        runfiles.load(file)
+        run_files.load(file)
 
 
 def test_python_takes_options_as_a_run_file_does():

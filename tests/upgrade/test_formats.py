@@ -10,20 +10,22 @@ import pytest
 from msgspec.structs import replace
 
 from tests.upgrade.frozen import BUCKET, FROZEN, lost
-from tpudeck import Settings, runfiles
-from tpudeck.cloud.compute import recipes
-from tpudeck.keeper.heartbeat import Heartbeat
-from tpudeck.runs import code
+from tpudeck import Settings
+from tpudeck.cloud.compute import stored_specs
+from tpudeck.code import packing
+from tpudeck.config import run_files
+from tpudeck.keeper import spend
+from tpudeck.recovery.heartbeat import Heartbeat
 from tpudeck.services import Services
-from tpudeck.spend import accountant, pages, terms_file
+from tpudeck.spend import shared_ledger, terms_file
 from tpudeck.store.blobs import Folder
-from tpudeck.store.shelf import Shelf
+from tpudeck.store.records import Shelf
 from tpudeck.workloads import memory
-from tpudeck_agent import journal, wire
-from tpudeck_agent.guards.meter import Meter
-from tpudeck_agent.host import RealHost
-from tpudeck_agent.layout import TIMELINE, Layout
-from tpudeck_agent.unpacking import unpack
+from tpudeck_agent.daemon.host import RealHost
+from tpudeck_agent.limits.meter import Meter
+from tpudeck_agent.protocol import journal, wire
+from tpudeck_agent.protocol.layout import TIMELINE, Layout
+from tpudeck_agent.runner.unpacking import unpack
 
 READINGS = json.loads((FROZEN / "readings.json").read_text())
 
@@ -72,7 +74,7 @@ def test_spend_toml():
 
 
 def test_run_files(copy):
-    spec = runfiles.load(copy / "written/run.toml", ["data=gs://my-lab/c4", "size=large"])
+    spec = run_files.load(copy / "written/run.toml", ["data=gs://my-lab/c4", "size=large"])
     spec.check()
     folders = dict.fromkeys(("sync", "collect_to"), str(copy.resolve() / "written/code"))
     assert lost(READINGS["run.toml"] | folders, plain(spec)) == []
@@ -80,7 +82,7 @@ def test_run_files(copy):
 
 
 def test_a_vms_recipe():
-    recipe = recipes.read({"tpudeck-recipe": (FROZEN / "tpudeck-recipe").read_text()})
+    recipe = stored_specs.read({"tpudeck-recipe": (FROZEN / "tpudeck-recipe").read_text()})
     assert lost(stored(FROZEN / "tpudeck-recipe"), plain(recipe)) == []
     assert (recipe.machine_type, recipe.pricing, recipe.disk_gb) == ("a2-highgpu-2g", "spot", 200)
 
@@ -121,7 +123,7 @@ def test_the_stores_name_buckets_and_code(copy, services, tmp_path, monkeypatch)
     assert {record["launched_from"] for record in records} == {store.id}
     assert store.own_buckets() == {f"gs://{BUCKET}/tpudeck"}
     (digest,) = (record["code"] for record in records if record["name"] == "live")
-    assert [path.exists() for path in code.archives(store, digest)] == [True, True]
+    assert [path.exists() for path in packing.archives(store, digest)] == [True, True]
     (workdir := tmp_path / "workdir").mkdir()
     monkeypatch.chdir(workdir)
     unpack(Layout(str(copy / "home/store")), digest)
@@ -175,8 +177,8 @@ async def test_the_documents_in_the_database(services):
         ("status/*", 2, lambda data: wire.decode(wire.Bulletin, json.loads(data))),
         ("events/*/*", 5, lambda data: wire.decode(wire.Event, json.loads(data))),
         ("keepers/*", 2, msgspec.json.Decoder(Heartbeat).decode),
-        ("spend/brief.json", 1, msgspec.json.Decoder(accountant._Brief).decode),
-        ("spend/*/*", 1, msgspec.json.Decoder(pages.Page).decode),
+        ("spend/brief.json", 1, msgspec.json.Decoder(spend._Brief).decode),
+        ("spend/*/*", 1, msgspec.json.Decoder(shared_ledger.Page).decode),
     ],
 )
 def test_a_buckets_documents(pattern, count, read):

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 from tests.upgrade import frozen, release
 from tpudeck import Settings
 from tpudeck.hosts.bundle import bundle
-from tpudeck.keeper.process import KeeperProcess
+from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Services
 
 pytestmark = pytest.mark.skipif(

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import cast
 
 from tpudeck import Fleet, RunSpec, SliceSpec, SliceView, TpudeckError
+from tpudeck.concurrency import in_thread
 from tpudeck.services import Say
-from tpudeck.tasks import in_thread
 from tpudeck_emulator import Emulator, EmulatorError
 from tpudeck_tui.cockpit.app import Cockpit
 from tpudeck_tui.cockpit.fleet.page import FleetPage
-from tpudeck_tui.cockpit.frame.declaring import STEERING, Action
+from tpudeck_tui.cockpit.widgets.declaring import STEERING, Action
 
 SLICE = SliceSpec("tiny-lm", "v5p-16", ("us-east5-a",))
 # An emulated chip is a file, which counts as in use while a process has it open.

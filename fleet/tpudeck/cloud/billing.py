@@ -6,7 +6,7 @@ from decimal import Decimal
 from google.cloud import billing_v1
 
 from tpudeck.cloud import clients, failures
-from tpudeck.spend.skus import Sku
+from tpudeck.cloud.skus import Sku
 
 # GPU VMs, and v5e and later, are sold under Compute Engine; v2 to v4 under Cloud TPU.
 _SERVICES = ("6F81-5844-456A", "E000-3F24-B8AA")

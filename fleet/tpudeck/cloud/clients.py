@@ -23,7 +23,7 @@ from google.auth.transport.requests import AuthorizedSession
 from tpudeck import clock
 from tpudeck.cloud.credentials import find_source, quota_project
 from tpudeck.cloud.provider import REQUEST_SECONDS
-from tpudeck.settings import gcloud_property
+from tpudeck.config.settings import gcloud_property
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _OFFLINE = re.compile("ConnectionPool|ConnectionError|Connection aborted|TransportError")

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
+from tpudeck.config.settings import gcloud_folder, gcloud_property
 from tpudeck.errors import AuthError
-from tpudeck.settings import gcloud_folder, gcloud_property
 
 Source = Literal["token-file", "application-default", "gcloud", "metadata"]
 

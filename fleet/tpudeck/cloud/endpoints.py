@@ -2,7 +2,7 @@
 
 import re
 
-from tpudeck.settings import gcloud_property
+from tpudeck.config.settings import gcloud_property
 
 _VERSIONS = {"compute": "compute/v1", "oauth2": "oauth2/v2", "storage": "storage/v1", "tpu": "v2"}
 

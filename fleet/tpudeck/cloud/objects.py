@@ -9,7 +9,7 @@ from urllib.parse import quote
 from tpudeck.cloud import clients, failures
 from tpudeck.cloud.endpoints import storage_endpoint
 from tpudeck.errors import CloudError
-from tpudeck_agent import ferry
+from tpudeck_agent.standalone import transfer
 
 _SERVICE = "storage.googleapis.com"
 _SILENT_SECONDS = 120.0
@@ -29,7 +29,7 @@ class _Body:
 
     def __iter__(self) -> Iterator[bytes]:
         self.md5 = hashlib.md5(usedforsecurity=False)
-        for data in ferry.contents(self._entry):
+        for data in transfer.contents(self._entry):
             self.md5.update(data)
             self._count(len(data))
             yield data
@@ -61,7 +61,7 @@ class Objects:
             md5 = hashlib.md5(usedforsecurity=False)
             file.truncate(file.seek(0))
             with self._rest.send("GET", url, query, _SILENT_SECONDS, stream=True) as reply:
-                for data in reply.iter_content(ferry.CHUNK):
+                for data in reply.iter_content(transfer.CHUNK):
                     md5.update(data)
                     count(file.write(data))
             return md5.digest()

@@ -1,6 +1,6 @@
 """A region's limits, which hold whichever provider makes the hosts."""
 
-from tpudeck.cloud.apis import Apis, Json
+from tpudeck.cloud.session import Apis, Json
 from tpudeck.model.checks import Check
 
 ADDRESSES = "address quota"

@@ -22,8 +22,7 @@ From then on step 3 gives a script that installs those very versions, so recover
 Nothing here imports `tpudeck.runs`, or asyncssh before it is used.
 """
 
-from tpudeck.environment.installing import setup
-from tpudeck.environment.launching import (
+from tpudeck.code.environment import (
     BIN,
     check,
     describe,
@@ -34,6 +33,7 @@ from tpudeck.environment.launching import (
     setup_key,
     setup_script,
 )
+from tpudeck.environment.installing import setup
 from tpudeck.environment.verifying import Verification, WorkerCheck, verify
 
 __all__ = [

@@ -4,9 +4,9 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from tpudeck.environment import remote
-from tpudeck.environment.wishes import pip_arguments, python_version
+from tpudeck.config.requirements import pip_arguments, python_version
 from tpudeck.errors import HostError, InvalidInput
+from tpudeck.hosts import programs
 from tpudeck.model.credentials import redacted
 from tpudeck.model.views import SliceView
 from tpudeck.services import Say, quiet
@@ -40,11 +40,11 @@ async def setup(
     pool, slice = await fleet.hosts.enter(view, say)
 
     async def install(worker: int, say: Say) -> None:
-        await remote.ask(pool, slice, worker, "tpudeck.environment.host.install", wishes, say)
+        await programs.ask(pool, slice, worker, "tpudeck_agent.environment.install", wishes, say)
 
-    results = await remote.on_all(slice, install, say)
-    if failures := remote.failures(results):
-        failed = remote.named(worker for worker, result in enumerate(results) if result)
+    results = await programs.on_all(slice, install, say)
+    if failures := programs.failures(results):
+        failed = programs.named(worker for worker, result in enumerate(results) if result)
         heading = f"Setup failed on {failed} of {slice.ref.name}. It is safe to run again."
         raise HostError("\n".join([heading, *failures[:_FAILURES_SHOWN], *_left_here(pip)]))
 

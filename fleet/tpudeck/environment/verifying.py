@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tpudeck.environment import remote
 from tpudeck.environment.installing import has_live_run
 from tpudeck.errors import Conflict, HostError
+from tpudeck.hosts import programs
 from tpudeck.model import accelerators, gpus
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import SliceView
 from tpudeck.services import Say, quiet
-from tpudeck_agent.wire import COORDINATOR_PORT
+from tpudeck_agent.protocol.wire import COORDINATOR_PORT
 
 if TYPE_CHECKING:
     from tpudeck.fleet import Fleet
 
-_PROBE = "tpudeck.environment.host.probe"
+_PROBE = "tpudeck_agent.environment.probe"
 _JOIN_SECONDS = 180
 _CORE = "python", "jax", "jaxlib", "libtpu", "flax", "optax", "orbax-checkpoint"
 _DIFFERENCES_SHOWN = 8
@@ -51,11 +51,11 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
             f" Wait for it, or stop it: tpudeck kill {view.name}"
         )
     pool, slice = await fleet.hosts.enter(view, say)
-    looks = await remote.on_all(slice, lambda w, _: remote.ask(pool, slice, w, _PROBE, {}), say)
+    looks = await programs.on_all(slice, lambda w, _: programs.ask(pool, slice, w, _PROBE, {}), say)
     seen = {w: look for w, look in enumerate(looks) if not isinstance(look, HostError)}
     if held := [w for w, look in seen.items() if look["holder"]]:
         raise Conflict(
-            f"The chips of {remote.named(held)} of {view.name} are in use, on worker {held[0]} by"
+            f"The chips of {programs.named(held)} of {view.name} are in use, on worker {held[0]} by"
             f" {seen[held[0]]['holder']}. Verify when that has ended."
         )
     checks = [
@@ -65,23 +65,23 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
         for w in range(slice.hosts)
     ]
     # A worker that cannot join would leave all the others waiting for it.
-    if problems := (*remote.failures(looks), *_unfit(slice, seen)):
+    if problems := (*programs.failures(looks), *_unfit(slice, seen)):
         return Verification(False, tuple(checks), problems)
-    say(f"Starting JAX on {remote.named(seen)}{' together' * (slice.hosts > 1)}.")
+    say(f"Starting JAX on {programs.named(seen)}{' together' * (slice.hosts > 1)}.")
     gang = {
         "coordinator": f"{slice.endpoints[0].internal}:{COORDINATOR_PORT}",
         "workers": slice.hosts,
         "seconds": _JOIN_SECONDS,
     }
-    counts = await remote.on_all(
-        slice, lambda w, _: remote.ask(pool, slice, w, _PROBE, gang | {"worker": w}), say
+    counts = await programs.on_all(
+        slice, lambda w, _: programs.ask(pool, slice, w, _PROBE, gang | {"worker": w}), say
     )
     checks = [
         check if isinstance(count, HostError) else replace(check, **count)
         for check, count in zip(checks, counts, strict=True)
     ]
     hardware = seen[0]["hardware"]
-    problems = tuple(remote.failures(counts) or _miscounts(slice, hardware, checks))
+    problems = tuple(programs.failures(counts) or _miscounts(slice, hardware, checks))
     notes = ("These hosts have no TPU or GPU on their PCI bus, so JAX uses the CPU.",)
     return Verification(not problems, tuple(checks), problems, notes * (hardware == "cpu"))
 
@@ -89,12 +89,12 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
 def _unfit(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
     name = slice.ref.name
     if bare := [w for w, look in seen.items() if "jax" not in look["versions"]]:
-        yield f"JAX is missing on {remote.named(bare)}. Install it: tpudeck setup {name}"
+        yield f"JAX is missing on {programs.named(bare)}. Install it: tpudeck setup {name}"
         return
     chipless = [w for w, s in seen.items() if s["hardware"] == "cpu" and not s["device_files"]]
     if chipless and (accelerators.recognise(slice.accelerator) or gpus.has_gpus(slice.accelerator)):
         yield (
-            f"No chips show on {remote.named(chipless)}."
+            f"No chips show on {programs.named(chipless)}."
             f" Replace the slice: tpudeck restart {name} --recreate"
         )
     differences = []
@@ -104,7 +104,7 @@ def _unfit(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
         for worker, look in seen.items():
             groups[look["versions"].get(package, "missing")].append(worker)
         if len(groups) > 1:
-            each = (f"{version} on {remote.named(who)}" for version, who in groups.items())
+            each = (f"{version} on {programs.named(who)}" for version, who in groups.items())
             differences.append(f"{package} is {' and '.join(each)}.")
     yield from differences[:_DIFFERENCES_SHOWN]
     if differences:
@@ -114,7 +114,7 @@ def _unfit(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
 def _miscounts(slice: Slice, hardware: str, checks: list[WorkerCheck]) -> Iterator[str]:
     if astray := [check.worker for check in checks if hardware not in ("cpu", check.platform)]:
         yield (
-            f"JAX does not use the {hardware.upper()} on {remote.named(astray)}. Unset"
+            f"JAX does not use the {hardware.upper()} on {programs.named(astray)}. Unset"
             f" JAX_PLATFORMS there, or install its plug-in: tpudeck setup {slice.ref.name}"
         )
         return
@@ -128,6 +128,6 @@ def _miscounts(slice: Slice, hardware: str, checks: list[WorkerCheck]) -> Iterat
     if short := [check for check in checks if check.total != expected]:
         yield (
             f"JAX sees {short[0].total} devices, not {expected}, on"
-            f" {remote.named(check.worker for check in short)}."
+            f" {programs.named(check.worker for check in short)}."
             f" If that lasts: tpudeck restart {slice.ref.name} --recreate"
         )

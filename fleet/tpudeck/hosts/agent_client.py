@@ -13,10 +13,10 @@ import msgspec
 
 from tpudeck.errors import HostError
 from tpudeck.hosts.ssh import NotAnswering
-from tpudeck.logs.clocks import Skew
-from tpudeck_agent import wire
-from tpudeck_agent.journal import Record
-from tpudeck_agent.layout import COMPILED, ROOT
+from tpudeck.model.host_clocks import Skew
+from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.journal import Record
+from tpudeck_agent.protocol.layout import COMPILED, ROOT
 
 _NOT_INSTALLED = 66
 _RELAY = (

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tpudeck.cloud.buckets import Buckets, split
+from tpudeck.concurrency import LOADING, cancel, in_thread
 from tpudeck.errors import InvalidInput, NotFound, TpudeckError
 from tpudeck.hosts import local_files
-from tpudeck.project.buckets import Buckets, split
 from tpudeck.services import Say
-from tpudeck.tasks import LOADING, cancel, in_thread
 
 if TYPE_CHECKING:
     from tpudeck.cloud.objects import Count, Objects

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 
 import asyncssh
 
+from tpudeck.concurrency import cancel, in_thread
 from tpudeck.errors import HostError
 from tpudeck.hosts.ssh import NotAnswering, SshPool, label
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Answer
 from tpudeck.services import Say
-from tpudeck.tasks import cancel, in_thread
 
 MAX_OUTPUT = 1024 * 1024
 _CHUNK = 65536

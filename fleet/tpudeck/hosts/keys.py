@@ -7,9 +7,9 @@ from pathlib import Path
 import asyncssh
 
 from tpudeck.cloud.providers import Providers
+from tpudeck.config.settings import SSH_KEY
 from tpudeck.errors import HostError
 from tpudeck.model.slices import Slice
-from tpudeck.settings import SSH_KEY
 from tpudeck.store.database import Database
 from tpudeck.store.files import FileLock, write_private
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpudeck.errors import HostError, InvalidInput
 from tpudeck.services import Say
-from tpudeck_agent import ferry
+from tpudeck_agent.standalone import transfer
 
 _SAY_EVERY = 1.0
 
@@ -30,7 +30,7 @@ def listing(local: str | Path) -> list[dict[str, Any]]:
     """Return the file, or the folder and all that is in it, as entries of `ferry`."""
     path = os.path.abspath(os.path.expanduser(local))
     try:
-        listed = list(ferry.entries(path, os.path.basename(path)))
+        listed = list(transfer.entries(path, os.path.basename(path)))
     except OSError as error:
         raise InvalidInput(f"Cannot read {error.filename}: {error.strerror}.") from None
     if not listed:

@@ -12,10 +12,10 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from tpudeck.cloud.apis import Apis, Json
+from tpudeck.cloud.session import Apis, Json
+from tpudeck.config.settings import Settings
 from tpudeck.errors import AuthError, CloudError
 from tpudeck.services import Say
-from tpudeck.settings import Settings
 from tpudeck.store.files import write_private
 
 SWITCH = "enable-oslogin"

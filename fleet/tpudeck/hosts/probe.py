@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from tpudeck.errors import HostError
 from tpudeck.model.slices import Slice
-from tpudeck_agent.layout import ROOT, Layout
-from tpudeck_agent.units import AGENT
+from tpudeck_agent.protocol.layout import ROOT, Layout
+from tpudeck_agent.system.units import AGENT
 
 if TYPE_CHECKING:
     from tpudeck.hosts.ssh import SshPool

@@ -8,11 +8,11 @@ import socket
 from collections.abc import Awaitable, Callable
 
 from tpudeck.cloud.credentials import for_gcloud
+from tpudeck.config.settings import Settings, gcloud_property
 from tpudeck.errors import CloudError
-from tpudeck.hosts import lines
-from tpudeck.hosts.causes import IAP_RANGE, Unreached, admitting
+from tpudeck.hosts import sockets
+from tpudeck.hosts.ssh_errors import IAP_RANGE, Unreached, admitting
 from tpudeck.model.slices import Slice
-from tpudeck.settings import Settings, gcloud_property
 
 VmName = Callable[[Slice, int], Awaitable[str | None]]
 
@@ -24,10 +24,10 @@ async def by_bastion(settings: Settings, slice: Slice, worker: int) -> socket.so
     *options, host = map(os.path.expanduser, shlex.split(settings.ssh_bastion or ""))
     host = f"ssh://{host}" if re.fullmatch(r"[^:]+:\d+", host) else host
     target = f"{slice.endpoints[worker].internal}:{settings.ssh_port}"
-    quiet = ["-o", "BatchMode=yes", "-o", f"ConnectTimeout={lines.DIAL_SECONDS}"]
+    quiet = ["-o", "BatchMode=yes", "-o", f"ConnectTimeout={sockets.DIAL_SECONDS}"]
     try:
-        return await lines.through(["ssh", *options, *quiet, "-W", target, "--", host], {})
-    except lines.ProgramFailed as error:
+        return await sockets.through(["ssh", *options, *quiet, "-W", target, "--", host], {})
+    except sockets.ProgramFailed as error:
         said = str(error).rstrip(".")
     if "connect failed" in said:
         raise Unreached(
@@ -56,8 +56,8 @@ async def by_iap(settings: Settings, name_of: VmName, slice: Slice, worker: int)
     flags = [f"--project={ref.project}", f"--zone={ref.zone}"]
     try:
         variables = {**for_gcloud(), "CLOUDSDK_CORE_DISABLE_PROMPTS": "1"}
-        return await lines.through([*program, *where, *flags], variables)
-    except lines.ProgramFailed as error:
+        return await sockets.through([*program, *where, *flags], variables)
+    except sockets.ProgramFailed as error:
         said = re.split(r"ERROR: |\wError: ", str(error))[-1].rstrip(".")  # it may be a traceback
     if re.search(r"\b4033\b|not authorized|missing permissions", said):
         fix = (

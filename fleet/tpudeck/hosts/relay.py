@@ -7,16 +7,16 @@ import sys
 
 import asyncssh
 
+from tpudeck.concurrency import cancel
+from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError
-from tpudeck.hosts.causes import DIRECT
 from tpudeck.hosts.keys import public_text
 from tpudeck.hosts.ssh import SshPool, label
 from tpudeck.hosts.ssh_config import key_alias, known_hosts
+from tpudeck.hosts.ssh_errors import DIRECT
 from tpudeck.hosts.tunnels import Reader, Writer, pump
 from tpudeck.model.slices import Slice
-from tpudeck.settings import Settings
 from tpudeck.store.files import write_private
-from tpudeck.tasks import cancel
 
 _CHUNK = 1 << 18
 

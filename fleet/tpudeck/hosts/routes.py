@@ -12,13 +12,13 @@ from pathlib import Path
 import asyncssh
 
 from tpudeck.cloud.credentials import on_compute_engine
+from tpudeck.concurrency import cancel
+from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError, TpudeckError
-from tpudeck.hosts import lines, proxies
-from tpudeck.hosts.causes import DIRECT, Closed, Unreached, cause, verdict
+from tpudeck.hosts import proxies, sockets
+from tpudeck.hosts.ssh_errors import DIRECT, Closed, Unreached, cause, verdict
 from tpudeck.model.slices import Slice
-from tpudeck.settings import Settings
 from tpudeck.store.files import write_private
-from tpudeck.tasks import cancel
 
 Connection = asyncssh.SSHClientConnection
 # Logs in over a socket, or through the connection to another worker.
@@ -131,7 +131,7 @@ class Routes:
             raise Unreached('It has no external address. Set ssh_route = "auto".', lasting=True)
         try:
             # Dial first, so that hosts that never answer do not use up the handshakes.
-            sock = await lines.dial(address, port)
+            sock = await sockets.dial(address, port)
         except OSError as error:
             closed = isinstance(error, ConnectionRefusedError) and route == "external"
             raise (Closed if closed else Unreached)(

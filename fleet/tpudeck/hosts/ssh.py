@@ -10,14 +10,14 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import asyncssh
 
+from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, HostError
 from tpudeck.hosts import logins
-from tpudeck.hosts.causes import Closed, Unreached
 from tpudeck.hosts.keys import HostKeys, own_key
-from tpudeck.hosts.lines import DIAL_SECONDS
 from tpudeck.hosts.routes import Connection, Routes
+from tpudeck.hosts.sockets import DIAL_SECONDS
+from tpudeck.hosts.ssh_errors import Closed, Unreached
 from tpudeck.model.slices import Slice
-from tpudeck.settings import Settings
 
 log = logging.getLogger(__name__)
 

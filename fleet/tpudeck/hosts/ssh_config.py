@@ -8,9 +8,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from tpudeck.config.settings import Settings
 from tpudeck.errors import TpudeckError
 from tpudeck.model.slices import Slice
-from tpudeck.settings import Settings
 from tpudeck.store.files import write_private
 
 

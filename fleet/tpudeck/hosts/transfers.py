@@ -15,7 +15,7 @@ from tpudeck.hosts.local_files import Destination, Progress, listing, replacing
 from tpudeck.hosts.ssh import SshPool, label
 from tpudeck.model.slices import Slice
 from tpudeck.services import Say
-from tpudeck_agent import ferry
+from tpudeck_agent.standalone import transfer
 
 _UPLOADS = 8
 
@@ -30,8 +30,8 @@ async def upload(
     async def one(worker: int) -> None:
         async with slots, _ferry(pool, slice, worker, "receive", remote) as process:
             for entry in listed:
-                process.stdin.write(ferry.line({**entry, "path": None}))
-                for data in ferry.contents(entry):
+                process.stdin.write(transfer.line({**entry, "path": None}))
+                for data in transfer.contents(entry):
                     process.stdin.write(data)
                     await process.stdin.drain()
                     progress.add(len(data))
@@ -61,7 +61,7 @@ async def receive(
     """
     written = []
     async with _ferry(pool, slice, worker, "send", *paths) as process:
-        await process.stdout.readuntil(ferry.MARK)
+        await process.stdout.readuntil(transfer.MARK)
         plan = json.loads(await process.stdout.readline())
         progress = Progress("Received", plan["total"], say)
         for _ in range(plan["count"]):
@@ -86,7 +86,7 @@ async def _write(
     left = entry["size"]
     with replacing(path) as draft, draft.open("xb") as file:
         while left > 0:
-            left -= (size := file.write(await stream.readexactly(min(left, ferry.CHUNK))))
+            left -= (size := file.write(await stream.readexactly(min(left, transfer.CHUNK))))
             progress.add(size)
         draft.chmod(entry["mode"] & 0o755 | 0o600)
 
@@ -97,7 +97,7 @@ async def _ferry(
 ) -> AsyncIterator[asyncssh.SSHClientProcess[bytes]]:
     who, connection = label(slice, worker), await pool.connection(slice, worker)
     command = shlex.join(
-        ["python3", "-I", "-S", "-c", Path(ferry.__file__).read_text(), *arguments]
+        ["python3", "-I", "-S", "-c", Path(transfer.__file__).read_text(), *arguments]
     )
     cut_short = False
     try:

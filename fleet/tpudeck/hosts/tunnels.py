@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator
 
 import asyncssh
 
+from tpudeck.concurrency import cancel
 from tpudeck.errors import Conflict, InvalidInput, TpudeckError
 from tpudeck.hosts.ssh import SshPool, label
 from tpudeck.model.slices import Slice
 from tpudeck.services import Say
-from tpudeck.tasks import cancel
 
 _CHUNK = 65536
 

@@ -12,17 +12,17 @@ from typing import TypeVar
 import asyncssh
 
 from tpudeck.cloud.providers import Providers
+from tpudeck.concurrency import cancel, in_thread
+from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError
 from tpudeck.hosts.agent_client import AgentClient, NoAgent
 from tpudeck.hosts.bundle import bundle
 from tpudeck.hosts.keys import HostKeys, own_key, public_text
 from tpudeck.hosts.ssh import NotAnswering, SshPool, label
 from tpudeck.model.slices import Slice
-from tpudeck.settings import Settings
 from tpudeck.store.database import Database
-from tpudeck.tasks import cancel, in_thread
-from tpudeck_agent.layout import ROOT, Layout
-from tpudeck_agent.wire import Assignment, Status
+from tpudeck_agent.protocol.layout import ROOT, Layout
+from tpudeck_agent.protocol.wire import Assignment, Status
 
 _LAYOUT = Layout(ROOT)
 _UPLOADS = 8

@@ -4,8 +4,8 @@ import asyncio
 import gc
 import sys
 
+from tpudeck.config.settings import Settings
 from tpudeck.errors import TpudeckError
-from tpudeck.settings import Settings
 
 if __name__ == "__main__":
     gc.set_threshold(20_000)  # at the default, collections take a tenth of its start

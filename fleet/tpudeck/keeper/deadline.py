@@ -6,17 +6,18 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tpudeck import clock
+from tpudeck.agents import bucket_status, history, orders, status
+from tpudeck.agents.delivery import deliver
+from tpudeck.agents.watch import RunWatch
 from tpudeck.errors import CloudError, DiskFull, HostError
 from tpudeck.hosts import probe
-from tpudeck.keeper import changes, silence
-from tpudeck.keeper.decide import Deliver, Step, Wait
+from tpudeck.keeper import silence
 from tpudeck.keeper.silence import Finding, Silence
 from tpudeck.model.runs import RunRecord
-from tpudeck.runs import bulletins, orders, status, timeline
-from tpudeck.runs.delivery import deliver
-from tpudeck.runs.watch import RunWatch
+from tpudeck.recovery import changes
+from tpudeck.recovery.decide import Deliver, Step, Wait
 from tpudeck.services import Services
-from tpudeck_agent.wire import Status
+from tpudeck_agent.protocol.wire import Status
 
 log = logging.getLogger(__name__)
 
@@ -73,14 +74,14 @@ class Deadline:
             jobs = await probe.jobs((await services.workers()).ssh, record.slice, record.id, pause)
         if "writing" in jobs:
             self._wrote_at = self._lasted
-        age, quiet_for = await bulletins.age(services, record), self._lasted - self._wrote_at
+        age, quiet_for = await bucket_status.age(services, record), self._lasted - self._wrote_at
         found = Silence(self._lasted, self._restarted, quiet_for, tuple(jobs), age, can_ssh)
         finding = "wait" if watch.hears_an_agent else silence.judge(record, found)
         log.info("%s: no agent has answered for %.0fs: %s", record.ref.name, found.lasted, finding)
         if finding == "restart":
             await self._restart_agents(record)
             text = "No agent answered, so each was restarted. The trainer was left as it is"
-            await timeline.note(services, record, "agents", text, by="keeper")
+            await history.note(services, record, "agents", text, by="keeper")
         elif finding != "wait":
             await self._end(record, finding)
 
@@ -95,7 +96,7 @@ class Deadline:
 
         ended = await self._services.runs.update(record.id, end)
         if silence.is_unsettled(ended):
-            await timeline.note_unheard_ending(self._services, ended)
+            await history.note_unheard_ending(self._services, ended)
 
     async def _settle(self, watch: RunWatch, record: RunRecord) -> None:
         """Hosts that come back must not train on, and can save what they hold before they go."""
@@ -140,7 +141,7 @@ class Deadline:
             text += ", since the files to be collected are only on its silent hosts"
         text += f". `tpudeck down {record.ref.name}` deletes it"
         once = f"billed.{record.epoch}"
-        await timeline.note(self._services, record, "idle", text, once=once, by="keeper")
+        await history.note(self._services, record, "idle", text, once=once, by="keeper")
 
 
 def _counted(record: RunRecord) -> RunRecord:

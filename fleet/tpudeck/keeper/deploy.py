@@ -7,16 +7,16 @@ import secrets
 import time
 from typing import Any
 
-from tpudeck.cloud.compute.plain import MACHINE as MACHINE
-from tpudeck.cloud.compute.plain import PlainVms
+from tpudeck.agents import orders
+from tpudeck.cloud.compute.keeper_vm import MACHINE as MACHINE
+from tpudeck.cloud.compute.keeper_vm import PlainVms
+from tpudeck.config.settings import gcloud_property
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
 from tpudeck.hosts.bundle import keeper_bundle
-from tpudeck.keeper import heartbeat
+from tpudeck.keeper import spend
 from tpudeck.model.slices import OWNER_LABEL, STORE_LABEL
-from tpudeck.runs import orders
+from tpudeck.recovery import heartbeat
 from tpudeck.services import Say, Services
-from tpudeck.settings import gcloud_property
-from tpudeck.spend import accountant
 
 COST = "about $16 a month at us-central1's list prices, with its disk and address"
 ROLES = (
@@ -68,7 +68,7 @@ async def deploy(
     await services.runs.in_bucket(
         bucket, lambda blobs: orders.point(blobs, pointer, keeper_bundle(), ["vm.py"], **wanted)
     )
-    await accountant.brief(services, bucket)
+    await spend.brief(services, bucket)
     await remove(services, bucket, say)
     fitting = await orders.fitting(services, bucket)
     script = orders.startup_script(_USER, bucket, pointer)

@@ -8,22 +8,21 @@ import signal
 import time
 from functools import partial
 
+from tpudeck.agents import history, status
+from tpudeck.agents.log_copy import catch_up
+from tpudeck.agents.watch import RunWatch
+from tpudeck.concurrency import cancel
+from tpudeck.config.settings import Settings
 from tpudeck.errors import DiskFull, TpudeckError
-from tpudeck.guards import keeping, securing
-from tpudeck.keeper import changes, heartbeat, silence
-from tpudeck.keeper.porter import Porter
-from tpudeck.keeper.process import KeeperProcess
-from tpudeck.logs.copying import catch_up
+from tpudeck.keeper import collect, idle_slices, silence, spend
+from tpudeck.keeper.delivery import Porter
 from tpudeck.model.runs import RunRecord
-from tpudeck.runs import status, timeline
-from tpudeck.runs.overseer import overseeing
-from tpudeck.runs.watch import RunWatch
+from tpudeck.recovery import changes, heartbeat
+from tpudeck.recovery.keeper_process import KeeperProcess
+from tpudeck.recovery.loop import overseeing
 from tpudeck.services import Services
-from tpudeck.settings import Settings
 from tpudeck.slices import deferred
-from tpudeck.spend import accountant
 from tpudeck.store.runs import latest_of_each
-from tpudeck.tasks import cancel
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +61,14 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
         if not (
             deferred.pending(services)
             or await _live_runs(services)
-            or await keeping.is_needed(services)
+            or await idle_slices.is_needed(services)
         ):
             return
 
 
 async def _live_runs(services: Services) -> list[RunRecord]:
     records = [r for r in await services.runs.all() if services.runs.is_own(r.bucket)]
-    owed = {r.id for r in latest_of_each(records) if securing.is_owed(r) or silence.is_unsettled(r)}
+    owed = {r.id for r in latest_of_each(records) if collect.is_owed(r) or silence.is_unsettled(r)}
     return [r for r in records if r.leftover or not r.ended or r.id in owed]
 
 
@@ -80,8 +79,8 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
     sweeping = asyncio.create_task(_sweep(services))
     warming = asyncio.create_task(_warm_up(services))
     deleting = asyncio.create_task(deferred.attend(services))
-    counting = asyncio.create_task(accountant.attend(services))
-    guarding = asyncio.create_task(keeping.attend(services))
+    counting = asyncio.create_task(spend.attend(services))
+    guarding = asyncio.create_task(idle_slices.attend(services))
     try:
         while idle_exit is None or time.monotonic() - needed < idle_exit:
             tending = {run: task for run, task in tending.items() if not task.done()}
@@ -91,7 +90,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
             if await services.database.return_to_disk():
                 log.info("the disk has room again")
                 await cancel(counting)  # its sums are those of the copy in memory
-                counting = asyncio.create_task(accountant.attend(services))
+                counting = asyncio.create_task(spend.attend(services))
             if (
                 tending
                 or deferred.pending(services)
@@ -146,7 +145,7 @@ def _awaits_its_hosts(watch: RunWatch) -> bool:
     record = watch.record
     reports = [answer.report for answer in status.on_the_run(record, watch.answers)]
     stopped = [report for report in reports if report and report.stopped]
-    can_copy = len(stopped) == record.slice.hosts and securing.is_owed(record)
+    can_copy = len(stopped) == record.slice.hosts and collect.is_owed(record)
     return silence.is_unsettled(record) and not can_copy
 
 
@@ -161,9 +160,9 @@ async def _tend(services: Services, record: RunRecord) -> None:
         async with overseeing(services, record, copy_logs=copies, keeper=porter) as watch:
             while watch.record.leftover or not watch.at_rest or _awaits_its_hosts(watch):
                 await watch.changed()
-            await timeline.note_leaderless_ending(services, watch.record)
-            if securing.is_owed(watch.record):
-                await securing.secure(services, watch.record, watch.answers)
+            await history.note_leaderless_ending(services, watch.record)
+            if collect.is_owed(watch.record):
+                await collect.secure(services, watch.record, watch.answers)
             elif copies:
                 await _copy_last_lines(services, watch)
             await _see_off(watch)

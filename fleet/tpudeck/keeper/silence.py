@@ -10,15 +10,15 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from tpudeck.agents import status
+from tpudeck.agents.bucket_status import STALE_AFTER
 from tpudeck.hosts.probe import JobState
 from tpudeck.model.runs import RunRecord
-from tpudeck.runs import status
-from tpudeck.runs.bulletins import STALE_AFTER
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.guards.rules import SALVAGE_SECONDS
-from tpudeck_agent.judgement import headline
-from tpudeck_agent.pace import CEILING_TIMEOUTS
-from tpudeck_agent.wire import CAP_GRACE, CAPPED, Failure, Status
+from tpudeck_agent.gang.outcome import headline
+from tpudeck_agent.gang.stalls import CEILING_TIMEOUTS
+from tpudeck_agent.limits.rules import SALVAGE_SECONDS
+from tpudeck_agent.protocol.wire import CAP_GRACE, CAPPED, Failure, Status
 
 _LONGEST_PAUSE = 300.0
 _HOSTS_OWN_TIME = CAP_GRACE + SALVAGE_SECONDS + 60  # past the cap, to delete the slice themselves

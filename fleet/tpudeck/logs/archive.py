@@ -12,12 +12,12 @@ import msgspec
 
 from tpudeck.logs import chunks
 from tpudeck.logs.chunks import JOURNALS, Journal
-from tpudeck.logs.clocks import Skew
 from tpudeck.logs.entries import LogFilter
 from tpudeck.logs.pages import Pages
+from tpudeck.model.host_clocks import Skew
 from tpudeck.store.database import Database
-from tpudeck_agent.journal import Record
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.journal import Record
+from tpudeck_agent.protocol.wire import Event
 
 if TYPE_CHECKING:
     from tpudeck.logs.metrics import RunMetrics

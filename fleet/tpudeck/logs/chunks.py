@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from tpudeck.logs.clocks import SECOND, corrected
 from tpudeck.logs.entries import Entry
 from tpudeck.logs.levels import levels
-from tpudeck_agent.journal import Record
+from tpudeck.model.host_clocks import SECOND, corrected
+from tpudeck_agent.protocol.journal import Record
 
 SPAN = 5 * SECOND  # no chunk lasts longer, which bounds the search for those around a moment
 _MOST_LINES = 256

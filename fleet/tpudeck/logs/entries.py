@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from tpudeck.logs.clocks import SECOND
-from tpudeck.logs.text import inert
+from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.text import inert
 from tpudeck.model.views import LogLine
 
 INFO, WARNING, ERROR = range(3)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tpudeck.errors import InvalidInput
 from tpudeck.model.views import Why
 from tpudeck_agent.diagnosis import diagnose
-from tpudeck_agent.lines import MAX_CHARS
+from tpudeck_agent.runner.lines import MAX_CHARS
 
 _NAME = re.compile(r"worker[-_]?(\d{1,6})\.(log|exit)", re.I)
 _EXPECTED = "worker-0.log, worker-1.log and so on, and worker-N.exit where the status is known"

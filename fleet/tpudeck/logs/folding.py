@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import ERROR, INFO, Entry
-from tpudeck.logs.gist import gist
 from tpudeck.logs.levels import shape
+from tpudeck.logs.normalise import gist
+from tpudeck.model.host_clocks import SECOND
 
 HORIZON = 30 * SECOND  # workers reach the same line this far apart while they start
 _REPEATS = 32  # how many printings of one line a worker may lag by, and still be folded

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 
 from tpudeck.logs.entries import ERROR, INFO, WARNING
-from tpudeck.logs.text import inert
-from tpudeck_agent.journal import NOTE, Record
+from tpudeck.model.text import inert
+from tpudeck_agent.protocol.journal import NOTE, Record
 
 _HEAD = 160
 _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)

@@ -8,13 +8,13 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from tpudeck.logs.archive import Archive
-from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import Entry
 from tpudeck.logs.pages import Pages, Track
+from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric
+from tpudeck_agent.protocol.wire import Past
 from tpudeck_agent.steps import Figures, Reading, StepReader
-from tpudeck_agent.wire import Past
 
 _RUNS_KEPT = 64
 _RECENT_LINES = 5000

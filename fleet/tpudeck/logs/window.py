@@ -3,9 +3,9 @@
 import bisect
 from operator import attrgetter
 
-from tpudeck.logs.clocks import SECOND
 from tpudeck.logs.entries import Entry
 from tpudeck.logs.folding import HORIZON, Folder, Row
+from tpudeck.model.host_clocks import SECOND
 
 # Each is for one side of the cursor.
 _LEAST_ROWS = 200

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from tpudeck.errors import InvalidInput
 from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
-from tpudeck_agent.wire import RESUME_STEP
+from tpudeck_agent.protocol.wire import RESUME_STEP
 
 if TYPE_CHECKING:
     from tpudeck.model.runs import RunSpec

@@ -5,12 +5,12 @@ from typing import Literal
 from msgspec import Struct
 
 from tpudeck.model import run_checks
-from tpudeck.model.allowance import Allowance
+from tpudeck.model.budgets import Allowance
 from tpudeck.model.run_checks import RESUME_FLAG as RESUME_FLAG
 from tpudeck.model.run_checks import is_webhook as is_webhook
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.wire import Failure, Past
+from tpudeck_agent.protocol.wire import Failure, Past
 
 RunState = Literal[
     "waiting", "setup", "running", "restarting", "recovering", "succeeded", "failed", "stopped"

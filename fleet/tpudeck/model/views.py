@@ -9,7 +9,7 @@ from tpudeck.model.runs import ENDED, RunState
 from tpudeck.model.slices import Slice
 from tpudeck.model.spend import Cost
 from tpudeck_agent.diagnosis import Action, Kind
-from tpudeck_agent.wire import Holder
+from tpudeck_agent.protocol.wire import Holder
 
 UNFINISHED_DOWN = "`tpudeck down` was begun, so it is not recovered; repeat that to finish"
 

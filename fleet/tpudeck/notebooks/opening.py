@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tpudeck import environment
-from tpudeck.environment import remote
+from tpudeck.config.requirements import python_version
 from tpudeck.environment.installing import has_live_run
-from tpudeck.environment.wishes import python_version
 from tpudeck.errors import InvalidInput
+from tpudeck.hosts import programs
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import SliceView
 from tpudeck.services import Say, quiet
@@ -126,7 +126,7 @@ async def _ask(
 ) -> Any:
     pool, slice = await fleet.hosts.enter(target, say, [worker])
     wishes = wishes | {"address": slice.endpoints[worker].internal}
-    module = f"tpudeck.notebooks.host.{program}"
-    return await remote.ask(
+    module = f"tpudeck_agent.notebooks.{program}"
+    return await programs.ask(
         pool, slice, worker, module, wishes, lambda text: say(f"worker {worker}: {text}")
     )

@@ -3,19 +3,20 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from tpudeck.agents import run_views
+from tpudeck.agents.log_copy import catch_up
+from tpudeck.agents.watch import RunWatch
 from tpudeck.errors import TpudeckError
 from tpudeck.logs import metrics
-from tpudeck.logs.copying import catch_up
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric, RunView
-from tpudeck.runs import showing, steering
-from tpudeck.runs.overseer import overseeing
-from tpudeck.runs.watch import RunWatch
+from tpudeck.recovery.loop import overseeing
+from tpudeck.runs import control
 from tpudeck.services import Say, Services
 
 
 def run_view(record: RunRecord) -> RunView:
-    return showing.run_view(record, record.slice)
+    return run_views.run_view(record, record.slice)
 
 
 class SupervisedRun:
@@ -28,13 +29,13 @@ class SupervisedRun:
         return run_view(self._record)
 
     async def wait(self, say: Say) -> RunView:
-        return run_view(await steering.wait(self._services, self._record, say))
+        return run_view(await control.wait(self._services, self._record, say))
 
     async def restart(self, say: Say) -> RunView:
-        return run_view(await steering.restart(self._services, self._record, say))
+        return run_view(await control.restart(self._services, self._record, say))
 
     async def kill(self) -> RunView:
-        return run_view(await steering.kill(self._services, self._record))
+        return run_view(await control.kill(self._services, self._record))
 
     async def catch_up(self, last: int | None = None) -> list[TpudeckError]:
         record = self._watch.record if self._watch else self._record

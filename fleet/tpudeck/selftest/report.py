@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tpudeck.config.settings import Settings
 from tpudeck.model.checks import Check
-from tpudeck.settings import Settings
 
 _PACKAGES = ("tpudeck", "asyncssh", "google-auth", "google-cloud-tpu")
 _PRIVATE = (

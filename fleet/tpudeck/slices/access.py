@@ -3,9 +3,9 @@
 import asyncio
 import time
 
-from tpudeck.cloud.apis import status_of
-from tpudeck.cloud.fitting import fitted, has_key
+from tpudeck.cloud.additions import fitted, has_key
 from tpudeck.cloud.polling import poll
+from tpudeck.cloud.session import status_of
 from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.hosts import logins
 from tpudeck.hosts.logins import Login

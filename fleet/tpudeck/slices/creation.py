@@ -9,12 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tpudeck import wording
+from tpudeck.agents import history, orders
 from tpudeck.cloud import quotas
-from tpudeck.cloud.apis import Apis
-from tpudeck.cloud.fitting import fitted, network_config
+from tpudeck.cloud.additions import fitted, network_config
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
+from tpudeck.cloud.session import Apis
+from tpudeck.concurrency import to_the_end
 from tpudeck.errors import (
     CloudError,
     CloudUnavailable,
@@ -25,16 +26,13 @@ from tpudeck.errors import (
     QuotaExceeded,
     ZoneRefused,
 )
-from tpudeck.model import accelerators
+from tpudeck.model import accelerators, wording
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec
-from tpudeck.project import network
-from tpudeck.runs import orders, timeline
 from tpudeck.services import Say, Services, quiet
-from tpudeck.slices import access, deferred
+from tpudeck.slices import access, deferred, network
 from tpudeck.slices.deletion import down
-from tpudeck.tasks import to_the_end
 
 _SEND_TRIES = 3
 _CHECK_SECONDS = 15.0
@@ -253,7 +251,7 @@ async def _create(
         made = await _until_ready(services, ref, operation, queued=QUEUE in blueprint)
     verb = "Queued" if made.queued_resource else "Created"
     text = f"{verb} {wording.a(made.pricing)} {made.hardware}"
-    await timeline.note_for_slice(services, ref, "created", text)
+    await history.note_for_slice(services, ref, "created", text)
     return made
 
 

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
+from tpudeck.agents import history, orders
 from tpudeck.cloud.endpoints import endpoint
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.tpu import queue
 from tpudeck.errors import CloudError, Conflict, DiskFull, TooSoon, TpudeckError
 from tpudeck.hosts.bundle import bundle
-from tpudeck.keeper.process import KeeperProcess
 from tpudeck.model.slices import BUCKET_KEY, ORDERS_KEY, Slice, SliceRef
-from tpudeck.runs import orders, timeline
+from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Say, Services
 from tpudeck.store.files import write_private
-from tpudeck_agent.layout import ROOT
+from tpudeck_agent.protocol.layout import ROOT
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ async def _is_gone(services: Services, wish: Deferred) -> bool:
         with suppress(TooSoon, DiskFull):
             await services.providers.of(wish.ref).delete(seen)
             text = "The slice was deleted on request"
-            await timeline.note_for_slice(services, wish.ref, "deleted", text)
+            await history.note_for_slice(services, wish.ref, "deleted", text)
     return False
 
 

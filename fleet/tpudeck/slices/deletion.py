@@ -5,9 +5,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from tpudeck.agents import history
+from tpudeck.agents.log_copy import catch_up
 from tpudeck.clock import uptime
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
+from tpudeck.concurrency import to_the_end
 from tpudeck.errors import (
     CloudUnavailable,
     Conflict,
@@ -15,17 +18,14 @@ from tpudeck.errors import (
     TooSoon,
     TpudeckError,
 )
-from tpudeck.keeper.changes import with_sighting
-from tpudeck.keeper.decide import End, waits_for_its_name
-from tpudeck.keeper.reconciler import TAKEOVER
-from tpudeck.logs.copying import catch_up
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.runs import timeline
-from tpudeck.runs.overseer import end
+from tpudeck.recovery.changes import with_sighting
+from tpudeck.recovery.decide import End, waits_for_its_name
+from tpudeck.recovery.loop import end
+from tpudeck.recovery.reconciler import TAKEOVER
 from tpudeck.services import Say, Services
 from tpudeck.slices import deferred
-from tpudeck.tasks import to_the_end
 from tpudeck.workloads import memory
 from tpudeck.workloads.looking import keep_last_lines
 
@@ -80,14 +80,14 @@ async def down(
         raise
     kind, text = _ASKED if postponed else _DONE
     if record:
-        await timeline.note(services, record, kind, text)
+        await history.note(services, record, kind, text)
         with suppress(DiskFull):  # the request is recorded, and whoever next looks ends the run
             await end(services, record, End("stopped", "its slice was deleted"))
             await runs.update(record.id, lambda r: with_sighting(r, None))
     elif slice.workload:
         await memory.note_request(services, slice, "deleted", "The workload was deleted on request")
     else:
-        await timeline.note_for_slice(services, ref, kind, text)
+        await history.note_for_slice(services, ref, kind, text)
 
     async def gone() -> bool:
         if operation:

@@ -10,17 +10,17 @@ import msgspec
 from tpudeck import clock
 from tpudeck.cloud.provider import Listing, Provider
 from tpudeck.cloud.providers import Providers
+from tpudeck.cloud.skus import Rates
+from tpudeck.concurrency import cancel
 from tpudeck.errors import CloudError, CloudUnavailable
 from tpudeck.model.slices import BUCKET_KEY, Slice, SliceRef
-from tpudeck.slices.stock import Failure, Known, Stock, together
-from tpudeck.spend import looks, sightings
+from tpudeck.slices.listing import Failure, Known, Stock, together
+from tpudeck.spend import charges, recording
 from tpudeck.spend.days import ms
 from tpudeck.spend.prices import PriceBook
-from tpudeck.spend.sightings import Scope
-from tpudeck.spend.skus import Rates
+from tpudeck.spend.recording import Scope
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
-from tpudeck.tasks import cancel
 
 _THOROUGH_EVERY = 20.0  # in between, a slice that is listed as before is not recorded again
 _GRACE, _GRACE_ONCE_FOUND = 6.0, 2.0
@@ -88,8 +88,8 @@ class Inventory:
 
         def note_changes(db: sqlite3.Connection) -> None:
             for ref, each in changes.items():
-                sightings.note(db, self._prices, scope._replace(only=ref), each, asked)
-            looks.extend(db, project, provider.name, ms(last.thorough), ms(asked))
+                recording.note(db, self._prices, scope._replace(only=ref), each, asked)
+            charges.extend(db, project, provider.name, ms(last.thorough), ms(asked))
 
         if changes or listing.slices:
             await self._database.write(note_changes)
@@ -112,7 +112,7 @@ class Inventory:
         rates = self._prices.rates
 
         def note(db: sqlite3.Connection) -> list[Known]:
-            sightings.note(db, self._prices, scope, listing, asked)
+            recording.note(db, self._prices, scope, listing, asked)
             if listing.whole:
                 return []
             listed = {slice.ref for slice in listing.slices}
@@ -142,7 +142,7 @@ class Inventory:
         await self._prices.load()
         listing = Listing((seen,) if seen else ())
         await self._database.write(
-            lambda db: sightings.note(db, self._prices, scope._replace(only=ref), listing, asked)
+            lambda db: recording.note(db, self._prices, scope._replace(only=ref), listing, asked)
         )
         if (last := self._noted.get(scope)) and seen not in last.listing.slices:
             del self._noted[scope]

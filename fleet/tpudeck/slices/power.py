@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from tpudeck.agents import history, orders
+from tpudeck.agents.delivery import deliver
 from tpudeck.cloud.polling import poll
 from tpudeck.errors import Conflict
 from tpudeck.model.slices import Slice
-from tpudeck.runs import orders, timeline
-from tpudeck.runs.delivery import deliver
 from tpudeck.services import Say, Services
 from tpudeck.slices.access import SSH_PATIENCE
 
@@ -33,7 +33,7 @@ async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
     seen = await services.inventory.get(slice.ref)  # for the ledger too
     kind = "resumed" if on else "paused"
     text = f"The slice was {'started' if on else 'stopped'} on request"
-    await timeline.note_for_slice(services, slice.ref, kind, text)
+    await history.note_for_slice(services, slice.ref, kind, text)
     if seen and slice.revivable:
         await _call_off_ended_run(services, seen, say)
 

@@ -12,11 +12,11 @@ from msgspec.structs import asdict
 from tpudeck.model.spend import Amount, CostItem, Coverage, Period
 from tpudeck.services import Services
 from tpudeck.spend import coverage, days, ledger
-from tpudeck.spend.book import Account, Book, Sums
 from tpudeck.spend.days import Span
-from tpudeck.spend.stretches import SEEN, Stretch
+from tpudeck.spend.intervals import SEEN, Stretch
 from tpudeck.spend.tariff import Tally, Tariff
 from tpudeck.spend.terms import Charge, Kind
+from tpudeck.spend.totals import Account, Book, Sums
 
 _OFF = Charge(Decimal(0), Decimal(0))
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 
+from tpudeck.agents.bucket_logs import fetch_events
+from tpudeck.agents.log_copy import catch_up
 from tpudeck.errors import CloudError
-from tpudeck.logs.copying import catch_up
-from tpudeck.logs.fetching import fetch_events
 from tpudeck.logs.metrics import RunMetrics
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.spend import Amount, RunCost
 from tpudeck.services import Services
 from tpudeck.spend import days, goodput, runs
 from tpudeck.spend.days import FOREVER, ms
-from tpudeck.spend.stretches import Stretch
+from tpudeck.spend.intervals import Stretch
 from tpudeck.spend.tariff import Tally, Tariff
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from tpudeck.cloud.skus import Rates, rates_from
+from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.errors import CloudError
-from tpudeck.spend.skus import Rates, rates_from
 from tpudeck.store.database import Database
 from tpudeck.store.files import FileLock
-from tpudeck.tasks import LOADING, in_thread
 
 FRESH_SECONDS = 24 * 3600
 _RETRY_SECONDS = 600

@@ -12,8 +12,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from tpudeck.errors import InvalidInput
-from tpudeck.logs.text import inert
 from tpudeck.model.spend import Amount, Line, RunCost, Statement
+from tpudeck.model.text import inert
 
 LEFT_OUT = (
     "disks",

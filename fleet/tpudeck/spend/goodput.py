@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import Literal
 
 from tpudeck.model.views import Metric
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.wire import Event
 
 Use = Literal["training", "setup", "redone", "idle"]
 USES: tuple[Use, ...] = ("training", "setup", "redone", "idle")

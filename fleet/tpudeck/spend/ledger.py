@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 
 from tpudeck.spend.days import FOREVER, Span
-from tpudeck.spend.stretches import ESTIMATED, SEEN, UNWATCHED, Life, Stretch, without
+from tpudeck.spend.intervals import ESTIMATED, SEEN, UNWATCHED, Life, Stretch, without
 
 COLUMNS = ", ".join(Stretch._fields)
 _VALUES = ", ".join("?" * len(Stretch._fields))

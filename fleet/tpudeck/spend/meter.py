@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from sqlite3 import Connection
 
+from tpudeck.concurrency import cancel
 from tpudeck.errors import TpudeckError
 from tpudeck.model.spend import Cost
 from tpudeck.services import Services
-from tpudeck.spend import alerts, hindsight, ledger, team
+from tpudeck.spend import alerts, backfill, ledger, team
 from tpudeck.spend.balance import Balance, Books
-from tpudeck.tasks import cancel
 
 _CHECK_EVERY = 60.0
 _PATIENCE = 0.3
@@ -75,7 +75,7 @@ class Meter:
                     await self._looked.wait()
                     projects = services.settings.require_projects()
                     self._unread = await team.read(services, projects, outages=False)
-                    await hindsight.review(services, projects)
+                    await backfill.review(services, projects)
                     await team.share(services, projects)
                 await asyncio.sleep(_CHECK_EVERY)
         finally:

@@ -7,8 +7,8 @@ from decimal import Decimal
 from functools import partial
 from sqlite3 import Connection
 
+from tpudeck.agents.bucket_logs import fetch, fetch_events
 from tpudeck.errors import CloudError
-from tpudeck.logs.fetching import fetch, fetch_events
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.spend import Line, total
 from tpudeck.services import Services
@@ -16,7 +16,7 @@ from tpudeck.spend import runs
 from tpudeck.spend.balance import Balance
 from tpudeck.spend.days import FOREVER, Span, ms
 from tpudeck.spend.tariff import Tally
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.wire import Event
 
 NOBODY = "(no owner)"
 _BEGINNINGS = ("restarted", "started", "creating")

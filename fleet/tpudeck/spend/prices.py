@@ -5,12 +5,12 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
+from tpudeck.cloud.machine_prices import MACHINES, machine_rate
+from tpudeck.cloud.skus import Rates, tpu_rate
 from tpudeck.errors import InvalidInput
 from tpudeck.model import accelerators
 from tpudeck.model.slices import Slice, region_of
-from tpudeck.spend import catalogue, days, table, terms_file
-from tpudeck.spend.machines import MACHINES, machine_rate
-from tpudeck.spend.skus import Rates, tpu_rate
+from tpudeck.spend import catalogue, days, list_prices, terms_file
 from tpudeck.spend.tariff import Tariff
 from tpudeck.spend.terms import Charge, Kind, Terms
 from tpudeck.store.database import Database
@@ -27,7 +27,7 @@ class PriceBook:
         self._standing = catalogue.Standing()
         self._listed: dict[Kind, Decimal | None] = {}
         self._terms_version: object = None
-        self.rates: Rates = table.RATES
+        self.rates: Rates = list_prices.RATES
         self.tariff = Tariff(Terms())
         self.terms_problem: str | None = None
 
@@ -62,7 +62,7 @@ class PriceBook:
     @property
     def tabled(self) -> bool:
         """Whether the dated table is standing in for the catalogue."""
-        return self.rates is table.RATES
+        return self.rates is list_prices.RATES
 
     @property
     def notice(self) -> str | None:
@@ -70,7 +70,7 @@ class PriceBook:
         failure = self._standing.failure
         if self.tabled:
             why = failure or "The catalogue has not been fetched yet."
-            return f"Prices are from a table of {table.DATE}. {why}"
+            return f"Prices are from a table of {list_prices.DATE}. {why}"
         if self._standing.stale and failure:
             return f"Prices are those of {date.fromtimestamp(self._standing.fetched)}. {failure}"
         return None

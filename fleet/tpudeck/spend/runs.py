@@ -10,9 +10,9 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.services import Services
 from tpudeck.spend import days, ledger
 from tpudeck.spend.days import FOREVER, Span, ms
-from tpudeck.spend.stretches import Stretch
+from tpudeck.spend.intervals import Stretch
 from tpudeck.spend.tariff import Tally, Tariff
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.wire import Event
 
 
 async def billed(services: Services, record: RunRecord) -> list[Stretch]:

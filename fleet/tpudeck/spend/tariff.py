@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tpudeck.model.spend import Amount
 from tpudeck.spend.days import HOUR, Calendar, Span
-from tpudeck.spend.stretches import ESTIMATED, POSSIBLE, Stretch
+from tpudeck.spend.intervals import ESTIMATED, POSSIBLE, Stretch
 from tpudeck.spend.terms import Kind, Terms
 
 _NANOS = 10**9  # the catalogue's own precision

@@ -10,9 +10,9 @@ import msgspec
 
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
 from tpudeck.services import Services
-from tpudeck.spend import days, ledger, pages
+from tpudeck.spend import days, ledger, shared_ledger
 from tpudeck.spend.days import DAY, Span
-from tpudeck.spend.stretches import Stretch
+from tpudeck.spend.intervals import Stretch
 
 _AT_ONCE = 8
 _SHARE_EVERY = 300_000  # while nothing but time has been added, since each write is billed
@@ -54,13 +54,13 @@ async def read_bucket(services: Services, bucket: str, project: str) -> list[str
 
     def merge(name: str, data: bytes, generation: int, db: Connection) -> str | None:
         try:
-            if msgspec.json.decode(data, type=_Version).format > pages.FORMAT:
+            if msgspec.json.decode(data, type=_Version).format > shared_ledger.FORMAT:
                 return f"The spend in {bucket} was recorded by a newer tpudeck. Upgrade this one."
             day = (date.fromisoformat(name.rpartition("/")[2][:-5]) - _EPOCH).days * DAY
-            page = msgspec.json.decode(data, type=pages.Page)
+            page = msgspec.json.decode(data, type=shared_ledger.Page)
         except ValueError as error:
             return f"Cannot read {bucket}/{name}: {error}. Remove it."
-        combine = pages.merge_a_teammates if "/machines/" in name else pages.merge
+        combine = shared_ledger.merge_a_teammates if "/machines/" in name else shared_ledger.merge
         combine(db, project, (day, day + DAY), page)
         ledger.set_memo(db, f"{bucket}/{name}", generation)
         return None
@@ -104,7 +104,7 @@ async def _share(services: Services, bucket: str, project: str) -> None:
     mark, due = await services.database.read(changed)
     if due:
         folder = f"spend/{project}/machines/{services.runs.id}"
-        page_of = partial(pages.of_this_machine, project=project)
+        page_of = partial(shared_ledger.of_this_machine, project=project)
         await _upload(services, bucket, folder, due, page_of)
         await _note_published(services, memo, mark, now)
 
@@ -119,7 +119,7 @@ async def publish(services: Services, bucket: str, project: str) -> None:
         return ledger.marks(db)[0], _days(spans)
 
     mark, due = await services.database.write(changed)
-    page_of = partial(pages.write, project=project)
+    page_of = partial(shared_ledger.write, project=project)
     written = await _upload(services, bucket, f"spend/{project}", due, page_of)
     for name, generation in written.items():
         await remember(services, f"{bucket}/{name}", generation)
@@ -136,7 +136,11 @@ def _days(spans: Iterable[Span]) -> set[int]:
 
 
 async def _upload(
-    services: Services, bucket: str, folder: str, due: set[int], page_of: Callable[..., pages.Page]
+    services: Services,
+    bucket: str,
+    folder: str,
+    due: set[int],
+    page_of: Callable[..., shared_ledger.Page],
 ) -> dict[str, int]:
     """Write the pages of these days. Returns their generations, by name."""
     slots = asyncio.Semaphore(_AT_ONCE)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from tpudeck.cloud.machine_prices import MACHINES
 from tpudeck.model import accelerators
 from tpudeck.model.slices import region_of
-from tpudeck.spend.machines import MACHINES
 
 NOTICE = timedelta(days=7)  # of a grant's end
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
+from tpudeck.cloud.machine_prices import MACHINES
+from tpudeck.config.settings import parse_toml, read_toml
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.slices import Pricing
-from tpudeck.settings import parse_toml, read_toml
-from tpudeck.spend.machines import MACHINES
 from tpudeck.spend.terms import Clause, Terms
 from tpudeck.store.files import write_private
 

@@ -144,7 +144,7 @@ class Database:
         doubtful = code in (0, sqlite3.SQLITE_ERROR) and not self._found_sound
         if not (certain or doubtful):
             return False
-        from tpudeck.store.salvage import salvage
+        from tpudeck.store.repair import salvage
 
         with self._locked(fcntl.LOCK_EX):
             replaced = self._is_replaced() or salvage(self._path, certain)

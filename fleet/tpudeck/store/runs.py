@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.errors import CloudError, DiskFull, InvalidInput, NotFound
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.store.blobs import Blobs, Folder
 from tpudeck.store.files import FileLock, write_private
-from tpudeck.store.shelf import FORMAT, Change, Shelf
-from tpudeck.tasks import LOADING, in_thread
+from tpudeck.store.records import FORMAT, Change, Shelf
 
 T = TypeVar("T")
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tpudeck import environment
+from tpudeck.concurrency import cancel
 from tpudeck.errors import InvalidInput
 from tpudeck.fleet import Fleet
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import RunView
 from tpudeck.services import Say
-from tpudeck.tasks import cancel
 from tpudeck.workflows.training import carried_on
-from tpudeck_agent.layout import WORKDIR
+from tpudeck_agent.protocol.layout import WORKDIR
 
 DEBUG_PORT = 5678
 _ADAPTER = "~/.tpudeck/debug-adapter"

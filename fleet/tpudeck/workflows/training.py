@@ -7,14 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tpudeck import environment
+from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudUnavailable, Conflict, Exists, InvalidInput, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
-from tpudeck.guards import placing
+from tpudeck.limits import collected_files
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.views import RunView, SliceView
 from tpudeck.services import Say
-from tpudeck.tasks import in_thread
 
 TEARDOWN_SECONDS = 1800.0
 
@@ -96,13 +96,13 @@ async def _download(fleet: Fleet, run: RunView, to: Path, hosts: int, say: Say) 
     """Laid out as without a bucket: a folder for each worker only if there are several."""
     url, buckets = run.collected_in, fleet.project.buckets
     assert url
-    aside = placing.own_folder(to, run.name, run.id)
+    aside = collected_files.own_folder(to, run.name, run.id)
     try:
-        with placing.staging(to, run.id) as staged:
+        with collected_files.staging(to, run.id) as staged:
             for name in await buckets.list(url):
                 inside = name.removeprefix("worker-0/") if hosts == 1 else name
                 await _save(staged, inside, await buckets.read(f"{url}/{name}"))
-            landed = await in_thread(lambda: placing.place(staged, to, aside))
+            landed = await in_thread(lambda: collected_files.place(staged, to, aside))
     except (OSError, TpudeckError) as error:
         raise TpudeckError(
             f"The files could not be copied to {to}: {error}\n"

@@ -9,7 +9,7 @@ from tpudeck.model.slices import Slice
 from tpudeck.model.workloads import Life, Line, Pod
 from tpudeck.services import Services
 from tpudeck.workloads.memory import workload_of
-from tpudeck_agent.masking import Masker
+from tpudeck_agent.runner.masking import Masker
 
 if TYPE_CHECKING:
     from tpudeck.cloud.gke.cluster import Cluster

@@ -3,12 +3,12 @@
 import dataclasses
 from typing import get_args
 
+from tpudeck.concurrency import Breather
 from tpudeck.logs.archive import Source
-from tpudeck.logs.clocks import SECOND
+from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.slices import Slice
 from tpudeck.model.workloads import Life
 from tpudeck.services import Services
-from tpudeck.tasks import Breather
 from tpudeck.workloads.copying import Copier, logs_of
 from tpudeck.workloads.memory import workload_of
 from tpudeck_agent import diagnosis

@@ -4,9 +4,9 @@ import time
 
 from msgspec.structs import replace
 
+from tpudeck.agents.run_views import to_why
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import RunView, Why
-from tpudeck.runs.showing import to_why
 from tpudeck.services import Services
 from tpudeck.workloads import memory, views
 from tpudeck.workloads.clusters import cluster_of

@@ -3,7 +3,7 @@
 import asyncio
 
 from tpudeck.errors import NotFound, TpudeckError
-from tpudeck.logs.feed import FIRST_LINES, Feed
+from tpudeck.runs.log_feed import FIRST_LINES, Feed
 from tpudeck.workloads import memory
 from tpudeck.workloads.scheduled import ScheduledRun
 

@@ -6,11 +6,11 @@ from collections.abc import Coroutine
 from contextlib import aclosing, suppress
 from typing import Any, Self
 
+from tpudeck.agents.log_copy import gathering
+from tpudeck.concurrency import cancel
 from tpudeck.errors import AuthError, CloudError, CloudUnavailable
-from tpudeck.logs.copying import gathering
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
-from tpudeck.tasks import cancel
 from tpudeck.workloads.clusters import cluster_of
 from tpudeck.workloads.copying import Copier, Log, logs_of
 from tpudeck.workloads.looking import look

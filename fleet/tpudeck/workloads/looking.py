@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tpudeck.agents.run_views import to_why
 from tpudeck.errors import CloudError
 from tpudeck.model.slices import Slice
 from tpudeck.model.workloads import Workload
-from tpudeck.runs.showing import to_why
 from tpudeck.services import Services
 from tpudeck.workloads import memory, progress
 from tpudeck.workloads.clusters import PodLogs
@@ -22,7 +22,7 @@ from tpudeck.workloads.diagnosing import diagnose
 from tpudeck.workloads.memory import News, Progress, run_id, workload_of
 from tpudeck.workloads.views import LOOP
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.wire import Event
 
 _TAIL = 200
 _MOST_WORKERS = 64

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tpudeck.concurrency import cancel
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
-from tpudeck.tasks import cancel
 from tpudeck.workloads.looking import look
 from tpudeck.workloads.memory import News, recall, run_id, workload_of
 

@@ -14,7 +14,7 @@ from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import Why
 from tpudeck.model.workloads import Workload
 from tpudeck.services import Services
-from tpudeck_agent.wire import Event
+from tpudeck_agent.protocol.wire import Event
 
 _PREFIX = "workload-"
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from tpudeck.model.workloads import NANO, Line
-from tpudeck_agent.journal import Record
-from tpudeck_agent.lines import MAX_CHARS
+from tpudeck_agent.protocol.journal import Record
+from tpudeck_agent.runner.lines import MAX_CHARS
 
 # A copy that starts near the end of a log counts on from here, which leaves room for the rest.
 MIDDLE = 10**9

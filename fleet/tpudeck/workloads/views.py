@@ -4,11 +4,11 @@ import math
 
 from msgspec.structs import replace
 
+from tpudeck.agents.run_views import to_why
 from tpudeck.model.runs import RunState
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import RunView, Why, WorkerView
 from tpudeck.model.workloads import Pod, Workload
-from tpudeck.runs.showing import to_why
 from tpudeck.workloads.memory import News, Progress, run_id, workload_of
 
 STALL_SECONDS = 1800.0

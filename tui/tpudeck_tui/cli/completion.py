@@ -49,9 +49,9 @@ class RunFile(click.ParamType[str]):
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
-        from tpudeck import runfiles
+        from tpudeck.config import run_files
 
-        names = [each.name for each in runfiles.recipes() if each.name.startswith(incomplete)]
+        names = [each.name for each in run_files.recipes() if each.name.startswith(incomplete)]
         if param.name == "recipe":
             return [CompletionItem(name) for name in names]
         if not names:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tpudeck import Settings
-from tpudeck.keeper.process import KeeperProcess
+from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck_emulator import FAULTS, SCENARIOS, Emulator
 from tpudeck_tui.cli.options import Duration, Invocation, idle_yes_option, say, shared_options
 

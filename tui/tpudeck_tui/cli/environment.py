@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tpudeck import Fleet
-from tpudeck.logs.text import inert
+from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import F, idle_yes_option, json_option, say, shared_options, with_fleet
 
@@ -57,14 +57,14 @@ async def verify(fleet: Fleet, name: str, as_json: bool) -> None:
 @shared_options
 def recipes(recipe: str | None, as_json: bool) -> None:
     """List the run files that ship with tpudeck, or print one to start your own from."""
-    from tpudeck import runfiles
+    from tpudeck.config import run_files
 
     if as_json:
-        output.print_json(runfiles.recipe(recipe) if recipe else runfiles.recipes())
+        output.print_json(run_files.recipe(recipe) if recipe else run_files.recipes())
     elif recipe:
-        click.echo(runfiles.recipe(recipe).text, nl=False)
+        click.echo(run_files.recipe(recipe).text, nl=False)
     else:
-        output.print_table("RECIPE RUNS", [(r.name, r.description) for r in runfiles.recipes()])
+        output.print_table("RECIPE RUNS", [(r.name, r.description) for r in run_files.recipes()])
         say("Launch one: tpudeck run NAME -f RECIPE [key=value ...]")
 
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from tpudeck import Fleet, wording
-from tpudeck.hosts.files import bucket_url
+from tpudeck import Fleet
+from tpudeck.api.files import bucket_url
+from tpudeck.model import wording
 from tpudeck_tui.cli.options import idle_yes_option, say, with_fleet
 
 _worker_option = click.option(

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from tpudeck import Fleet, InvalidInput, RunSpec, wording
+from tpudeck import Fleet, InvalidInput, RunSpec
+from tpudeck.model import wording
 from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
@@ -19,7 +20,7 @@ from tpudeck_tui.cli.options import (
     yes_option,
 )
 from tpudeck_tui.cli.run_options import amended, code_options, idle_option, launched, region_option
-from tpudeck_tui.words import promises, stakes
+from tpudeck_tui.messages import promises, stakes
 
 
 @click.command()

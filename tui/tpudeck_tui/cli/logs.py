@@ -12,7 +12,7 @@ from tpudeck.logs.entries import ERROR, LEVELS, LogFilter, as_lines
 from tpudeck.logs.folding import Row
 from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli.options import json_option, say, with_fleet
-from tpudeck_tui.words import log_wording
+from tpudeck_tui.messages import log_wording
 
 _WORKER_COLOURS = ("cyan", "magenta", "green", "blue")
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from tpudeck import Settings, SliceView, TpudeckError
-from tpudeck.logs.text import inert
-from tpudeck.tasks import in_thread
+from tpudeck.concurrency import in_thread
+from tpudeck.model.text import inert
 
 if TYPE_CHECKING:
     from tpudeck import Fleet
@@ -108,7 +108,7 @@ async def confirm(
 ) -> None:
     """Return only if the person agrees: with `y`, or by typing the word if there is one."""
     if view and view.someone_elses:
-        from tpudeck_tui.words import stakes
+        from tpudeck_tui.messages import stakes
 
         say(stakes.ownership(view))
     if yes:

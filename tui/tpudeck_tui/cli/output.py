@@ -8,7 +8,8 @@ import click
 import msgspec
 from msgspec.structs import asdict
 
-from tpudeck import SliceView, Workload, wording
+from tpudeck import SliceView, Workload
+from tpudeck.model import wording
 
 _WORKLOAD_KEYS = (
     "cluster", "namespace", "tool", "image", "queue", "priority", "submitted", "ended", "restarts",

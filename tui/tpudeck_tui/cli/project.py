@@ -6,11 +6,13 @@ from decimal import Decimal
 import click
 from msgspec.structs import asdict
 
-from tpudeck import Exists, Fleet, wording
-from tpudeck.logs.text import inert
-from tpudeck.project import iam, propagation, secrets
-from tpudeck.project.buckets import split
-from tpudeck.tasks import in_thread
+from tpudeck import Exists, Fleet
+from tpudeck.api import grant_check
+from tpudeck.cloud import iam, secrets
+from tpudeck.cloud.buckets import split
+from tpudeck.concurrency import in_thread
+from tpudeck.model import wording
+from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
     confirm,
@@ -172,7 +174,7 @@ async def create(fleet: Fleet, name: str, url: str) -> None:
     bucket, _ = split(url)
     view = await fleet.status(name, prices=False)
     await fleet.project.buckets.create_for(view.slice, url, say)
-    await propagation.until_writable(fleet.hosts, view, bucket, say)
+    await grant_check.until_writable(fleet.hosts, view, bucket, say)
 
 
 COMMANDS = (check, runtimes, avail, secret, bucket)

@@ -4,8 +4,9 @@ import time
 
 import click
 
-from tpudeck import Fleet, diagnose_folder, wording
-from tpudeck.logs.text import inert
+from tpudeck import Fleet, diagnose_folder
+from tpudeck.model import wording
+from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import json_option, say, with_fleet
 

@@ -11,10 +11,10 @@ import click
 from msgspec.structs import replace
 
 from tpudeck import Fleet, RunSpec, SliceView
-from tpudeck.guards.regions import CrossRegion
+from tpudeck.config import env_files
+from tpudeck.limits.regions import CrossRegion
 from tpudeck.model import credentials
 from tpudeck.model.runs import DEFAULT_RECOVERIES, DEFAULT_RETRIES, RESUME_FLAG
-from tpudeck.runs import envfiles
 from tpudeck_tui.cli.options import Duration, F, confirm, say
 
 
@@ -210,7 +210,7 @@ def amended(base: RunSpec, options: dict[str, Any]) -> RunSpec:
         given |= {"name": given.pop("run_name", None), "resume": given.get("resume")}
     env, unsynced = dict(base.env), list(base.unsynced)
     for path in given.pop("env_files", ()):
-        env |= (variables := envfiles.read(path))
+        env |= (variables := env_files.read(path))
         if credentials.among(variables):
             unsynced.append(str(Path(path).expanduser().resolve()))
     given["unsynced"] = tuple(dict.fromkeys(unsynced))

@@ -32,9 +32,9 @@ class TakesSettings(click.Command):
 def given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
     """None asks for the last launch."""
     if file is not None:
-        from tpudeck import runfiles  # only this form pays for loading it
+        from tpudeck.config import run_files  # only this form pays for loading it
 
-        return runfiles.load(file, words)
+        return run_files.load(file, words)
     if words and _is_run_file(words[0], alone=len(words) == 1):
         raise click.UsageError(f"A run file or a recipe needs -f: -f {redacted(shlex.join(words))}")
     if len(words) > 1:
@@ -47,9 +47,9 @@ def _is_run_file(word: str, alone: bool) -> bool:
     """A recipe's name alone could be a program on the hosts."""
     if alone:
         return bool(re.fullmatch(r"\S+\.toml", word))
-    from tpudeck import runfiles
+    from tpudeck.config import run_files
 
-    return word.endswith(".toml") or word in (recipe.name for recipe in runfiles.recipes())
+    return word.endswith(".toml") or word in (recipe.name for recipe in run_files.recipes())
 
 
 def unsent_script(spec: RunSpec) -> str | None:

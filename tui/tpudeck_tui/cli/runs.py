@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from tpudeck import Fleet, NotFound, RunView, TpudeckError, wording
+from tpudeck import Fleet, NotFound, RunView, TpudeckError
+from tpudeck.model import wording
 from tpudeck_tui.cli import output, run_words
 from tpudeck_tui.cli.logs import print_logs
 from tpudeck_tui.cli.options import (
@@ -27,7 +28,7 @@ from tpudeck_tui.cli.run_options import (
     launched,
     supervision_options,
 )
-from tpudeck_tui.words import promises, stakes
+from tpudeck_tui.messages import promises, stakes
 
 
 @click.command(cls=run_words.TakesSettings)

@@ -7,7 +7,8 @@ import sys
 
 import click
 
-from tpudeck import Fleet, wording
+from tpudeck import Fleet
+from tpudeck.model import wording
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import confirm, json_option, say, with_fleet, yes_option
 

@@ -5,11 +5,11 @@ from typing import Any, get_args
 
 import click
 
-from tpudeck import Fleet, SliceSpec, SliceView, wording
-from tpudeck.model import gpus
+from tpudeck import Fleet, SliceSpec, SliceView
+from tpudeck.model import gpus, wording
 from tpudeck.model.slices import Pricing
+from tpudeck.model.wording import NONE
 from tpudeck.slices import power
-from tpudeck.wording import NONE
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
     Duration,
@@ -22,7 +22,7 @@ from tpudeck_tui.cli.options import (
     with_fleet,
     yes_option,
 )
-from tpudeck_tui.words import stakes
+from tpudeck_tui.messages import stakes
 
 
 def _row(view: SliceView) -> list[object]:

@@ -5,13 +5,13 @@ from typing import get_args
 import click
 
 from tpudeck import Fleet
-from tpudeck.logs.text import inert
 from tpudeck.model.spend import Grouping, Period, RunCost, Statement
+from tpudeck.model.text import inert
+from tpudeck.model.wording import rough_money
 from tpudeck.spend import export
-from tpudeck.wording import rough_money
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import json_option, say, warn, with_fleet
-from tpudeck_tui.words import spend_wording
+from tpudeck_tui.messages import spend_wording
 
 
 @click.command()

@@ -6,8 +6,9 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from tpudeck import Fleet, RunSpec, SliceSpec, wording
+from tpudeck import Fleet, RunSpec, SliceSpec
 from tpudeck.errors import Exists, NotFound
+from tpudeck.model import wording
 from tpudeck.model.credentials import redacted
 from tpudeck.workflows import debugging, training
 from tpudeck_tui.cli.logs import print_logs
@@ -31,7 +32,7 @@ from tpudeck_tui.cli.run_options import (
 )
 from tpudeck_tui.cli.run_words import unsent_script
 from tpudeck_tui.cli.runs import exit_as
-from tpudeck_tui.words import promises, stakes
+from tpudeck_tui.messages import promises, stakes
 
 _DEFAULT_TYPE = "v4-8"
 _accelerator_option = click.option(

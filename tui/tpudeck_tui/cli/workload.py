@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from tpudeck import Fleet, InvalidInput, SliceView, WorkloadSpec, wording
-from tpudeck.model import credentials
-from tpudeck.workloads import wording as workload_wording
+from tpudeck import Fleet, InvalidInput, SliceView, WorkloadSpec
+from tpudeck.model import credentials, wording
+from tpudeck.model import workload_wording as workload_wording
 from tpudeck.workloads.memory import workload_of
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import (
@@ -21,7 +21,7 @@ from tpudeck_tui.cli.options import (
     with_fleet,
     yes_option,
 )
-from tpudeck_tui.words import stakes
+from tpudeck_tui.messages import stakes
 
 
 def _locate(context: click.Context, _: click.Parameter, location: str | None) -> None:

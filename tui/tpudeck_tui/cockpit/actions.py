@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tpudeck_tui.cockpit import fleet, logs, slice, spend, text, why
-from tpudeck_tui.cockpit.frame.declaring import BROWSING, EVERYWHERE, HERE, STEERING, WIDE, Action
+from tpudeck_tui.cockpit.widgets.declaring import BROWSING, EVERYWHERE, HERE, STEERING, WIDE, Action
 
 SCREENS = tuple(folder.SCREEN for folder in (fleet, slice, logs, why, spend, text))
 

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from tpudeck_tui.cockpit.frame.theme import Tone
+from tpudeck_tui.cockpit.widgets.theme import Tone
 
 _SHOWN = 3
 _RESULT_SECONDS = 20.0

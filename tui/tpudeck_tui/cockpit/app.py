@@ -18,13 +18,13 @@ from textual.app import App
 from textual.screen import Screen
 
 from tpudeck import Settings, Snapshot, TpudeckError
-from tpudeck.tasks import LOADING, in_thread
+from tpudeck.concurrency import LOADING, in_thread
 from tpudeck_tui.cockpit.actions import ACTIONS, SCREENS, placed
 from tpudeck_tui.cockpit.activities import Activities, Activity
 from tpudeck_tui.cockpit.fleet.page import FleetPage
-from tpudeck_tui.cockpit.frame.declaring import Action
-from tpudeck_tui.cockpit.frame.page import Page
-from tpudeck_tui.cockpit.frame.theme import inks
+from tpudeck_tui.cockpit.widgets.declaring import Action
+from tpudeck_tui.cockpit.widgets.page import Page
+from tpudeck_tui.cockpit.widgets.theme import inks
 
 if TYPE_CHECKING:
     from tpudeck import Fleet
@@ -163,9 +163,9 @@ class Cockpit(App[None], inherit_bindings=False):
     @functools.cached_property
     def _doers(self) -> tuple[Any, ...]:
         _library()  # it waits for the thread that may be loading it
-        from tpudeck_tui.cockpit import doers
+        from tpudeck_tui.cockpit import handlers
 
-        return *doers.for_cockpit(self), self
+        return *handlers.for_cockpit(self), self
 
     def tell(self, text: str, failed: bool = False) -> None:
         self.activities.begin(Activity(text, failed, time.monotonic()))
@@ -212,7 +212,7 @@ class Cockpit(App[None], inherit_bindings=False):
 @functools.cache
 def _library() -> type["Fleet"]:
     with LOADING:
-        for module in ("tpudeck_tui.cockpit.doers", *(f"{s.package}.page" for s in SCREENS)):
+        for module in ("tpudeck_tui.cockpit.handlers", *(f"{s.package}.page" for s in SCREENS)):
             importlib.import_module(module)  # so that no first key waits for it
         from tpudeck import Fleet
     return Fleet

@@ -6,7 +6,7 @@ from dataclasses import replace
 from textual.keys import Keys
 
 from tpudeck.errors import InvalidInput, did_you_mean
-from tpudeck_tui.cockpit.frame.declaring import Action
+from tpudeck_tui.cockpit.widgets.declaring import Action
 
 _NAMED_KEYS = {key.value for key in Keys} - {"<any>"}
 _SPELLINGS = {"esc": "escape", "return": "enter"}

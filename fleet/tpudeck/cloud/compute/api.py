@@ -8,25 +8,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tpudeck.cloud.apis import Apis, status_of
+from tpudeck.cloud.additions import mustered
 from tpudeck.cloud.compute import (
-    allowance,
     bodies,
     instances,
     offerings,
-    places,
-    recipes,
-    refits,
+    paths,
+    requirements,
     reservations,
+    stored_specs,
+    updates,
 )
-from tpudeck.cloud.compute.assembly import Assembly
 from tpudeck.cloud.compute.changes import Changes, deadline, explain
+from tpudeck.cloud.compute.group_resources import Assembly
 from tpudeck.cloud.compute.groups import GROUP, MEMBERS
-from tpudeck.cloud.compute.places import Json
+from tpudeck.cloud.compute.listing import Survey
+from tpudeck.cloud.compute.paths import Json
 from tpudeck.cloud.compute.reads import Reads
-from tpudeck.cloud.compute.survey import Survey
-from tpudeck.cloud.fitting import mustered
 from tpudeck.cloud.provider import Listing, Needs
+from tpudeck.cloud.session import Apis, status_of
 from tpudeck.errors import CloudError, Conflict, InvalidInput
 from tpudeck.model.checks import Check
 from tpudeck.model.gpus import GpuVm
@@ -37,7 +37,7 @@ _DONE = "#done"  # of a change that was seen through
 
 
 class ComputeEngine:
-    name, title = places.SOURCE, "Compute Engine"
+    name, title = paths.SOURCE, "Compute Engine"
     options = frozenset({"--topology", "--image", "--disk-size", "--reservation"})
     assembles = True
 
@@ -48,19 +48,19 @@ class ComputeEngine:
 
     def refusal(self, spec: SliceSpec) -> str | None:
         wanted = spec.wanted
-        if isinstance(wanted, GpuVm) or wanted.generation.name in recipes.TPU_MACHINES:
+        if isinstance(wanted, GpuVm) or wanted.generation.name in stored_specs.TPU_MACHINES:
             return None
         return f"Compute Engine has no {spec.accelerator}: its TPUs are v5p, v6e and tpu7x."
 
     def needs(self, hosts: int) -> Needs:
-        return allowance.needs(hosts)
+        return requirements.needs(hosts)
 
     async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
-        recipe = recipes.of(SliceSpec("any", wanted.name))
+        recipe = stored_specs.of(SliceSpec("any", wanted.name))
         return await offerings.is_offered(self._reads, SliceRef(project, zone, ""), recipe)
 
     async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
-        return await allowance.check(Apis(), project, region_of(zone), wanted)
+        return await requirements.check(Apis(), project, region_of(zone), wanted)
 
     async def warm_up(self) -> None:
         await self._changes.load()
@@ -75,7 +75,7 @@ class ComputeEngine:
         await offerings.check_zone(self._reads, project, zone)
 
     async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
-        recipe = recipes.of(spec)
+        recipe = stored_specs.of(spec)
         await offerings.require(self._reads, ref, recipe)
         await offerings.require_free(self._reads, ref)
         return bodies.blueprint(spec, recipe)
@@ -83,9 +83,9 @@ class ComputeEngine:
     async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
         if refusal := self.refusal(SliceSpec(slice.ref.name, accelerator)):
             raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
-        recipe = recipes.resized(_recipe(slice.ref, slice.blueprint), accelerator)
+        recipe = stored_specs.resized(_recipe(slice.ref, slice.blueprint), accelerator)
         await offerings.require(self._reads, slice.ref, recipe)
-        return recipes.written(slice.blueprint, recipe)
+        return stored_specs.written(slice.blueprint, recipe)
 
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
         recipe = _recipe(ref, blueprint)
@@ -100,13 +100,13 @@ class ComputeEngine:
         return await self._create(ref, blueprint, replace(recipe, bound=not bound), lineage)
 
     async def _create(
-        self, ref: SliceRef, blueprint: Json, recipe: recipes.Recipe, lineage: str
+        self, ref: SliceRef, blueprint: Json, recipe: stored_specs.Recipe, lineage: str
     ) -> str:
         blueprint = mustered(blueprint, recipe.hosts)
         if recipe.topology:
             return _then(await self._assembly.make(ref, blueprint, recipe, lineage), "form", ref)
         body = bodies.instance(ref, blueprint, recipe, lineage)
-        operation = await self._changes.send("insert", places.instance(ref), deadline(), body=body)
+        operation = await self._changes.send("insert", paths.instance(ref), deadline(), body=body)
         assert operation
         return _then(operation, "queue", ref) if recipe.wait else operation
 
@@ -118,7 +118,7 @@ class ComputeEngine:
             return None
         operation = None
         if now.state != "deleting" and (GROUP in now.blueprint or not now.has_parts):
-            path = now.blueprint.get(GROUP) or places.instance(ref)
+            path = now.blueprint.get(GROUP) or paths.instance(ref)
             operation = await self._changes.send("delete", path, by)
         if not now.has_parts:
             return operation
@@ -135,7 +135,7 @@ class ComputeEngine:
         step, project, zone, name, incarnation = then.split("/")
         ref = SliceRef(project, zone, name, self.name)
         if step == "queue":  # the operation lasts for as long as the VM waits
-            return done or await self._reads.get(places.instance(ref)) is not None
+            return done or await self._reads.get(paths.instance(ref)) is not None
         if step == "form":
             return done and await self._has_formed(ref)
         if not done:
@@ -148,7 +148,7 @@ class ComputeEngine:
 
     async def _has_formed(self, ref: SliceRef) -> bool:
         """A group's operation ends before its hosts are made, and a stock-out shows only later."""
-        group = await self._survey.group(ref, places.group(ref))
+        group = await self._survey.group(ref, paths.group(ref))
         if group is None or group.recipe is None or group.recipe.wait:
             return True
         if obstacle := group.obstacle:
@@ -156,7 +156,7 @@ class ComputeEngine:
         return not group.is_filling and group.formation != "ACTIVATING"
 
     async def switch(self, slice: Slice, on: bool) -> str:
-        by, path, more = deadline(), places.instance(slice.ref), {}
+        by, path, more = deadline(), paths.instance(slice.ref), {}
         await self._changes.load()
         (vm,) = await self._vms(slice)
         if not on and any(disk.get("type") == "SCRATCH" for disk in vm.get("disks", ())):
@@ -167,33 +167,31 @@ class ComputeEngine:
     async def describe(self, slice: Slice) -> dict[str, Any]:
         ref = slice.ref
         if GROUP not in slice.blueprint and not slice.has_parts:
-            vm = await self._reads.get(places.instance(ref))
+            vm = await self._reads.get(paths.instance(ref))
             return {"instance": vm} if vm else {}
-        group = await self._survey.group(ref, slice.blueprint.get(GROUP, places.group(ref)))
-        policy = (
-            group.manager["resourcePolicies"]["workloadPolicy"] if group else places.policy(ref)
-        )
+        group = await self._survey.group(ref, slice.blueprint.get(GROUP, paths.group(ref)))
+        policy = group.manager["resourcePolicies"]["workloadPolicy"] if group else paths.policy(ref)
         found = {
             "instanceGroupManager": group and group.manager,
             "instanceTemplate": group.template
             if group
-            else await self._reads.get(places.template(ref)),
-            "resourcePolicy": await self._reads.get(places.path_of(policy)),
+            else await self._reads.get(paths.template(ref)),
+            "resourcePolicy": await self._reads.get(paths.path_of(policy)),
             "instances": group and group.members,
         }
         return {kind: record for kind, record in found.items() if record}
 
     async def preempted_at(self, slice: Slice, since: float) -> float | None:
-        zone, hosts = places.zone(slice.ref), slice.blueprint.get(MEMBERS) or [slice.ref.name]
+        zone, hosts = paths.zone(slice.ref), slice.blueprint.get(MEMBERS) or [slice.ref.name]
         times = [
-            places.seconds(operation.get("endTime") or operation["insertTime"])
+            paths.seconds(operation.get("endTime") or operation["insertTime"])
             for operation in await self._reads.operations(zone, "operationType", *instances.TAKEN)
-            if places.leaf(operation["targetLink"]) in hosts
+            if paths.leaf(operation["targetLink"]) in hosts
         ]
         return max((at for at in times if at >= since), default=None)
 
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
-        path = f"{places.instance(slice.ref, await self.vm_name(slice, worker))}/getGuestAttributes"
+        path = f"{paths.instance(slice.ref, await self.vm_name(slice, worker))}/getGuestAttributes"
         try:
             found = await self._reads.get(path, queryPath="hostkeys/") or {}
         except CloudError as error:
@@ -210,7 +208,7 @@ class ComputeEngine:
         return names[worker] if worker < len(names) else None
 
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
-        changed = await refits.refit(self._reads, self._changes, await self._vms(slice), fitting)
+        changed = await updates.refit(self._reads, self._changes, await self._vms(slice), fitting)
         return _DONE if changed else None
 
     async def _vms(self, slice: Slice) -> list[Json]:
@@ -220,13 +218,13 @@ class ComputeEngine:
             group = await self._survey.group(ref, slice.blueprint[GROUP])
             if group and group.members and group.anchor["id"] == slice.incarnation:
                 return group.members
-        elif (vm := await self._reads.get(places.instance(ref))) and vm["id"] == slice.incarnation:
+        elif (vm := await self._reads.get(paths.instance(ref))) and vm["id"] == slice.incarnation:
             return [vm]
         raise CloudError(f"{ref.name} has been deleted or replaced. Look again, then decide.")
 
 
-def _recipe(ref: SliceRef, blueprint: Json) -> recipes.Recipe:
-    if recipe := recipes.read(blueprint.get("metadata", {})):
+def _recipe(ref: SliceRef, blueprint: Json) -> stored_specs.Recipe:
+    if recipe := stored_specs.read(blueprint.get("metadata", {})):
         return recipe
     raise Conflict(f"tpudeck did not create {ref.name}, and cannot make the same again.")
 

@@ -3,9 +3,9 @@
 import time
 from datetime import UTC, datetime
 
-from tpudeck.cloud.apis import Apis
 from tpudeck.cloud.compute.instances import TAKEN
-from tpudeck.cloud.compute.places import Json
+from tpudeck.cloud.compute.paths import Json
+from tpudeck.cloud.session import Apis
 from tpudeck.errors import AuthError, CloudUnavailable
 from tpudeck.model.slices import SliceRef
 

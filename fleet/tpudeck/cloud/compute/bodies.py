@@ -2,9 +2,9 @@
 
 import re
 
-from tpudeck.cloud.compute import places, recipes
-from tpudeck.cloud.compute.places import Json
-from tpudeck.cloud.compute.recipes import Recipe
+from tpudeck.cloud.compute import paths, stored_specs
+from tpudeck.cloud.compute.paths import Json
+from tpudeck.cloud.compute.stored_specs import Recipe
 from tpudeck.model.gpus import GpuVm
 from tpudeck.model.slices import LINEAGE_LABEL, SliceRef, SliceSpec
 
@@ -27,7 +27,7 @@ def blueprint(spec: SliceSpec, recipe: Recipe) -> Json:
             "subnetwork": spec.subnetwork or "",
         },
     }
-    return recipes.written(fresh, recipe)
+    return stored_specs.written(fresh, recipe)
 
 
 def items(metadata: dict[str, str]) -> Json:
@@ -36,7 +36,7 @@ def items(metadata: dict[str, str]) -> Json:
 
 def instance(ref: SliceRef, blueprint: Json, recipe: Recipe, lineage: str) -> Json:
     body = {"name": ref.name, **_properties(ref, blueprint, recipe, lineage)}
-    body["disks"][0]["initializeParams"]["diskName"] = places.new_disk_name(ref.name)
+    body["disks"][0]["initializeParams"]["diskName"] = paths.new_disk_name(ref.name)
     if recipe.wait:
         body["params"] = {"requestValidForDuration": {"seconds": str(recipe.wait)}}
     return body
@@ -44,16 +44,16 @@ def instance(ref: SliceRef, blueprint: Json, recipe: Recipe, lineage: str) -> Js
 
 def template(ref: SliceRef, blueprint: Json, recipe: Recipe, lineage: str) -> Json:
     return {
-        "name": places.leaf(places.template(ref)),
-        "description": places.mark(ref),
+        "name": paths.leaf(paths.template(ref)),
+        "description": paths.mark(ref),
         "properties": _properties(ref, blueprint, recipe, lineage),
     }
 
 
 def policy(ref: SliceRef, recipe: Recipe) -> Json:
     return {
-        "name": places.leaf(places.policy(ref)),
-        "description": places.mark(ref),
+        "name": paths.leaf(paths.policy(ref)),
+        "description": paths.mark(ref),
         "workloadPolicy": {"type": "HIGH_THROUGHPUT", "acceleratorTopology": recipe.topology},
     }
 
@@ -62,11 +62,11 @@ def group(ref: SliceRef, recipe: Recipe) -> Json:
     return {
         "name": ref.name,
         "baseInstanceName": ref.name[:58].rstrip("-"),
-        "instanceTemplate": places.template(ref),
+        "instanceTemplate": paths.template(ref),
         "targetSize": recipe.hosts,
         "targetSizePolicy": {"mode": "BULK"},
         "instanceLifecyclePolicy": {"defaultActionOnFailure": "DO_NOTHING"},
-        "resourcePolicies": {"workloadPolicy": places.policy(ref)},
+        "resourcePolicies": {"workloadPolicy": paths.policy(ref)},
     }
 
 
@@ -74,8 +74,8 @@ def _properties(ref: SliceRef, blueprint: Json, recipe: Recipe, lineage: str) ->
     def zonal(kind: str, name: str) -> str:
         """A template is in no zone, and takes bare names."""
         if recipe.topology:
-            return places.leaf(name)
-        return name if "/" in name else f"{places.zone(ref)}/{kind}/{name}"
+            return paths.leaf(name)
+        return name if "/" in name else f"{paths.zone(ref)}/{kind}/{name}"
 
     wanted = recipe.hardware
     size = recipe.disk_gb or (_GPU_DISK_GB if isinstance(wanted, GpuVm) else _TPU_DISK_GB)
@@ -116,7 +116,7 @@ def _interface(ref: SliceRef, config: Json, recipe: Recipe) -> Json:
         network = network or "default"
         interface["network"] = network if "/" in network else f"global/networks/{network}"
     if subnet:  # a reply names it with its region, which a failover may have changed
-        subnet = subnet if "/" in subnet else f"{places.region(ref)}/subnetworks/{subnet}"
+        subnet = subnet if "/" in subnet else f"{paths.region(ref)}/subnetworks/{subnet}"
         interface["subnetwork"] = re.sub(r"regions/[^/]+", f"regions/{ref.region}", subnet)
     return interface | ({"accessConfigs": [NAT]} if config.get("enableExternalIps") else {})
 

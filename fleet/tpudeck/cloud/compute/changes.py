@@ -5,11 +5,11 @@ import time
 import uuid
 from typing import TYPE_CHECKING, Any
 
-from tpudeck.cloud.compute.places import Json, leaf
+from tpudeck.cloud.compute.paths import Json, leaf
 from tpudeck.cloud.compute.reads import Reads
 from tpudeck.cloud.provider import REQUEST_SECONDS
+from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.errors import Cancelled, CloudError, CloudUnavailable, NoCapacity, QuotaExceeded
-from tpudeck.tasks import LOADING, in_thread
 
 if TYPE_CHECKING:
     from tpudeck.cloud.compute.client import Client

@@ -12,7 +12,7 @@ from google.cloud import compute_v1
 from google.protobuf import json_format
 
 from tpudeck.cloud import clients, failures
-from tpudeck.cloud.compute.places import Json, path_of
+from tpudeck.cloud.compute.paths import Json, path_of
 from tpudeck.cloud.endpoints import compute_endpoint
 
 # By collection: the client, and what its requests call one of them.

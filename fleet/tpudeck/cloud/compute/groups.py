@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tpudeck.cloud.compute import instances, places, recipes
+from tpudeck.cloud.compute import instances, paths, stored_specs
 from tpudeck.cloud.compute.instances import OFF
-from tpudeck.cloud.compute.places import Json, leaf, path_of, seconds
+from tpudeck.cloud.compute.paths import Json, leaf, path_of, seconds
 from tpudeck.model import hardware
 from tpudeck.model.slices import Slice, SliceRef, SliceState
 
@@ -25,7 +25,7 @@ class Group:
     members: list[Json]  # in name order
 
     @property
-    def recipe(self) -> recipes.Recipe | None:
+    def recipe(self) -> stored_specs.Recipe | None:
         """None unless tpudeck made it."""
         return recipe_of(self.ref, self.template) if self.template else None
 
@@ -84,9 +84,9 @@ def has_topology(manager: Json) -> bool:
     return bulk and bool(manager.get("resourcePolicies", {}).get("workloadPolicy"))
 
 
-def recipe_of(ref: SliceRef, template: Json) -> recipes.Recipe | None:
-    ours = places.marked(ref.project, template) == ref
-    return recipes.read(instances.metadata_of(template["properties"])) if ours else None
+def recipe_of(ref: SliceRef, template: Json) -> stored_specs.Recipe | None:
+    ours = paths.marked(ref.project, template) == ref
+    return stored_specs.read(instances.metadata_of(template["properties"])) if ours else None
 
 
 def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: float) -> Slice:
@@ -110,7 +110,7 @@ def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: fl
     policy = manager["resourcePolicies"]["workloadPolicy"]
     theirs = [f"template, {leaf(manager.get('instanceTemplate', ''))},"] * (recipe is None)
     theirs += [f"workload policy, {leaf(policy)},"] * (
-        recipe is None or leaf(policy) != leaf(places.policy(ref))
+        recipe is None or leaf(policy) != leaf(paths.policy(ref))
     )
     return replace(
         slice,

@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import replace
 
-from tpudeck.cloud.compute import recipes
-from tpudeck.cloud.compute.places import Json, leaf, seconds
+from tpudeck.cloud.compute import stored_specs
+from tpudeck.cloud.compute.paths import Json, leaf, seconds
 from tpudeck.model import accelerators, gpus
 from tpudeck.model.accelerators import Accelerator
 from tpudeck.model.slices import QUEUE, STOPPING, Endpoint, Pricing, Slice, SliceRef, SliceState
@@ -109,7 +109,7 @@ def endpoint_of(vm: Json) -> Endpoint | None:
 def blueprint_of(vm: Json) -> Json:
     interface = _first(vm, "networkInterfaces")
     metadata = {key: value for key, value in metadata_of(vm).items() if key not in _PER_VM}
-    recipe = recipes.read(metadata)
+    recipe = stored_specs.read(metadata)
     return {
         "labels": vm.get("labels", {}),
         "metadata": metadata,
@@ -189,7 +189,7 @@ def _last_switch(history: list[Json]) -> str | None:
 
 def to_slice(ref: SliceRef, vm: Json, history: list[Json]) -> Slice:
     """`history` has the VM's operations, oldest first, if it `needs_history`."""
-    recipe, managed = recipes.read(metadata_of(vm)), group_of(vm)
+    recipe, managed = stored_specs.read(metadata_of(vm)), group_of(vm)
     ours = recipe is not None and recipe.accelerator == accelerator_of(vm) and not managed
     slice, state = base(ref, vm, vm, 1, ours), state_of(vm)
     deeds, last = _deeds(history), _last_switch(history)

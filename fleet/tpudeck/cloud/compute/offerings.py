@@ -1,10 +1,10 @@
 """Whether a zone exists, offers a type, and has a name free."""
 
-from tpudeck.cloud.apis import status_of
-from tpudeck.cloud.compute import bodies, groups, instances, places
-from tpudeck.cloud.compute.places import Json
+from tpudeck.cloud.compute import bodies, groups, instances, paths
+from tpudeck.cloud.compute.paths import Json
 from tpudeck.cloud.compute.reads import Reads, each
-from tpudeck.cloud.compute.recipes import Recipe
+from tpudeck.cloud.compute.stored_specs import Recipe
+from tpudeck.cloud.session import status_of
 from tpudeck.errors import CloudError, Conflict, InvalidInput, did_you_mean
 from tpudeck.model.slices import SliceRef
 
@@ -19,7 +19,7 @@ async def check_zone(reads: Reads, project: str, zone: str) -> None:
 async def is_offered(reads: Reads, ref: SliceRef, recipe: Recipe) -> bool:
     async def look_up(path: str) -> Json | None:
         try:
-            return await reads.get(f"{places.zone(ref)}/{path}")
+            return await reads.get(f"{paths.zone(ref)}/{path}")
         except CloudError as error:
             if status_of(error) != 400:  # its answer to an unknown zone
                 raise
@@ -43,7 +43,7 @@ async def require(reads: Reads, ref: SliceRef, recipe: Recipe) -> None:
 
 async def require_free(reads: Reads, ref: SliceRef) -> None:
     """Of what is not a slice, and so would not be found by a look for one."""
-    vm, manager = await each(map(reads.get, (places.instance(ref), places.group(ref))))
+    vm, manager = await each(map(reads.get, (paths.instance(ref), paths.group(ref))))
     what = ""
     if vm and instances.is_gkes(vm):
         what = "a node of a GKE cluster"

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
-from tpudeck.cloud.apis import Apis
-from tpudeck.cloud.compute.places import Json, leaf, path_of, seconds
+from tpudeck.cloud.compute.paths import Json, leaf, path_of, seconds
+from tpudeck.cloud.session import Apis
 from tpudeck.errors import AuthError
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ Dense and calendar-mode reservations need RESERVATION_BOUND, and others refuse i
 import re
 from contextlib import suppress
 
-from tpudeck.cloud.apis import status_of
 from tpudeck.cloud.compute.reads import Reads
-from tpudeck.cloud.compute.recipes import TPU_MACHINES, Recipe
+from tpudeck.cloud.compute.stored_specs import TPU_MACHINES, Recipe
+from tpudeck.cloud.session import status_of
 from tpudeck.errors import AuthError, CloudError
 from tpudeck.model.slices import SliceRef
 

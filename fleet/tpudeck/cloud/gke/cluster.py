@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
-from tpudeck.cloud.gke import objects, reading
+from tpudeck.cloud.gke import jobset_slices, objects
 from tpudeck.cloud.gke.client import Client, Forbidden
 from tpudeck.cloud.gke.hardware import Labels
 from tpudeck.cloud.gke.kubeconfig import Context
-from tpudeck.cloud.gke.mirror import Mirror
 from tpudeck.cloud.gke.objects import JOBSET_API, JOBSET_NAME, KUEUE, JobSet, Object, Pod, Ticket
 from tpudeck.cloud.gke.together import gathered
+from tpudeck.cloud.gke.watch_cache import Mirror
+from tpudeck.concurrency import cancel
 from tpudeck.errors import CloudError
 from tpudeck.model.slices import Slice
-from tpudeck.tasks import cancel
 
 _TICKET_SECONDS = 5.0
 _TICKETS_AT_ONCE = 50
@@ -162,7 +162,10 @@ class Cluster:
             given = jobset, own[uid], ticket, self._nodes.get(_a_node(own[uid]))
             if uid not in self._read or self._read[uid][0] != given:
                 nodes = {_a_node(own[uid]): given[3] or {}}
-                self._read[uid] = given, reading.read(self.context, jobset, own[uid], nodes, ticket)
+                self._read[uid] = (
+                    given,
+                    jobset_slices.read(self.context, jobset, own[uid], nodes, ticket),
+                )
             slices.append(self._read[uid][1])
         return [slice for slice in slices if slice]
 

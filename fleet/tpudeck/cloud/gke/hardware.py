@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpudeck.cloud.gke.objects import GPU, TPU, Pod
+from tpudeck.cloud.machine_prices import MACHINES
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.hardware import check_topology, chips_in, usual_topology
 from tpudeck.model.slices import Pricing
-from tpudeck.spend.machines import MACHINES
 
 TPU_KIND = "cloud.google.com/gke-tpu-accelerator"
 TOPOLOGY = "cloud.google.com/gke-tpu-topology"

@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from tpudeck.cloud.gke.kubeconfig import Context, Plugin
+from tpudeck.concurrency import in_thread
 from tpudeck.errors import AuthError
-from tpudeck.tasks import in_thread
 
 _PLUGIN_SECONDS = 20.0  # it starts gcloud, which may have to renew its own token
 _EARLY = 60.0

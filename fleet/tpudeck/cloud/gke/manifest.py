@@ -14,7 +14,7 @@ from tpudeck.errors import InvalidInput
 from tpudeck.model import credentials
 from tpudeck.model.slices import OWNER_LABEL, check_name, label_value
 from tpudeck.model.workloads import WorkloadSpec
-from tpudeck_agent import shell
+from tpudeck_agent.runner import shell
 
 Manifest = dict[str, Any]
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from tpudeck.cloud.gke import kubeconfig
 from tpudeck.cloud.gke.kubeconfig import Context
 from tpudeck.cloud.provider import Listing
+from tpudeck.concurrency import LOADING, cancel, in_thread
 from tpudeck.errors import AuthError, CloudError, InvalidInput, NotFound, did_you_mean
 from tpudeck.model.slices import Slice, SliceRef, region_of
-from tpudeck.tasks import LOADING, cancel, in_thread
 
 if TYPE_CHECKING:
     from tpudeck.cloud.gke.cluster import Cluster

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from tpudeck.tasks import cancel
+from tpudeck.concurrency import cancel
 
 T = TypeVar("T")
 

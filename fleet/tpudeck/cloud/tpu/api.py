@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tpudeck.cloud.apis import Apis
 from tpudeck.cloud.provider import Listing, Needs
-from tpudeck.cloud.tpu import allowance, audit, nodes
+from tpudeck.cloud.session import Apis
+from tpudeck.cloud.tpu import audit, nodes, requirements
+from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.errors import InvalidInput
 from tpudeck.model import accelerators
 from tpudeck.model.checks import Check
 from tpudeck.model.hardware import Hardware
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
-from tpudeck.tasks import LOADING, in_thread
 
 if TYPE_CHECKING:
     from tpudeck.cloud.tpu.calls import TpuCalls
@@ -47,7 +47,7 @@ class TpuApi:
         return None
 
     def needs(self, hosts: int) -> Needs:
-        return allowance.NEEDS
+        return requirements.NEEDS
 
     async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
         await self.check_zone(project, zone)
@@ -56,7 +56,9 @@ class TpuApi:
         return any(entry.get("type") == wanted.name for entry in types)
 
     async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
-        return await allowance.check(Apis(), project, zone, accelerators.parse(wanted.name), held)
+        return await requirements.check(
+            Apis(), project, zone, accelerators.parse(wanted.name), held
+        )
 
     async def warm_up(self) -> None:
         await self._call(lambda api: api.changes)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from tpudeck.cloud.apis import Apis
+from tpudeck.cloud.session import Apis
 from tpudeck.cloud.tpu import multislice
 from tpudeck.model.slices import Slice
 

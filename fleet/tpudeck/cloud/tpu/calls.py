@@ -14,19 +14,19 @@ from typing import TYPE_CHECKING, Any
 from google.api_core import exceptions
 
 from tpudeck.cloud import clients, failures
+from tpudeck.cloud.additions import fitted
 from tpudeck.cloud.clients import READ
 from tpudeck.cloud.endpoints import endpoint
-from tpudeck.cloud.fitting import fitted
 from tpudeck.cloud.provider import REQUEST_SECONDS, Listing
 from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.cloud.tpu import queue as tpu_queue
 from tpudeck.cloud.tpu.nodes import BOOT_DISK
 from tpudeck.cloud.tpu.queue import Fields
+from tpudeck.concurrency import LOADING
 from tpudeck.errors import CloudError, CloudUnavailable, Conflict, InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.slices import QUEUE, Fitting, Slice, SliceRef, SliceSpec
-from tpudeck.tasks import LOADING
 
 if TYPE_CHECKING:
     from tpudeck.cloud.tpu.changes import TpuChanges

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tpudeck.cloud.fitting import mustered
+from tpudeck.cloud.additions import mustered
 from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.model import accelerators

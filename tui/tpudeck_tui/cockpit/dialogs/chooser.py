@@ -9,9 +9,9 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from tpudeck_tui.cockpit.dialogs.dialog import Dialog
-from tpudeck_tui.cockpit.frame.lines import Row
-from tpudeck_tui.cockpit.frame.table import Column, Table
-from tpudeck_tui.cockpit.frame.text import Text
+from tpudeck_tui.cockpit.widgets.lines import Row
+from tpudeck_tui.cockpit.widgets.table import Column, Table
+from tpudeck_tui.cockpit.widgets.text import Text
 
 _COLUMNS = (Column("KEY", 9), Column("NAME", 11), Column("DOES", 20, grows_to=60))
 

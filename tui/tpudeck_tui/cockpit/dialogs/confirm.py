@@ -10,7 +10,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Input
 
 from tpudeck_tui.cockpit.dialogs.dialog import Dialog
-from tpudeck_tui.cockpit.frame.text import Text
+from tpudeck_tui.cockpit.widgets.text import Text
 
 
 class Confirm(Dialog[bool]):

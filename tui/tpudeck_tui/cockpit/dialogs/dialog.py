@@ -8,7 +8,7 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from tpudeck_tui.cockpit.frame.text import Text
+from tpudeck_tui.cockpit.widgets.text import Text
 
 T = TypeVar("T")
 

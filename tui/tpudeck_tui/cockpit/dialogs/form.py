@@ -12,7 +12,7 @@ from textual.suggester import SuggestFromList
 from textual.widgets import Input
 
 from tpudeck_tui.cockpit.dialogs.dialog import Dialog
-from tpudeck_tui.cockpit.frame.text import Text
+from tpudeck_tui.cockpit.widgets.text import Text
 
 T = TypeVar("T")
 

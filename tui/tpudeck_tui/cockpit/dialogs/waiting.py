@@ -3,7 +3,7 @@
 from textual.app import ComposeResult
 
 from tpudeck_tui.cockpit.dialogs.dialog import Dialog
-from tpudeck_tui.cockpit.frame.text import Text
+from tpudeck_tui.cockpit.widgets.text import Text
 
 
 class Waiting(Dialog[None]):

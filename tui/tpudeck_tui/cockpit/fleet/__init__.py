@@ -1,6 +1,6 @@
 """The fleet screen."""
 
-from tpudeck_tui.cockpit.frame.declaring import BROWSING, HERE, STEERING, Action, Screen
+from tpudeck_tui.cockpit.widgets.declaring import BROWSING, HERE, STEERING, Action, Screen
 
 SCREEN = Screen(
     __name__,

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from tpudeck import SliceView, wording
+from tpudeck import SliceView
+from tpudeck.model import wording
 from tpudeck.model.attention import URGENT
-from tpudeck.wording import NONE
-from tpudeck_tui.cockpit.frame.lines import Cell
-from tpudeck_tui.cockpit.frame.table import Column
-from tpudeck_tui.cockpit.frame.theme import Tone
+from tpudeck.model.wording import NONE
+from tpudeck_tui.cockpit.widgets.lines import Cell
+from tpudeck_tui.cockpit.widgets.table import Column
+from tpudeck_tui.cockpit.widgets.theme import Tone
 
 _BARS = "▁▂▃▄▅▆▇"
 _TREND = 8

@@ -5,14 +5,15 @@ from decimal import Decimal
 
 from textual.widget import Widget
 
-from tpudeck import InvalidInput, SliceView, Snapshot, wording
+from tpudeck import InvalidInput, SliceView, Snapshot
+from tpudeck.model import wording
 from tpudeck.model.query import matcher
-from tpudeck.wording import NONE
+from tpudeck.model.wording import NONE
 from tpudeck_tui.cockpit.fleet import columns
 from tpudeck_tui.cockpit.fleet.columns import Field, Line
-from tpudeck_tui.cockpit.frame.lines import Cell, Lines, Row, spread, text_of
-from tpudeck_tui.cockpit.frame.page import Page
-from tpudeck_tui.cockpit.frame.table import Table
+from tpudeck_tui.cockpit.widgets.lines import Cell, Lines, Row, spread, text_of
+from tpudeck_tui.cockpit.widgets.page import Page
+from tpudeck_tui.cockpit.widgets.table import Table
 
 
 def _identity(view: SliceView) -> Hashable:

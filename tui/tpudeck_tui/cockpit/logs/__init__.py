@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from tpudeck_tui.cockpit.frame.declaring import BROWSING, HERE, STEERING, WIDE, Action, Screen
+from tpudeck_tui.cockpit.widgets.declaring import BROWSING, HERE, STEERING, WIDE, Action, Screen
 
 if TYPE_CHECKING:
     from tpudeck_tui.cockpit.app import Cockpit
 
 
 def _enter(cockpit: "Cockpit") -> None:
-    from tpudeck_tui.cockpit.doers.entering import Entering
+    from tpudeck_tui.cockpit.handlers.entering import Entering
     from tpudeck_tui.cockpit.logs.page import LogsPage
 
     if (view := cockpit.page.selected()) and view.run:

@@ -8,11 +8,11 @@ from textual.widget import Widget
 
 from tpudeck import InvalidInput, SliceView, Snapshot, TpudeckError
 from tpudeck.logs.entries import Entry, LogFilter
-from tpudeck_tui.cockpit.frame.lines import Lines, spread
-from tpudeck_tui.cockpit.frame.page import SlicePage
 from tpudeck_tui.cockpit.logs import saving, status
 from tpudeck_tui.cockpit.logs.view import LogView
-from tpudeck_tui.words import log_wording
+from tpudeck_tui.cockpit.widgets.lines import Lines, spread
+from tpudeck_tui.cockpit.widgets.page import SlicePage
+from tpudeck_tui.messages import log_wording
 
 
 class LogsPage(SlicePage):

@@ -13,8 +13,8 @@ from textual.strip import Strip
 
 from tpudeck.logs.entries import Entry
 from tpudeck.logs.folding import Row
-from tpudeck_tui.cockpit.frame.theme import Ground, Inks, Tone
-from tpudeck_tui.words import log_wording
+from tpudeck_tui.cockpit.widgets.theme import Ground, Inks, Tone
+from tpudeck_tui.messages import log_wording
 
 _LEVEL_TONES: tuple[Tone, ...] = ("plain", "warn", "bad")
 _LEVEL_SIGNS = " !✕"

@@ -4,12 +4,13 @@ import os
 from functools import partial
 from pathlib import Path
 
-from tpudeck import InvalidInput, wording
-from tpudeck.logs.feed import Feed
+from tpudeck import InvalidInput
+from tpudeck.concurrency import in_thread
 from tpudeck.logs.scrollback import Scrollback
+from tpudeck.model import wording
+from tpudeck.runs.log_feed import Feed
 from tpudeck.services import Say
-from tpudeck.tasks import in_thread
-from tpudeck_tui.words import log_wording
+from tpudeck_tui.messages import log_wording
 
 
 async def save(log: Scrollback, feed: Feed, name: str, say: Say) -> str:

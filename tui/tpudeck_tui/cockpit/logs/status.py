@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from tpudeck import SliceView, wording
-from tpudeck.logs.feed import Feed
+from tpudeck import SliceView
 from tpudeck.logs.scrollback import Scrollback
-from tpudeck_tui.cockpit.frame.lines import Cell, Row
-from tpudeck_tui.words import log_wording
+from tpudeck.model import wording
+from tpudeck.runs.log_feed import Feed
+from tpudeck_tui.cockpit.widgets.lines import Cell, Row
+from tpudeck_tui.messages import log_wording
 
 KeyFor = Callable[[str], str]
 

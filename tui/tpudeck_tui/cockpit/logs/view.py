@@ -9,9 +9,9 @@ from textual.strip import Strip
 
 from tpudeck.logs.entries import Entry
 from tpudeck.logs.scrollback import Scrollback
-from tpudeck_tui.cockpit.frame.pane import Pane
 from tpudeck_tui.cockpit.logs.painting import Look, match_column, paint
-from tpudeck_tui.words.log_wording import MOST_CHARS
+from tpudeck_tui.cockpit.widgets.pane import Pane
+from tpudeck_tui.messages.log_wording import MOST_CHARS
 
 _SIDEWAYS = 20
 

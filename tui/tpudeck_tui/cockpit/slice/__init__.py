@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tpudeck_tui.cockpit.frame.declaring import BROWSING, HERE, STEERING, WIDE, Action, Screen
+from tpudeck_tui.cockpit.widgets.declaring import BROWSING, HERE, STEERING, WIDE, Action, Screen
 
 if TYPE_CHECKING:
     from tpudeck_tui.cockpit.app import Cockpit

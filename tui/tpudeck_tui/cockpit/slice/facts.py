@@ -3,12 +3,13 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from tpudeck import Chip, HistoryEntry, SliceView, WorkerView, wording
-from tpudeck.workloads import wording as workload_wording
+from tpudeck import Chip, HistoryEntry, SliceView, WorkerView
+from tpudeck.model import wording
+from tpudeck.model import workload_wording as workload_wording
 from tpudeck_tui.cockpit.fleet import columns
-from tpudeck_tui.cockpit.frame.lines import Cell, Row, fit
-from tpudeck_tui.cockpit.frame.theme import Tone
 from tpudeck_tui.cockpit.slice.grid import sign
+from tpudeck_tui.cockpit.widgets.lines import Cell, Row, fit
+from tpudeck_tui.cockpit.widgets.theme import Tone
 
 _GIB = 1 << 30
 _CHIP_WIDTH = 38

@@ -8,11 +8,12 @@ from rich.style import Style
 from textual import events
 from textual.strip import Strip
 
-from tpudeck import WorkerView, wording
-from tpudeck_tui.cockpit.frame.lines import fit, text_of
-from tpudeck_tui.cockpit.frame.pane import Pane
-from tpudeck_tui.cockpit.frame.table import Table
-from tpudeck_tui.cockpit.frame.theme import Tone
+from tpudeck import WorkerView
+from tpudeck.model import wording
+from tpudeck_tui.cockpit.widgets.lines import fit, text_of
+from tpudeck_tui.cockpit.widgets.pane import Pane
+from tpudeck_tui.cockpit.widgets.table import Table
+from tpudeck_tui.cockpit.widgets.theme import Tone
 
 _LABEL = 5
 _TILE, _DOT = 11, 2  # the width of a cell with its number and its chips' use, and of one without

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from textual.containers import Horizontal
 from textual.widget import Widget
 
-from tpudeck import HistoryEntry, Metric, SliceView, Snapshot, TpudeckError, WorkerView, wording
-from tpudeck.model import attention, curves
-from tpudeck_tui.cockpit.frame.lines import Lines, Row
-from tpudeck_tui.cockpit.frame.page import SlicePage
-from tpudeck_tui.cockpit.frame.plot import Plot
-from tpudeck_tui.cockpit.frame.table import Column, Table
+from tpudeck import HistoryEntry, Metric, SliceView, Snapshot, TpudeckError, WorkerView
+from tpudeck.model import attention, curves, wording
 from tpudeck_tui.cockpit.logs.page import LogsPage
 from tpudeck_tui.cockpit.slice import facts
 from tpudeck_tui.cockpit.slice.grid import Grid, sign
+from tpudeck_tui.cockpit.widgets.lines import Lines, Row
+from tpudeck_tui.cockpit.widgets.page import SlicePage
+from tpudeck_tui.cockpit.widgets.plot import Plot
+from tpudeck_tui.cockpit.widgets.table import Column, Table
 
 _REFRESH = 3.0
 _LEAST_PLOT = 5

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from textual.strip import Strip
 
 from tpudeck.model.spend import Statement
-from tpudeck.wording import rough_money
-from tpudeck_tui.cockpit.frame.lines import Cell, Drawn, Row, spread
-from tpudeck_tui.cockpit.frame.theme import Tone
+from tpudeck.model.wording import rough_money
+from tpudeck_tui.cockpit.widgets.lines import Cell, Drawn, Row, spread
+from tpudeck_tui.cockpit.widgets.theme import Tone
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 10

@@ -1,7 +1,7 @@
 """The form that declares a grant."""
 
+from tpudeck.api.spend import Spend
 from tpudeck.model import accelerators
-from tpudeck.spend.desk import Spend
 from tpudeck_tui.cockpit.dialogs.form import Field, Form
 
 _ZONES = sorted({zone for generation in accelerators.GENERATIONS for zone in generation.zones})

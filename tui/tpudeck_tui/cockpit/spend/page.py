@@ -12,13 +12,13 @@ from tpudeck import Snapshot, TpudeckError
 from tpudeck.model.spend import Grouping, Line, Period, RunCost, Statement
 from tpudeck.services import Say
 from tpudeck.spend import export
-from tpudeck_tui.cockpit.frame.lines import Lines, Row
-from tpudeck_tui.cockpit.frame.page import Page
-from tpudeck_tui.cockpit.frame.table import Column, Table
 from tpudeck_tui.cockpit.spend import panels
 from tpudeck_tui.cockpit.spend.bars import Bars
 from tpudeck_tui.cockpit.spend.grant import grant_form
-from tpudeck_tui.words import spend_wording
+from tpudeck_tui.cockpit.widgets.lines import Lines, Row
+from tpudeck_tui.cockpit.widgets.page import Page
+from tpudeck_tui.cockpit.widgets.table import Column, Table
+from tpudeck_tui.messages import spend_wording
 
 _COLUMNS = {
     "ZONE": Column("ZONE", 14, grows_to=20, optional=2),

@@ -4,10 +4,10 @@ import textwrap
 from itertools import accumulate
 
 from tpudeck.model.spend import Grouping, Period, RunCost, Statement
-from tpudeck.wording import rough_money
-from tpudeck_tui.cockpit.frame.lines import Cell, Row, fit, length, spread
-from tpudeck_tui.cockpit.frame.theme import Tone
-from tpudeck_tui.words import spend_wording
+from tpudeck.model.wording import rough_money
+from tpudeck_tui.cockpit.widgets.lines import Cell, Row, fit, length, spread
+from tpudeck_tui.cockpit.widgets.theme import Tone
+from tpudeck_tui.messages import spend_wording
 
 GROUPINGS: tuple[Grouping, ...] = ("slice", "run", "owner", "project")
 PERIODS: tuple[Period, ...] = ("month", "last-month", "all", "today")

@@ -1,6 +1,6 @@
 """The screen of plain text."""
 
-from tpudeck_tui.cockpit.frame.declaring import HERE, WIDE, Action, Screen
+from tpudeck_tui.cockpit.widgets.declaring import HERE, WIDE, Action, Screen
 
 SCREEN = Screen(
     __name__,

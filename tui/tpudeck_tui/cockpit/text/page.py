@@ -6,9 +6,9 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from tpudeck import Snapshot
-from tpudeck_tui.cockpit.frame.lines import Lines, Row, one_line, text_of
-from tpudeck_tui.cockpit.frame.page import Page
-from tpudeck_tui.cockpit.frame.pane import Pane
+from tpudeck_tui.cockpit.widgets.lines import Lines, Row, one_line, text_of
+from tpudeck_tui.cockpit.widgets.page import Page
+from tpudeck_tui.cockpit.widgets.pane import Pane
 
 _SIDEWAYS = 20
 

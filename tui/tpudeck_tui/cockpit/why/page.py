@@ -8,12 +8,13 @@ from itertools import zip_longest
 
 from textual.widget import Widget
 
-from tpudeck import HistoryEntry, SliceView, Snapshot, TpudeckError, wording
-from tpudeck_tui.cockpit.frame.lines import Lines, Row, one_line
-from tpudeck_tui.cockpit.frame.page import SlicePage
-from tpudeck_tui.cockpit.frame.table import Column, Table
-from tpudeck_tui.cockpit.frame.theme import Tone
+from tpudeck import HistoryEntry, SliceView, Snapshot, TpudeckError
+from tpudeck.model import wording
 from tpudeck_tui.cockpit.slice.facts import event_tone
+from tpudeck_tui.cockpit.widgets.lines import Lines, Row, one_line
+from tpudeck_tui.cockpit.widgets.page import SlicePage
+from tpudeck_tui.cockpit.widgets.table import Column, Table
+from tpudeck_tui.cockpit.widgets.theme import Tone
 
 _REFRESH = 2.0
 _EVIDENCE_LINES = 6

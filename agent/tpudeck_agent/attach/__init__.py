@@ -1,0 +1,1 @@
+"""Follow the output of training that tpudeck did not start."""

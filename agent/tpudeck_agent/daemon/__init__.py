@@ -1,0 +1,1 @@
+"""The agent's own process, its socket and its children."""

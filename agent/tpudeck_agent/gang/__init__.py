@@ -1,0 +1,1 @@
+"""Keep a run's workers in step: the leader's decisions, and each worker's."""

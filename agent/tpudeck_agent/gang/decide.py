@@ -1,0 +1,169 @@
+"""The leader's decisions, as a pure function of what the workers last reported.
+
+One rule keeps attempts from overlapping: an attempt is ordered only after every worker has recorded
+the order to stop the last one and has reported that nothing of it is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tpudeck_agent.gang import outcome, warnings
+from tpudeck_agent.gang.plan import CRASH_GRACE, NOTICE_GRACE, SAVE_GRACE, Plan, Roll, Sign, Trouble
+from tpudeck_agent.protocol.exits import describe_exit
+from tpudeck_agent.protocol.wire import CAPPED, ENDED, Assignment, Order, Outlook, Phase, Report
+
+
+def opening(run: Assignment) -> Plan:
+    phase: Phase = "waiting" if run.watches(run.first_attempt) else "setup"
+    order = Order(1, phase, run.first_attempt - 1, run.epoch, past=run.past)
+    if run.stopped:  # hosts that only keep an ended run's budget add no ending to its history
+        order = replace(order, phase="stopped", reason="it was stopped on request")
+    return Plan(order, Outlook(run.past), best_step=run.past.step)
+
+
+def decide(
+    run: Assignment,
+    plan: Plan,
+    reports: Mapping[int, Report],
+    silence: Mapping[int, float],
+    elapsed: float,
+) -> Plan:
+    roll = Roll(plan.order, reports, silence, elapsed)
+    noted = _with_progress(plan, roll)
+    decided = _transition(run, noted, roll)
+    if decided.order != plan.order:
+        return replace(decided, outlook=replace(decided.outlook, worry=None))
+    # A step alone is not worth a write to the disk; it is saved along with the next real change.
+    past, old = decided.outlook.past, plan.outlook.past
+    outlook = replace(decided.outlook, worry=warnings.worry(run, roll))
+    decided = replace(decided, outlook=outlook)
+    routine = replace(past, step=old.step, longest_gap=old.longest_gap)
+    return plan if replace(decided, outlook=replace(outlook, past=routine)) == plan else decided
+
+
+def _with_progress(plan: Plan, roll: Roll) -> Plan:
+    plan = replace(plan, outlook=replace(plan.outlook, past=roll.past(plan.outlook.past)))
+    firsts = [progress.first for progress in roll.progress.values() if progress.first is not None]
+    if plan.first_step is not None or not firsts or plan.order.phase != "running":
+        return plan
+    resumed = [progress.resumed for progress in roll.progress.values() if progress.resumed]
+    kept = max(resumed, default=max(min(firsts) - 1, 0))
+    lost = max((plan.order.past.step or 0) - kept, 0)
+    return replace(plan, first_step=min(firsts), steps_lost=lost)
+
+
+def _transition(run: Assignment, plan: Plan, roll: Roll) -> Plan:
+    order, heard = plan.order, roll.reports.values()
+    if ahead := [report for report in heard if _is_from_a_lost_leader(report, order)]:
+        latest = max(ahead, key=lambda report: report.serial)
+        # Well past it, as a worker not yet heard may hold a later order of the lost leader's.
+        attempt = max(order.attempt, latest.attempt)
+        plan = Plan(replace(order, serial=latest.serial + 1000, attempt=attempt), plan.outlook)
+        # Whoever was told that the run had ended may have acted on it.
+        if any(report.gave_up is not None and report.gave_up >= order.epoch for report in ahead):
+            epoch = max(report.gave_up or 0 for report in ahead)
+            plan = replace(plan, order=replace(plan.order, epoch=epoch))
+            if order.phase in ENDED and epoch == order.epoch:
+                return plan.then(order.phase, order.reason, order.grace)
+            return outcome.given_up(run, plan, latest.phase == "stopped")
+        lost = "worker 0 lost its disk" if latest.gave_up is None else order.reason
+        return plan.then("restarting", lost, CRASH_GRACE)
+
+    epoch, stopped = max((report.epoch, report.stopped) for report in heard)
+    if run.guard and any(report.standing.capped for report in heard):  # which no restart undoes
+        if order.phase in ENDED and epoch <= order.epoch:
+            return plan
+        plan = replace(plan, order=replace(order, epoch=max(epoch, order.epoch)), trouble=None)
+        return plan.then("stopped", CAPPED, run.guard.grace)
+    if epoch > order.epoch:
+        plan = Plan(replace(order, epoch=epoch), plan.outlook)
+        return plan.then("restarting", "a restart was requested", SAVE_GRACE)
+    if order.phase in ENDED:
+        return plan
+    if stopped and epoch == order.epoch:
+        return plan.then("stopped", "it was stopped on request", SAVE_GRACE)
+
+    if order.phase == "running" and (decided := _while_running(plan, roll)):
+        return decided
+    if warned := [report for report in heard if report.notice]:
+        plan = outcome.warned(plan, warned)
+        if order.phase != "draining":
+            # Survivors of a preemption can crash before the notice arrives; that was no bug.
+            plan = replace(plan, trouble=None)
+            return plan.then("draining", "a host is going down", NOTICE_GRACE)
+    elif decided := _without_notice(run, plan, roll):
+        return decided
+    return outcome.out_of_patience(run, plan, roll) or plan
+
+
+def _is_from_a_lost_leader(report: Report, order: Order) -> bool:
+    """Whether the worker obeys an order that we never gave: a later one, or a namesake."""
+    differs = (report.phase, report.attempt) != (order.phase, order.attempt)
+    return report.serial > order.serial or (report.serial == order.serial and differs)
+
+
+def _while_running(plan: Plan, roll: Roll) -> Plan | None:
+    """What counts even when a host is going down."""
+    for worker, progress in roll.progress.items():
+        if progress.started_over:  # no SIGTERM, since that would make it save
+            return _stop(plan, roll, "started_over", worker, "it began again from zero", grace=0)
+    ended = [r for r in roll.current if r.job == r.serial and r.exit and r.exit.succeeded]
+    if len(ended) == len(roll.silence):
+        return outcome.finished(plan, roll)
+    return None
+
+
+def _without_notice(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
+    phase, current = plan.order.phase, roll.current
+    for report in current:
+        if report.job == report.serial and report.exit and not report.exit.succeeded:
+            what = f"{'setup on ' * (phase == 'setup')}worker {report.worker}"
+            reason = f"{what} {describe_exit(report.exit.code)}"
+            if phase == "running" and run.watches(plan.order.attempt):
+                reason = f"the process watched on {what} ended"
+            return _stop(plan, roll, "setup" if phase == "setup" else "exit", report.worker, reason)
+    if phase in ("setup", "running") and warnings.pace(run, roll) == "hung":
+        return _stop(plan, roll, "hang", None, "it stopped making progress")
+    if phase == "running":
+        if (worker := warnings.lingering(roll)) is not None:
+            reason = f"an exception ended the program on worker {worker}"
+            return _stop(plan, roll, "lingering", worker, reason)
+        return None
+    if not roll.complete:
+        return None
+    if phase == "draining":
+        return outcome.rebooted(plan).then("restarting", "a host was restarted", CRASH_GRACE)
+    if any(report.busy for report in current):
+        return None
+    if plan.trouble:  # only now, since a host that never confirms may have been preempted
+        return outcome.sentence(run, plan, plan.trouble, roll)
+    if roll.elapsed < plan.pause:
+        return None
+    adopted = run.watches(max(plan.order.attempt, 1))
+    if adopted and not plan.taken_over:  # with no setup, which could disturb it
+        if run.command:  # a watcher that was itself stopped goes on as the first attempt
+            plan = replace(plan, order=replace(plan.order, attempt=0))
+        return plan.then("running", plan.order.reason)
+    free = all(report.holder == "" for report in current)
+    if not all(report.prepared for report in current):
+        if phase == "setup":
+            return None
+        if free or not adopted:
+            return plan.then("setup", plan.order.reason)
+    elif free:
+        if phase == "setup":  # its failures are not the trainer's
+            plan = replace(plan, crashes=0)
+        return plan.then("running", plan.order.reason)
+    if phase != "waiting" and any(report.holder for report in current):
+        return plan.then("waiting", plan.order.reason)
+    return None
+
+
+def _stop(
+    plan: Plan, roll: Roll, sign: Sign, worker: int | None, reason: str, grace: float = CRASH_GRACE
+) -> Plan:
+    order = plan.order
+    trouble = Trouble(sign, worker, order.serial, roll.elapsed, in_setup=order.phase == "setup")
+    return replace(plan, trouble=trouble).then("restarting", reason, grace, stacks=sign == "hang")

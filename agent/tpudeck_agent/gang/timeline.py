@@ -1,0 +1,76 @@
+"""The events that a change of plan amounts to. A pure function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tpudeck_agent.diagnosis import Verdict
+from tpudeck_agent.gang.outcome import PREEMPTED, headline
+from tpudeck_agent.gang.plan import Plan
+from tpudeck_agent.protocol.wire import Event, Order
+
+NOTIFIED = frozenset(
+    {"failed", "preempted", "stalled", "nan", "finished", "churn", "quota", "budget", "idle"}
+)
+
+
+def events(before: Plan, after: Plan, now: float) -> tuple[Event, ...]:
+    order, past = after.order, after.outlook.past
+    return tuple(
+        Event(f"{now:.6f}-{kind}", kind, text, order.attempt, now, **{"step": past.step, **more})
+        for kind, text, more in _changes(before, after)
+    )
+
+
+def still_billed(slice: str, order: Order, seconds: float, now: float) -> Event:
+    text = (
+        f"The run {order.phase} {seconds / 60:.0f} minutes ago, and its slice is still billed."
+        f" `tpudeck down {slice or 'SLICE'}` deletes it"
+    )
+    return Event(f"{now:.6f}-idle", "idle", text, order.attempt, now)
+
+
+def _is_news(worry: Verdict, before: Verdict) -> bool:
+    """A stall is told again when it passes the hang timeout, which changes the advice."""
+    return worry.kind != before.kind or (worry.kind == "hang" and worry.advice != before.advice)
+
+
+def _changes(before: Plan, after: Plan) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    order, was, now = after.order, before.outlook, after.outlook
+    phase = order.phase if order.serial != before.order.serial else None
+    if before.first_step is None and (step := after.first_step) is not None:
+        yield "stepped", f"The first step was {step}", {"step": step}
+        if lost := after.steps_lost:
+            text = f"At least {lost} step{'s' * (lost > 1)} had to be done again"
+            yield "steps_lost", text, {"step": step, "steps_lost": lost}
+    if now.past.saved != was.past.saved:
+        yield "saved", f"Saved step {now.past.saved}", {"step": now.past.saved}
+    if now.failure and now.failure != was.failure and phase != "succeeded":
+        verdict = now.failure.verdict
+        if verdict.kind == "preempted" and order.phase in ("draining", "restarting"):
+            kind = "preempted" if verdict == PREEMPTED else "interrupted"
+            yield kind, headline(verdict), {"verdict": verdict}
+        else:
+            outcome = "The run has ended" if phase == "failed" else "Restarting"
+            yield "failed", f"{headline(verdict)}. {outcome}", {"verdict": verdict}
+    if now.worry and (not was.worry or _is_news(now.worry, was.worry)):
+        stalled = "waiting" if order.phase == "setup" and now.worry.kind != "hang" else "stalled"
+        yield (
+            "nan" if now.worry.kind == "nan" else stalled,
+            headline(now.worry),
+            {"verdict": now.worry},
+        )
+    if was.worry and not now.worry and not phase:
+        yield "cleared", f"No longer so: {headline(was.worry)}", {}
+    if phase in ("running", "waiting") and before.order.phase == "setup":
+        yield "set_up", "Every worker is set up", {"step": None}
+    if phase == "running":
+        since = f" from step {order.resume_from}" * (order.resume_from is not None)
+        yield "started", f"Attempt {order.attempt} started{since}", {"step": None}
+    elif phase == "succeeded":
+        yield "finished", f"The run succeeded: {order.reason}", {}
+    elif phase == "stopped":
+        yield "stopped", f"The run stopped: {order.reason}", {}
+    elif order.epoch > before.order.epoch:
+        yield "restarted", "A restart was requested", {}

@@ -1,0 +1,104 @@
+"""Turn an order into the job that the runner executes."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import sys
+from typing import Any
+
+from tpudeck_agent.protocol.journal import NOTE
+from tpudeck_agent.protocol.layout import COMPILED, ENVIRONMENT, WORKDIR, Layout
+from tpudeck_agent.protocol.wire import COORDINATOR_PORT, RESUME_STEP, Assignment, Order
+from tpudeck_agent.system import chips, files
+
+
+def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[str, Any]:
+    code, secrets = run.code, {}
+    if order.phase == "setup":
+        attempt, title, streams = order.attempt + 1, "setup", ["setup", "setup"]
+        command = run.setup or ""
+        # Those that were given as plain variables, which a setup has like any other.
+        secrets = {variable: url for variable, url in run.secrets.items() if variable in run.masked}
+    elif run.adoption and run.watches(order.attempt):
+        attempt, title, streams = order.attempt, "the watcher", ["stdout", NOTE]
+        code = None
+        wishes = {"files": run.adoption.files, "once": bool(run.command), "run": run.run_id}
+        watcher = [sys.executable, "-I", "-S", f"{bundle}/{COMPILED}", "follow", layout.root]
+        command = f"exec {shlex.join(watcher)} <<< {shlex.quote(json.dumps(wishes))}"
+    else:
+        attempt, title, streams = order.attempt, f"attempt {order.attempt}", ["stdout", "stderr"]
+        command, secrets = resumed(run, order.resume_from), run.secrets
+    env = {**compilation_cache(run, layout), **_environment(run, attempt, bundle)}
+    if order.phase == "setup":  # by which it knows a host that it is to be skipped on
+        env["TPUDECK_DISK"] = (files.read(layout.memory) or {}).get("disk", "")
+    if run.resume:
+        env[RESUME_STEP] = "" if order.resume_from is None else str(order.resume_from)
+    return {
+        "id": f"{run.run_id}-{order.serial}",
+        "run_id": run.run_id,
+        "serial": order.serial,
+        "past": vars(order.past),
+        "phase": order.phase,
+        "attempt": attempt,
+        "title": title,
+        "banner": f"{title} starts" + (f", because {order.reason}" if order.reason else ""),
+        "streams": streams,
+        "command": command,
+        "cwd": os.path.expanduser(f"~/{WORKDIR}"),
+        "env": env,
+        "code": code,
+        "secrets": secrets,
+        # Whoever restarts a run may just have made the grant for want of which it failed.
+        "granted": list(secrets) if order.epoch else run.granted,
+        "masked": run.masked,
+    }
+
+
+def resumed(run: Assignment, step: int | None) -> str:
+    if run.resume is None or step is None or RESUME_STEP in run.command:
+        return run.command
+    flag = run.resume.flag
+    glue = "" if flag.endswith(("=", " ")) else " " if re.fullmatch(r"-\w", flag) else "="
+    return f"{run.command.rstrip()} {flag}{glue}{step}"
+
+
+def compilation_cache(run: Assignment, layout: Layout) -> dict[str, str]:
+    """Only JAX's first process writes it, so several hosts need it in a bucket.
+
+    On CPU it hangs the second start of a trainer that has several processes.
+    """
+    name, env = "JAX_COMPILATION_CACHE_DIR", {**os.environ, **run.env}
+    settings = " ".join([run.command, *(f"{key}={value}" for key, value in env.items())])
+    if name in env or re.search(r"JAX_PLATFORM(S|_NAME)=\W?cpu", settings) or not chips.are_real():
+        return {}
+    if len(run.peers) == 1:
+        return {name: layout.compilations}
+    return {name: f"gs://{run.depot.bucket}/{run.depot.prefix}jax-cache"} if run.depot else {}
+
+
+def _environment(run: Assignment, attempt: int, bundle: str) -> dict[str, str]:
+    own_path = run.env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    # A login shell adds the folder that `pip install` fills, and a unit does not.
+    path = f"{os.path.expanduser('~/.local/bin')}:{os.environ.get('PATH', os.defpath)}"
+    return {
+        "PYTHONUNBUFFERED": "1",  # a pipe would otherwise hold step lines back for minutes
+        "PYTHONFAULTHANDLER": "1",  # stacks on a crash, and on request
+        **run.env,
+        "PATH": f"{os.path.expanduser(f'~/{ENVIRONMENT}/bin')}:{run.env.get('PATH', path)}",
+        "PYTHONPATH": os.pathsep.join(filter(None, [own_path, f"{bundle}/lib"])),
+        "TPUDECK_ATTEMPT": str(attempt),
+        **identity(run),
+    }
+
+
+def identity(run: Assignment) -> dict[str, str]:
+    """The variables that are the same at every attempt."""
+    return {
+        "TPUDECK_RUN": run.name,
+        "TPUDECK_WORKER": str(run.worker),
+        "TPUDECK_WORKERS": str(len(run.peers)),
+        "TPUDECK_COORDINATOR": f"{run.peers[0]}:{COORDINATOR_PORT}",
+    }

@@ -1,0 +1,1 @@
+"""Programs that are sent as source text. Each imports only the standard library."""

@@ -1,0 +1,71 @@
+"""A run, in the form that a worker's agent is given."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from tpudeck import clock, environment
+from tpudeck.agents.limit_terms import guard_for
+from tpudeck.cloud.endpoints import endpoint, storage_endpoint
+from tpudeck.model import credentials
+from tpudeck.model.buckets import parse_bucket
+from tpudeck.model.runs import RESUME_FLAG, RunRecord
+from tpudeck.model.slices import ORDERS_KEY
+from tpudeck_agent.protocol.wire import Adoption, Assignment, Depot, Resume
+
+
+def assignment(
+    record: RunRecord, worker: int, private: Mapping[str, str] | None = None
+) -> Assignment:
+    """`private` has variables that only SSH may carry, and never a bucket.
+
+    A worker that has the run already heeds only `epoch` and `stopped`.
+    """
+    secrets = record.spec.secret_variables | (record.credentials if record.bucket else {})
+    orders = record.slice.metadata.get(ORDERS_KEY, "")
+    return Assignment(
+        run_id=record.id,
+        name=record.name,
+        incarnation="",
+        worker=worker,
+        peers=(),
+        key=record.key,
+        command=record.spec.command,
+        setup=environment.setup_script(record.spec, record.environment, record.setup_skipped_on),
+        env={**record.spec.env, **(private or {})},
+        masked=(*record.credentials, *credentials.among(record.spec.env)),
+        code=record.code,
+        first_attempt=record.status.attempt + 1,
+        past=dataclasses.replace(record.status.past, step=record.status.step),
+        retries=record.spec.retries,
+        hang_timeout=record.spec.hang_timeout,
+        hang_ceiling=record.spec.hang_ceiling,
+        join_timeout=record.spec.join_timeout,
+        step_pattern=record.spec.step_pattern,
+        notify=record.notify,
+        depot=Depot(storage_endpoint(), *parse_bucket(record.bucket), orders)
+        if record.bucket
+        else None,
+        epoch=record.epoch,
+        stopped=record.stopped,
+        replaces=record.replaces,
+        adoption=Adoption(record.attached_to[1], record.spec.log_files)
+        if record.attached_to and record.watching
+        else None,
+        guard=guard_for(record.slice, record.spec, record.allowance, record.spent(clock.now())),
+        setup_key=record.setup_key,
+        secrets={
+            variable: f"{endpoint('secretmanager')}/projects/{record.ref.project}/secrets/{name}"
+            for variable, name in secrets.items()
+        },
+        resume=Resume(record.spec.resume_flag or RESUME_FLAG, folder, storage_endpoint())
+        if (folder := record.spec.checkpoints)
+        else None,
+        slices=record.slice.count,
+        slice=record.ref.name,
+        granted=tuple(
+            v for v, name in secrets.items() if name in record.granted or v in record.credentials
+        ),
+        replaceable=record.recover and record.recoveries < record.spec.max_recoveries,
+        replacement=record.chip_recovery == record.recoveries,
+        first_serial=record.first_serial,
+    ).placed(worker, record.slice.peers)

@@ -1,0 +1,113 @@
+"""Keep the credentials among a run's variables out of its record, and get them to its hosts.
+
+Each value is in a private file on this machine. With no bucket it goes to the hosts over SSH. With
+one, hosts start by themselves, so they read it from Secret Manager.
+"""
+
+import secrets
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tpudeck.cloud import iam
+from tpudeck.cloud.secrets import Secrets
+from tpudeck.errors import CloudError, HostError, NotFound
+from tpudeck.model.credentials import SHORTEST, among, redacted
+from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.slices import Slice
+from tpudeck.services import Say, Services
+from tpudeck.store.files import write_private
+
+_PREFIX = "tpudeck-env-"
+
+
+async def store(
+    services: Services, slice: Slice, spec: RunSpec, bucket: str | None, say: Say
+) -> tuple[RunSpec, dict[str, str]]:
+    """Returns the spec without them, and by variable the name that each is stored under."""
+    if not (values := among(spec.env)):
+        return spec, {}
+    names = {variable: _store_here(services, value) for variable, value in values.items()}
+    listed = ", ".join(values)
+    if bucket:
+        try:
+            for variable, name in names.items():
+                await _share(Secrets(services), name, values[variable], iam.account_of(slice))
+        except CloudError as error:
+            raise type(error)(
+                f"{listed} may not be stored in {bucket}, and Secret Manager would not take it."
+                f" {error}\nNothing was launched. Enable secretmanager.googleapis.com and get"
+                " roles/secretmanager.admin; or have someone store it, and use --secret; or launch"
+                " with no bucket."
+            ) from error
+    where = "in Secret Manager" if bucket else "on this machine and the hosts"
+    say(f"Keeping {listed} secret: {where}, and masked in the log.")
+    return replace(spec, env={k: v for k, v in spec.env.items() if k not in values}), names
+
+
+async def restored(services: Services, record: RunRecord) -> RunSpec:
+    """The run's spec with its credentials back among the variables, to launch it again."""
+    values = {}
+    for variable, name in record.credentials.items():
+        if (value := _read(services, name)) is None and record.bucket:
+            value = await Secrets(services).get(name)
+        if value is None:
+            raise NotFound(_lost(variable))
+        values[variable] = value
+    return replace(record.spec, env=record.spec.env | values)
+
+
+def sent_over_ssh(services: Services, record: RunRecord) -> dict[str, str]:
+    """The values that the run's hosts have no other way to get."""
+    values = {}
+    for variable, name in ({} if record.bucket else record.credentials).items():
+        if (value := _read(services, name)) is not None:
+            values[variable] = value
+        elif not record.stopped:
+            raise HostError(_lost(variable))
+    return values
+
+
+def hidden_in(services: Services, record: RunRecord, text: str) -> str:
+    """The text with `***` for the run's credentials, and for whatever else looks like one."""
+    for name in record.credentials.values():
+        if len(value := _read(services, name) or "") >= SHORTEST:
+            text = text.replace(value, "***")
+    return redacted(text)
+
+
+async def _share(manager: Secrets, name: str, value: str, account: str | None) -> None:
+    try:
+        await manager.get(name)
+    except NotFound:
+        await manager.create(name, value)
+    await manager.grant(name, account)
+
+
+def _store_here(services: Services, value: str) -> str:
+    """Returns its name, which is random, and is the same for every launch with that value."""
+    for path in _folder(services).glob(f"{_PREFIX}*"):
+        if _read(services, path.name) == value:
+            return path.name
+    name = _PREFIX + secrets.token_hex(8)
+    write_private(_folder(services) / name, value.encode())
+    return name
+
+
+def _read(services: Services, name: str) -> str | None:
+    try:
+        # Others can write a bucket's records, so the name must not lead out of the folder.
+        return (_folder(services) / Path(name).name).read_bytes().decode()
+    except (OSError, UnicodeError):
+        return None
+
+
+def _folder(services: Services) -> Path:
+    return services.settings.home / "credentials"
+
+
+def _lost(variable: str) -> str:
+    return (
+        f"This machine no longer has the value of {variable}. Launch the command again, with"
+        f" --env {variable}=VALUE and --resume."
+    )

@@ -1,0 +1,236 @@
+"""Listen to a run's agents, across incarnations, and keep its record up to date."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any, Self
+
+from tpudeck import clock
+from tpudeck.agents import bucket_status, status
+from tpudeck.agents.bucket_logs import fetch
+from tpudeck.agents.log_copy import journals, keep_copying
+from tpudeck.concurrency import cancel
+from tpudeck.errors import CloudError, DiskFull, HostError
+from tpudeck.model.runs import RunRecord, RunStatus
+from tpudeck.services import Services
+from tpudeck_agent.protocol.wire import Status
+
+_REREAD = 0.5  # other processes change the record too
+_BREATH_A_HOST = 0.01
+_BUCKET_EVERY = 3.0
+_FIRST_ANSWER = 6.0  # a frozen agent must not hold up a command that waits to hear from all
+_AFTER_DISK_FULL = 3.0
+_SAVE_SPEND_EVERY = 60.0
+
+
+async def ask_once(services: Services, record: RunRecord, patience: float) -> status.Answers:
+    async def ask(worker: int) -> Status | HostError:
+        seconds = patience / 3 if worker in status.given_up_on(record) else patience
+        try:
+            async with asyncio.timeout(seconds):
+                return await (await workers.agent(record.slice, worker)).status()
+        except HostError as error:
+            return error
+        except TimeoutError:
+            return HostError(f"No answer in {seconds:g}s.")
+
+    direct: status.Answers = {}
+    if services.is_direct(record):
+        workers = await services.workers()
+        direct = dict(
+            enumerate(await asyncio.gather(*map(ask, range(len(record.slice.endpoints)))))
+        )
+    if not isinstance(direct.get(0), Status):
+        with contextlib.suppress(CloudError):
+            return bucket_status.merged(direct, await bucket_status.read(services, record))
+    return direct
+
+
+class RunWatch:
+    def __init__(
+        self, services: Services, record: RunRecord, copy_logs: bool = False, patient: bool = False
+    ) -> None:
+        """A `patient` one hears of steps less often. Anything else is reported at once."""
+        self._services, self._copy_logs = services, copy_logs
+        self.status_every = 5.0 if patient else 1.0
+        self.rereads = True  # False leaves it to an owner that reads all the records anyway
+        self.record = record
+        self._direct: dict[int, Status | HostError] = {}
+        self._relayed: status.Answers = {}
+        self._leader_lags = True  # as of `record`
+        self.upsets = 0  # counts notices and lost workers: good moments to ask the cloud
+        self._heard = asyncio.Event()
+        self._updated = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._listeners: list[asyncio.Task[None]] = []
+
+    def start(self) -> Self:
+        self.spawn(self._follow_record())
+        return self
+
+    async def close(self) -> None:
+        await cancel(*self._tasks)
+        await cancel(*self._listeners)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run this for as long as the watch lasts. Its failure is raised by `check`."""
+        self._tasks.append(asyncio.create_task(work))
+
+    def check(self) -> None:
+        for task in (*self._tasks, *self._listeners):
+            if task.done() and not task.cancelled():
+                task.result()
+
+    async def changed(self) -> None:
+        """Return at the next news, and within a second in any case."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(2 * _REREAD):
+                await self._updated.wait()
+        self.check()
+
+    @property
+    def answers(self) -> status.Answers:
+        ready = self.record.slice.state == "ready"
+        return bucket_status.merged(self._direct, self._relayed if ready else {})
+
+    @property
+    def hears_an_agent(self) -> bool:
+        """Over SSH, and not only through the bucket."""
+        return any(isinstance(answer, Status) for answer in self._direct.values())
+
+    @property
+    def busy(self) -> bool:
+        """Slices that outlive another can save nothing without it, and may never exit."""
+        answers = self._direct.values()
+        if self.record.slice.count > 1 and any(isinstance(each, HostError) for each in answers):
+            return False
+        return any(map(status.is_busy, answers))
+
+    @property
+    def at_rest(self) -> bool:
+        """The run has ended, and no worker that answers has anything of it left."""
+        ours = status.on_the_run(self.record, self.answers)
+        asking = self.record.slice.state == "ready" and self._services.is_direct(self.record)
+        awaited = set(range(self.record.slice.hosts)).difference(status.given_up_on(self.record))
+        unheard = asking and ((self._leader_lags and 0 in awaited) or awaited - self._direct.keys())
+        return self.record.ended and not unheard and not any(map(status.is_busy, ours))
+
+    async def _follow_record(self) -> None:
+        runs, place = self._services.runs, None
+        while True:
+            self._heard.clear()
+            stored = (
+                await runs.get(self.record.id, fresh=False)
+                if self.rereads
+                else runs.known(self.record)
+            )
+            if place != (stored.slice.incarnation, stored.slice.endpoints):
+                place = stored.slice.incarnation, stored.slice.endpoints
+                await self._listen_anew(stored)
+            leader = self._direct.get(0)
+            self.record = await self._merge(stored)
+            self._leader_lags = leader is None or status.lags(self.record, leader)
+            self._updated.set()
+            self._updated = asyncio.Event()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_REREAD):
+                    await self._heard.wait()
+            await asyncio.sleep(
+                0.02 if self.rereads else _REREAD / 2
+            )  # take many workers' answers together
+
+    async def _merge(self, stored: RunRecord) -> RunRecord:
+        incarnation, answers, now = stored.slice.incarnation, dict(self.answers), clock.now()
+
+        def merge(record: RunRecord) -> RunRecord:
+            return status.observed(record, incarnation, answers, now)
+
+        save_every = 60.0 if stored.bucket else 5.0  # each write to a bucket is billed
+        merged = merge(stored)
+        old, new = stored.status, merged.status
+        stepped = new.step != old.step and (stored.ended or now - old.seen > save_every)
+        old_figure = stored.allowance and now - stored.allowance.at > _SAVE_SPEND_EVERY
+        spent = old_figure and merged.allowance != stored.allowance
+        if stepped or spent or _landmarks(new) != _landmarks(old):
+            return await self._services.runs.observe(stored, merge)
+        return merged
+
+    async def _listen_anew(self, record: RunRecord) -> None:
+        await cancel(*self._listeners)
+        self.record, self._direct, self._relayed, self._listeners = record, {}, {}, []
+        if record.bucket:
+            self._listeners.append(asyncio.create_task(self._read_bucket()))
+        if not self._services.is_direct(record):
+            return
+        for worker in range(len(record.slice.endpoints)):
+            self._listeners.append(asyncio.create_task(self._listen(record, worker)))
+        for worker in journals(record) if self._copy_logs else ():
+            self._listeners.append(asyncio.create_task(self._copy(record, worker)))
+
+    async def _listen(self, record: RunRecord, worker: int) -> None:
+        workers, delay = await self._services.workers(), 0.1
+        breath = min(record.slice.hosts * _BREATH_A_HOST * self.status_every, _REREAD)
+        while True:
+            if self.record.slice.state == "ready":
+                try:
+                    agent, since = await workers.agent(record.slice, worker), None
+                    while True:
+                        async with asyncio.timeout(_FIRST_ANSWER if since is None else None):
+                            answer = await agent.status(since, self.status_every)
+                        self._hear(worker, answer)
+                        # A start is several changes in a row on every worker, best heard together.
+                        await asyncio.sleep(breath if answer.change != since else 0)
+                        since, delay = answer.change, 0.1
+                except HostError as error:
+                    self._hear(worker, error)
+                except TimeoutError:
+                    self._hear(worker, HostError(f"No answer in {_FIRST_ANSWER:g}s."))
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.5, 5)
+
+    async def _read_bucket(self) -> None:
+        """For a run that is someone else's, or whose workers cannot be reached from here."""
+        while True:
+            if self.record.slice.state != "ready" or isinstance(self._direct.get(0), Status):
+                self._relayed = {}
+                await asyncio.sleep(_REREAD)
+                continue
+            with contextlib.suppress(CloudError, DiskFull):  # the store reports both
+                before, self._relayed = (
+                    self._relayed,
+                    await bucket_status.read(self._services, self.record),
+                )
+                for worker, answer in self._relayed.items():
+                    self.upsets += _trouble(answer) not in (None, _trouble(before.get(worker)))
+                self._heard.set()
+                if self._copy_logs:
+                    await fetch(self._services, self.record)
+            await asyncio.sleep(max(_BUCKET_EVERY, self.status_every))
+
+    async def _copy(self, record: RunRecord, worker: int) -> None:
+        while True:
+            pause = 0.2
+            if isinstance(self._direct.get(max(worker, 0)), Status):
+                try:
+                    await keep_copying(self._services, record, worker)
+                except HostError:  # `_listen` reports it, and reconnects
+                    pass
+                except DiskFull:  # the lines stay on the host meanwhile
+                    pause = _AFTER_DISK_FULL
+            await asyncio.sleep(pause)
+
+    def _hear(self, worker: int, answer: Status | HostError) -> None:
+        before = self._direct.get(worker)
+        self._direct[worker] = answer
+        self.upsets += _trouble(answer) not in (None, _trouble(before))
+        self._heard.set()
+
+
+def _landmarks(status: RunStatus) -> object:
+    return status.state, status.serial, status.disk, status.failure, status.worry, status.past.saved
+
+
+def _trouble(answer: Status | HostError | None) -> str | None:
+    if isinstance(answer, Status):
+        return "notice" if answer.report and answer.report.notice else None
+    return "lost" if answer else None

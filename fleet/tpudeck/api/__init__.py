@@ -1,0 +1,1 @@
+"""The operations of `Fleet` and of its parts. Each puts the lower layers' steps in order."""

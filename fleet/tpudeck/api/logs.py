@@ -1,0 +1,72 @@
+"""Reading a run's output: `Fleet.log_desk`."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+from tpudeck.logs.entries import LogFilter, as_lines
+from tpudeck.logs.folding import Row
+from tpudeck.logs.scrollback import Scrollback
+from tpudeck.model.views import LogLine, Metric, SliceView
+from tpudeck.model.worker_numbers import require_workers
+from tpudeck.runs import log_reader
+from tpudeck.runs.log_feed import Feed
+from tpudeck.runs.protocol import Run
+from tpudeck.services import Say, Services
+from tpudeck.workloads.memory import is_workload
+
+
+class LogDesk:
+    def __init__(
+        self, services: Services, find: Callable[[str | SliceView], Awaitable[Run]]
+    ) -> None:
+        self._services, self._find = services, find
+        self._whole: set[object] = set()  # ended runs whose steps are all here
+
+    async def read(
+        self, target: str | SliceView, worker: int | None, last: int | None, follow: bool, say: Say
+    ) -> AsyncGenerator[list[LogLine]]:
+        only = LogFilter(None if worker is None else frozenset([worker]))
+        async with aclosing(self.entries(target, only, last, follow, say)) as batches:
+            async for batch in batches:
+                yield as_lines(batch)
+
+    async def entries(
+        self, target: str | SliceView, only: LogFilter, last: int | None, follow: bool, say: Say
+    ) -> log_reader.Batches:
+        """Like `read`, with any filter, and with each line's level."""
+        run = await self._checked(target, only)
+        batches = log_reader.read(self._services, run, only, last, follow, say)
+        async with aclosing(batches):
+            async for batch in batches:
+                if batch:
+                    yield batch
+
+    async def folded(
+        self, target: str | SliceView, only: LogFilter, last: int | None, follow: bool, say: Say
+    ) -> AsyncGenerator[list[tuple[Row, bool]]]:
+        """Like `entries`, in rows, each with whether it is odd. `last` counts rows."""
+        run = await self._checked(target, only)
+        hosts = len(only.workers) if only.workers else run.workers
+        lines = None if last is None else 2 * last  # so that the first rows are whole
+        batches = log_reader.read(self._services, run, only, lines, follow, say, of_each=True)
+        async with aclosing(log_reader.folded(batches, hosts, last)) as rows:
+            async for batch in rows:
+                yield batch
+
+    def browse(self, run: str, hosts: int, only: LogFilter) -> tuple[Scrollback, Feed]:
+        """The log of the run with this id to scroll through, and what brings its new lines."""
+        kind = Feed
+        if is_workload(run):
+            from tpudeck.workloads.feed import PodFeed
+
+            kind = PodFeed
+        return Scrollback(self._services.archive, run, hosts, only), kind(self._services, run)
+
+    async def metrics(self, target: str | SliceView) -> list[Metric]:
+        """Cheap to call again: only new lines are copied and parsed."""
+        return await (await self._find(target)).metrics(self._whole)
+
+    async def _checked(self, target: str | SliceView, only: LogFilter) -> Run:
+        run = await self._find(target)
+        require_workers(run.name, run.workers, only.workers or ())
+        return run

@@ -1,0 +1,73 @@
+"""Add tpudeck's key, labels and startup script to a blueprint, keeping everyone else's."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from tpudeck.errors import InvalidInput
+from tpudeck.model.slices import STORE_LABEL, Fitting
+from tpudeck_agent.protocol.wire import MUSTER_KEY
+
+_BEGIN, _END = "# tpudeck: begin\n", "# tpudeck: end\n"
+_OURS = re.compile(f"{_BEGIN}.*?{_END}", re.S)
+_SHELL = re.compile(r"#! *\S*(?:/| )(?:ba)?sh\b.*\n")
+_LOG = "/var/log/tpudeck-startup.log"
+_SHEBANG = "#!/bin/bash\n"
+
+
+class IfUnclaimed(Fitting, frozen=True):
+    """A fitting that adds only its key where a run store has labelled the slice meanwhile."""
+
+
+def network_config(blueprint: dict[str, Any]) -> dict[str, Any]:
+    """Of the interface that SSH and the way out use."""
+    return dict((blueprint.get("networkConfigs") or [blueprint.get("networkConfig", {})])[0])
+
+
+def has_key(metadata: Mapping[str, str], user: str, key: str) -> bool:
+    lines = metadata.get("ssh-keys", "").splitlines()
+    return any(line.startswith(f"{user}:{key}") for line in lines)
+
+
+def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
+    """A fitting without a user adds no key, as OS Login would ignore it."""
+    if isinstance(fitting, IfUnclaimed) and STORE_LABEL in blueprint.get("labels", {}):
+        fitting = Fitting(fitting.user, fitting.key)
+    metadata = {**blueprint.get("metadata", {}), **fitting.metadata}
+    if fitting.user and not has_key(metadata, fitting.user, fitting.key):
+        keys = metadata.get("ssh-keys", "").splitlines()
+        metadata["ssh-keys"] = "\n".join([*keys, f"{fitting.user}:{fitting.key} {fitting.user}"])
+    if fitting.script is not None:
+        existing = metadata.get("startup-script", "")
+        metadata["startup-script"] = _with_script(existing, fitting.script)
+    ours = {*fitting.metadata, *["startup-script"] * (fitting.script is not None)}
+    return {
+        **blueprint,
+        "labels": {**blueprint.get("labels", {}), **fitting.labels},
+        "metadata": {key: value for key, value in metadata.items() if value or key not in ours},
+    }
+
+
+def mustered(blueprint: dict[str, Any], hosts: int) -> dict[str, Any]:
+    """For hosts that the metadata server does not tell of each other. Call it at every create."""
+    muster = f"{secrets.token_hex(8)}:{hosts}"
+    return {**blueprint, "metadata": {**blueprint.get("metadata", {}), MUSTER_KEY: muster}}
+
+
+def _with_script(existing: str, ours: str) -> str:
+    theirs = _OURS.sub("", existing)
+    theirs = "" if theirs == _SHEBANG else theirs
+    if not ours:
+        return theirs
+    shebang = _SHELL.match(theirs)
+    if theirs.startswith("#!") and not shebang:
+        raise InvalidInput(
+            "This slice has a startup script that is not a shell script, and a bucket needs to add"
+            " to it. Run without a bucket, or change the script."
+        )
+    # Ours may wait hours for a run, so it must hold up neither theirs nor the node. The guest
+    # agent takes a script to be running for as long as anything holds its output open.
+    block = f"(\n{ours}) 2>&1 | sudo -n tee -a {_LOG} >/dev/null 2>&1 &\n"
+    rest = theirs[shebang.end() :] if shebang else theirs
+    return f"{shebang[0] if shebang else _SHEBANG}{_BEGIN}{block}{_END}{rest}"

@@ -1,0 +1,188 @@
+"""Find the slices among a project's VMs, groups and templates."""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from tpudeck.cloud.compute import groups, instances, paths, stored_specs
+from tpudeck.cloud.compute.audit import AuditLog
+from tpudeck.cloud.compute.groups import Group
+from tpudeck.cloud.compute.paths import SOURCE, Json, leaf, path_of
+from tpudeck.cloud.compute.reads import Reads, each
+from tpudeck.cloud.provider import Listing
+from tpudeck.errors import AuthError, CloudError
+from tpudeck.model.slices import STORE_LABEL, Slice, SliceRef, region_of
+
+_TEMPLATES_EVERY = 30.0
+_LONG_OFF = 300.0  # for so many seconds, the listing takes a stopped VM's history as read
+
+
+class Survey:
+    def __init__(self, reads: Reads) -> None:
+        self._reads, self._audit = reads, AuditLog()
+        # By project: when our templates were listed, and which groups there were then.
+        self._listed: dict[str, tuple[float, set[str], list[Json]]] = {}
+        self._templates: dict[tuple[str, str], Json | None] = {}  # by a group's id and the link
+        self._histories: dict[tuple[str, str], tuple[float, list[Json]]] = {}
+
+    async def listing(self, project: str) -> Listing:
+        reads, last = self._reads, self._listed.pop(project, None)
+        last = last if last and time.monotonic() - last[0] < _TEMPLATES_EVERY else None
+        (vms, silent), (managers, also_silent), templates = await asyncio.gather(
+            reads.everywhere(project, "instances"),
+            reads.everywhere(project, "instanceGroupManagers"),
+            asyncio.sleep(0, last[2]) if last else self._our_templates(project),
+        )
+        managers, silent = list(filter(groups.has_topology, managers)), silent | also_silent
+        ids = {manager["id"] for manager in managers}
+        if last and last[1] != ids:
+            last, templates = None, await self._our_templates(project)
+        by_link = {template["selfLink"]: template for template in templates}
+        members = defaultdict(list)
+        for vm in vms:
+            members[instances.group_of(vm)].append(vm)
+        for manager in managers:
+            if template := by_link.pop(manager.get("instanceTemplate"), None):
+                self._templates[manager["id"], template["selfLink"]] = template
+        if not by_link:  # one without a group may change at any moment
+            self._listed[project] = last or (time.monotonic(), ids, templates)
+        found = await each(self._group(project, m, members[_key(m)]) for m in managers)
+        taken = {_key(group.manager) for group in found if group}
+        alone = [vm for key, some in members.items() if key not in taken for vm in some]
+        slices = await each(
+            [
+                *(self._remnant(project, template) for template in by_link.values()),
+                *(self._of_group(group) for group in found if group),
+                *(self._of_vm(project, vm, remembering=True) for vm in alone if _is_slice(vm)),
+            ]
+        )
+        zones = {place for place in silent if place != region_of(place)}
+        zones |= {leaf(vm["zone"]) for vm in alone if _region_of_group(vm) in silent}
+        named = {slice.ref: slice for slice in slices if slice and slice.ref.zone not in zones}
+        return Listing(tuple(named.values()), frozenset(zones))
+
+    async def get(self, ref: SliceRef) -> Slice | None:
+        reads = self._reads
+        vm = await reads.get(paths.instance(ref))
+        if vm and _is_slice(vm):
+            return await self._of_vm(ref.project, vm, remembering=False)
+        if group := await self.group(ref, paths.group(ref)):
+            return await self._of_group(group)
+        # Ours has its template from before its group until after it, so this is not a gap.
+        template = await reads.get(paths.template(ref))
+        if template and paths.marked(ref.project, template) == ref:
+            return await self._remnant(ref.project, template)
+        group = await self.group(ref, paths.regional_group(ref))
+        return await self._of_group(group) if group else None
+
+    async def group(self, ref: SliceRef, path: str) -> Group | None:
+        manager = await self._reads.get(path)
+        if manager is None or not groups.has_topology(manager):
+            return None
+        listed = await self._reads.items(f"{paths.zone(ref)}/instances")
+        members = [vm for vm in listed if instances.group_of(vm) == _key(manager)]
+        group = await self._group(ref.project, manager, members)
+        return group if group and group.ref == ref else None
+
+    async def _our_templates(self, project: str) -> list[Json]:
+        path = f"projects/{project}/global/instanceTemplates"
+        with suppress(AuthError):  # whoever may not list them has made none
+            listed = await self._reads.items(path, filter=f"name eq {paths.PART_PREFIX}.*")
+            return [template for template in listed if paths.marked(project, template)]
+        return []
+
+    async def _group(self, project: str, manager: Json, members: list[Json]) -> Group | None:
+        """None unless it is a TPU slice, and not GKE's."""
+        if any(instances.is_gkes(vm) or not instances.has_tpus(vm) for vm in members):
+            return None
+        key = manager["id"], manager.get("instanceTemplate", "")
+        if key not in self._templates:  # one that is in use cannot be changed or deleted
+            with suppress(AuthError):
+                self._templates[key] = await self._reads.get(path_of(key[1]))
+        choices = manager.get("distributionPolicy", {}).get("zones", ())
+        zone = next((each["zone"] for each in (*members, manager, *choices) if "zone" in each), "")
+        ref = SliceRef(project, leaf(zone), manager["name"], SOURCE)
+        in_order = sorted(members, key=lambda vm: vm["name"])
+        group = Group(ref, manager, self._templates.get(key), in_order)
+        is_slice = instances.has_tpus(group.sample) and not instances.is_gkes(group.sample)
+        return group if is_slice and zone else None
+
+    async def _of_group(self, group: Group) -> Slice:
+        history: list[Json] = []
+        preemptions: list[Json] = []
+        if not group.is_whole:
+            history = await self._reads.history(group.manager)
+            if instances.pricing_of(group.sample) == "spot":
+                preemptions = await self._reads.operations(
+                    paths.zone(group.ref), "operationType", *instances.TAKEN
+                )
+        slice = groups.to_slice(group, history, preemptions, time.time())
+        if slice.state != "failed" or slice.pricing != "spot" or not _is_used_by_us(group.sample):
+            return slice
+        manager = group.manager
+        made = paths.seconds(manager["creationTimestamp"])
+        try:
+            stops = await self._audit.stops(group.ref, manager["baseInstanceName"], made)
+        except CloudError as error:  # a failure would end its run
+            return replace(slice, state="unknown", note=str(error))
+        preemptions += (
+            stop for stop in stops if stop["operationType"] in instances.TAKEN and not stop["error"]
+        )
+        return groups.to_slice(group, history, preemptions, time.time())
+
+    async def _remnant(self, project: str, template: Json) -> Slice | None:
+        ref = paths.marked(project, template)
+        assert ref
+        link = template["selfLink"].partition("projects/")[0] + paths.group(ref)
+        history = await self._reads.operations(paths.zone(ref), "targetLink", link)
+        return groups.remnant(ref, template, history, time.time())
+
+    async def _of_vm(self, project: str, vm: Json, remembering: bool) -> Slice:
+        ref = SliceRef(project, leaf(vm["zone"]), vm["name"], SOURCE)
+        key, now = (vm["id"], vm.get("lastStopTimestamp", "")), time.time()
+        read, history = self._histories.get(key, (0.0, []))
+        if not instances.needs_history(vm):
+            history = []
+        elif not remembering or now - read > _LONG_OFF or vm["status"] in instances.GOING_OFF:
+            history = await self._history(ref, vm, history)
+            if key[1] and vm["status"] not in instances.GOING_OFF:
+                is_settled = now - paths.seconds(key[1]) > _LONG_OFF
+                self._histories[key] = now if is_settled else 0.0, history
+        return instances.to_slice(ref, vm, history)
+
+    async def _history(self, ref: SliceRef, vm: Json, earlier: list[Json]) -> list[Json]:
+        """Its operations. If those of its stop have expired, as read earlier, or else logged."""
+        history = await self._reads.history(vm)
+        if not instances.is_off_unexplained(vm, history):
+            return history
+        if not instances.is_off_unexplained(vm, earlier):
+            return earlier
+        if _is_used_by_us(vm):
+            with suppress(CloudError):  # it then reads as stopped, until a later look
+                stops = await self._audit.stops(ref, ref.name, instances.off_since(vm))
+                return [*(stop for stop in stops if stop["targetId"] == vm["id"]), *history]
+        return history
+
+
+def _is_used_by_us(vm: Json) -> bool:
+    """Only these are worth a search of the audit log, which is slow and rationed."""
+    return STORE_LABEL in vm.get("labels", {})
+
+
+def _key(manager: Json) -> str:
+    return "/".join(manager["selfLink"].split("/")[-4:])
+
+
+def _region_of_group(vm: Json) -> str | None:
+    key = instances.group_of(vm) or ""
+    return key.split("/")[1] if key.startswith("regions/") and instances.has_tpus(vm) else None
+
+
+def _is_slice(vm: Json) -> bool:
+    """By itself. A host of one of our groups never is, even while its group is not listed."""
+    recipe = stored_specs.read(instances.metadata_of(vm))
+    a_part = recipe is not None and recipe.topology is not None and instances.group_of(vm)
+    return instances.accelerator_of(vm) is not None and not instances.is_gkes(vm) and not a_part

@@ -1,0 +1,65 @@
+"""Give a service account a role on one resource, and leave the rest of its policy alone."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterable
+
+from tpudeck.cloud.session import Apis, Json, status_of
+from tpudeck.errors import CloudError, InvalidInput, NotFound
+from tpudeck.model.slices import Slice
+
+POLICY_VERSION = 3  # reading an older one, and writing it back, would drop others' conditions
+_TRIES = 5
+
+
+def account_of(slice: Slice) -> str | None:
+    """None if it runs as the project's default."""
+    email: str = slice.blueprint.get("serviceAccount", {}).get("email", "")
+    return email if "@" in email else None
+
+
+async def account(apis: Apis, project: str, named: str | None) -> str:
+    """The one named, or else the one that slices run as by default."""
+    if named:
+        if not re.fullmatch(r"[^\s@:]+@[^\s@]+", email := named.removeprefix("serviceAccount:")):
+            raise InvalidInput(f"{named!r} is not a service account. Give its email address.")
+        return email
+    doing = f"look up the default service account of {project}"
+    found = await apis.get(doing, "compute", f"projects/{project}") or {}
+    if "defaultServiceAccount" not in found:
+        raise NotFound(f"{project} has no default service account. Name the one to use.")
+    return str(found["defaultServiceAccount"])
+
+
+def roles_of(policy: Json, email: str) -> set[str]:
+    return {
+        binding["role"]
+        for binding in policy.get("bindings", ())
+        if f"serviceAccount:{email}" in binding.get("members", ()) and "condition" not in binding
+    }
+
+
+async def grant(
+    read: Callable[[], Awaitable[Json]],
+    write: Callable[[Json], Awaitable[object]],
+    roles: Iterable[str],
+    email: str,
+) -> None:
+    """The policy's etag makes a write fail if someone else wrote first, and it is then redone."""
+    for tries_left in reversed(range(_TRIES)):
+        policy = await read()
+        if not (lacking := sorted(set(roles) - roles_of(policy, email))):
+            return
+        bindings = policy.setdefault("bindings", [])
+        for role in lacking:
+            plain = (each for each in bindings if each["role"] == role and "condition" not in each)
+            if (binding := next(plain, None)) is None:
+                bindings.append(binding := {"role": role})
+            binding["members"] = [*binding.get("members", ()), f"serviceAccount:{email}"]
+        try:
+            await write(policy)
+            return
+        except CloudError as error:
+            if status_of(error) not in (409, 412) or not tries_left:
+                raise
+        await asyncio.sleep(0.5)

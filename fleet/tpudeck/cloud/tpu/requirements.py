@@ -1,0 +1,103 @@
+"""What a project must have to make a slice in the Cloud TPU API: roles, and room in its quota."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tpudeck.cloud.provider import Needs
+from tpudeck.cloud.quotas import ask_for_more
+from tpudeck.cloud.session import Apis, Json
+from tpudeck.model import accelerators
+from tpudeck.model.accelerators import Accelerator
+from tpudeck.model.checks import Check
+from tpudeck.model.slices import Slice, region_of
+
+QUOTA = "TPU quota"
+NEEDS = Needs(
+    apis=("tpu", "compute"),
+    roles={f"tpu.nodes.{v}": "tpu.admin" for v in ("list", "get", "create", "update", "delete")},
+    quota=QUOTA,
+    queue_flag="--queued",
+)
+# The names of a generation's quotas, for slices of one host and for larger ones.
+_METRICS = {
+    "v2": ("v2s", "v2s-pod"),
+    "v3": ("v3s", "v3s-pod"),
+    "v4": ("v4s-pod", "v4s-pod"),
+    "v5e": ("v5s-litepod-serving", "v5s-litepod"),
+}
+
+
+class _Room(NamedTuple):
+    place: str  # a zone or a region
+    used: int
+    limit: int  # -1 is no limit
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.used if self.limit >= 0 else float("inf")
+
+
+async def check(
+    apis: Apis, project: str, zone: str, wanted: Accelerator, others: Iterable[Slice]
+) -> Check:
+    """Spot and on-demand are counted apart. Google tells the limits, and not what is in use."""
+    path = f"projects/{project}/services/tpu.googleapis.com/consumerQuotaMetrics"
+    metrics = await apis.items("read the TPU quotas", "serviceusage/v1beta1", path, "metrics")
+    name, held = _metric(wanted), list(others)
+    tightest: dict[str, _Room] = {}
+    for pricing, metric in (("spot", f"{name}-preemptible"), ("on-demand", name)):
+        rooms = [
+            _Room(place, _used(held, name, pricing, place), limit)
+            for scope, place in (("zone", zone), ("region", region_of(zone)))
+            if (limit := _limit(metrics, metric, scope, place)) is not None
+        ]
+        if rooms:
+            tightest[pricing] = min(rooms, key=lambda room: room.left)
+    if not tightest:
+        return Check(QUOTA, None, f"Google lists no quota called {name}.")
+    told = ", and ".join(
+        f"{used} of {'any number' if limit < 0 else limit} {pricing} in {place}"
+        for pricing, (place, used, limit) in tightest.items()
+    )
+    detail = f"{wanted.name} counts as {wanted.size} of {name}. In use: {told}."
+    fits = [pricing for pricing, room in tightest.items() if wanted.size <= room.left]
+    if "spot" in fits:
+        return Check(QUOTA, True, detail)
+    more = f"ask for more at {ask_for_more(project)}"
+    if fits:
+        return Check(QUOTA, None, detail, f"Add --on-demand to `tpudeck up`, or {more}")
+    if any(wanted.size <= room.limit for room in tightest.values()):
+        fix = f"Delete dead slices, which `tpudeck list` shows, or {more}"
+    else:
+        fix = f"Choose another type or zone, or {more}"
+    return Check(QUOTA, False if len(tightest) == 2 else None, detail, fix)
+
+
+def _metric(kind: Accelerator) -> str:
+    name = kind.generation.name
+    one_host, larger = _METRICS.get(name, (name, name))
+    return f"tpu-{one_host if kind.hosts == 1 else larger}"
+
+
+def _used(held: list[Slice], metric: str, pricing: str, place: str) -> int:
+    return sum(
+        kind.size * slice.count
+        for slice in held
+        if place in (slice.ref.zone, slice.ref.region)
+        and pricing == ("spot" if slice.pricing == "flex-start" else slice.pricing)
+        and (kind := accelerators.recognise(slice.accelerator))
+        and _metric(kind) == metric
+    )
+
+
+def _limit(metrics: list[Json], metric: str, scope: str, place: str) -> int | None:
+    """Return the limit of a zone or a region. A bucket without dimensions is the default."""
+    by_place = {
+        bucket.get("dimensions", {}).get(scope): int(bucket.get("effectiveLimit", 0))
+        for entry in metrics
+        if entry.get("metric") == f"tpu.googleapis.com/{metric}"
+        for limit in entry.get("consumerQuotaLimits", ())
+        if f"{{{scope}}}" in limit.get("unit", "")
+        for bucket in limit.get("quotaBuckets", ())
+    }
+    return by_place.get(place, by_place.get(None))

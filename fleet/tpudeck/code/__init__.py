@@ -1,0 +1,1 @@
+"""Pack a folder of code, and work out which packages it needs."""

@@ -1,0 +1,105 @@
+"""List what is to be synced from a folder: in a repository what git lists, else by .gitignore."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from tpudeck.code import git
+from tpudeck.code.gitignore import Rule, is_ignored, read_rules
+from tpudeck.errors import InvalidInput
+
+Entries = Iterator[tuple[str, os.stat_result]]
+
+_NEVER = {".git", ".env", "__pycache__"}
+_PLACEHOLDERS = {".gitignore", ".gitkeep", ".keep"}
+_PYTHON_VERSION = ".python-version"  # often ignored, and the hosts choose their Python by it
+
+
+def walk(root: Path) -> Entries:
+    """Yield relative names, a folder before what it holds. Sockets and devices are left out."""
+    root, sent = root.resolve(), set()
+    for name, status in _chosen(root):
+        sent.add(name)
+        yield name, status
+    if not sent and {*os.listdir(root)} - _NEVER:
+        raise InvalidInput(
+            f"Nothing in {root} would be synced, as all of it is ignored. Correct its .gitignore,"
+            " or sync another folder."
+        )
+    if _PYTHON_VERSION not in sent and (root / _PYTHON_VERSION).is_file():
+        yield _PYTHON_VERSION, (root / _PYTHON_VERSION).stat()
+
+
+def _chosen(root: Path) -> Entries:
+    paths = git.listed(root)
+    if paths is None:
+        return _by_rules(root, "", [])
+    if paths <= _PLACEHOLDERS and not (root / ".git").exists():
+        return _ignored_folder(root)
+    return _by_listing(root, "", paths)
+
+
+def _by_listing(top: Path, inside: str, paths: set[str]) -> Entries:
+    """Yield those of git's paths that exist, with the folders on the way to them."""
+    below: dict[str, set[str]] = {}
+    for path in paths:
+        first, _, rest = path.partition("/")
+        below.setdefault(first, set()).add(rest)
+    for last in sorted(below.keys() - _NEVER):
+        name, held = inside + last, below[last] - {""}
+        try:
+            status = os.lstat(f"{top}/{name}")
+        except FileNotFoundError:
+            continue
+        if _is_file(status) and "" in below[last]:
+            yield name, status
+        elif _is_source_folder(top, name, status):
+            yield name, status
+            yield from _by_listing(top, f"{name}/", held or _own_listing(top, name) or set())
+
+
+def _by_rules(top: Path, inside: str, rules: list[Rule]) -> Entries:
+    entries = {entry.name: entry for entry in os.scandir(f"{top}/{inside}")}
+    if ".gitignore" in entries:
+        rules = rules + read_rules(top / inside / ".gitignore", inside)
+    for last in sorted(entries.keys() - _NEVER):
+        name, entry = inside + last, entries[last]
+        if rules and is_ignored(name, entry.is_dir(follow_symlinks=False), rules):
+            continue
+        if _is_file(status := entry.stat(follow_symlinks=False)):
+            yield name, status
+        elif _is_source_folder(top, name, status):
+            yield name, status
+            if (paths := _own_listing(top, name)) is None:
+                yield from _by_rules(top, f"{name}/", rules)
+            else:
+                yield from _by_listing(top, f"{name}/", paths)
+
+
+def _ignored_folder(root: Path) -> Entries:
+    """Yield a folder that git ignores whole, under only the patterns that pick among its files."""
+    top, above, way = git.top(root), "", []
+    rules = [rule for file in git.exclude_files(top) for rule in read_rules(file, "")]
+    for part in root.relative_to(top).parts:
+        rules += read_rules(top / above / ".gitignore", above)
+        way.append(above + part)
+        above += f"{part}/"
+    whole = [*way, f"{above}\0"]  # no file has that name, so only a wildcard matches it
+    rules = [rule for rule in rules if not any(rule.matches(path, True) for path in whole)]
+    for path, status in _by_rules(top, above, rules):
+        yield path.removeprefix(above), status
+
+
+def _own_listing(top: Path, name: str) -> set[str] | None:
+    """Return what git lists in a folder that is a repository itself; None for any other."""
+    return git.listed(top / name) if os.path.exists(f"{top}/{name}/.git") else None
+
+
+def _is_file(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+
+
+def _is_source_folder(top: Path, name: str, status: os.stat_result) -> bool:
+    """False for a virtual environment, since this machine's is no use on a host."""
+    return stat.S_ISDIR(status.st_mode) and not os.path.exists(f"{top}/{name}/pyvenv.cfg")

@@ -1,0 +1,1 @@
+"""What users write: settings, run files, variables and requirements."""

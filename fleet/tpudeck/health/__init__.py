@@ -1,0 +1,1 @@
+"""Read how hard a slice's chips are working."""

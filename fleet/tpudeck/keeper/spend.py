@@ -1,0 +1,169 @@
+"""A keeper's care of spend: the daily budget's alert, and once deployed, the team's ledger.
+
+A deployed keeper has no settings of its own, so it does nothing here until `brief` has been called
+for its bucket. To read the catalogue, its VM needs google-cloud-billing, and any override of the
+cloudbilling endpoint.
+"""
+
+import asyncio
+import hashlib
+import logging
+import os
+import time
+from contextlib import suppress
+from sqlite3 import Connection
+
+import msgspec
+
+from tpudeck import clock
+from tpudeck.concurrency import in_thread
+from tpudeck.errors import CloudError, TpudeckError
+from tpudeck.model.slices import FIRST_SOURCE
+from tpudeck.services import Services
+from tpudeck.spend import alerts, days, ledger, team, terms_file
+from tpudeck.spend.balance import Books
+from tpudeck.spend.intervals import UNWATCHED
+from tpudeck.spend.meter import cost_of
+from tpudeck.store.files import write_private
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 30.0
+# A bucket bills for each write. A change goes out with the look that finds it.
+_PUBLISH_BUSY, _PUBLISH_IDLE = 300.0, 3600.0
+_BRIEF = "spend/brief.json"
+
+
+class _Brief(msgspec.Struct, frozen=True):
+    projects: tuple[str, ...]
+    terms: bytes = b""  # spend.toml
+    notify: str | None = None
+    format: int = 1
+
+
+async def brief(services: Services, bucket: str) -> None:
+    """Leave this machine's projects, spend.toml and webhook for the bucket's deployed keeper."""
+    settings, path = services.settings, services.settings.home / terms_file.NAME
+    terms_file.read(path)
+    terms = path.read_bytes() if path.exists() else b""
+    data = msgspec.json.encode(_Brief(settings.require_projects(), terms, settings.notify))
+    await services.runs.in_bucket(bucket, lambda blobs: blobs.write(_BRIEF, data))
+
+
+async def attend(services: Services) -> None:
+    """Until cancelled. No failure ends it."""
+    accountant, said = Accountant(services, bool(os.environ.get("TPUDECK_DEPLOYMENT"))), ""
+    while True:
+        try:
+            await accountant.make_round()
+            said = ""
+        except Exception as error:
+            if said != (said := str(error)):
+                log.warning("spend: %s", error, exc_info=not isinstance(error, TpudeckError))
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+class Accountant:
+    def __init__(self, services: Services, deployed: bool) -> None:
+        self._services, self._books = services, Books(services, None)
+        self._bucket = services.settings.bucket if deployed else None
+        self._brief: _Brief | None = None
+        self._next_reading = 0.0
+        self._looked: dict[str, int] = {}
+        self._published: dict[str, tuple[object, float]] = {}
+
+    async def make_round(self) -> None:
+        if self._bucket:
+            await self._as_deployed(self._bucket)
+        else:
+            await self._as_local()
+
+    async def _as_local(self) -> None:
+        services, settings = self._services, self._services.settings
+        await services.prices.refresh_apart(wait=True)
+        await team.share(services, {record.ref.project for record in await services.runs.all()})
+        if settings.notify and services.prices.tariff.terms.daily_budget is not None:
+            for project in settings.require_projects():
+                await services.inventory.refresh(project)
+            if time.monotonic() >= self._next_reading:
+                self._next_reading = time.monotonic() + _PUBLISH_BUSY
+                await team.read(services, settings.require_projects())
+            await self._alert(settings.require_projects(), settings.notify)
+
+    async def _as_deployed(self, bucket: str) -> None:
+        services = self._services
+        self._brief = self._brief or await self._read_brief(bucket)
+        if self._brief is None:
+            return
+        await services.prices.refresh_apart(wait=True)
+        outcomes = await asyncio.gather(
+            *(self._record(bucket, project) for project in self._brief.projects),
+            return_exceptions=True,
+        )
+        if self._brief.notify:
+            await self._alert(self._brief.projects, self._brief.notify)
+        for error in filter(None, outcomes):
+            raise error
+
+    async def _read_brief(self, bucket: str) -> _Brief | None:
+        stored = await self._services.runs.in_bucket(bucket, lambda blobs: blobs.read(_BRIEF))
+        if stored is None:
+            return None
+        read = msgspec.json.decode(stored[0], type=_Brief)
+        write_private(self._services.settings.home / terms_file.NAME, read.terms)
+        return read
+
+    async def _record(self, bucket: str, project: str) -> None:
+        services = self._services
+        if (
+            project not in self._looked
+        ):  # a keeper before this one may have left pages to go on from
+            if problems := await team.read_bucket(services, bucket, project):
+                raise TpudeckError(problems[0])
+            self._looked[project] = 0
+        began, before = clock.read(), self._looked[project]
+        stock = await services.inventory.refresh(project)
+        asked = days.ms(began.time)
+        whole = not stock.unreachable and FIRST_SOURCE in stock.answered
+        self._looked[project] = asked if whole else 0
+
+        def note(db: Connection) -> tuple[object, bool]:
+            if whole and 0 < asked - before <= UNWATCHED:
+                ledger.add_watched(db, project, (before, asked))
+            running = [stretch._replace(end=0) for stretch in ledger.running(db, project)]
+            return (ledger.marks(db), running), bool(running)
+
+        outline, busy = await services.database.write(note)
+        last, due = self._published.get(project, (None, 0.0))
+        if outline != last or time.monotonic() >= due:
+            await team.publish(services, bucket, project)
+            pause = _PUBLISH_BUSY if busy else _PUBLISH_IDLE
+            self._published[project] = outline, time.monotonic() + pause
+
+    async def _alert(self, projects: tuple[str, ...], url: str) -> None:
+        services, today = self._services, self._services.prices.today
+        sent = await services.database.read(lambda db: ledger.memo(db, "alerted"))
+        if services.prices.tariff.terms.daily_budget is None or sent == today.toordinal():
+            return
+        balance = await self._books.balance("today", projects)
+        if not (text := alerts.over_budget(cost_of(services, balance, balance))):
+            return
+        hook = hashlib.sha256(f"{projects} {url}".encode()).hexdigest()[:12]
+        bucket, marker = services.settings.bucket, f"spend/alerts/{today}.{hook}"
+        first = True
+        if bucket:  # another keeper of the team may send to the same webhook
+            with suppress(CloudError):
+                ours = services.runs.id.encode()
+                first = bool(
+                    await services.runs.in_bucket(bucket, lambda b: b.write(marker, ours, 0))
+                )
+        if first and (why := await in_thread(lambda: _send(url, ", ".join(projects), text))):
+            raise TpudeckError(f"The webhook missed the daily budget's alert: {why}.")
+        await team.remember(services, "alerted", today.toordinal())
+
+
+def _send(url: str, name: str, text: str) -> str | None:
+    from tpudeck_agent.tasks import notify  # its HTTP client would slow every command's start
+
+    event = {"kind": "daily_budget", "text": text, "time": time.time(), "verdict": None}
+    return notify.send(url, name, event)

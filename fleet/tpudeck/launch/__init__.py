@@ -1,0 +1,1 @@
+"""Start a run on a slice: check, prepare, commit."""

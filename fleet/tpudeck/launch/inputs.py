@@ -1,0 +1,145 @@
+"""What a run takes to its hosts: its code, its setup and its environment."""
+
+import gzip
+import hashlib
+import json
+import os
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tpudeck import environment
+from tpudeck.agents import credentials, orders
+from tpudeck.code import packing
+from tpudeck.concurrency import in_thread
+from tpudeck.errors import HostError, NotFound
+from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.slices import Slice
+from tpudeck.services import Services
+from tpudeck.store.files import write_private
+
+# The code of a run that syncs none. Unpacking it takes away what earlier launches synced.
+_EMPTY_ARCHIVE = gzip.compress(bytes(tarfile.RECORDSIZE), compresslevel=0, mtime=0)
+NO_CODE = hashlib.sha256(_EMPTY_ARCHIVE).hexdigest()
+# What --resume takes from the run, unless the launch gives its own.
+_INHERITED = "setup", "pip", "python", "checkpoints", "resume_flag"
+
+
+class Provisions(NamedTuple):
+    code: str | None  # None for a run that only watches
+    environment: str
+    setup_key: str
+
+
+def has_code(record: RunRecord) -> bool:
+    return record.code not in (None, NO_CODE)
+
+
+async def repeatable(services: Services, record: RunRecord) -> RunSpec:
+    """The spec that continues the run. Another machine's record may name no folder of this one."""
+    spec = await credentials.restored(services, record)
+    spec = replace(spec, name=None, resume=record.name, attach=False, log_files=())
+    if record.launched_from == services.runs.id:
+        return spec
+    return replace(spec, sync=None, collect_to=None)
+
+
+async def inherit(services: Services, spec: RunSpec, earlier: RunRecord) -> RunSpec:
+    """Fill in what the earlier run started from. Its policies, such as teardown, are not taken."""
+    given = {*spec.env, *spec.secret_variables}
+    wanted = {k: name for k, name in earlier.credentials.items() if k not in given}
+    old = await credentials.restored(services, replace(earlier, credentials=wanted))
+    secrets = (f"{key}={name}" for key, name in old.secret_variables.items() if key not in given)
+    return replace(
+        spec,
+        env={name: value for name, value in old.env.items() if name not in given} | spec.env,
+        secrets=(*secrets, *spec.secrets),
+        bucket=spec.bucket or earlier.bucket,
+        unsynced=tuple(dict.fromkeys((*old.unsynced, *spec.unsynced))),
+        **{field: getattr(old, field) for field in _INHERITED if getattr(spec, field) is None},
+    )
+
+
+async def gather(
+    services: Services, slice: Slice, spec: RunSpec, bucket: str | None, earlier: RunRecord | None
+) -> Provisions:
+    """Pack the synced folder. With none, take the earlier run's stored code, or else no code."""
+    if spec.only_watches:
+        return Provisions(None, "", "")
+    if spec.sync is not None:
+        folder = packing.check_folder(spec.sync)
+        inside = [path for path in map(Path, spec.unsynced) if folder in path.parents]
+        left_out = [path.relative_to(folder).as_posix() for path in inside]
+        digest, sent = await in_thread(lambda: packing.pack(folder, services.runs, left_out))
+        plan = environment.plan(spec, sent)
+    elif earlier:
+        digest = await _stored_code(services, earlier)
+        moved = earlier.slice.incarnation != slice.incarnation
+        plan = environment.plan_again(spec, earlier.spec, earlier.environment, moved)
+    else:
+        digest, plan = _no_code(services), environment.plan(spec)
+    if bucket:
+        stored = await services.runs.in_bucket(bucket, lambda blobs: blobs.listing("code/"))
+        for archive in packing.archives(services.runs, digest):
+            if f"code/{archive.name}" not in stored:
+                await orders.store_code(services, bucket, archive.name.partition(".")[0])
+    return Provisions(digest, plan, environment.setup_key(spec, plan))
+
+
+def _no_code(services: Services) -> str:
+    if not os.path.exists(path := services.runs.code(NO_CODE)):
+        write_private(path, _EMPTY_ARCHIVE)
+    return NO_CODE
+
+
+async def _stored_code(services: Services, record: RunRecord) -> str:
+    """See that this machine has all of the run's code, which another may have launched."""
+    if not (record.code and has_code(record)):
+        return _no_code(services)
+
+    async def fetch(digest: str) -> None:
+        if os.path.exists(path := services.runs.code(digest)):
+            return
+        name, bucket = f"code/{digest}.tar.gz", record.bucket
+        found = await services.runs.in_bucket(bucket, lambda b: b.read(name)) if bucket else None
+        if not found or hashlib.sha256(found[0]).hexdigest() != digest:
+            raise NotFound(f"The stored code of {record.name} is gone. Add --sync DIR.")
+        write_private(path, found[0])
+
+    await fetch(record.code)  # the top layer names the others
+    for archive in packing.archives(services.runs, record.code):
+        await fetch(archive.name.partition(".")[0])
+    return record.code
+
+
+def is_unpinned(record: RunRecord) -> bool:
+    began = record.status.attempt > 0 and record.status.state not in ("setup", "waiting")
+    ours = not record.watching and record.slice.state == "ready" and not record.recovery
+    return began and ours and not environment.is_pinned(record.environment)
+
+
+async def pin(services: Services, record: RunRecord) -> RunRecord:
+    """Note the versions that the setup chose, for a recovery to install. It may fail, for now."""
+    if not is_unpinned(record):
+        return record
+    with suppress(HostError):
+        pool = (await services.workers()).ssh
+        pinned = await environment.pinned(pool, record.slice, record.spec, record.environment)
+        pinned = _without_credentials(services, record, pinned)
+        scripts = {environment.setup_script(record.spec, e) for e in (pinned, record.environment)}
+        stored = await services.runs.update(record.id, lambda r: replace(r, environment=pinned))
+        if len(scripts) > 1 and not stored.ended:
+            await orders.publish(services, stored)
+        return replace(record, environment=pinned)
+    return record
+
+
+def _without_credentials(services: Services, record: RunRecord, pinned: str) -> str:
+    """Hide any in the URL that a package came from. A recovery's setup fetches that one anew."""
+    wishes = json.loads(pinned)
+    packages = wishes["pins"].get("packages", {})
+    packages |= {name: credentials.hidden_in(services, record, p) for name, p in packages.items()}
+    return json.dumps(wishes)

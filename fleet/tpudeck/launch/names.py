@@ -1,0 +1,125 @@
+"""Give each run a name of its own, and find the run that a name means."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import quote
+
+import msgspec
+
+from tpudeck import clock
+from tpudeck.errors import Conflict, NotFound, did_you_mean
+from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.slices import Slice, SliceRef
+from tpudeck.recovery.reconciler import Reconciler
+from tpudeck.recovery.world import RealWorld
+from tpudeck.runs import lookup
+from tpudeck.services import Services
+from tpudeck.store.blobs import Blobs
+
+_NAMES = SliceRef("any", "any", "run-names")  # stands for all of them in the store's locks
+_TURN = 10.0  # seconds in which a run is recorded, and shows in others' listings of the bucket
+
+
+class _Asked(msgspec.Struct):
+    store: str
+    time: float
+
+
+def choose(spec: RunSpec, slice: Slice) -> str:
+    """A made-up name is random too, since stores that never meet may share a checkpoint folder."""
+    if spec.only_watches:
+        return slice.ref.name
+    made_up = f"{slice.ref.name[:40]}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(3)}"
+    return spec.resume or spec.name or made_up
+
+
+async def find(services: Services, name: str, near: Slice | None = None) -> RunRecord:
+    """The run's latest launch. Old runs were named after their slices, so `near` breaks a tie."""
+    records = await _records(services)
+    if not (named := [record for record in records if record.name == name]):
+        on_it = [record.name for record in records if record.ref.name == name]
+        hint = f" The latest on that slice is {on_it[-1]}." if on_it else ""
+        hint = hint or did_you_mean(name, (record.name for record in records), 0.6)
+        raise NotFound(
+            f"There is no run called {name!r} to resume."
+            + (hint or " `tpudeck history` shows the name of each that was launched.")
+            + "".join(f" {problem}" for problem in services.runs.problems)
+        )
+    if near and name == near.ref.name:
+        named = [record for record in named if record.ref == near.ref] or named
+    return named[-1]
+
+
+async def check(services: Services, spec: RunSpec, slice: Slice | None) -> None:
+    """Refuse a new run's name that is taken, and a run to resume that is live elsewhere."""
+    if spec.resume:
+        await require_not_live_elsewhere(services, spec.resume, slice)
+    elif spec.name and any(record.name == spec.name for record in await _records(services)):
+        raise Conflict(
+            f"There is a run called {spec.name} already. Continue it with --resume {spec.name},"
+            " or choose another --name."
+        )
+
+
+@asynccontextmanager
+async def reserved(
+    services: Services, spec: RunSpec, slice: Slice, bucket: str | None
+) -> AsyncIterator[None]:
+    """Check the name once more, and keep other launches from taking it meanwhile."""
+    if not (name := spec.resume or spec.name):
+        yield
+        return
+    async with services.runs.acting_on(_NAMES):
+        if bucket:
+            await _take_turn(services, bucket, name)
+        await check(services, spec, slice)
+        yield
+
+
+async def _take_turn(services: Services, bucket: str, name: str) -> None:
+    """Note in the bucket that we ask for the name, after any other asker has had its turn."""
+    runs, key = services.runs, f"names/{quote(name, safe='')}"
+
+    def ask(blobs: Blobs) -> bool:
+        data, generation = blobs.read(key) or (b"", 0)
+        with suppress(msgspec.DecodeError):
+            last = msgspec.json.decode(data, type=_Asked)
+            if last.store != runs.id and abs(clock.now() - last.time) < _TURN:
+                return False
+        return bool(blobs.write(key, msgspec.json.encode(_Asked(runs.id, clock.now())), generation))
+
+    while not await runs.in_bucket(bucket, ask):
+        await asyncio.sleep(1)
+
+
+async def require_not_live_elsewhere(services: Services, name: str, slice: Slice | None) -> None:
+    """Two live runs of one name would write into one checkpoint folder."""
+    live = [r for r in await _records(services) if r.name == name and not r.ended]
+    if slice and any(record.belongs_on(slice) for record in live):
+        return
+    for record in live:
+        if not await _has_ended(services, record):
+            where = record.ref.name
+            raise Conflict(
+                f"The run {name} is live on {where}, and a second copy would write over its"
+                f" checkpoints. Stop it first: `tpudeck kill {where}`."
+            )
+
+
+async def _has_ended(services: Services, record: RunRecord) -> bool:
+    """Ask the cloud and the workers, as it may have ended while no keeper was looking."""
+    record, _ = await Reconciler(RealWorld(services, False), record.id, False).step()
+    if not record.ended:
+        entry, _ = await lookup.ask_agents(services, lookup.Entry(record.slice, record))
+        record = entry.record or record
+    return record.ended
+
+
+async def _records(services: Services) -> list[RunRecord]:
+    """Oldest first. A bucket that the user never named could make a launch run anything."""
+    runs = services.runs
+    own = {None, *runs.own_buckets()}
+    return [r for r in await runs.all() if r.bucket in own and not r.spec.only_watches]

@@ -1,0 +1,60 @@
+"""Count a budget by the ledger, when its hosts and their own count are gone."""
+
+from msgspec.structs import replace
+
+from tpudeck.agents import history, status
+from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import Slice
+from tpudeck.services import Services
+from tpudeck.spend import days, preemptions, runs
+from tpudeck.spend.days import FOREVER, HOUR, ms
+from tpudeck.spend.intervals import POSSIBLE
+
+_WORTH_A_NOTICE = 0.01  # of the budget
+
+
+async def by_the_ledger(services: Services, record: RunRecord) -> tuple[float, float]:
+    """Return the dollars that have gone, and those that may have before a slice ended unseen."""
+    allowance = record.allowance
+    assert allowance
+    span = ms(allowance.since or record.created), FOREVER
+    billed = await services.database.read(lambda db: runs.stretches(db, record, span, days.now()))
+    last = {stretch.life: stretch for stretch in billed}
+    spent, doubtful = allowance.carried, 0.0
+    for stretch in billed:
+        usd = allowance.rates.get(stretch.zone, 0) * (stretch.end - stretch.start) / HOUR
+        if stretch.basis != POSSIBLE:
+            spent += usd
+        elif stretch is last[stretch.life]:  # an earlier one followed a known stop
+            doubtful += usd
+    return spent, doubtful
+
+
+async def after_loss(
+    services: Services, record: RunRecord, seen: Slice | None, reported: bool = False
+) -> RunRecord:
+    """Store what the budget has left, given the slice as it is now seen, or None if it is gone.
+
+    Where the cloud does not date the loss, hosts that `reported` to a bucket are believed.
+    Otherwise the time in doubt is charged, unless the slice was deleted and nothing follows it.
+    """
+    lost = seen or record.slice
+    dated = not lost.partly_billed and await preemptions.settle(services, lost)
+    if (allowance := record.allowance) is None or (reported and not dated):
+        return record
+    now = days.now() / 1000
+    sure, doubtful = await by_the_ledger(services, replace(record, slice=lost))
+    spent = sure
+    if seen and seen.ending != "deleted":  # at the cap its hosts would have deleted it
+        spent = max(sure, min(sure + doubtful, allowance.budget))
+    guessed = spent - max(sure, allowance.spent)
+    if guessed >= _WORTH_A_NOTICE * allowance.budget:
+        text = (
+            "The cloud does not say when the slice was lost, so its budget is charged for all the"
+            f" time that nobody watched: ${guessed:,.2f}. Less may have been billed"
+        )
+        once = f"guessed.{record.slice.incarnation}.{record.recoveries}"
+        await history.note(services, record, "budget", text, once=once, by="tpudeck")
+    if spent <= allowance.spent:
+        return record
+    return await services.runs.observe(record, lambda r: status.having_spent(r, spent, now))

@@ -1,0 +1,1 @@
+"""Join slices, runs and spend into snapshots of the whole fleet."""

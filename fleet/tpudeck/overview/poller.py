@@ -1,0 +1,82 @@
+"""Keep asking the cloud for one project's slices, more often when something is happening."""
+
+import asyncio
+import contextlib
+import time
+
+from tpudeck.cloud.provider import Provider
+from tpudeck.errors import TpudeckError
+from tpudeck.runs import lookup
+from tpudeck.services import Services
+from tpudeck.slices.listing import Stock, together
+from tpudeck.spend.meter import Meter
+
+QUIET_POLL = 10.0
+_BUSY_POLL = 1.0
+_WHILE_OFF = 60.0
+_SHARE = 5  # it rests this many times as long as a listing takes, so a large fleet costs no more
+
+
+class Poller:
+    """Each provider is asked at its own pace, so that none waits for another."""
+
+    def __init__(self, services: Services, project: str, zone: str | None, meter: Meter) -> None:
+        self._services, self._zone, self._meter = services, zone, meter
+        self.project = project
+        self.stock = Stock()
+        self._stocks: dict[str, Stock | None] = {each.name: None for each in services.providers}
+        self._troubles: dict[str, str] = {}  # on this machine, by the provider being polled
+        self._stirred_at, self._metered_at = time.monotonic(), float("-inf")
+        self._stirred = {name: asyncio.Event() for name in self._stocks}
+
+    @property
+    def listed(self) -> bool:
+        """Whether there is something to show, or it is known that there is nothing."""
+        return bool(self.stock.known) or None not in self._stocks.values()
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self._troubles.values(), *(self.stock.problems if self.listed else ())]
+
+    def stir(self) -> None:
+        """Ask the cloud now, and more often for a while."""
+        self._stirred_at = time.monotonic()
+        for event in self._stirred.values():
+            event.set()
+
+    async def run(self, provider: Provider) -> None:
+        name, stirred = provider.name, self._stirred[provider.name]
+        while True:
+            stirred.clear()
+            began, first = time.process_time(), self._stocks[name] is None
+            try:
+                await self._poll(provider)
+                self._troubles.pop(name, None)
+            except TpudeckError as error:
+                self._troubles[name] = str(error)
+            stock = self._stocks[name] = self._stocks[name] or Stock()
+            cost = 0 if first else min((time.process_time() - began) * _SHARE, QUIET_POLL)
+            await asyncio.sleep(max(_BUSY_POLL / 2, cost if len(stock.known) > 100 else 0))
+            calm = min(max((time.monotonic() - self._stirred_at) / 5, _BUSY_POLL), QUIET_POLL)
+            if self.stock.answered and any(failure.quiet for failure in stock.failures):
+                await asyncio.sleep(_WHILE_OFF)
+                continue
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(calm):
+                    await stirred.wait()
+
+    async def _poll(self, provider: Provider) -> None:
+        runs, before = self._services.runs, self._stocks[provider.name]
+        stock = await self._services.inventory.ask(self.project, provider)
+        changed = stock is not before and bool(stock.known or (before and before.known))
+        if changed or time.monotonic() - self._metered_at >= _BUSY_POLL:
+            self._metered_at = time.monotonic()
+            await self._meter.refresh()
+        if stock is not before:
+            self._stocks[provider.name] = stock
+            self.stock = together(filter(None, self._stocks.values()))
+        # Addresses change with a repair, and the watches take theirs from the records.
+        records = await runs.current() if stock.known else []
+        for entry in lookup.join(self.project, self._zone, stock, records):
+            if entry.record and entry.applied_to(entry.record) != entry.record:
+                await runs.observe(entry.record, entry.applied_to)

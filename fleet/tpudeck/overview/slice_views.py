@@ -1,0 +1,103 @@
+"""Put what the cloud, the run's record and the agents say of a slice into one view."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from tpudeck.agents import status
+from tpudeck.agents.run_views import run_view
+from tpudeck.errors import HostError
+from tpudeck.model import attention
+from tpudeck.model.slices import Slice
+from tpudeck.model.views import Chip, SliceView, WorkerView
+from tpudeck.runs.lookup import Entry
+from tpudeck.services import Services
+from tpudeck.workloads import views as workload_views
+from tpudeck.workloads.looking import look
+from tpudeck.workloads.memory import News, recall
+from tpudeck_agent.protocol.wire import Status
+
+Chips = Mapping[int, tuple[Chip, ...]]  # by worker
+_NONE: Mapping[int, Any] = {}
+
+
+def view(
+    services: Services, entry: Entry, answers: status.Answers = _NONE, chips: Chips = _NONE
+) -> SliceView:
+    slice, record, now = entry.slice, entry.record, time.time()
+    launched = record and not record.ended and not record.watching
+    owner = record.owner if record and launched else slice.owner
+    workers = tuple(
+        _worker(worker, slice, answers.get(worker), chips.get(worker, ()), now)
+        for worker in range(slice.hosts)
+    )
+    run = run_view(record, slice) if record else None
+    idle = [worker.idle_since for worker in workers if worker.idle_since]
+    idle_since = max(idle) if idle and len(idle) == len(workers) else None
+    if run and run.attached and run.state == "running" and idle_since:
+        run = replace(run, state="waiting", reason="no process holds the chips")
+    duties = (
+        [duty for worker in workers if (duty := worker.duty_percent) is not None] if chips else []
+    )
+    shown = SliceView(
+        owner=owner,
+        someone_elses=owner not in (None, services.settings.owner),
+        slice=slice,
+        usd_per_hour=services.prices.rate(slice),
+        run=run,
+        workers=workers,
+        stale_since=entry.stale_since,
+        exists=entry.exists,
+        stale_reason=entry.stale_reason,
+        idle_since=idle_since,
+        duty_percent=sum(duties) / len(duties) if duties else None,
+    )
+    return replace(shown, attention=attention.of_slice(shown, now))
+
+
+def of_workload(services: Services, entry: Entry, news: News) -> SliceView:
+    shown = replace(
+        view(services, entry),
+        run=workload_views.run(entry.slice, news, now := time.time()),
+        workers=workload_views.workers(entry.slice, news),
+    )
+    return replace(shown, attention=attention.of_slice(shown, now))
+
+
+async def looked_at(services: Services, entry: Entry, everyone: bool = False) -> SliceView:
+    """A workload, with what its pods' logs say now."""
+    fresh = entry.exists and entry.stale_since is None
+    news = await (look(services, entry.slice, everyone) if fresh else recall(services, entry.slice))
+    return of_workload(services, entry, news)
+
+
+def _worker(
+    worker: int,
+    slice: Slice,
+    answer: Status | HostError | None,
+    chips: tuple[Chip, ...],
+    now: float,
+) -> WorkerView:
+    endpoint = slice.endpoints[worker] if slice.endpoints else None
+    address = endpoint.external or endpoint.internal if endpoint else None
+    if not isinstance(answer, Status):
+        tried = answer is not None or slice.state != "ready"
+        error = str(answer) if answer and slice.state == "ready" else None
+        return WorkerView(worker, address, False if tried else None, error=error)
+    progress, health = answer.report.progress if answer.report else None, answer.health
+    return WorkerView(
+        worker,
+        address,
+        reachable=True,
+        pid=answer.pid,
+        step=progress.step if progress else None,
+        loss=progress.loss if progress else None,
+        cpu_percent=health.cpu_percent,
+        memory_percent=health.memory_percent,
+        disk_percent=health.disk_percent,
+        holders=health.holders,
+        idle_since=now - health.idle_seconds if health.idle_seconds else None,
+        chips=chips if health.holders else (),
+    )

@@ -1,1 +1,0 @@
-"""What surrounds the slices: the project's readiness, its catalogue, secrets and buckets."""

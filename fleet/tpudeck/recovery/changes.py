@@ -1,0 +1,171 @@
+"""What each of the keeper's steps does to a run's record. Pure functions."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from tpudeck.agents.status import with_state
+from tpudeck.errors import CloudError, CloudUnavailable
+from tpudeck.model.runs import Recovery, RunRecord
+from tpudeck.model.slices import Slice
+from tpudeck.recovery.decide import End, has_own_labels, how_lost, is_shedding
+from tpudeck_agent.gang.outcome import LONG_ATTEMPT
+from tpudeck_agent.protocol.wire import Past
+
+MAX_BACKOFF = 120.0
+_DELETE_AGAIN = 5.0
+
+
+def basis(record: RunRecord) -> object:
+    """All that a step depends on. If another writer has changed it, the step is void."""
+    wishes = record.epoch, record.stopped, record.deleting, record.ended, record.leftover
+    return (
+        record.ref,
+        record.slice.incarnation,
+        record.recovery,
+        record.claim,
+        wishes,
+        record.exhausted,
+    )
+
+
+def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
+    """The record, given what a complete answer from the cloud showed under its slice's name."""
+    known = record.slice
+    if seen is None or seen.incarnation != known.incarnation:
+        recovery = record.recovery
+        queued = seen and seen.queued_resource and record.belongs_on(seen)
+        if recovery and seen and queued and seen.incarnation != recovery.condemned:
+            record = replace(record, recovery=replace(recovery, enqueued=True))
+        return replace(record, slice=replace(known, state="deleting", endpoints=()))
+    if not has_own_labels(seen):
+        seen = replace(seen, labels=known.labels, blueprint=known.blueprint)
+    if not record.peers:
+        record = replace(record, peers=seen.swappable_peers)
+    if record.ended and is_shedding(seen) and not record.deleting:
+        record = replace(record, leftover=True)
+    return replace(record, slice=seen)
+
+
+def ending(record: RunRecord, how: End, seen: Slice | None = None) -> RunRecord:
+    if record.ended:
+        return record
+    if seen and record.belongs_on(seen):  # a successor stays known as this run's slice
+        minded = record.recover or bool(seen.queued_resource and seen.lineage)
+        leftover = (is_shedding(seen) or (seen.dead and minded)) and not record.deleting
+        record = replace(record, slice=seen, leftover=leftover)
+    return replace(with_state(record, how.state, how.reason), recovery=None)
+
+
+def swept(record: RunRecord, seen: Slice | None) -> RunRecord:
+    if not record.ended:
+        return record
+    record = with_sighting(record, seen)
+    return replace(record, leftover=record.slice.dead or bool(seen and record.leftover))
+
+
+def new_recovery(slice: Slice, requested: bool = False) -> Recovery:
+    return Recovery(slice.incarnation, slice.lineage or secrets.token_hex(8), requested)
+
+
+def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
+    recovery, expired = record.recovery, slice.ending == "expired"
+    if recovery and recovery.reviving and not record.ended:
+        return replace(record, recovery=replace(new_recovery(slice), moving=True))
+    if record.ended or (recovery and recovery.condemned == slice.incarnation):
+        return record
+    # Google says why a request failed only once it has suspended it, and this comes first.
+    never_came = bool(slice.queued_resource and (recovery or not record.status.attempt))
+    if recovery:  # the successor died before it was of any use
+        never_formed = slice.has_parts and slice.state == "failed" and not slice.endpoints
+        failures, spent = recovery.failures + 1, int(not (expired or never_formed))
+        record = replace(record, recoveries=record.recoveries + spent)
+        record = replace(record, fruitless=record.fruitless + spent)
+        recovery = Recovery(slice.incarnation, recovery.lineage)
+        recovery = replace(recovery, failures=failures, not_before=now + _pause(failures - 1))
+    elif expired:
+        recovery = new_recovery(record.slice)
+    else:
+        step, lasted = record.status.step, now - (record.slice.created or now)
+        gained = lasted >= LONG_ATTEMPT if step is None else step > (record.recovered_at or 0)
+        fruitless = 0 if gained else record.fruitless + 1
+        recovery = replace(new_recovery(record.slice), not_before=now + _pause(fruitless - 1))
+        record = replace(record, recoveries=record.recoveries + 1, fruitless=fruitless)
+    reason = f"no capacity came in {slice.ref.zone}" if expired else how_lost(slice)
+    if slice.state == "ready":
+        reason, recovery = "a chip kept failing", replace(recovery, requested=True)
+        record = replace(record, chip_recovery=record.recoveries)
+    return replace(
+        with_state(record, "recovering", slice.note if slice.note and not expired else reason),
+        recovery=replace(
+            recovery, moving=len(slice.zones) > 1 and bool(expired or slice.note or never_came)
+        ),
+        expiries=record.expiries + expired,
+    )
+
+
+def reviving(record: RunRecord, slice: Slice, now: float) -> RunRecord:
+    """It counts as a recovery, and is slowed like one when recoveries gain no step."""
+    if record.recovery:
+        return record
+    record = condemning(record, slice, now)
+    assert record.recovery
+    return replace(record, recovery=replace(record.recovery, reviving=True))
+
+
+def releasing(record: RunRecord) -> RunRecord:
+    state = record.slice.state
+    reason = "its VM was started again" if state == "ready" else f"the slice is {state}"
+    record = with_state(record, "restarting" if state == "ready" else "waiting", reason)
+    return replace(record, recovery=None, claim=None, recovered_at=record.status.step)
+
+
+def creating(record: RunRecord, operation: str | None) -> RunRecord:
+    recovery = record.recovery and replace(record.recovery, operation=operation)
+    return replace(record, recovery=recovery)
+
+
+def backing_off(record: RunRecord, error: CloudError, now: float) -> RunRecord:
+    """Leave a zone that refuses, whatever its reason. The pause comes once all have been tried."""
+    if (recovery := record.recovery) is None:
+        return record
+    zones, failures = 1 if recovery.reviving else len(record.slice.zones), recovery.failures + 1
+    moving = zones > 1 and not isinstance(error, CloudUnavailable)
+    pause = _pause(failures // zones) if not moving or failures % zones == 0 else 0
+    recovery = replace(recovery, operation=None, failures=failures, not_before=now + pause)
+    recovery = replace(recovery, moving=recovery.moving or moving, enqueued=False)
+    return replace(with_state(record, "recovering", str(error)), recovery=recovery)
+
+
+def delete_refused(record: RunRecord, error: CloudError, now: float) -> RunRecord:
+    """Google refuses for minutes while it suspends a request, which must not delay the create."""
+    if (recovery := record.recovery) is None:
+        return record
+    recovery = replace(recovery, not_before=max(recovery.not_before, now + _DELETE_AGAIN))
+    return replace(with_state(record, "recovering", str(error)), recovery=recovery)
+
+
+def moving(record: RunRecord, zone: str) -> RunRecord:
+    assert record.recovery
+    slice = replace(record.slice, ref=replace(record.ref, zone=zone))
+    return replace(record, slice=slice, recovery=replace(record.recovery, moving=False, moved=True))
+
+
+def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
+    status = replace(record.status, serial=0, disk="", step=past.step, past=past, worry=None)
+    return replace(
+        record,
+        slice=successor,
+        recovery=None,
+        claim=None,
+        expiries=0,
+        replaces=(),
+        peers=successor.swappable_peers,
+        recovered_at=past.step,
+        dead_disk=record.status.disk or record.dead_disk,
+        status=replace(status, reason="the new slice is being set up"),
+    )
+
+
+def _pause(setbacks: int) -> float:
+    return min(2.0 ** min(setbacks, 10), MAX_BACKOFF) if setbacks > 0 else 0.0

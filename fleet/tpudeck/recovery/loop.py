@@ -1,0 +1,87 @@
+"""Keep reconciling a watched run with the cloud, as often as events call for."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+from tpudeck.agents import history
+from tpudeck.agents.watch import RunWatch
+from tpudeck.clock import uptime
+from tpudeck.errors import CloudError, DiskFull
+from tpudeck.model.runs import RunRecord
+from tpudeck.recovery import changes
+from tpudeck.recovery.decide import End, Step, Wait
+from tpudeck.recovery.reconciler import Reconciler
+from tpudeck.recovery.world import RealWorld
+from tpudeck.services import Services
+
+QUIET_POLL = 15.0
+_BUSY_POLL = 0.5
+
+
+class Keeper(Protocol):
+    async def __call__(self, watch: RunWatch, record: RunRecord, step: Step) -> None:
+        """Called after each of the reconciler's steps."""
+
+    def has_given_up(self) -> bool:
+        """Whether the next step may delete the slice of a run that was ended unheard."""
+
+
+@asynccontextmanager
+async def overseeing(
+    services: Services,
+    record: RunRecord,
+    *,
+    copy_logs: bool = False,
+    keeper: Keeper | None = None,
+) -> AsyncIterator[RunWatch]:
+    """Only a keeper changes anything in the cloud. Anyone else still notices a run's end."""
+    watch = RunWatch(services, record, copy_logs, patient=keeper is not None).start()
+    watch.spawn(_oversee(services, watch, keeper))
+    try:
+        yield watch
+    finally:
+        await watch.close()
+
+
+async def _oversee(services: Services, watch: RunWatch, keeper: Keeper | None) -> None:
+    def cue() -> object:
+        return watch.upsets, changes.basis(watch.record), watch.record.slice.state
+
+    acts = keeper is not None
+    reconciler = Reconciler(RealWorld(services, acts), watch.record.id, acts)
+    cued, cued_at, floor = cue(), uptime(), _BUSY_POLL
+    while True:
+        try:
+            record, step = await reconciler.step(watch.busy, bool(keeper and keeper.has_given_up()))
+        except CloudError as error:  # the bucket; without its record, nothing may be done
+            record, step = watch.record, Wait(str(error), blind=True)
+        except DiskFull as error:  # likewise
+            record, step = watch.record, Wait(str(error), blind=True)
+            await _tell_of_full_disk(services, record)
+        if keeper:
+            await keeper(watch, record, step)
+        # Ask often just after something has happened, and ever more rarely as nothing else does.
+        now = uptime()
+        floor = 2 * floor if isinstance(step, Wait) and step.blind else _BUSY_POLL
+        floor = min(floor, QUIET_POLL)  # a cloud that is failing is asked less, not more
+        due = now + min(max((now - cued_at) / 5, floor), QUIET_POLL)
+        while cue() == cued and uptime() < due:
+            await asyncio.sleep(0.05)
+        if cue() != cued:
+            cued, cued_at = cue(), uptime()
+
+
+async def _tell_of_full_disk(services: Services, record: RunRecord) -> None:
+    if record.wanted and not record.ended:
+        text = "The keeper's disk is full, so it cannot recover the run. Free some disk space"
+        once = f"disk-full.{record.slice.incarnation}"
+        await history.note(services, record, "stalled", text, once=once, by="keeper")
+
+
+async def end(services: Services, record: RunRecord, how: End) -> None:
+    """End a run at a person's request, unless it has ended already."""
+    if not (await services.runs.get(record.id)).ended:
+        record = await services.runs.update(record.id, lambda r: changes.ending(r, how))
+        await history.note(services, record, how.state, f"The run {how.state}: {how.reason}")

@@ -1,0 +1,238 @@
+"""Look, decide, record, act: one step for one run, safe against kills, sleeps and other keepers.
+
+A request to the cloud is sent only under a lease, the record's `claim`, which is written in the
+same compare-and-swap as the step's intent. Its holder has SEND_WITHIN seconds to send, and gives it
+up once the cloud has answered. Until then, or until they have watched it stand for TAKEOVER
+seconds, no keeper does anything that the request could collide with. No two clocks are compared.
+"""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from tpudeck.agents.status import preempted
+from tpudeck.cloud.provider import REQUEST_SECONDS
+from tpudeck.errors import AuthError, CloudError, CloudUnavailable, QuotaExceeded, RateLimited
+from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import Slice, SliceRef
+from tpudeck.recovery import changes, decide
+from tpudeck.recovery.decide import Absent, Present, Sighting, Step, Unreachable
+from tpudeck.store.records import Change
+from tpudeck_agent.gang.outcome import PREEMPTED, headline
+from tpudeck_agent.protocol.wire import Past
+
+SEND_WITHIN = 15.0
+TAKEOVER = SEND_WITHIN + REQUEST_SECONDS
+CHURN = 3
+_CHURNING = f"{CHURN} recoveries in a row have gained no step"
+
+
+class World(Protocol):
+    def clock(self) -> float:
+        """Seconds, counting those for which the machine was asleep."""
+
+    def wall_time(self) -> float: ...
+    async def read(self, run_id: str) -> RunRecord: ...
+    async def update(self, record: RunRecord, change: Change) -> RunRecord: ...
+    async def look(self, ref: SliceRef) -> Slice | None: ...
+    async def other_runs(self, record: RunRecord) -> list[RunRecord]:
+        """Those whose slice has, or had, the same name and zone."""
+
+    async def finished(self, ref: SliceRef, operation: str) -> bool: ...
+    async def delete(self, slice: Slice) -> object: ...
+    async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str: ...
+    async def start(self, slice: Slice) -> str: ...
+    async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
+        """The record, with whatever the slice's agents reported before they died."""
+
+    async def brief(self, record: RunRecord) -> None:
+        """Leave the run as it now stands where a new slice's hosts will look for it."""
+
+    async def past(self, record: RunRecord) -> Past: ...
+    async def note(self, record: RunRecord, kind: str, text: str, rule: str) -> None: ...
+
+
+class _Void(Exception):
+    """Someone else has changed the record since the look that this step rests on."""
+
+
+class Reconciler:
+    def __init__(self, world: World, run_id: str, acts: bool) -> None:
+        """Unless it `acts` it sends the cloud no change, but still notices that a run has ended."""
+        self._world, self._run_id, self._acts = world, run_id, acts
+        self._claim: tuple[str | None, float] = (None, 0.0)  # and since when we have watched it
+
+    async def step(self, busy: bool = False, given_up: bool = False) -> tuple[RunRecord, Step]:
+        """The two arguments are what the agents have shown, as in `Present`."""
+        world = self._world
+        record = await world.read(self._run_id)
+        if record.claim != self._claim[0]:
+            self._claim = record.claim, world.clock()
+        in_flight = record.claim is not None and world.clock() - self._claim[1] < TAKEOVER
+        seen = await self._look(record, busy, given_up)
+        try:
+            if not isinstance(seen, Unreachable):
+                record = await self._take_in(
+                    record, seen.slice if isinstance(seen, Present) else None
+                )
+            step = decide.next_step(record, seen, world.wall_time(), in_flight)
+            if isinstance(step, decide.End):
+                present = seen.slice if isinstance(seen, Present) else None
+                record = await self._commit(record, lambda r: changes.ending(r, step, present))
+                await world.note(record, step.state, f"The run {step.state}: {step.reason}", "")
+            elif self._acts:
+                await self._act(record, step)
+        except _Void:
+            return record, decide.Wait("the run's record changed meanwhile")
+        return record, step
+
+    async def _look(self, record: RunRecord, busy: bool, given_up: bool = False) -> Sighting:
+        # The operation first: one that finished after a look that found nothing would mislead.
+        create: bool | CloudError | None = None
+        if record.recovery and record.recovery.operation:
+            try:
+                create = await self._world.finished(record.ref, record.recovery.operation)
+            except (CloudUnavailable, AuthError) as error:
+                return Unreachable(error)
+            except CloudError as error:
+                create = error
+        try:
+            slice = await self._world.look(record.ref)
+        except CloudError as error:
+            return Unreachable(error)
+        if slice:
+            return Present(slice, busy, create, given_up)
+        moved = record.recovery and record.recovery.moved
+        others = await self._world.other_runs(record) if moved else []
+        return Absent(create, taken=any(map(decide.is_recovering_at_home, others)))
+
+    async def _take_in(self, record: RunRecord, seen: Slice | None) -> RunRecord:
+        if changes.with_sighting(record, seen) != record:
+            record = await self._commit(record, lambda r: changes.with_sighting(r, seen))
+        dealt_with = record.recovery and (not seen or seen.incarnation == record.recovery.condemned)
+        if record.ended or dealt_with or (seen and not (seen.dead or seen.revivable)):
+            return record
+        # It may have finished just before it went, while nobody was watching.
+        heard = await self._world.last_word(record, seen)
+        if changes.basis(heard) != changes.basis(record):
+            raise _Void
+        if heard.slice.state == "preempted":
+            heard = await self._commit(heard, preempted)
+            await self._world.note(heard, "preempted", headline(PREEMPTED), "")
+        return heard
+
+    async def _act(self, record: RunRecord, step: Step) -> None:
+        world, now = self._world, self._world.wall_time()
+        match step:
+            case decide.Delete(slice, rule):
+                await self._delete(record, slice, rule)
+            case decide.Create() if recovery := record.recovery:
+                ref, blueprint = record.ref, record.slice.blueprint
+                await world.brief(record)
+                record, deadline = await self._lease(record, lambda r: r)
+                if await self._send(
+                    record, deadline, lambda: world.create(ref, blueprint, recovery.lineage)
+                ):
+                    await world.note(
+                        record, "creating", f"Asked for a new slice in {ref.zone}", "recovery"
+                    )
+            case decide.Start(slice):
+                await self._start(record, slice)
+            case decide.Release():
+                record = await self._commit(record, changes.releasing)
+                if record.slice.state == "ready":
+                    await world.note(
+                        record, "resumed", "The VM is up again, with its disk", "recovery"
+                    )
+            case decide.BackOff(error):
+                await self._commit(record, lambda r: changes.backing_off(r, error, now))
+                await self._note_refusal(record, error)
+            case decide.Move(zone):
+                await self._commit(record, lambda r: replace(changes.moving(r, zone), claim=None))
+            case decide.Adopt(successor):
+                past = await world.past(record)
+                record = await self._commit(record, lambda r: changes.adopting(r, successor, past))
+                await world.note(
+                    record, "recreated", f"The new slice is ready in {record.ref.zone}", "recovery"
+                )
+            case decide.Forget():
+                await self._commit(record, lambda r: replace(r, leftover=False))
+
+    async def _delete(self, before: RunRecord, slice: Slice, rule: str) -> None:
+        world, now = self._world, self._world.wall_time()
+        record, deadline = await self._lease(before, lambda r: changes.condemning(r, slice, now))
+        if record.fruitless == CHURN > before.fruitless:
+            await world.note(record, "churn", _CHURNING, "progress")
+        # A delete goes by name alone, so look once more at what has the name.
+        again = await self._look(record, busy=False)
+        still = decide.as_it_counts(record, again.slice) if isinstance(again, Present) else None
+        same = still and still.incarnation == slice.incarnation and (still.dead or not slice.dead)
+        same = same and still and (still.revivable or not slice.revivable)
+        sent = await self._send(
+            record, deadline if same else 0, lambda: world.delete(slice), creates=False
+        )
+        if sent and not slice.remnant:
+            await world.note(record, "deleting", f"Deleting the slice in {slice.ref.zone}", rule)
+
+    async def _start(self, before: RunRecord, slice: Slice) -> None:
+        world, now = self._world, self._world.wall_time()
+        if before.recovery is None:
+            before = await self._commit(before, lambda r: changes.reviving(r, slice, now))
+            if before.fruitless == CHURN:
+                await world.note(before, "churn", _CHURNING, "progress")
+        if before.recovery and now >= before.recovery.not_before:
+            record, deadline = await self._lease(before, lambda r: r)
+            # A person may have stopped it since, and is not to be overruled.
+            again = await self._look(record, busy=False)
+            still = again.slice if isinstance(again, Present) else None
+            same = still and still.incarnation == slice.incarnation and still.revivable
+            if await self._send(record, deadline if same else 0, lambda: world.start(slice)):
+                await world.note(record, "creating", "Asked for the VM to start again", "recovery")
+
+    async def _lease(self, record: RunRecord, intent: Change) -> tuple[RunRecord, float]:
+        claim, deadline = secrets.token_hex(8), self._world.clock() + SEND_WITHIN
+        return await self._commit(record, lambda r: replace(intent(r), claim=claim)), deadline
+
+    async def _send(
+        self,
+        record: RunRecord,
+        deadline: float,
+        request: Callable[[], Awaitable[Any]],
+        creates: bool = True,
+    ) -> bool:
+        world, refusal, operation = self._world, None, None
+        sent = world.clock() < deadline
+        try:
+            operation = await request() if sent else None
+        except CloudError as error:
+            refusal = error
+        unsure = isinstance(refusal, CloudUnavailable) and not isinstance(refusal, RateLimited)
+
+        def settle(now: RunRecord) -> RunRecord:
+            if now.claim != record.claim:
+                return now  # we slept, and another keeper has taken over
+            if refusal:
+                setback = changes.backing_off if creates else changes.delete_refused
+                now = setback(now, refusal, world.wall_time())
+            elif creates:
+                now = changes.creating(now, operation)
+            return now if unsure else replace(now, claim=None)
+
+        await world.update(record, settle)
+        if refusal:
+            await self._note_refusal(record, refusal)
+        return sent and not refusal
+
+    async def _note_refusal(self, record: RunRecord, error: CloudError) -> None:
+        kind = "quota" if isinstance(error, QuotaExceeded) else "refused"
+        await self._world.note(record, kind, f"In {record.ref.zone}: {error}", "recovery")
+
+    async def _commit(self, record: RunRecord, change: Change) -> RunRecord:
+        def guarded(stored: RunRecord) -> RunRecord:
+            if changes.basis(stored) != changes.basis(record):
+                raise _Void
+            return change(stored)
+
+        return await self._world.update(record, guarded)

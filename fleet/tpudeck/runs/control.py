@@ -1,0 +1,126 @@
+"""Restart, move, stop and await a run that exists."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from tpudeck.agents import history, orders, status
+from tpudeck.agents.run_views import run_view
+from tpudeck.errors import Conflict, HostError
+from tpudeck.launch import inputs, names
+from tpudeck.launch.start import hand_over, launch, require_ready, see_it_is_kept
+from tpudeck.launch.startup import until_started
+from tpudeck.limits.budget import require_some_left
+from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import Slice
+from tpudeck.recovery import heartbeat
+from tpudeck.recovery.changes import new_recovery
+from tpudeck.recovery.loop import overseeing
+from tpudeck.services import Say, Services
+
+_KILL_PATIENCE = 120.0
+_PAST_ANY_UNHEARD = 2000  # orders that the old gang may have given since it was last heard
+
+
+async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
+    if record.watching and not (record.ended and record.spec.command):
+        raise Conflict(
+            f"tpudeck did not start what runs on {record.ref.name}, and will not stop it. End it"
+            " there; or give tpudeck a command of its own with `tpudeck run`."
+        )
+    if record.recovery:
+        raise Conflict(f"{record.ref.name} is being recreated, and its run starts again by itself.")
+    require_ready(record.slice)
+    if record.status.state == "succeeded":
+        say(f"The run {record.name} has succeeded, so this starts a new one with its stored code.")
+        spec = replace(await inputs.repeatable(services, record), resume=None, sync=None)
+        return await launch(services, record.slice, spec, False, say, repeats=record)
+    record = await _revive(services, record, None)
+    await hand_over(services, record)
+    return await until_started(services, record, say)
+
+
+async def move(services: Services, record: RunRecord, slice: Slice, say: Say) -> RunRecord:
+    """Have the keeper recreate the slice, so that the work is done even if this is cut short."""
+    if not record.recovery:
+        record = await _revive(services, record, slice)
+    await orders.publish(services, record)
+    await see_it_is_kept(services, record)
+    return await until_started(services, record, say)
+
+
+async def _revive(services: Services, record: RunRecord, condemned: Slice | None) -> RunRecord:
+    require_some_left(record)
+    if record.ended:
+        await names.require_not_live_elsewhere(services, record.name, record.slice)
+
+    def change(record: RunRecord) -> RunRecord:
+        record = replace(
+            record, epoch=record.epoch + 1, stopped=False, deleting=False, leftover=False
+        )
+        if condemned is None:
+            return status.with_state(_regrouped(record), "restarting", "a restart was requested")
+        record = replace(record, recovery=new_recovery(condemned, requested=True))
+        return status.with_state(record, "recovering", "a new slice was requested")
+
+    record = await services.runs.update(record.id, change)
+    await history.note(
+        services, record, "requested", f"Asked for {'a new slice' if condemned else 'a restart'}"
+    )
+    return record
+
+
+def _regrouped(record: RunRecord) -> RunRecord:
+    """Accept the hosts that a multislice has now. With new addresses they form a new gang."""
+    if (peers := record.slice.swappable_peers) == record.peers or not record.peers:
+        return record
+    latest = max(record.status.serial, record.first_serial)
+    return replace(record, peers=peers, first_serial=latest + _PAST_ANY_UNHEARD)
+
+
+async def kill(services: Services, record: RunRecord) -> RunRecord:
+    """On a slice that is stopped or under repair the run stays live, for the keeper to stop."""
+
+    def change(record: RunRecord) -> RunRecord:
+        # A requested recreation can be called off until a keeper has taken it up.
+        untouched = record.slice.state == "ready" and not record.claim
+        return replace(record, stopped=True, recovery=None if untouched else record.recovery)
+
+    if not record.ended:
+        record = await services.runs.update(record.id, change)
+        await history.note(services, record, "requested", "Asked for the run to stop")
+    elif _still_guards(record) and not record.stopped:
+        record = await services.runs.update(record.id, lambda r: replace(r, stopped=True))
+        await history.note(services, record, "requested", "Asked for the slice to stay")
+    if record.stopped:
+        await hand_over(services, record)
+    if not record.ended and record.slice.state in ("stopped", "repairing", "unknown", "creating"):
+        return record
+    try:
+        async with asyncio.timeout(_KILL_PATIENCE):
+            return await wait(services, record, lambda _: None)
+    except TimeoutError:
+        raise HostError(
+            f"{record.ref.name} has not confirmed that the run has stopped. The request holds"
+            f" when it next answers. `tpudeck down {record.ref.name}` ends it for sure."
+        ) from None
+
+
+def _still_guards(record: RunRecord) -> bool:
+    """Whether the hosts of an ended run may yet act on its end, unless they are told to stop."""
+    standing = not (record.slice.dead or record.slice.state == "deleting" or record.deleting)
+    return record.guarded and standing and record.status.state != "stopped"
+
+
+async def wait(services: Services, record: RunRecord, say: Say) -> RunRecord:
+    told = ""
+    async with overseeing(services, record) as watch:
+        while not watch.at_rest:
+            run = run_view(watch.record, watch.record.slice)
+            news = f"{run.state}, attempt {run.attempt}" + f": {run.reason}" * bool(run.reason)
+            if news != told and not run.ended:
+                say(told := news)
+                if run.state == "recovering" and await heartbeat.unkept(services, [watch.record]):
+                    say("No keeper is serving it. Run `tpudeck keeper start`.")
+            await watch.changed()
+        return watch.record

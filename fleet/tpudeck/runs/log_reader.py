@@ -1,0 +1,133 @@
+"""A run's output from all its workers and incarnations, merged by time."""
+
+import asyncio
+import bisect
+import time
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from tpudeck.agents.log_copy import gathering
+from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
+from tpudeck.logs.folding import HORIZON, NEARBY, Folder, Row, is_odd
+from tpudeck.model.host_clocks import SECOND
+from tpudeck.runs.protocol import Run
+from tpudeck.services import Say, Services
+
+_POLL = 0.1
+_LAG_LINES = 500
+_MOST_HELD = 100_000  # lines that wait for their fellows
+_LIVE_HORIZON = 1 * SECOND  # nobody who is watching would wait for the whole one
+
+Batches = AsyncGenerator[list[Entry]]
+
+
+def settled(hosts: int) -> int:
+    """The time before which every host that answers has had its turn to send its lines."""
+    return round((time.time() - gathering(hosts) - 0.2) * SECOND)
+
+
+async def read(
+    services: Services,
+    run: Run,
+    only: LogFilter,
+    last: int | None,
+    follow: bool,
+    say: Say,
+    of_each: bool = False,
+) -> Batches:
+    """Following ends when the run has, and its last lines have been read.
+
+    An empty batch ends the lines that were there already, and each look for new ones. With
+    `of_each`, it reaches back far enough for the `last` of every worker, unless one lags badly.
+    """
+    sparse = only.level or only.attempt is not None  # so the last of them may be anywhere
+    if errors := await run.catch_up(None if sparse else last):
+        more = f" ({len(errors)} workers in all)" if errors[1:] else ""
+        say(f"The newest lines may be missing{more}: {errors[0]}")
+    pages = services.archive.pages(run.id, only)
+    cursors = await pages.pin()
+    if last and of_each:
+        last = (last + _LAG_LINES) * run.workers
+    async for entries in pages.scan() if last is None else pages.tail(last):
+        if entries:
+            yield entries
+    if follow:
+        async with aclosing(_follow(services, run, only, cursors)) as batches:
+            async for batch in batches:
+                yield batch
+
+
+async def _follow(
+    services: Services, run: Run, only: LogFilter, cursors: dict[int, int]
+) -> Batches:
+    pages = services.archive.pages(run.id, LogFilter(workers=only.workers))
+    held: list[Entry] = []
+    services.archive.defer_to_keepers()
+    async with run.copying() as watch:
+        while True:
+            yield []
+            if ended := watch.at_rest:
+                await run.catch_up()
+            due, more = END_OF_TIME if ended else settled(run.workers), True
+            while more:
+                entries, moved = await pages.following(cursors)
+                cursors |= moved
+                held += [e for e in only.sift(entries) if only.attempt in (None, e.attempt)]
+                held.sort()
+                more = bool(moved)
+                ready = len(held) - _MOST_HELD
+                if not more:
+                    ready = bisect.bisect_left(held, due, key=lambda entry: entry.time)
+                if ready > 0:
+                    yield held[:ready]
+                    del held[:ready]
+            if ended:
+                return
+            watch.check()
+            await asyncio.sleep(_POLL)
+
+
+async def folded(
+    batches: Batches, hosts: int, last: int | None
+) -> AsyncGenerator[list[tuple[Row, bool]]]:
+    """Rows, once no more workers are expected in them, each with whether it is odd.
+
+    Of the lines that were there already, only the `last` rows are given.
+    """
+    folder, given = Folder(), 0
+    rows: list[Row] = []  # the first `given` are kept only for comparison
+    backlog = None if last is None else deque[tuple[Row, bool]](maxlen=last)
+
+    def release(before: int) -> list[tuple[Row, bool]]:
+        nonlocal given
+        start, held = given, sum(len(row.entries) for row in rows[given:])
+        while given < len(rows) and (rows[given].first.time < before or held > _MOST_HELD):
+            held -= len(rows[given].entries)
+            given += 1
+        ready = [(rows[at], is_odd(rows, at, hosts)) for at in range(start, given)]
+        if ready:
+            del rows[: max(given - NEARBY, 0)]
+            given = min(given, NEARBY)
+            folder.keep_only(rows[given:])
+        return ready
+
+    live, surplus = False, 0
+    async with aclosing(batches):
+        async for batch in batches:
+            rows += folder.add(batch)
+            live = live or not batch
+            ready = release(settled(hosts) - _LIVE_HORIZON if live else batch[-1].time - HORIZON)
+            if backlog is not None:
+                backlog.extend(ready)
+                if not live:
+                    continue
+                young = len(rows) - given  # these are still held, but were there already too
+                surplus = max(len(backlog) + young - (last or 0), 0)
+                ready, backlog = list(backlog), None
+            ready, surplus = ready[surplus:], max(surplus - len(ready), 0)
+            if ready:
+                yield ready
+    ready = release(END_OF_TIME)[surplus:]
+    if ready := ready if backlog is None else list(deque([*backlog, *ready], backlog.maxlen)):
+        yield ready

@@ -1,0 +1,248 @@
+"""Join what the cloud lists with the run records, and find the slice that a name means."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tpudeck import clock
+from tpudeck.agents import status
+from tpudeck.agents.watch import ask_once
+from tpudeck.errors import (
+    CloudError,
+    CloudUnavailable,
+    Conflict,
+    InvalidInput,
+    NotFound,
+    did_you_mean,
+)
+from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import Slice, SliceRef
+from tpudeck.model.views import SliceView
+from tpudeck.recovery.changes import with_sighting
+from tpudeck.recovery.decide import waits_for_its_name
+from tpudeck.services import Services
+from tpudeck.slices.listing import Stock
+from tpudeck.store.runs import latest_on
+from tpudeck.workloads import memory
+
+log = logging.getLogger(__name__)
+
+_AGENT_PATIENCE = 6.0
+_THROUGH_IAP = 15.0  # gcloud has to start first
+
+
+@dataclass(frozen=True)
+class Entry:
+    slice: Slice
+    record: RunRecord | None = None
+    stale_since: float | None = None
+    exists: bool = True
+    stale_reason: str = ""
+
+    def applied_to(self, record: RunRecord) -> RunRecord:
+        """The record with this look at its own incarnation. Only an overseer judges any other."""
+        fresh = self.exists and self.stale_since is None
+        same = self.slice.incarnation == record.slice.incarnation
+        return with_sighting(record, self.slice) if fresh and same else record
+
+
+def join(project: str, zone: str | None, stock: Stock, records: Sequence[RunRecord]) -> list[Entry]:
+    """`records` are the latest of each slice, oldest first."""
+    named: dict[SliceRef, list[RunRecord]] = {}
+    for record in records:
+        named.setdefault(record.ref, []).append(record)
+    entries = []
+    for known in stock.known:
+        its_run = latest_on(known.slice, named.get(known.slice.ref, ()))
+        entries.append(Entry(known.slice, its_run, known.stale_since))
+    listed = {known.slice.ref: known.slice for known in stock.known}
+    for record in records:  # a slice between two incarnations keeps its row
+        if record.recovery and record.ref.project == project:
+            namesake = listed.get(record.ref)
+            if namesake is None or waits_for_its_name(record, namesake):
+                entries.append(_between_slices(record, {entry.slice.ref for entry in entries}))
+    entries.sort(key=lambda entry: ((ref := entry.slice.ref).name, ref.zone, ref.source))
+    return [entry for entry in entries if zone in (None, entry.slice.ref.zone)]
+
+
+def _between_slices(record: RunRecord, taken: set[SliceRef]) -> Entry:
+    """Where a namesake has its zone, it is shown in the next, so that --zone tells them apart."""
+    places = (replace(record.ref, zone=zone) for zone in (record.ref.zone, *record.slice.zones))
+    ref = next((ref for ref in places if ref not in taken), record.ref)
+    return Entry(replace(record.slice, ref=ref, state="creating"), record, exists=False)
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A project's entries, with the listing and the records that they were made from."""
+
+    stock: Stock
+    records: list[RunRecord]
+    entries: list[Entry]
+
+    def astray(self) -> list[RunRecord]:
+        """The live records that no entry has, or whose slice is listed in another zone."""
+        placed = {entry.record.id for entry in self.entries if entry.record}
+        bare: dict[str, list[Slice]] = {}
+        for entry in self.entries:
+            if not entry.record:
+                bare.setdefault(entry.slice.ref.name, []).append(entry.slice)
+        return [
+            record
+            for record in self.records
+            if not record.ended
+            if record.id not in placed or any(map(record.belongs_on, bare.get(record.ref.name, ())))
+        ]
+
+    def could_see(self, ref: SliceRef) -> bool:
+        failed = any(failure.provider == ref.provider for failure in self.stock.failures)
+        return not failed and ref.zone not in self.stock.unreachable
+
+
+async def in_step(
+    services: Services,
+    project: str,
+    stock: Stock,
+    records: list[RunRecord],
+    name: str | None = None,
+) -> Joined:
+    """Join a listing and the records, though a recovery went on between the two reads.
+
+    Either may be the older one, since a bucket's records are believed for a few seconds. So a
+    record that does not fit is read once more, and if that does not help, so is the listing.
+    """
+    reread: set[str] = set()
+    relisted = False
+    while True:
+        joined = Joined(stock, records, join(project, None, stock, records))
+        doubted = [
+            record
+            for record in joined.astray()
+            if record.ref.project == project and (name is None or record.ref.answers_to(name))
+        ]
+        if unread := {record.id for record in doubted} - reread:
+            reread |= unread
+            for run in sorted(unread):
+                with suppress(CloudError, NotFound):  # the store keeps or drops its last copy
+                    await services.runs.get(run)
+            records = await services.runs.current()
+        elif not relisted and any(joined.could_see(record.ref) for record in doubted):
+            stock, relisted = await services.inventory.take(project, name), True
+        else:
+            return joined
+
+
+async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.Answers]:
+    """Bring the entry's record up to date. Only workers that tpudeck has a run on are asked."""
+    slice, record = entry.slice, entry.record
+    if record is None or not entry.exists or slice.incarnation != record.slice.incarnation:
+        return entry, {}
+    record = with_sighting(record, slice)
+    answers: status.Answers = {}
+    if slice.state == "ready":
+        direct = services.settings.ssh_route != "iap" and all(e.external for e in slice.endpoints)
+        answers = await ask_once(services, record, _AGENT_PATIENCE if direct else _THROUGH_IAP)
+
+    def change(record: RunRecord) -> RunRecord:
+        return status.observed(entry.applied_to(record), slice.incarnation, answers, clock.now())
+
+    record = await services.runs.observe(record, change)
+    return dataclasses.replace(entry, record=record), answers
+
+
+async def find(
+    services: Services,
+    project: str,
+    name: str,
+    zone: str | None,
+    gone_too: bool = False,
+    source: str | None = None,
+) -> Entry:
+    """With `gone_too`, a deleted slice is found by the record of its last run."""
+    stock = await services.inventory.take(project, name)  # workers can be reached without the API
+    joined = await in_step(services, project, stock, await services.runs.current(), name)
+    stock, records, entries = joined.stock, joined.records, joined.entries
+    for problem in services.runs.untold_problems():  # the run that is meant may be in it
+        log.warning("%s", problem)
+
+    def named(ref: SliceRef) -> bool:
+        placed = zone in (None, ref.zone) and source in (None, ref.source)
+        return ref.project == project and ref.answers_to(name) and placed
+
+    found = [entry for entry in entries if named(entry.slice.ref)]
+    if len({entry.slice.ref for entry in found}) == 1:  # a live run may be waiting for the name
+        found = [max(found, key=lambda entry: bool(entry.record and not entry.record.ended))]
+    if len(found) > 1:
+        raise InvalidInput(_which(name, [entry.slice.ref for entry in found]))
+    failed = {failure.provider: failure.error for failure in stock.failures}
+    outage = failed.get(found[0].slice.ref.provider) if found else stock.doubt
+    if found and found[0].record:
+        return dataclasses.replace(found[0], stale_reason=str(outage or ""))
+    past = [r for r in records if (r.ref == found[0].slice.ref if found else named(r.ref))]
+    record = max(past, key=lambda record: record.created, default=None)
+    gone = await memory.last_called(services, project, named) if gone_too and not found else None
+    if gone and (gone[0].created or 0) > (record.created if record else -1):
+        return Entry(gone[0], exists=gone[1])
+    if gone_too and record:
+        record = with_sighting(record, None)
+        return Entry(record.slice, record, exists=False)
+    if found and not outage:
+        return found[0]
+    raise outage or await _missing(services, project, name, zone, stock, entries)
+
+
+def _which(name: str, refs: list[SliceRef]) -> str:
+    if len({ref.zone for ref in refs}) == len(refs):
+        choices = " or ".join(f"--zone {ref.zone}" for ref in refs)
+        return f"{len(refs)} slices are called {name}. Choose with {choices}."
+    zoned = len({ref.source for ref in refs}) < len(refs)
+    names = (f"{ref.source}/{ref.name}" + f" --zone {ref.zone}" * zoned for ref in refs)
+    return f"{len(refs)} slices are called {name}. Say which: {' or '.join(names)}."
+
+
+async def _missing(
+    services: Services,
+    project: str,
+    name: str,
+    zone: str | None,
+    stock: Stock,
+    entries: list[Entry],
+) -> Exception:
+    if silent := sorted(stock.unreachable & {zone} if zone else stock.unreachable):
+        return CloudUnavailable(
+            f"{name} was not found, but {', '.join(silent)} did not answer. Try again shortly."
+        )
+    if zone:
+        await services.providers.check_zone(project, zone)
+    refs = [entry.slice.ref for entry in entries]
+    elsewhere = " and ".join(ref.zone for ref in refs if ref.answers_to(name))
+    hint = f" It is in {elsewhere}." if elsewhere else did_you_mean(name, (r.name for r in refs))
+    for other in services.settings.require_projects()[1:]:
+        known = (await services.inventory.remembered(other)).known
+        if other != project and any(each.slice.ref.answers_to(name) for each in known):
+            hint = f" There is one in {other}: add --project {other}."
+    return NotFound(
+        f"There is no slice called {name!r} in {zone or project}."
+        + (hint or " `tpudeck list` shows those that there are.")
+        + "".join(f" {notice}" for notice in stock.notices)
+    )
+
+
+async def find_again(services: Services, chosen: SliceView, gone_too: bool) -> Entry:
+    """The slice that a person picked from a snapshot, as it is now. Never a namesake."""
+    zone = chosen.slice.ref.zone
+    if chosen.run and not chosen.slice.workload:  # a recovery may have taken it to another zone
+        zone = (await services.runs.get(chosen.run.id, fresh=False)).ref.zone
+    ref = chosen.slice.ref
+    gone_too = gone_too and bool(chosen.run)
+    entry = await find(services, ref.project, ref.name, zone, gone_too, ref.source)
+    same_run = chosen.run and entry.record and chosen.run.id == entry.record.id
+    if not same_run and entry.slice.incarnation != chosen.slice.incarnation:
+        raise Conflict(f"Another slice has taken the name {chosen.name}. Look again, then decide.")
+    if not same_run and entry.record:
+        raise Conflict(f"{chosen.name} has been given a new run. Look again, then decide.")
+    return entry

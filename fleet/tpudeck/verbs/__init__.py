@@ -1,1 +1,0 @@
-"""The methods of `Fleet`, a family to a file."""

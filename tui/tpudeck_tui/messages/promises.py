@@ -1,0 +1,104 @@
+"""The lines that end a launch: what works with this machine asleep, and what changes each."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from tpudeck import RunView, SliceView
+from tpudeck.model import wording
+
+_ASLEEP = "with this machine asleep"
+
+
+def of_launch(view: SliceView, deployed: Sequence[str]) -> list[str]:
+    """`deployed` names the buckets that have a deployed keeper."""
+    assert view.run
+    run, name = view.run, view.name
+    if view.billing:
+        workers = wording.count(view.slice.hosts, "worker")
+        heading, start = f"Started on {workers}. Watch it: tpudeck logs {name}", None
+    else:
+        heading = f"Stored, for when {name} leaves the queue."
+        start = f"works {_ASLEEP}." if run.bucket else _awake_unless("add --bucket")
+    rows = {
+        "Start": start,
+        "Training": f"goes on, and restarts after a crash or a hang, {_ASLEEP}.",
+        "Recovery": _recovery(view, run, deployed),
+        "Budget": _budget(view, run),
+        "Files": _files(run),
+        "Afterwards": _afterwards(view, run),
+        "Idle": idle(run),
+    }
+    return [heading, *(f"  {label:<12}{text}" for label, text in rows.items() if text)]
+
+
+def idle(run: RunView) -> str | None:
+    if run.idle_timeout is None:
+        return None
+    return (
+        f"the slice is deleted after {_span(run.idle_timeout)} with no process on its chips and"
+        f" nobody logged in, even {_ASLEEP}."
+    )
+
+
+def _awake_unless(remedy: str) -> str:
+    return f"needs this machine awake, unless you {remedy}."
+
+
+def _recovery(view: SliceView, run: RunView, deployed: Sequence[str]) -> str:
+    if run.recover and run.bucket in deployed:
+        return f"works {_ASLEEP}. --no-recover turns it off."
+    if run.recover:
+        return _awake_unless(f"use {'--bucket and ' * (not run.bucket)}`tpudeck keeper deploy`")
+    if view.slice.pricing == "spot":
+        return "off, so a preemption ends the run. --recover turns it on."
+    if view.slice.pricing == "flex-start":
+        return "off, so the run ends when Google takes the slice back. --recover asks for another."
+    if view.slice.count > 1:
+        return "off, so the run ends if Google replaces one of the slices. --recover turns it on."
+    return f"not needed, as the slice is {view.slice.pricing}."
+
+
+def _budget(view: SliceView, run: RunView) -> str:
+    if run.budget is None:
+        return "none. --budget USD deletes the slice at a cap."
+    left = run.budget - (run.spent or Decimal(0))
+    lasts = f" (about {_span(float(left / rate) * 3600)})" if (rate := view.usd_per_hour) else ""
+    held = f"even {_ASLEEP}" if view.billing or run.bucket else "once the run has started"
+    return (
+        f"{wording.money(run.budget)}, with {wording.money(max(left, Decimal(0)))} left{lasts}."
+        f" Then the trainer may save, and the slice is deleted, {held}. --budget changes it."
+    )
+
+
+def _files(run: RunView) -> str | None:
+    if not run.collected_in:
+        return None
+    if run.bucket:
+        return f"go to {run.collected_in} when the run ends, even {_ASLEEP}."
+    lost = " At the cap the slice goes without them." * (run.budget is not None)
+    return (
+        f"come to {run.collected_in}, or to a subfolder named after the run if a name is taken."
+        f" That {_awake_unless('add --bucket')}{lost}"
+    )
+
+
+def _afterwards(view: SliceView, run: RunView) -> str:
+    if not run.teardown:
+        return (
+            f"the slice costs {wording.price(view)} until `tpudeck down {view.name}`."
+            " --teardown deletes it when the run ends."
+        )
+    if run.bucket:
+        how = f"even {_ASLEEP}"
+    elif run.collected_in:
+        how = f"once its files are here; until then it costs {wording.price(view)}"
+    else:
+        how = f"even {_ASLEEP}, and its logs too unless you add --bucket"
+    return f"the slice is deleted with its disks, {how}. --no-teardown keeps it."
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1):g} {unit}s"
+    return wording.count(round(seconds), "second")

@@ -1,0 +1,135 @@
+"""How spend is put into words, the same in the cockpit and in the commands."""
+
+from decimal import Decimal
+
+from tpudeck.model.spend import (
+    Amount,
+    Cost,
+    Grouping,
+    Line,
+    Offer,
+    Period,
+    RunCost,
+    Statement,
+)
+from tpudeck.model.wording import NONE, UNKNOWN, count, money, rough_money
+
+ESTIMATE = "An estimate at list prices or your own, without disks, storage and network."
+PERIODS: dict[Period, str] = {
+    "today": "today",
+    "month": "this month",
+    "last-month": "last month",
+    "all": "in all",
+}
+USES = {
+    "training": "training",
+    "setup": "setup and compilation",
+    "redone": "redone after faults",
+    "idle": "idle",
+}
+_ABOUT: dict[Grouping, dict[str, str]] = {
+    "slice": {"zone": "ZONE", "accelerator": "TYPE", "pricing": "PRICING", "owner": "OWNER"},
+    "run": {"slice": "SLICE", "state": "STATE", "owner": "OWNER"},
+    "owner": {"slices": "SLICES>"},
+    "project": {"slices": "SLICES>"},
+    "day": {},
+}
+
+
+def amount(spent: Amount) -> str:
+    return money(spent.usd) + _and_more(spent.usd, spent.unpriced_hours > 0)
+
+
+def burn(cost: Cost) -> str:
+    return f"{rough_money(cost.usd_per_hour)}{_and_more(cost.usd_per_hour, cost.burns_unpriced)}/h"
+
+
+def _and_more(known: Decimal | None, unpriced: bool) -> str:
+    return f"+{UNKNOWN}" if unpriced and known is not None else ""
+
+
+def spend(cost: Cost) -> str:
+    """For the cockpit's header."""
+    if cost.pending:
+        return "adding up spend…"
+    if cost.discounted:
+        words = f"{burn(cost)} list, {rough_money(cost.payable_per_hour)}/h payable"
+    else:
+        older = rough_money(cost.usd) != (month := rough_money(cost.month.usd))
+        seen = "seen by team" if cost.coverage.shared else "seen here"
+        words = f"{burn(cost)}, about {month} {'this month, ' if older else ''}{seen}"
+    return words + " (table)" * cost.tabled
+
+
+def figures(statement: Statement) -> list[tuple[str, str, str]]:
+    """Each headline's name, its list value, and what is payable of it."""
+    cost = statement.present
+    spent = {"Today": cost.today, "This month": cost.month, "Projected": statement.projected}
+    return [
+        ("Burn rate", burn(cost), f"{rough_money(cost.payable_per_hour)}/h"),
+        *(
+            (
+                name,
+                rough_money(each.usd) + _and_more(each.usd, each.unpriced_hours > 0),
+                rough_money(each.payable_usd)
+                + _and_more(each.payable_usd or None, each.unpriced_hours > 0),
+            )
+            for name, each in spent.items()
+        ),
+    ]
+
+
+def heading(by: Grouping, discounted: bool) -> list[str]:
+    """A column that ends in `>` is set flush right."""
+    rate = [] if by == "day" else ["$/H>"]
+    value = ["LIST>", "PAYABLE>"] if discounted else ["SPENT>"]
+    name = "NAME" if by == "slice" else by.upper()
+    return [name, *_ABOUT[by].values(), "HOURS>", *rate, *value]
+
+
+def row(line: Line, by: Grouping, discounted: bool) -> list[str]:
+    spent = line.amount
+    rate = [] if by == "day" else [NONE if line.usd_per_hour == 0 else money(line.usd_per_hour)]
+    guessed = "~" if spent.usd and spent.estimated_usd >= spent.usd / 100 else ""
+    value = [guessed + amount(spent), *([money(spent.payable_usd)] if discounted else [])]
+    about = [line.about[key] or NONE for key in _ABOUT[by]]
+    return [line.name, *about, f"{spent.hours:,.2f}", *rate, *value]
+
+
+def covers(cost: Cost) -> str:
+    if cost.coverage.shared:
+        return f"Covers only {cost.coverage}."
+    return f"Covers only {cost.coverage}. Share a bucket to agree with others."
+
+
+def caveats(statement: Statement) -> list[str]:
+    total, unpriced, lines = statement.total, statement.cost.unpriced, []
+    if total.estimated_usd >= Decimal("0.005"):
+        lines.append(f"Unobserved time (~): {rough_money(total.estimated_usd)}.")
+    if total.possible_usd >= max((total.usd or 0) / Decimal(100), Decimal("0.005")):
+        lines.append(f"Slices that ended unseen may add up to {rough_money(total.possible_usd)}.")
+    if unpriced:
+        lines.append(f"No price (?): {count(unpriced, 'slice')}; set one in spend.toml.")
+    return lines
+
+
+def goodput(run: RunCost) -> str:
+    if run.goodput is None:
+        return f"Run {run.name}: {amount(run.total)}. Goodput is unknown until it logs a step."
+    kept = money(run.parts["training"].usd)
+    return f"Run {run.name}: goodput {run.goodput:.0f}%, {kept} of {amount(run.total)}"
+
+
+def to_finish(run: RunCost) -> str:
+    if run.steps_left is None or run.seconds_to_finish is None:
+        return ""
+    hours, minutes = divmod(round(run.seconds_to_finish / 60), 60)
+    time = f"{hours:,}h {minutes:02}m" if hours else f"{minutes}m" if minutes else "under a minute"
+    return f"To finish: {money(run.usd_to_finish)} for {count(run.steps_left, 'step')}, {time}"
+
+
+def offer_row(offer: Offer, discounted: bool) -> list[str]:
+    rate = offer.usd_per_hour
+    payable = [money(offer.payable_per_hour)] if discounted else []
+    day = money(None if rate is None else rate * 24)
+    return [offer.region, ",".join(offer.zones) or NONE, offer.pricing, money(rate), day, *payable]
