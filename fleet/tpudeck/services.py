@@ -1,7 +1,6 @@
 """The parts that every operation works with, built once for a Fleet or a keeper."""
 
 import asyncio
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tpudeck.cloud.providers import Providers
@@ -20,12 +19,6 @@ if TYPE_CHECKING:
     from tpudeck.hosts.workers import Workers
 
 _LAST_NOTICES = 10.0
-
-Say = Callable[[str], None]  # receives an operation's progress, a sentence at a time
-
-
-def quiet(_: str) -> None:
-    pass
 
 
 class Services:

@@ -21,8 +21,8 @@ from tests.support.waiting import eventually
 from tpudeck.hosts import program_loader
 from tpudeck.hosts.bundle import bundle
 from tpudeck.hosts.ssh import SshPool
+from tpudeck.model.progress import quiet
 from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.services import quiet
 
 PYTHON310 = os.environ.get("PYTHON310") or shutil.which("python3.10")
 LIBRARY = Path(tpudeck.__file__).parent

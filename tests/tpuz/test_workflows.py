@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tests.support.lab import ZONE
 from tpudeck import InvalidInput, NotFound, RunSpec, SliceSpec, environment
-from tpudeck.services import quiet
+from tpudeck.model.progress import quiet
 from tpudeck.workflows import training
 
 BUCKET = "gs://emulated-bucket"

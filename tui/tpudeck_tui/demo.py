@@ -11,7 +11,7 @@ from typing import cast
 
 from tpudeck import Fleet, RunSpec, SliceSpec, SliceView, TpudeckError
 from tpudeck.concurrency import in_thread
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck_emulator import Emulator, EmulatorError
 from tpudeck_tui.cockpit.app import Cockpit
 from tpudeck_tui.cockpit.fleet.page import FleetPage

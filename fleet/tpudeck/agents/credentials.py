@@ -13,9 +13,10 @@ from tpudeck.cloud import iam
 from tpudeck.cloud.secrets import Secrets
 from tpudeck.errors import CloudError, HostError, NotFound
 from tpudeck.model.credentials import SHORTEST, among, redacted
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.store.files import write_private
 
 _PREFIX = "tpudeck-env-"

@@ -12,9 +12,10 @@ from tpudeck.code.packing import archives
 from tpudeck.concurrency import cancel
 from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.model import wording
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services, quiet
+from tpudeck.services import Services
 from tpudeck_agent.protocol.wire import Status
 
 T = TypeVar("T")

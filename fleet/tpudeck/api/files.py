@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from tpudeck.api.hosts import Hosts
 from tpudeck.errors import InvalidInput
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.views import SliceView
-from tpudeck.services import Say, Services, quiet
+from tpudeck.services import Services
 
 if TYPE_CHECKING:
     from tpudeck.cloud.buckets import Buckets

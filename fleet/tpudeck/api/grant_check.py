@@ -5,9 +5,9 @@ import shlex
 from tpudeck.api.hosts import Hosts
 from tpudeck.cloud.endpoints import storage_endpoint
 from tpudeck.errors import HostError
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import STORE_LABEL
 from tpudeck.model.views import SliceView
-from tpudeck.services import Say
 from tpudeck_agent.runner.prepare import GRANT_SECONDS
 
 # Ends once the host may write. If it still may not after so many seconds, it prints "refused".

@@ -12,10 +12,11 @@ from tpudeck.concurrency import cancel
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.hosts import logins, ssh_config
 from tpudeck.launch.start import require_ready
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Answer, SliceView
 from tpudeck.model.worker_numbers import require_workers
-from tpudeck.services import Say, Services, quiet
+from tpudeck.services import Services
 from tpudeck.slices import access
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from tpudeck.api.base import Base
 from tpudeck.errors import InvalidInput
 from tpudeck.keeper import deploy, service
 from tpudeck.model.buckets import parse_bucket
+from tpudeck.model.progress import Say, quiet
 from tpudeck.recovery import heartbeat
 from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.services import Say, quiet
 
 
 class Keeping(Base):

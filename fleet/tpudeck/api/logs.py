@@ -6,12 +6,13 @@ from contextlib import aclosing
 from tpudeck.logs.entries import LogFilter, as_lines
 from tpudeck.logs.folding import Row
 from tpudeck.logs.scrollback import Scrollback
+from tpudeck.model.progress import Say
 from tpudeck.model.views import LogLine, Metric, SliceView
 from tpudeck.model.worker_numbers import require_workers
 from tpudeck.runs import log_reader
 from tpudeck.runs.log_feed import Feed
 from tpudeck.runs.protocol import Run
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.workloads.memory import is_workload
 
 

@@ -13,6 +13,7 @@ from tpudeck.api.base import Base, Target
 from tpudeck.code import packing
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.launch import inputs, names, start
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import (
     HistoryEntry,
@@ -24,7 +25,6 @@ from tpudeck.model.views import (
 )
 from tpudeck.overview import slice_views
 from tpudeck.runs import lookup
-from tpudeck.services import Say, quiet
 
 if TYPE_CHECKING:
     pass

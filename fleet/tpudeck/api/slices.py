@@ -7,6 +7,7 @@ from tpudeck.errors import CloudError, Conflict, TpudeckError
 from tpudeck.keeper import idle_slices
 from tpudeck.limits import budget
 from tpudeck.model.attention import holds_quota_for_nothing
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.views import (
     SliceView,
@@ -15,7 +16,6 @@ from tpudeck.overview import slice_views
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.runs import control, lookup, resizing
 from tpudeck.runs.supervised import run_view
-from tpudeck.services import Say, quiet
 from tpudeck.slices import creation, deletion, power
 from tpudeck.spend import team
 

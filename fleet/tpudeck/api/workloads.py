@@ -10,12 +10,13 @@ from tpudeck.cloud.gke.cluster import Cluster
 from tpudeck.cloud.gke.jobset_slices import source_of
 from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound, did_you_mean
 from tpudeck.model.credentials import among
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import SliceView
 from tpudeck.model.workloads import WorkloadSpec
 from tpudeck.overview import slice_views
 from tpudeck.runs.lookup import Entry
-from tpudeck.services import Say, Services, quiet
+from tpudeck.services import Services
 from tpudeck.workloads import clusters
 from tpudeck.workloads.memory import workload_of
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 from tpudeck.concurrency import cancel
 from tpudeck.config.settings import Settings
 from tpudeck.fleet import Fleet
+from tpudeck.model.progress import Say
 from tpudeck.model.text import inert
-from tpudeck.services import Say
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ from tpudeck.blocking.options import amended, checked
 from tpudeck.errors import HostError, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
 from tpudeck.model import hardware, wording
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import SliceSpec, check_name
 from tpudeck.model.views import Answer, SliceView
-from tpudeck.services import Say
 from tpudeck.workflows import debugging
 
 T = TypeVar("T")

@@ -12,10 +12,10 @@ from tpudeck.blocking.storage import GCS
 from tpudeck.errors import Conflict, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
 from tpudeck.model import wording
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RESUME_FLAG, RunSpec
 from tpudeck.model.text import inert
 from tpudeck.model.views import RunView
-from tpudeck.services import Say
 from tpudeck.workflows import debugging, training
 
 

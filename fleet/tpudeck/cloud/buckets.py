@@ -10,8 +10,9 @@ from tpudeck.cloud.session import Apis, Json, status_of
 from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound
 from tpudeck.model.buckets import BucketPath
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services, quiet
+from tpudeck.services import Services
 from tpudeck_agent.tasks import checkpoints
 
 if TYPE_CHECKING:

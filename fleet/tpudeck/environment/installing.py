@@ -8,8 +8,8 @@ from tpudeck.config.requirements import pip_arguments, python_version
 from tpudeck.errors import HostError, InvalidInput
 from tpudeck.hosts import programs
 from tpudeck.model.credentials import redacted
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.views import SliceView
-from tpudeck.services import Say, quiet
 
 if TYPE_CHECKING:
     from tpudeck.fleet import Fleet

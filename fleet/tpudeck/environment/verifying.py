@@ -11,9 +11,9 @@ from tpudeck.environment.installing import has_live_run
 from tpudeck.errors import Conflict, HostError
 from tpudeck.hosts import programs
 from tpudeck.model import accelerators, gpus
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import SliceView
-from tpudeck.services import Say, quiet
 from tpudeck_agent.protocol.wire import COORDINATOR_PORT
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from tpudeck.cloud.buckets import Buckets, split
 from tpudeck.concurrency import LOADING, cancel, in_thread
 from tpudeck.errors import InvalidInput, NotFound, TpudeckError
 from tpudeck.hosts import local_files
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 
 if TYPE_CHECKING:
     from tpudeck.cloud.objects import Count, Objects

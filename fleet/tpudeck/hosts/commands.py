@@ -14,9 +14,9 @@ import asyncssh
 from tpudeck.concurrency import cancel, in_thread
 from tpudeck.errors import HostError
 from tpudeck.hosts.ssh import NotAnswering, SshPool, label
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Answer
-from tpudeck.services import Say
 
 MAX_OUTPUT = 1024 * 1024
 _CHUNK = 65536

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tpudeck.errors import HostError, InvalidInput
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck_agent.standalone import transfer
 
 _SAY_EVERY = 1.0

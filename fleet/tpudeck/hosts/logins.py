@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tpudeck.cloud.session import Apis, Json
 from tpudeck.config.settings import Settings
 from tpudeck.errors import AuthError, CloudError
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck.store.files import write_private
 
 SWITCH = "enable-oslogin"

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tpudeck.concurrency import cancel
 from tpudeck.errors import HostError
 from tpudeck.hosts import program_loader
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck.model.wording import worker_ranges
-from tpudeck.services import Say, quiet
 
 if TYPE_CHECKING:
     from tpudeck.hosts.ssh import SshPool

@@ -13,8 +13,8 @@ import asyncssh
 from tpudeck.errors import HostError, InvalidInput, NotFound, TpudeckError
 from tpudeck.hosts.local_files import Destination, Progress, listing, replacing
 from tpudeck.hosts.ssh import SshPool, label
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say
 from tpudeck_agent.standalone import transfer
 
 _UPLOADS = 8

@@ -11,8 +11,8 @@ import asyncssh
 from tpudeck.concurrency import cancel
 from tpudeck.errors import Conflict, InvalidInput, TpudeckError
 from tpudeck.hosts.ssh import SshPool, label
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say
 
 _CHUNK = 65536
 

@@ -13,8 +13,9 @@ from tpudeck.agents.log_copy import catch_up
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import HostError, NotFound, TpudeckError
 from tpudeck.limits import collected_files
+from tpudeck.model.progress import quiet
 from tpudeck.model.runs import RunRecord
-from tpudeck.services import Services, quiet
+from tpudeck.services import Services
 from tpudeck_agent.protocol.layout import ROOT, Layout
 
 _AT_ONCE = 8

@@ -14,9 +14,10 @@ from tpudeck.config.settings import gcloud_property
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
 from tpudeck.hosts.bundle import keeper_bundle
 from tpudeck.keeper import spend
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import OWNER_LABEL, STORE_LABEL
 from tpudeck.recovery import heartbeat
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 
 COST = "about $16 a month at us-central1's list prices, with its disk and address"
 ROLES = (

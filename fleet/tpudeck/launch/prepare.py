@@ -13,9 +13,10 @@ from tpudeck.errors import Conflict
 from tpudeck.launch import replacing, workdir
 from tpudeck.launch.inputs import NO_CODE
 from tpudeck.model import wording
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import STORE_LABEL, Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.slices import access, creation
 from tpudeck.slices.access import SSH_PATIENCE
 from tpudeck_agent.protocol.wire import Status

@@ -21,11 +21,12 @@ from tpudeck.launch.startup import check_the_bucket_is_reached, until_started
 from tpudeck.limits import budget, disks, permission, regions
 from tpudeck.model import gpus
 from tpudeck.model.buckets import parse_bucket
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import BUCKET_KEY, STORE_LABEL, Slice
 from tpudeck.recovery import heartbeat
 from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.slices import creation
 from tpudeck_agent.protocol.wire import Guard, Status, incarnation_of
 

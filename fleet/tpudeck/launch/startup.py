@@ -9,10 +9,11 @@ from tpudeck.cloud.additions import network_config
 from tpudeck.errors import HostError, RunFailed
 from tpudeck.hosts.ssh_errors import firewall_fix
 from tpudeck.model.buckets import parse_bucket
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import overseeing
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck_agent.gang.outcome import headline
 from tpudeck_agent.protocol.wire import GANG_PORT, Status
 

@@ -7,9 +7,10 @@ import shlex
 from collections.abc import Sequence
 
 from tpudeck.errors import Conflict
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck_agent.protocol.layout import ROOT, WORKDIR, Layout
 
 _LAUNCHER = re.compile(r"python[\d.]*|(ba|z)?sh|source|\.|torchrun|accelerate|deepspeed|uv")

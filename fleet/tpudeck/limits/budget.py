@@ -11,9 +11,10 @@ from tpudeck.agents.watch import ask_once
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.limits import budget_from_ledger
 from tpudeck.model.budgets import Allowance
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck_agent.protocol.layout import ROOT, Layout
 from tpudeck_agent.protocol.wire import Status
 

@@ -3,8 +3,9 @@
 import json
 
 from tpudeck.errors import AuthError
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.layout import COMPILED, ROOT
 

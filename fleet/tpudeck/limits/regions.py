@@ -8,9 +8,9 @@ from typing import Any
 
 from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.errors import CloudError, Conflict
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say
 
 _NAMED = re.compile(r"gs://([a-z0-9][a-z0-9._-]*[a-z0-9])(?![-\w.]*[$`{])")
 # The API names the regions of a pair only if its owner chose them.

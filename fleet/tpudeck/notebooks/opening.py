@@ -12,9 +12,9 @@ from tpudeck.config.requirements import python_version
 from tpudeck.environment.installing import has_live_run
 from tpudeck.errors import InvalidInput
 from tpudeck.hosts import programs
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import SliceView
-from tpudeck.services import Say, quiet
 
 if TYPE_CHECKING:
     from tpudeck.fleet import Fleet

@@ -11,12 +11,13 @@ from tpudeck.launch import inputs, names
 from tpudeck.launch.start import hand_over, launch, require_ready, see_it_is_kept
 from tpudeck.launch.startup import until_started
 from tpudeck.limits.budget import require_some_left
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery import heartbeat
 from tpudeck.recovery.changes import new_recovery
 from tpudeck.recovery.loop import overseeing
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 
 _KILL_PATIENCE = 120.0
 _PAST_ANY_UNHEARD = 2000  # orders that the old gang may have given since it was last heard

@@ -11,8 +11,9 @@ from tpudeck.agents.log_copy import gathering
 from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
 from tpudeck.logs.folding import HORIZON, NEARBY, Folder, Row, is_odd
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.progress import Say
 from tpudeck.runs.protocol import Run
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 
 _POLL = 0.1
 _LAG_LINES = 500

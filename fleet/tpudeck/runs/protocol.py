@@ -4,8 +4,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from tpudeck.errors import TpudeckError
+from tpudeck.model.progress import Say
 from tpudeck.model.views import Metric, RunView
-from tpudeck.services import Say
 
 
 class Copying(Protocol):

@@ -8,11 +8,12 @@ from tpudeck.agents.log_copy import catch_up
 from tpudeck.agents.watch import RunWatch
 from tpudeck.errors import TpudeckError
 from tpudeck.logs import metrics
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric, RunView
 from tpudeck.recovery.loop import overseeing
 from tpudeck.runs import control
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 
 
 def run_view(record: RunRecord) -> RunView:

@@ -25,11 +25,11 @@ from tpudeck.errors import (
 )
 from tpudeck.fleet import Fleet
 from tpudeck.model.checks import Check
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import Slice, SliceSpec
 from tpudeck.selftest import report
 from tpudeck.selftest.report import Report
-from tpudeck.services import Say
 
 LONGEST = 3600.0  # seconds, after which it gives up and deletes the slice
 _CLEAN_UP = 1200.0

@@ -9,8 +9,9 @@ from tpudeck.cloud.session import status_of
 from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.hosts import logins
 from tpudeck.hosts.logins import Login
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Fitting, Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 
 SSH_PATIENCE = 90.0  # a new slice is READY before sshd is, and a new key takes time to spread
 _EDITS = 8

@@ -28,9 +28,10 @@ from tpudeck.errors import (
 )
 from tpudeck.model import accelerators, wording
 from tpudeck.model.buckets import parse_bucket
+from tpudeck.model.progress import Say, quiet
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec
-from tpudeck.services import Say, Services, quiet
+from tpudeck.services import Services
 from tpudeck.slices import access, deferred, network
 from tpudeck.slices.deletion import down
 

@@ -14,9 +14,10 @@ from tpudeck.cloud.polling import poll
 from tpudeck.cloud.tpu import queue
 from tpudeck.errors import CloudError, Conflict, DiskFull, TooSoon, TpudeckError
 from tpudeck.hosts.bundle import bundle
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import BUCKET_KEY, ORDERS_KEY, Slice, SliceRef
 from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.store.files import write_private
 from tpudeck_agent.protocol.layout import ROOT
 

@@ -18,13 +18,14 @@ from tpudeck.errors import (
     TooSoon,
     TpudeckError,
 )
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery.changes import with_sighting
 from tpudeck.recovery.decide import End, waits_for_its_name
 from tpudeck.recovery.loop import end
 from tpudeck.recovery.reconciler import TAKEOVER
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.slices import deferred
 from tpudeck.workloads import memory
 from tpudeck.workloads.looking import keep_last_lines

@@ -6,8 +6,9 @@ from tpudeck.agents import history, orders
 from tpudeck.agents.delivery import deliver
 from tpudeck.cloud.polling import poll
 from tpudeck.errors import Conflict
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.slices.access import SSH_PATIENCE
 
 

@@ -11,9 +11,9 @@ from tpudeck import environment
 from tpudeck.concurrency import cancel
 from tpudeck.errors import InvalidInput
 from tpudeck.fleet import Fleet
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import RunView
-from tpudeck.services import Say
 from tpudeck.workflows.training import carried_on
 from tpudeck_agent.protocol.layout import WORKDIR
 

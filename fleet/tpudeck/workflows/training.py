@@ -11,10 +11,10 @@ from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudUnavailable, Conflict, Exists, InvalidInput, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
 from tpudeck.limits import collected_files
+from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.views import RunView, SliceView
-from tpudeck.services import Say
 
 TEARDOWN_SECONDS = 1800.0
 

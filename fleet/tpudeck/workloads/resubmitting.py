@@ -3,8 +3,9 @@
 import json
 
 from tpudeck.errors import CloudError, Conflict, TpudeckError
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.slices import deletion
 from tpudeck.store.files import write_private
 from tpudeck.workloads import memory

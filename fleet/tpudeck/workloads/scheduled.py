@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager, suppress
 
 from tpudeck.errors import CloudError, Conflict, RunFailed, TpudeckError
 from tpudeck.logs import metrics
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Metric, RunView, SliceView
 from tpudeck.model.workloads import Workload
-from tpudeck.services import Say, Services
+from tpudeck.services import Services
 from tpudeck.workloads import explaining, memory, views
 from tpudeck.workloads.clusters import cluster_of
 from tpudeck.workloads.copying import Copier, logs_of

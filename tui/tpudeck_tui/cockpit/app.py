@@ -28,7 +28,7 @@ from tpudeck_tui.cockpit.widgets.theme import inks
 
 if TYPE_CHECKING:
     from tpudeck import Fleet
-    from tpudeck.services import Say
+    from tpudeck.model.progress import Say
 
 T = TypeVar("T")
 Operation = Callable[["Say"], Awaitable[str]]  # returns a sentence for its success

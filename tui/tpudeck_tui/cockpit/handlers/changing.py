@@ -5,7 +5,7 @@ from functools import partial
 from tpudeck import Conflict, SliceView
 from tpudeck.model import wording
 from tpudeck.model.attention import holds_quota_for_nothing
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck.slices import power
 from tpudeck_tui.cockpit.handlers.doer import Doer
 from tpudeck_tui.messages import stakes

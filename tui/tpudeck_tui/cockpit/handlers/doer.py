@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tpudeck import Conflict, SliceView
 from tpudeck.model import wording
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.messages import stakes
 

@@ -8,7 +8,7 @@ from textual.app import SuspendNotSupported
 from tpudeck import Answer, Conflict, SliceView, TpudeckError
 from tpudeck.launch.start import require_ready
 from tpudeck.model import wording
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.cockpit.dialogs.waiting import Waiting
 from tpudeck_tui.cockpit.handlers.doer import Doer

@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from tpudeck import SliceView, TpudeckError
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.actions import MOVEMENT
 from tpudeck_tui.cockpit.dialogs.chooser import Choice, Chooser
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm

@@ -11,8 +11,8 @@ from tpudeck.config import run_files
 from tpudeck.errors import did_you_mean
 from tpudeck.limits.regions import CrossRegion
 from tpudeck.model import accelerators, gpus, hardware, wording
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import Pricing, check_name
-from tpudeck.services import Say
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.cockpit.dialogs.form import Field, Form
 from tpudeck_tui.cockpit.handlers.doer import Doer, anything

@@ -6,7 +6,7 @@ from functools import partial
 from tpudeck import SliceView, TpudeckError, environment, notebooks
 from tpudeck.launch.start import require_ready
 from tpudeck.model import wording
-from tpudeck.services import Say
+from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.handlers.doer import Doer
 from tpudeck_tui.cockpit.text.page import TextPage
 

@@ -8,8 +8,8 @@ from tpudeck import InvalidInput
 from tpudeck.concurrency import in_thread
 from tpudeck.logs.scrollback import Scrollback
 from tpudeck.model import wording
+from tpudeck.model.progress import Say
 from tpudeck.runs.log_feed import Feed
-from tpudeck.services import Say
 from tpudeck_tui.messages import log_wording
 
 

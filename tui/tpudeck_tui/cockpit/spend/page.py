@@ -9,8 +9,8 @@ from pathlib import Path
 from textual.widget import Widget
 
 from tpudeck import Snapshot, TpudeckError
+from tpudeck.model.progress import Say
 from tpudeck.model.spend import Grouping, Line, Period, RunCost, Statement
-from tpudeck.services import Say
 from tpudeck.spend import export
 from tpudeck_tui.cockpit.spend import panels
 from tpudeck_tui.cockpit.spend.bars import Bars
