@@ -99,7 +99,7 @@ class Fleet(Running, Changing, Keeping):
         entry, answers = await lookup.ask_agents(self._services, entry)
         chips = {}
         if prices and entry.record:
-            chips = await sampling.read(
+            chips = await slice_views.read_chips(
                 self._services, entry.record, sampling.with_holders(answers)
             )
         return slice_views.view(self._services, entry, answers, chips)

@@ -1,15 +1,15 @@
 """The parts that every operation works with, built once for a Fleet or a keeper."""
 
 import asyncio
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tpudeck.cloud.providers import Providers
+from tpudeck.cloud.secrets import Secrets
 from tpudeck.concurrency import LOADING, cancel, in_thread
 from tpudeck.config.settings import Settings
-from tpudeck.errors import Conflict
+from tpudeck.inventory.inventory import Inventory
 from tpudeck.logs.archive import Archive
-from tpudeck.model.runs import RunRecord
-from tpudeck.slices.inventory import Inventory
 from tpudeck.spend.prices import PriceBook
 from tpudeck.store.database import Database
 from tpudeck.store.files import choose_temporary_folder
@@ -22,8 +22,8 @@ _LAST_NOTICES = 10.0
 
 
 class Services:
-    def __init__(self, settings: Settings, read_only: bool = False) -> None:
-        self.settings, self._read_only = settings, read_only
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         choose_temporary_folder()
         self.providers = Providers()
         self.database = Database(settings.home / "state.db")
@@ -35,13 +35,9 @@ class Services:
         self.sending: set[asyncio.Task[None]] = set()  # notices, which closing waits for
         self._workers: Workers | None = None
 
-    def require_writable(self) -> None:
-        if self._read_only:
-            raise Conflict("That would change something, and tpudeck was started with --read-only.")
-
-    def is_direct(self, record: RunRecord) -> bool:
-        """Whether its workers have our SSH key. Others' runs are seen through their bucket."""
-        return record.bucket is None or record.launched_from == self.runs.id
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.settings, lambda: self.runs.id)
 
     async def workers(self) -> "Workers":
         """Loaded at first use and off the event loop, as asyncssh is slow to import."""

@@ -11,7 +11,9 @@ from tpudeck.cloud import failures
 from tpudeck.errors import AuthError, CloudUnavailable, ZoneRefused
 from tpudeck.model.runs import Recovery, RunStatus
 from tpudeck.model.slices import UNREPAIRED, ZONES_KEY
-from tpudeck.recovery import changes, decide
+from tpudeck.recovery import decide
+from tpudeck.run_state import changes
+from tpudeck.run_state.changes import End
 from tpudeck_emulator import answers
 
 FIRST, SECOND = "us-east5-a", "us-east5-b"
@@ -145,6 +147,6 @@ async def test_a_terminated_node_and_one_beyond_repair_are_both_recovered(lab, f
 def test_a_failed_repair_spares_a_live_trainer_and_ends_a_run_without_recovery():
     broken = replace(SLICE, state="failed", health=UNREPAIRED)
     assert isinstance(decide.next_step(RECORD, decide.Present(broken, busy=True), 0), decide.Wait)
-    assert decide.next_step(
-        replace(RECORD, recover=False), decide.Present(broken), 0
-    ) == decide.End("failed", "Google could not repair the slice, and recovery is off")
+    assert decide.next_step(replace(RECORD, recover=False), decide.Present(broken), 0) == End(
+        "failed", "Google could not repair the slice, and recovery is off"
+    )

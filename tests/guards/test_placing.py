@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tpudeck.limits import collected_files
+from tpudeck.hosts import collected_files
 
 
 def collect(folder, run, files):

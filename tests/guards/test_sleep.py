@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF
 from tests.spend.world import HOUR, MINUTE, START, World
 from tpudeck import AuthError
-from tpudeck.limits import budget_from_ledger
 from tpudeck.model.budgets import Allowance
+from tpudeck.recovery import budget_from_ledger
 
 
 @pytest.fixture

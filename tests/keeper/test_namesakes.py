@@ -6,13 +6,14 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF, SLICE
 from tests.support.lab import STEPPER
 from tests.support.waiting import until
-from tpudeck.agents.status import with_state
+from tpudeck.inventory.listing import Known, Stock
 from tpudeck.model.runs import Recovery
 from tpudeck.model.slices import LINEAGE_LABEL, ZONES_KEY
-from tpudeck.recovery import changes
-from tpudeck.recovery.decide import Absent, BackOff, End, Move, Present, next_step
+from tpudeck.recovery.decide import Absent, BackOff, Move, Present, next_step
+from tpudeck.run_state import changes
+from tpudeck.run_state.changes import End
+from tpudeck.run_state.status import with_state
 from tpudeck.runs import lookup
-from tpudeck.slices.listing import Known, Stock
 from tpudeck.store.runs import RunStore
 
 HOME, SPARE = "us-east1-d", REF.zone

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF, SLICE
 from tests.support.waiting import until
 from tpudeck import HostError, RunSpec
-from tpudeck.agents import status
 from tpudeck.keeper import silence
 from tpudeck.keeper.silence import Silence
 from tpudeck.model.budgets import Allowance
+from tpudeck.run_state import status
 from tpudeck_agent.gang import warnings
 from tpudeck_agent.protocol import wire
 

@@ -5,8 +5,8 @@ import pytest
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import Fleet, RunSpec, SliceSpec
-from tpudeck.slices.inventory import Inventory
-from tpudeck.slices.listing import Stock
+from tpudeck.inventory.inventory import Inventory
+from tpudeck.inventory.listing import Stock
 from tpudeck.store import runs
 
 BUCKET = "gs://emulated-bucket"

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from tests.library.values import RECORD, REF, SLICE
 from tpudeck.errors import CloudUnavailable
+from tpudeck.inventory.listing import Failure, Known, Stock
 from tpudeck.model.runs import Recovery
 from tpudeck.runs import lookup
-from tpudeck.slices.listing import Failure, Known, Stock
 
 ELSEWHERE = replace(REF, zone="europe-west4-a")
 SUCCESSOR = replace(SLICE, ref=ELSEWHERE, incarnation="2")

@@ -7,7 +7,6 @@ from tests.library.values import RECORD, SLICE
 from tpudeck import Cancelled, CloudUnavailable, NoCapacity
 from tpudeck.model.runs import DEFAULT_RECOVERIES, Recovery, RunStatus
 from tpudeck.model.slices import STOPPING, SliceState
-from tpudeck.recovery import changes
 from tpudeck.recovery.decide import (
     Absent,
     Adopt,
@@ -15,7 +14,6 @@ from tpudeck.recovery.decide import (
     Create,
     Delete,
     Deliver,
-    End,
     Forget,
     Present,
     Release,
@@ -24,6 +22,8 @@ from tpudeck.recovery.decide import (
     Wait,
     next_step,
 )
+from tpudeck.run_state import changes
+from tpudeck.run_state.changes import End
 
 DEAD = replace(SLICE, state="preempted")
 SUCCESSOR = replace(SLICE, incarnation="2")

@@ -13,9 +13,10 @@ from tests.support.waiting import eventually
 from tpudeck import Conflict, InvalidInput, NoCapacity, RunSpec, SliceSpec
 from tpudeck.model import wording
 from tpudeck.model.slices import Endpoint
-from tpudeck.recovery import changes, decide
+from tpudeck.recovery import decide
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.recovery.world import RealWorld
+from tpudeck.run_state import changes
 from tpudeck_agent.protocol.wire import Past
 from tpudeck_tui.messages import promises
 

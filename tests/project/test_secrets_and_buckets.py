@@ -1,6 +1,7 @@
 """Secrets and buckets, and what a slice is let into."""
 
 import copy
+import dataclasses
 import subprocess
 import sys
 
@@ -11,7 +12,6 @@ from tests.support.lab import ZONE
 from tpudeck import CloudError, Conflict, InvalidInput, NotFound, SliceSpec
 from tpudeck.cloud import iam
 from tpudeck.cloud.buckets import Buckets
-from tpudeck.cloud.secrets import Secrets
 from tpudeck.cloud.session import Apis
 from tpudeck.services import Services
 
@@ -20,7 +20,7 @@ TRAINER = "trainer@emulated-project.iam.gserviceaccount.com"
 
 
 async def test_only_secrets_that_tpudeck_made_are_changed_or_shared(lab, services):
-    apis, secrets = Apis(), Secrets(services)
+    apis, secrets = Apis(), services.secrets
 
     async def readers(name):
         policy = await apis.get("look", "secretmanager", f"{SECRETS}/{name}:getIamPolicy")
@@ -45,7 +45,9 @@ async def test_only_secrets_that_tpudeck_made_are_changed_or_shared(lab, service
     assert await secrets.exists("PAYROLL") and not await readers("PAYROLL")
 
     with pytest.raises(Conflict, match="--read-only"):
-        await Secrets(Services(services.settings, read_only=True)).delete("HF_TOKEN")
+        await Services(dataclasses.replace(services.settings, read_only=True)).secrets.delete(
+            "HF_TOKEN"
+        )
     await secrets.delete("HF_TOKEN")
     with pytest.raises(NotFound, match="tpudeck secret set HF_TOKEN"):
         await secrets.get("HF_TOKEN")
@@ -57,7 +59,7 @@ async def test_a_bucket_is_made_beside_its_slice_and_only_whole_checkpoints_coun
     lab, fleet, services
 ):
     box = await fleet.up(SliceSpec("box", "v4-8", (ZONE,), service_account=TRAINER))
-    buckets, said = Buckets(services), []
+    buckets, said = Buckets(services.settings), []
     assert not await buckets.exists("gs://results")
     assert "is in us-central2" in lab("bucket", "create", "box", "gs://results").stderr
     await buckets.create_for(box.slice, "gs://results", said.append)
@@ -82,7 +84,7 @@ async def test_a_bucket_is_made_beside_its_slice_and_only_whole_checkpoints_coun
 
 async def test_a_new_bucket_has_no_public_objects_and_a_strangers_is_not_taken_over(lab, services):
     lab.emulator.add_project("strangers")
-    apis, buckets = Apis(), Buckets(services)
+    apis, buckets = Apis(), Buckets(services.settings)
     await apis.send("create", "storage", "POST b", {"name": "taken"}, project="strangers")
     with pytest.raises(Conflict, match="taken outside emulated-project"):
         await buckets.create("gs://taken", "us-east5")

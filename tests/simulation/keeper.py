@@ -18,14 +18,14 @@ from msgspec.structs import replace
 from tests.simulation.batch import run_all
 from tests.simulation.cloud import Cloud
 from tpudeck import AuthError, CloudError, CloudUnavailable, RateLimited, RunSpec
-from tpudeck.agents.status import with_state
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.keeper import silence
 from tpudeck.model.budgets import Allowance
 from tpudeck.model.runs import Recovery, RunRecord, RunStatus
 from tpudeck.model.slices import ZONES_KEY
-from tpudeck.recovery import changes
 from tpudeck.recovery.reconciler import TAKEOVER, Reconciler
+from tpudeck.run_state import changes
+from tpudeck.run_state.status import with_state
 
 STORM, DEADLINE = 600.0, 20000.0
 FAULTS = ("preempt",) * 4 + ("stock_out", "quota", "outage", "kill_keeper", "sleep") * 2

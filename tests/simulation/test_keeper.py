@@ -5,7 +5,8 @@ import math
 import pytest
 
 from tests.simulation.keeper import outcome
-from tpudeck.recovery import changes, decide, reconciler
+from tpudeck.recovery import decide, reconciler
+from tpudeck.run_state import changes
 
 
 def test_no_schedule_deletes_a_live_slice_leaks_one_or_gets_stuck():

@@ -72,8 +72,8 @@ async def test_one_that_is_off_costs_a_notice_and_one_that_fails_hides_nothing(w
 async def test_one_that_never_answers_holds_up_neither_the_cockpit_nor_a_command(
     world, monkeypatch
 ):
-    monkeypatch.setattr("tpudeck.slices.inventory._GRACE", 0.01)
-    monkeypatch.setattr("tpudeck.slices.inventory._GRACE_ONCE_FOUND", 0.01)
+    monkeypatch.setattr("tpudeck.inventory.inventory._GRACE", 0.01)
+    monkeypatch.setattr("tpudeck.inventory.inventory._GRACE_ONCE_FOUND", 0.01)
     world.create()
     _, services, _ = await with_both(world, None)
     assert (await lookup.find(services, "lab", "box", None)).stale_since is None

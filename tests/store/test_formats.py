@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.library.values import RECORD, SLICE
-from tpudeck.agents.status import preempted, with_state
 from tpudeck.model.runs import Recovery
 from tpudeck.model.slices import Endpoint
+from tpudeck.run_state.status import preempted, with_state
 from tpudeck.store.runs import RunStore
 from tpudeck.store.unknown_fields import carried_over
 

@@ -15,10 +15,10 @@ from tests.library.values import RECORD
 from tests.support.lab import STEPPER
 from tests.support.waiting import until
 from tpudeck import Settings
-from tpudeck.agents.status import with_state
 from tpudeck.errors import DiskFull
 from tpudeck.logs.archive import Archive, Source
 from tpudeck.recovery.keeper_process import KeeperProcess
+from tpudeck.run_state.status import with_state
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
 from tpudeck_agent.protocol.wire import Event

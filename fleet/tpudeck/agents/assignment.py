@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 
-from tpudeck import clock, environment
+from tpudeck import clock
 from tpudeck.agents.limit_terms import guard_for
 from tpudeck.cloud.endpoints import endpoint, storage_endpoint
+from tpudeck.code import environment
 from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RESUME_FLAG, RunRecord

@@ -4,9 +4,9 @@ import dataclasses
 import json
 
 from tpudeck import clock
-from tpudeck.agents.status import Answers
 from tpudeck.errors import HostError
 from tpudeck.model.runs import RunRecord
+from tpudeck.run_state.status import Answers
 from tpudeck.services import Services
 from tpudeck_agent.protocol import wire
 

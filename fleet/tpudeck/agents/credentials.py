@@ -33,7 +33,7 @@ async def store(
     if bucket:
         try:
             for variable, name in names.items():
-                await _share(Secrets(services), name, values[variable], iam.account_of(slice))
+                await _share(services.secrets, name, values[variable], iam.account_of(slice))
         except CloudError as error:
             raise type(error)(
                 f"{listed} may not be stored in {bucket}, and Secret Manager would not take it."
@@ -51,7 +51,7 @@ async def restored(services: Services, record: RunRecord) -> RunSpec:
     values = {}
     for variable, name in record.credentials.items():
         if (value := _read(services, name)) is None and record.bucket:
-            value = await Secrets(services).get(name)
+            value = await services.secrets.get(name)
         if value is None:
             raise NotFound(_lost(variable))
         values[variable] = value

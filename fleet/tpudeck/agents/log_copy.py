@@ -9,6 +9,7 @@ from tpudeck.agents.bucket_logs import fetch
 from tpudeck.errors import CloudError, DiskFull, HostError, TpudeckError
 from tpudeck.logs.archive import TIMELINE, Source
 from tpudeck.logs.chunks import Journal
+from tpudeck.logs.pacing import gathering
 from tpudeck.model.runs import RunRecord
 from tpudeck.services import Services
 from tpudeck_agent.protocol import layout
@@ -19,13 +20,7 @@ if TYPE_CHECKING:
 
 _LONG_POLL = 30.0
 _FULL_BATCH_CHARS = 128 * 1024  # a batch as large suggests that more is waiting
-_REQUESTS_A_SECOND = 160  # to all of a slice's hosts together
 _SILENCE = 8.0
-
-
-def gathering(hosts: int) -> float:
-    """The seconds between two requests to a host, which let lines travel in batches."""
-    return min(max(hosts / _REQUESTS_A_SECOND, 0.05), 1.0)
 
 
 class _Copier:
@@ -99,7 +94,7 @@ async def catch_up(
         await fetch(services, record, logs, last)
     except (CloudError, DiskFull) as error:
         problems.append(error)
-    if record.slice.state != "ready" or not (over_ssh and services.is_direct(record)):
+    if record.slice.state != "ready" or not (over_ssh and services.runs.can_ssh(record)):
         return problems
 
     async def drain(worker: int) -> TpudeckError | None:

@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tpudeck import clock
-from tpudeck.agents.status import preempted, with_state
-from tpudeck.limits.collected_files import own_folder
+from tpudeck.hosts.collected_files import own_folder
 from tpudeck.model.credentials import redacted
 from tpudeck.model.runs import RunRecord, RunState
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import UNFINISHED_DOWN, RunView, Why
+from tpudeck.run_state.status import preempted, with_state
 from tpudeck_agent.diagnosis import Verdict
 
 

@@ -6,19 +6,22 @@ from collections.abc import Coroutine
 from typing import Any, Self
 
 from tpudeck import clock
-from tpudeck.agents import bucket_status, status
+from tpudeck.agents import bucket_status
 from tpudeck.agents.bucket_logs import fetch
 from tpudeck.agents.log_copy import journals, keep_copying
 from tpudeck.concurrency import cancel
 from tpudeck.errors import CloudError, DiskFull, HostError
 from tpudeck.model.runs import RunRecord, RunStatus
+from tpudeck.run_state import status
 from tpudeck.services import Services
+from tpudeck.store.records import Change
 from tpudeck_agent.protocol.wire import Status
 
 _REREAD = 0.5  # other processes change the record too
 _BREATH_A_HOST = 0.01
 _BUCKET_EVERY = 3.0
 _FIRST_ANSWER = 6.0  # a frozen agent must not hold up a command that waits to hear from all
+_THROUGH_IAP = 15.0  # gcloud has to start first
 _AFTER_DISK_FULL = 3.0
 _SAVE_SPEND_EVERY = 60.0
 
@@ -35,7 +38,7 @@ async def ask_once(services: Services, record: RunRecord, patience: float) -> st
             return HostError(f"No answer in {seconds:g}s.")
 
     direct: status.Answers = {}
-    if services.is_direct(record):
+    if services.runs.can_ssh(record):
         workers = await services.workers()
         direct = dict(
             enumerate(await asyncio.gather(*map(ask, range(len(record.slice.endpoints)))))
@@ -44,6 +47,21 @@ async def ask_once(services: Services, record: RunRecord, patience: float) -> st
         with contextlib.suppress(CloudError):
             return bucket_status.merged(direct, await bucket_status.read(services, record))
     return direct
+
+
+async def refresh(
+    services: Services, record: RunRecord, first: Change
+) -> tuple[RunRecord, status.Answers]:
+    """Ask the run's agents once, and store what they say, after the change `first`."""
+    slice = record.slice
+    direct = services.settings.ssh_route != "iap" and all(e.external for e in slice.endpoints)
+    patience = _FIRST_ANSWER if direct else _THROUGH_IAP
+    answers = await ask_once(services, record, patience) if slice.state == "ready" else {}
+
+    def change(stored: RunRecord) -> RunRecord:
+        return status.observed(first(stored), slice.incarnation, answers, clock.now())
+
+    return await services.runs.observe(record, change), answers
 
 
 class RunWatch:
@@ -110,7 +128,7 @@ class RunWatch:
     def at_rest(self) -> bool:
         """The run has ended, and no worker that answers has anything of it left."""
         ours = status.on_the_run(self.record, self.answers)
-        asking = self.record.slice.state == "ready" and self._services.is_direct(self.record)
+        asking = self.record.slice.state == "ready" and self._services.runs.can_ssh(self.record)
         awaited = set(range(self.record.slice.hosts)).difference(status.given_up_on(self.record))
         unheard = asking and ((self._leader_lags and 0 in awaited) or awaited - self._direct.keys())
         return self.record.ended and not unheard and not any(map(status.is_busy, ours))
@@ -160,7 +178,7 @@ class RunWatch:
         self.record, self._direct, self._relayed, self._listeners = record, {}, {}, []
         if record.bucket:
             self._listeners.append(asyncio.create_task(self._read_bucket()))
-        if not self._services.is_direct(record):
+        if not self._services.runs.can_ssh(record):
             return
         for worker in range(len(record.slice.endpoints)):
             self._listeners.append(asyncio.create_task(self._listen(record, worker)))

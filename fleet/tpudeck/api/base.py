@@ -1,5 +1,6 @@
 """What every family of methods starts from: the services, and what a name means."""
 
+import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -28,8 +29,9 @@ Target = str | SliceView
 
 class Base:
     def __init__(self, settings: Settings | None, zone: str | None, read_only: bool) -> None:
-        self.settings, self.zone, self.read_only = settings or Settings.load(), zone, read_only
-        self._services = Services(self.settings, read_only)
+        self.settings = dataclasses.replace(settings or Settings.load(), read_only=read_only)
+        self.zone, self.read_only = zone, read_only
+        self._services = Services(self.settings)
         self.log_desk = LogDesk(self._services, self._logged)
         self._monitors: set[Monitor] = set()
 
@@ -64,7 +66,7 @@ class Base:
         return SupervisedRun(self._services, _record_of(entry))
 
     def _scheduled(self, entry: lookup.Entry) -> Run:
-        from tpudeck.workloads.scheduled import ScheduledRun
+        from tpudeck.runs.scheduled import ScheduledRun
 
         return ScheduledRun(self._services, entry.slice, entry.exists)
 
@@ -77,7 +79,7 @@ class Base:
             for monitor in self._monitors:
                 monitor.stir()
 
-        self._services.require_writable()
+        self._services.settings.require_writable()
         stir()
         try:
             yield

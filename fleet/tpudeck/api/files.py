@@ -53,7 +53,7 @@ class Files:
                 for path in Path(staging).iterdir():
                     await self.upload(target, path, remote, workers, say)
         elif url := bucket_url(remote):
-            self._services.require_writable()
+            self._services.settings.require_writable()
             from tpudeck.hosts import bucket_transfers
 
             await bucket_transfers.upload(self._buckets, local, url, say)
@@ -98,7 +98,7 @@ class Files:
     def _buckets(self) -> "Buckets":
         from tpudeck.cloud.buckets import Buckets
 
-        return Buckets(self._services)
+        return Buckets(self._services.settings)
 
     async def _fetch(
         self,
@@ -125,7 +125,7 @@ class Files:
         self, target: str | SliceView, paths: Sequence[str], url: str, worker: int, say: Say
     ) -> list[Path]:
         """Copy into a bucket through a temporary folder. Returns the files' relative names."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         await self._buckets.require(url)
         with tempfile.TemporaryDirectory(prefix="tpudeck-") as temporary:
             staging = Path(temporary).resolve()

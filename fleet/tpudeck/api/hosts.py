@@ -118,7 +118,7 @@ class Hosts:
         return hosts
 
     def install_ssh_config(self, hosts: dict[str, str]) -> Path:
-        self._services.require_writable()
+        self._services.settings.require_writable()
         return ssh_config.install(self._services.settings, hosts)
 
     async def relay(self, name: str, worker: int, zoned: bool, say: Say = quiet) -> None:
@@ -132,7 +132,7 @@ class Hosts:
         self, target: str | SliceView, workers: Sequence[int], command: str | None, say: Say
     ) -> tuple[Slice, float]:
         """A view needs no look at the cloud: only that incarnation has its host keys."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         if command is not None and (not command.strip() or "\0" in command):
             raise InvalidInput("The command is empty, or has a NUL. Give one, such as 'uptime'.")
         slice = await self._find(target) if isinstance(target, str) else target.slice

@@ -12,19 +12,19 @@ from tpudeck.recovery.keeper_process import KeeperProcess
 class Keeping(Base):
     async def keep(self) -> None:
         """Serve as the keeper, in this process, until cancelled."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         await service.serve(self._services)
 
     async def deploy_keeper(
         self, bucket: str | None = None, service_account: str | None = None, say: Say = quiet
     ) -> None:
         """Start a keeper for the bucket on a VM, replacing any, and wait for its heartbeat."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         await deploy.deploy(self._services, self.bucket(bucket), self.zone, service_account, say)
 
     async def remove_keeper(self, bucket: str | None = None, say: Say = quiet) -> bool:
         """Delete the bucket's keeper VM. Returns whether there was one."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         return await deploy.remove(self._services, self.bucket(bucket), say)
 
     async def deployed_keepers(self) -> list[str]:

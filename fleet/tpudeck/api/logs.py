@@ -58,7 +58,7 @@ class LogDesk:
         """The log of the run with this id to scroll through, and what brings its new lines."""
         kind = Feed
         if is_workload(run):
-            from tpudeck.workloads.feed import PodFeed
+            from tpudeck.runs.pod_feed import PodFeed
 
             kind = PodFeed
         return Scrollback(self._services.archive, run, hosts, only), kind(self._services, run)

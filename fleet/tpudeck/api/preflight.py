@@ -91,7 +91,7 @@ async def check(
         found.append(await or_unknown(permissions.BUCKET, yours))
         if found[-1].ok:
             theirs = permissions.bucket_for_hosts(
-                apis, Buckets(services, apis), project, bucket, slice
+                apis, Buckets(services.settings, apis), project, bucket, slice
             )
             found.append(await or_unknown(permissions.HOSTS, theirs))
     return first + found

@@ -3,7 +3,6 @@
 from tpudeck.api import catalogue, preflight
 from tpudeck.api.catalogue import Availability
 from tpudeck.cloud.buckets import Buckets
-from tpudeck.cloud.secrets import Secrets
 from tpudeck.model.checks import Check
 from tpudeck.services import Services
 
@@ -11,7 +10,7 @@ from tpudeck.services import Services
 class Project:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.secrets, self.buckets = Secrets(services), Buckets(services)
+        self.secrets, self.buckets = services.secrets, Buckets(services.settings)
 
     async def preflight(
         self,

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace as with_fields
 
-from tpudeck import environment
-from tpudeck.agents import history
 from tpudeck.api.base import Base, Target
-from tpudeck.code import packing
+from tpudeck.code import environment, packing
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.launch import inputs, names, start
 from tpudeck.model.progress import Say, quiet
@@ -24,7 +22,7 @@ from tpudeck.model.views import (
     Why,
 )
 from tpudeck.overview import slice_views
-from tpudeck.runs import lookup
+from tpudeck.runs import history, lookup
 
 if TYPE_CHECKING:
     pass
@@ -49,7 +47,7 @@ class Running(Base):
         self, target: Target, spec: RunSpec, *, replace: bool = False, say: Say = quiet
     ) -> SliceView:
         """Returns once every worker has started the command; on a queued slice, at once."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         self.check(spec)
         entry = await self._find(target)
         if entry.record and entry.record.recovery:
@@ -145,10 +143,10 @@ class Running(Base):
 
     async def restart(self, target: Target, say: Say = quiet) -> RunView:
         """Start the run's next attempt with its stored code; after a success, a new run."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         return await (await self._run(target, gone_too=False)).restart(say)
 
     async def kill(self, target: Target) -> RunView:
         """Stop the run for good. The slice stays, and so does its bill."""
-        self._services.require_writable()
+        self._services.settings.require_writable()
         return await (await self._run(target)).kill()

@@ -14,9 +14,9 @@ from tpudeck.model.views import (
 )
 from tpudeck.overview import slice_views
 from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.runs import control, lookup, resizing
+from tpudeck.runs import control, lookup
 from tpudeck.runs.supervised import run_view
-from tpudeck.slices import creation, deletion, power
+from tpudeck.slices import creation, deletion, power, resizing
 from tpudeck.spend import team
 
 
@@ -39,7 +39,7 @@ class Changing(Base):
         with self._changing():
             record = await budget.counted(self._services, await self._current(entry))
             if entry.slice.workload:
-                from tpudeck.workloads.resubmitting import resubmit
+                from tpudeck.slices.resubmitting import resubmit
 
                 await resubmit(self._services, entry.slice, say)
             elif (

@@ -8,11 +8,11 @@ from urllib.parse import quote
 from tpudeck.cloud import iam
 from tpudeck.cloud.session import Apis, Json, status_of
 from tpudeck.concurrency import LOADING, in_thread
+from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound
 from tpudeck.model.buckets import BucketPath
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
-from tpudeck.services import Services
 from tpudeck_agent.tasks import checkpoints
 
 if TYPE_CHECKING:
@@ -31,14 +31,14 @@ def split(url: str) -> tuple[str, str]:
 
 
 class Buckets:
-    def __init__(self, services: Services, apis: Apis | None = None) -> None:
-        self._services, self._apis = services, apis or Apis()
+    def __init__(self, settings: Settings, apis: Apis | None = None) -> None:
+        self._settings, self._apis = settings, apis or Apis()
         self._blobs: dict[str, BucketBlobs] = {}
 
     async def create(self, url: str, region: str) -> str:
         """Or find it, if it exists. Returns its location, which may then be another."""
-        self._services.require_writable()
-        bucket, project = split(url)[0], self._services.settings.require_project()
+        self._settings.require_writable()
+        bucket, project = split(url)[0], self._settings.require_project()
         private = {"uniformBucketLevelAccess": {"enabled": True}}
         wanted = {"name": bucket, "location": region, "iamConfiguration": private}
         try:
@@ -86,8 +86,8 @@ class Buckets:
 
     async def grant(self, url: str, account: str | None = None) -> str:
         """Let a service account read and write the whole bucket. Returns the account."""
-        self._services.require_writable()
-        bucket, project = split(url)[0], self._services.settings.require_project()
+        self._settings.require_writable()
+        bucket, project = split(url)[0], self._settings.require_project()
         email = await iam.account(self._apis, project, account)
 
         async def write(policy: Json) -> None:
@@ -139,7 +139,7 @@ class Buckets:
         return found[0]
 
     async def write(self, url: str, data: bytes) -> None:
-        self._services.require_writable()
+        self._settings.require_writable()
         blobs, name = await self._object(url)
         await in_thread(lambda: blobs.write(name, data))
 

@@ -4,15 +4,15 @@ import base64
 import builtins
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from difflib import get_close_matches
 
 from tpudeck.cloud import iam
 from tpudeck.cloud.session import Apis, Json, status_of
+from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, Exists, InvalidInput, NotFound
 from tpudeck.model.slices import OWNER_LABEL, Slice
-from tpudeck.services import Services
 
 LABEL = "tpudeck-secret"
 MOST_BYTES = 64 * 1024
@@ -23,15 +23,16 @@ _SHORTEST_TOKEN = 20
 
 
 class Secrets:
-    def __init__(self, services: Services) -> None:
-        self._services, self._apis = services, Apis()
+    def __init__(self, settings: Settings, store_id: Callable[[], str]) -> None:
+        """`store_id` stands for the user where the login names no account."""
+        self._settings, self._store_id, self._apis = settings, store_id, Apis()
 
     async def create(self, name: str, value: str, replace: bool = False) -> bool:
         """Store a secret, or a new value of one. Returns whether another value was replaced.
 
         Without `replace`, it raises Exists where that value may be a colleague's.
         """
-        self._services.require_writable()
+        self._settings.require_writable()
         path, doing = self._path(name), f"store the secret {name}"
         data = value.encode(errors="surrogateescape")
         if not 0 < len(data) <= MOST_BYTES or b"\0" in data:
@@ -95,7 +96,7 @@ class Secrets:
 
     async def delete(self, name: str, force: bool = False) -> None:
         """Delete every value of a secret. One that a colleague stored needs `force`."""
-        self._services.require_writable()
+        self._settings.require_writable()
         secret = await self._ours(name, _delete_by_hand(name))
         if not force and _is_anothers(secret, await self._owner_labels()):
             raise Conflict(f"{_whose(name, secret)}. To delete it all the same, pass force=True.")
@@ -104,8 +105,8 @@ class Secrets:
 
     async def grant(self, name: str, account: str | None = None) -> str:
         """Let a service account, by default the slices' usual one, read it. Returns the account."""
-        self._services.require_writable()
-        path, project = self._path(name), self._services.settings.require_project()
+        self._settings.require_writable()
+        path, project = self._path(name), self._settings.require_project()
         email = await iam.account(self._apis, project, account)
         await self._ours(
             name,
@@ -133,7 +134,7 @@ class Secrets:
 
     async def grant_all(self, account: str | None = None) -> builtins.list[str]:
         """Grant each of tpudeck's secrets that no colleague stored. Returns their names."""
-        self._services.require_writable()
+        self._settings.require_writable()
         found, own = await self._listing(), await self._owner_labels()
         names = sorted(name for name, secret in found.items() if not _is_anothers(secret, own))
         for name in names:
@@ -142,7 +143,7 @@ class Secrets:
 
     @property
     def _all(self) -> str:
-        return f"projects/{self._services.settings.require_project()}/secrets"
+        return f"projects/{self._settings.require_project()}/secrets"
 
     def _path(self, name: str) -> str:
         check_name(name)
@@ -162,9 +163,9 @@ class Secrets:
 
     async def _owner_labels(self) -> dict[str, str]:
         """Name this user. A name alone would not do, as many people are `ubuntu` or `root`."""
-        login = await self._apis.account() or self._services.runs.id
+        login = await self._apis.account() or self._store_id()
         digest = hashlib.sha256(login.encode()).hexdigest()[:16]
-        return {OWNER_LABEL: self._services.settings.owner, _LOGIN_LABEL: digest}
+        return {OWNER_LABEL: self._settings.owner, _LOGIN_LABEL: digest}
 
     async def _holds_other_than(self, name: str, value: str) -> bool:
         try:

@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from tpudeck.errors import InvalidInput, did_you_mean
+from tpudeck.errors import Conflict, InvalidInput, did_you_mean
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import is_webhook
 from tpudeck.model.slices import label_value
@@ -72,6 +72,11 @@ class Settings:
     ssh_route: str = "auto"
     ssh_bastion: str | None = None  # what would follow `ssh` to log in to it
     ssh_login: str = "auto"
+    read_only: bool = False
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise Conflict("That would change something, and tpudeck was started with --read-only.")
 
     @classmethod
     def load(cls, project: str | None = None) -> "Settings":

@@ -2,17 +2,19 @@
 
 import asyncio
 import importlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from tpudeck.agents.status import Answers
 from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.errors import HostError
 from tpudeck.model import gpus
-from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import Slice
 from tpudeck.model.views import Chip
-from tpudeck.services import Services
+from tpudeck.run_state.status import Answers
 from tpudeck_agent.protocol.wire import Status
+
+if TYPE_CHECKING:
+    from tpudeck.hosts.ssh import SshPool
 
 _AT_ONCE = 4
 
@@ -22,18 +24,16 @@ def with_holders(answers: Answers) -> list[int]:
 
 
 async def read(
-    services: Services, record: RunRecord, workers: Iterable[int]
+    pool: "SshPool", slice: Slice, workers: Sequence[int]
 ) -> dict[int, tuple[Chip, ...]]:
-    if not (workers := list(workers)) or not services.is_direct(record):
-        return {}
-    pool, slots = (await services.workers()).ssh, asyncio.Semaphore(_AT_ONCE)
-    source = "nvidia" if gpus.has_gpus(record.slice.accelerator) else "libtpu"
+    slots = asyncio.Semaphore(_AT_ONCE)
+    source = "nvidia" if gpus.has_gpus(slice.accelerator) else "libtpu"
     gauge = await in_thread(lambda: _load(source))
 
     async def one(worker: int) -> tuple[Chip, ...]:
         async with slots:
             try:
-                return tuple(await gauge.read(await pool.connection(record.slice, worker)))
+                return tuple(await gauge.read(await pool.connection(slice, worker)))
             except HostError:
                 return ()
 

@@ -6,15 +6,14 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from tpudeck.agents import history, status
+from tpudeck.agents import events
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import HostError, NotFound, TpudeckError
-from tpudeck.limits import collected_files
+from tpudeck.hosts import collected_files
 from tpudeck.model.progress import quiet
 from tpudeck.model.runs import RunRecord
+from tpudeck.run_state import changes, status
 from tpudeck.services import Services
 from tpudeck_agent.protocol.layout import ROOT, Layout
 
@@ -53,13 +52,13 @@ async def secure(services: Services, record: RunRecord, answers: status.Answers)
         if record.spec.collect:
             text = f"Its files are not collected yet, and the slice is still billed: {problems[0]}"
             once = f"uncollected.{record.epoch}"
-            await history.note(services, record, "idle", text, once=once, by="keeper")
+            await events.note(services, record, "idle", text, once=once, by="keeper")
         raise problems[0]
     await asyncio.gather(*(sign(worker, True) for worker in jobs))
     if silent:
         _copied.update(shares[worker] for worker in due if worker not in failures)
         raise HostError(f"Worker {silent[0]} of {record.ref.name} does not answer.")
-    await services.runs.update(record.id, lambda r: replace(r, secured=record.epoch))
+    await services.runs.update(record.id, lambda r: changes.collected(r, record.epoch))
 
 
 async def _collect(
@@ -93,5 +92,5 @@ async def _collect(
         if failures:
             text += f", but for those of worker {', '.join(map(str, failures))}"
             once += ".partly"
-        await history.note(services, record, "collected", text, once=once, by="keeper")
+        await events.note(services, record, "collected", text, once=once, by="keeper")
     return failures

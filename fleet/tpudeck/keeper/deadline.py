@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tpudeck import clock
-from tpudeck.agents import bucket_status, history, orders, status
+from tpudeck.agents import bucket_status, events, orders
 from tpudeck.agents.delivery import deliver
 from tpudeck.agents.watch import RunWatch
 from tpudeck.errors import CloudError, DiskFull, HostError
@@ -14,8 +14,8 @@ from tpudeck.hosts import probe
 from tpudeck.keeper import silence
 from tpudeck.keeper.silence import Finding, Silence
 from tpudeck.model.runs import RunRecord
-from tpudeck.recovery import changes
 from tpudeck.recovery.decide import Deliver, Step, Wait
+from tpudeck.run_state import budgets, changes
 from tpudeck.services import Services
 from tpudeck_agent.protocol.wire import Status
 
@@ -70,7 +70,7 @@ class Deadline:
     async def _look_into(self, watch: RunWatch, record: RunRecord) -> None:
         services, pause = self._services, silence.patience(record)
         self._next_try, jobs = self._lasted + pause, []
-        if can_ssh := services.is_direct(record):
+        if can_ssh := services.runs.can_ssh(record):
             jobs = await probe.jobs((await services.workers()).ssh, record.slice, record.id, pause)
         if "writing" in jobs:
             self._wrote_at = self._lasted
@@ -81,7 +81,7 @@ class Deadline:
         if finding == "restart":
             await self._restart_agents(record)
             text = "No agent answered, so each was restarted. The trainer was left as it is"
-            await history.note(services, record, "agents", text, by="keeper")
+            await events.note(services, record, "agents", text, by="keeper")
         elif finding != "wait":
             await self._end(record, finding)
 
@@ -92,11 +92,15 @@ class Deadline:
     async def _end(self, record: RunRecord, finding: Finding) -> None:
         def end(stored: RunRecord) -> RunRecord:
             unchanged = changes.basis(stored) == changes.basis(record)
-            return silence.ending(_counted(stored), finding) if unchanged else stored
+            return (
+                silence.ending(budgets.spent_if_over(stored, clock.now()), finding)
+                if unchanged
+                else stored
+            )
 
         ended = await self._services.runs.update(record.id, end)
         if silence.is_unsettled(ended):
-            await history.note_unheard_ending(self._services, ended)
+            await events.note_unheard_ending(self._services, ended)
 
     async def _settle(self, watch: RunWatch, record: RunRecord) -> None:
         """Hosts that come back must not train on, and can save what they hold before they go."""
@@ -104,16 +108,16 @@ class Deadline:
         latest = await runs.on(record.slice)
         if latest is None or latest.id != record.id:
             return await self._close(record)
-        if not self._restarted and (watch.answers or not services.is_direct(record)):
+        if not self._restarted and (watch.answers or not services.runs.can_ssh(record)):
             await orders.publish(services, replace(record, stopped=True))
             self._restarted = True
-            if services.is_direct(record) and not watch.hears_an_agent:
+            if services.runs.can_ssh(record) and not watch.hears_an_agent:
                 await self._restart_agents(record)
                 await self._stop(record, list(range(len(record.slice.endpoints))))
-        if not watch.hears_an_agent and _counted(record) != record:
-            record = await runs.update(record.id, _counted)
+        if not watch.hears_an_agent and budgets.spent_if_over(record, clock.now()) != record:
+            record = await runs.update(record.id, lambda r: budgets.spent_if_over(r, clock.now()))
         match silence.aftermath(record, watch.answers, self._lasted):
-            case "stop" if services.is_direct(record):
+            case "stop" if services.runs.can_ssh(record):
                 await self._stop(
                     record, [w for w, a in watch.answers.items() if isinstance(a, Status)]
                 )
@@ -130,10 +134,7 @@ class Deadline:
             await deliver(self._services, replace(record, stopped=True), workers, _STOP_PATIENCE)
 
     async def _close(self, record: RunRecord) -> None:
-        def close(stored: RunRecord) -> RunRecord:
-            return replace(stored, ended_unheard=None) if stored.epoch == record.epoch else stored
-
-        await self._services.runs.update(record.id, close)
+        await self._services.runs.update(record.id, lambda r: changes.settled(r, record.epoch))
 
     async def _tell_it_is_billed(self, record: RunRecord) -> None:
         text = "The slice is still billed"
@@ -141,12 +142,4 @@ class Deadline:
             text += ", since the files to be collected are only on its silent hosts"
         text += f". `tpudeck down {record.ref.name}` deletes it"
         once = f"billed.{record.epoch}"
-        await history.note(self._services, record, "idle", text, once=once, by="keeper")
-
-
-def _counted(record: RunRecord) -> RunRecord:
-    """The record, with its budget marked as spent if it is by now. No host is counting."""
-    now = clock.now()
-    spent = record.spent(now) or 0.0
-    over = record.allowance is not None and spent >= record.allowance.budget
-    return status.having_spent(record, spent, now) if over and not record.exhausted else record
+        await events.note(self._services, record, "idle", text, once=once, by="keeper")

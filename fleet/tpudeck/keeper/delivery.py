@@ -5,9 +5,7 @@ import logging
 import time
 from contextlib import suppress
 
-from msgspec.structs import replace
-
-from tpudeck.agents import history, status
+from tpudeck.agents import events
 from tpudeck.agents.delivery import deliver
 from tpudeck.agents.watch import RunWatch
 from tpudeck.concurrency import cancel
@@ -16,6 +14,7 @@ from tpudeck.keeper.deadline import Deadline
 from tpudeck.launch import inputs
 from tpudeck.model.runs import RunRecord
 from tpudeck.recovery.decide import Deliver, Step, Wait
+from tpudeck.run_state import changes, status
 from tpudeck.services import Services
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang import warnings
@@ -51,13 +50,13 @@ class Porter:
         if bool(trouble) != bool(
             record.keeper_error
         ):  # its login can be stale while a person's works
-            await self._services.runs.observe(record, lambda r: replace(r, keeper_error=trouble))
+            await self._services.runs.observe(record, lambda r: changes.keeper_held_up(r, trouble))
         await self._deadline.tick(watch, record, step)
         if not isinstance(step, Deliver) or self._services.runs.known(record).ended:
             self._anyone_seen = self._unready = time.monotonic()
             return self._say(record, getattr(step, "reason", type(step).__name__.lower()))
         patient = record.bucket and time.monotonic() - self._unready < _STARTUP_PATIENCE
-        if self._services.is_direct(record) and not patient:
+        if self._services.runs.can_ssh(record) and not patient:
             await self._deliver(watch, record)
         await self._pin(watch)
         await self._speak_for_a_silent_slice(watch, record)
@@ -92,7 +91,7 @@ class Porter:
 
     async def _pin(self, watch: RunWatch) -> None:
         """For a run that started with no launch waiting for it."""
-        heard = self._services.is_direct(watch.record) and watch.busy
+        heard = self._services.runs.can_ssh(watch.record) and watch.busy
         if heard and inputs.is_unpinned(watch.record):
             with suppress(TimeoutError, CloudError):
                 async with asyncio.timeout(_PIN_PATIENCE):
@@ -105,7 +104,7 @@ class Porter:
         elif time.monotonic() - self._leader_seen > _LEADER_PATIENCE:
             away, once = warnings.missing([0]), f"away.{record.status.serial}"
             text = headline(away)
-            await history.note(self._services, record, "stalled", text, away, once, "keeper")
+            await events.note(self._services, record, "stalled", text, away, once, "keeper")
 
     async def _speak_for_a_silent_slice(self, watch: RunWatch, record: RunRecord) -> None:
         """It is billed all the while. Silence alone ends nothing, so a person is told."""
@@ -115,12 +114,10 @@ class Porter:
             time.monotonic() - self._anyone_seen > SILENCE_PATIENCE
             and record.status.worry != _SILENT
         ):
-            await self._services.runs.observe(
-                record, lambda r: replace(r, status=replace(r.status, worry=_SILENT))
-            )
+            await self._services.runs.observe(record, lambda r: status.with_warning(r, _SILENT))
             once = f"silent.{record.slice.incarnation}.{record.status.serial}"
             text = headline(_SILENT)
-            await history.note(self._services, record, "stalled", text, _SILENT, once, "keeper")
+            await events.note(self._services, record, "stalled", text, _SILENT, once, "keeper")
 
     def _say(self, record: RunRecord, what: str) -> None:
         if what != self._last_said:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable
 
-from tpudeck.agents import history, orders
+from tpudeck.agents import events, orders
 from tpudeck.cloud.polling import poll
 from tpudeck.errors import TpudeckError
 from tpudeck.limits import budget_transfer
@@ -70,5 +70,5 @@ async def _withdraw(services: Services, group: Slice) -> None:
         if operation := await provider.delete(seen):
             await poll(lambda: provider.finished(operation))
         text = "The request was withdrawn, as no capacity came within --max-wait"
-        await history.note_for_slice(services, seen.ref, "deleted", text)
+        await events.note_for_slice(services, seen.ref, "deleted", text)
         await services.inventory.get(seen.ref)

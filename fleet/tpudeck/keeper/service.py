@@ -8,7 +8,7 @@ import signal
 import time
 from functools import partial
 
-from tpudeck.agents import history, status
+from tpudeck.agents import events
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.agents.watch import RunWatch
 from tpudeck.concurrency import cancel
@@ -17,9 +17,10 @@ from tpudeck.errors import DiskFull, TpudeckError
 from tpudeck.keeper import collect, idle_slices, silence, spend
 from tpudeck.keeper.delivery import Porter
 from tpudeck.model.runs import RunRecord
-from tpudeck.recovery import changes, heartbeat
+from tpudeck.recovery import heartbeat
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.recovery.loop import overseeing
+from tpudeck.run_state import changes, status
 from tpudeck.services import Services
 from tpudeck.slices import deferred
 from tpudeck.store.runs import latest_of_each
@@ -155,12 +156,12 @@ async def _copy_last_lines(services: Services, watch: RunWatch) -> None:
 
 
 async def _tend(services: Services, record: RunRecord) -> None:
-    porter, copies = Porter(services), services.is_direct(record)
+    porter, copies = Porter(services), services.runs.can_ssh(record)
     try:
         async with overseeing(services, record, copy_logs=copies, keeper=porter) as watch:
             while watch.record.leftover or not watch.at_rest or _awaits_its_hosts(watch):
                 await watch.changed()
-            await history.note_leaderless_ending(services, watch.record)
+            await events.note_leaderless_ending(services, watch.record)
             if collect.is_owed(watch.record):
                 await collect.secure(services, watch.record, watch.answers)
             elif copies:

@@ -8,17 +8,16 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from msgspec.structs import replace
-
-from tpudeck.agents import status
 from tpudeck.agents.bucket_status import STALE_AFTER
 from tpudeck.hosts.probe import JobState
 from tpudeck.model.runs import RunRecord
+from tpudeck.run_state import status
+from tpudeck.run_state.changes import End, ended_unheard
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang.outcome import headline
 from tpudeck_agent.gang.stalls import CEILING_TIMEOUTS
 from tpudeck_agent.limits.rules import SALVAGE_SECONDS
-from tpudeck_agent.protocol.wire import CAP_GRACE, CAPPED, Failure, Status
+from tpudeck_agent.protocol.wire import CAP_GRACE, CAPPED, Status
 
 _LONGEST_PAUSE = 300.0
 _HOSTS_OWN_TIME = CAP_GRACE + SALVAGE_SECONDS + 60  # past the cap, to delete the slice themselves
@@ -90,20 +89,17 @@ def _is_spent(run: RunRecord, seconds: float) -> bool:
 
 
 def ending(run: RunRecord, finding: Finding) -> RunRecord:
-    run = replace(run, ended_unheard=run.epoch, status=replace(run.status, worry=None))
     if finding == "capped":
-        return status.with_state(run, "stopped", f"{CAPPED}, and no worker answers")
+        return ended_unheard(run, End("stopped", f"{CAPPED}, and no worker answers"))
     if run.stopped:
-        return status.with_state(run, "stopped", "it was stopped, and no worker answers")
+        return ended_unheard(run, End("stopped", "it was stopped, and no worker answers"))
     summary = "No worker answered within --join-timeout"
     summary += (
         ", and the trainer is frozen" if finding == "frozen" else ", and no trainer is seen to work"
     )
     advice = f"`tpudeck restart {run.ref.name} --recreate` replaces the hosts."
     verdict = Verdict("peer_lost", None, summary, (), "recreate", advice)
-    failure = Failure(verdict, run.status.attempt, run.status.serial)
-    run = replace(run, status=replace(run.status, failure=failure))
-    return status.with_state(run, "failed", headline(verdict))
+    return ended_unheard(run, End("failed", headline(verdict)), verdict)
 
 
 def is_unsettled(run: RunRecord) -> bool:

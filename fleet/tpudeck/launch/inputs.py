@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tpudeck import environment
 from tpudeck.agents import credentials, orders
-from tpudeck.code import packing
+from tpudeck.code import environment, packing
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import HostError, NotFound
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
+from tpudeck.run_state import changes
 from tpudeck.services import Services
 from tpudeck.store.files import write_private
 
@@ -130,7 +130,7 @@ async def pin(services: Services, record: RunRecord) -> RunRecord:
         pinned = await environment.pinned(pool, record.slice, record.spec, record.environment)
         pinned = _without_credentials(services, record, pinned)
         scripts = {environment.setup_script(record.spec, e) for e in (pinned, record.environment)}
-        stored = await services.runs.update(record.id, lambda r: replace(r, environment=pinned))
+        stored = await services.runs.update(record.id, lambda r: changes.pinned(r, pinned))
         if len(scripts) > 1 and not stored.ended:
             await orders.publish(services, stored)
         return replace(record, environment=pinned)

@@ -10,12 +10,12 @@ from urllib.parse import quote
 import msgspec
 
 from tpudeck import clock
+from tpudeck.agents.watch import refresh
 from tpudeck.errors import Conflict, NotFound, did_you_mean
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.recovery.reconciler import Reconciler
 from tpudeck.recovery.world import RealWorld
-from tpudeck.runs import lookup
 from tpudeck.services import Services
 from tpudeck.store.blobs import Blobs
 
@@ -113,8 +113,7 @@ async def _has_ended(services: Services, record: RunRecord) -> bool:
     """Ask the cloud and the workers, as it may have ended while no keeper was looking."""
     record, _ = await Reconciler(RealWorld(services, False), record.id, False).step()
     if not record.ended:
-        entry, _ = await lookup.ask_agents(services, lookup.Entry(record.slice, record))
-        record = entry.record or record
+        record, _ = await refresh(services, record, lambda same: same)
     return record.ended
 
 

@@ -1,13 +1,13 @@
 """Make way for a new run, without disturbing a live one unasked."""
 
 from tpudeck import clock
-from tpudeck.agents import status
 from tpudeck.agents.watch import ask_once
 from tpudeck.errors import Conflict
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
-from tpudeck.recovery.decide import End
 from tpudeck.recovery.loop import end
+from tpudeck.run_state import status
+from tpudeck.run_state.changes import End
 from tpudeck.services import Services
 from tpudeck_agent.protocol.wire import ENDED, Status
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tpudeck import clock, environment
-from tpudeck.agents import credentials, history, orders
+from tpudeck import clock
+from tpudeck.agents import credentials, events, orders
 from tpudeck.agents.delivery import SliceLost, deliver, unless_lost
 from tpudeck.agents.limit_terms import guard_for
-from tpudeck.cloud.secrets import Secrets
-from tpudeck.code import packing
+from tpudeck.code import environment, packing
 from tpudeck.concurrency import to_the_end
 from tpudeck.errors import Conflict, HostError, InvalidInput, TpudeckError
 from tpudeck.launch import inputs, names, replacing
@@ -65,8 +64,8 @@ async def launch(
             await replacing.refuse_unless_ended(services, previous)
     bucket = await _bucket_for(services, slice, spec)
     await names.check(services, spec, slice)
-    await Secrets(services).require(spec.secret_variables.values())
-    granted = await Secrets(services).granted(spec.secret_variables.values(), slice)
+    await services.secrets.require(spec.secret_variables.values())
+    granted = await services.secrets.granted(spec.secret_variables.values(), slice)
     await regions.check(slice, spec, bucket, say)
     allowance = await budget.allow(services, slice, spec, previous, say)
     spec = _collecting(spec, bucket)
@@ -159,7 +158,7 @@ async def _store(services: Services, record: RunRecord) -> None:
     text = kind.capitalize()
     if spec.command:
         text = f"{'Resumed' if spec.resume else text} {record.name}: {spec.command[:200]}"
-    await history.note(services, record, kind, text)
+    await events.note(services, record, kind, text)
     await _publish(services, record)
 
 
@@ -224,7 +223,7 @@ async def _publish(services: Services, record: RunRecord) -> None:
 
 
 async def _tell_the_workers(services: Services, record: RunRecord) -> None:
-    if record.slice.state != "ready" or not services.is_direct(record):
+    if record.slice.state != "ready" or not services.runs.can_ssh(record):
         return
     try:
         await deliver(services, record, range(len(record.slice.endpoints)), patience=15)

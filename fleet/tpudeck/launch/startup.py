@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import time
 
-from tpudeck.agents import bucket_status, status
+from tpudeck.agents import bucket_status
 from tpudeck.cloud.additions import network_config
 from tpudeck.errors import HostError, RunFailed
 from tpudeck.hosts.ssh_errors import firewall_fix
@@ -13,6 +13,7 @@ from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import overseeing
+from tpudeck.run_state import status
 from tpudeck.services import Services
 from tpudeck_agent.gang.outcome import headline
 from tpudeck_agent.protocol.wire import GANG_PORT, Status

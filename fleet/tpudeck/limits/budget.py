@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tpudeck import clock
-from tpudeck.agents import bucket_status, status
+from tpudeck.agents import bucket_status
 from tpudeck.agents.watch import ask_once
 from tpudeck.errors import Conflict, InvalidInput
-from tpudeck.limits import budget_from_ledger
 from tpudeck.model.budgets import Allowance
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
+from tpudeck.recovery import budget_from_ledger
+from tpudeck.run_state import status
 from tpudeck.services import Services
 from tpudeck_agent.protocol.layout import ROOT, Layout
 from tpudeck_agent.protocol.wire import Status

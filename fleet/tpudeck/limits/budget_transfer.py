@@ -5,16 +5,13 @@ and keep the cap until the next launch takes it over.
 """
 
 import asyncio
-
-from msgspec.structs import replace
+from functools import partial
 
 from tpudeck import clock
-from tpudeck.agents import bucket_status, status
+from tpudeck.agents import bucket_status
 from tpudeck.agents.delivery import deliver, equip
-from tpudeck.model.budgets import Allowance
 from tpudeck.model.runs import RunRecord
-from tpudeck.model.slices import Slice
-from tpudeck.recovery.changes import with_sighting
+from tpudeck.run_state import budgets, status
 from tpudeck.services import Services
 
 _COMES_WITHIN = 600.0  # seconds after the old slice's end, within which the new one is asked for
@@ -25,14 +22,7 @@ async def promise(
     services: Services, record: RunRecord, lineage: str, rates: dict[str, float]
 ) -> RunRecord:
     """Record that the next slice of this lineage has the cap. Call it once the old one is gone."""
-    now = clock.now()
-
-    def change(record: RunRecord) -> RunRecord:
-        assert record.allowance
-        budget, spent = record.allowance.budget, record.allowance.spent
-        allowance = Allowance(budget, rates, spent, spent, now, now, owed_to=lineage)
-        return replace(record, allowance=allowance, stopped=True, deleting=False, leftover=False)
-
+    change = partial(budgets.owed, lineage=lineage, rates=rates, now=clock.now())
     return await services.runs.update(record.id, change)
 
 
@@ -48,12 +38,12 @@ def is_owed(record: RunRecord) -> bool:
 async def hand_over(services: Services, record: RunRecord, patience: float) -> RunRecord:
     """Make the new slice the run's, and give its hosts the cap if they are ready for it."""
     seen = await services.inventory.get(record.ref)
-    record = await services.runs.update(record.id, lambda stored: _moved(stored, seen))
+    record = await services.runs.update(record.id, lambda stored: budgets.moved(stored, seen))
     if not is_owed(record) or record.slice.state != "ready":
         return record
-    if not await _came_from_the_bucket(services, record) and services.is_direct(record):
+    if not await _came_from_the_bucket(services, record) and services.runs.can_ssh(record):
         await _send(services, record, patience)
-    return await services.runs.update(record.id, _given)
+    return await services.runs.update(record.id, budgets.given)
 
 
 async def _came_from_the_bucket(services: Services, record: RunRecord) -> bool:
@@ -72,22 +62,3 @@ async def _send(services: Services, record: RunRecord, patience: float) -> None:
             # A host that has a run is taken to have its code, and a stopped run brings none.
             await equip(services, record.slice, record.code, patience)
             await deliver(services, record, range(record.slice.hosts), patience)
-
-
-def _moved(record: RunRecord, seen: Slice | None) -> RunRecord:
-    owed_to = record.allowance.owed_to if record.allowance else ""
-    if seen and not record.belongs_on(seen) and seen.lineage == owed_to:
-        return replace(
-            record,
-            slice=seen,
-            status=replace(record.status, serial=0, disk=""),
-            dead_disk=record.status.disk or record.dead_disk,
-            peers=(),
-            replaces=(),
-            claim=None,
-        )
-    return with_sighting(record, seen)
-
-
-def _given(record: RunRecord) -> RunRecord:
-    return replace(record, allowance=record.allowance and replace(record.allowance, owed_to=""))

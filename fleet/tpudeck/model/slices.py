@@ -127,6 +127,20 @@ class Slice(Struct, frozen=True):
         """Whether Google has taken it away, so that a recovery may replace it."""
         return self.state == "preempted" or (self.state, self.health) == ("failed", UNREPAIRED)
 
+    def how_lost(self, name: str = "the slice") -> str:
+        unrepaired = self.health == UNREPAIRED
+        return f"Google could not repair {name}" if unrepaired else f"{name} was preempted"
+
+    @property
+    def has_own_labels(self) -> bool:
+        """Return False for a request or a group with no hosts, which shows its first labels."""
+        return not (self.queued_resource or self.has_parts) or bool(self.endpoints)
+
+    @property
+    def leaves_parts(self) -> bool:
+        """Whether someone has to come back for its parts, whoever deleted its hosts."""
+        return self.remnant or (self.has_parts and self.state == "deleting")
+
     @property
     def owner(self) -> str | None:
         """The cloud does not say who made a slice, so this goes by the labels that people use."""

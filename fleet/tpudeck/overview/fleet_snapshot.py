@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 
 from tpudeck.errors import CloudError
+from tpudeck.inventory.listing import Stock
 from tpudeck.model.views import SliceView, Snapshot
 from tpudeck.overview import slice_views
 from tpudeck.recovery import heartbeat
 from tpudeck.runs import lookup
 from tpudeck.services import Services
-from tpudeck.slices.listing import Stock
 from tpudeck.spend.meter import Meter
 
 

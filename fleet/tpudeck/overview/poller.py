@@ -6,9 +6,9 @@ import time
 
 from tpudeck.cloud.provider import Provider
 from tpudeck.errors import TpudeckError
+from tpudeck.inventory.listing import Stock, together
 from tpudeck.runs import lookup
 from tpudeck.services import Services
-from tpudeck.slices.listing import Stock, together
 from tpudeck.spend.meter import Meter
 
 QUIET_POLL = 10.0

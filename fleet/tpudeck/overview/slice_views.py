@@ -1,17 +1,19 @@
 """Put what the cloud, the run's record and the agents say of a slice into one view."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from tpudeck.agents import status
 from tpudeck.agents.run_views import run_view
 from tpudeck.errors import HostError
+from tpudeck.health import sampling
 from tpudeck.model import attention
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Chip, SliceView, WorkerView
+from tpudeck.run_state import status
 from tpudeck.runs.lookup import Entry
 from tpudeck.services import Services
 from tpudeck.workloads import views as workload_views
@@ -19,8 +21,14 @@ from tpudeck.workloads.looking import look
 from tpudeck.workloads.memory import News, recall
 from tpudeck_agent.protocol.wire import Status
 
-Chips = Mapping[int, tuple[Chip, ...]]  # by worker
-_NONE: Mapping[int, Any] = {}
+Chips = dict[int, tuple[Chip, ...]]  # by worker
+_NONE: dict[int, Any] = {}
+
+
+async def read_chips(services: Services, record: RunRecord, workers: Sequence[int]) -> Chips:
+    if not (workers and services.runs.can_ssh(record)):
+        return {}
+    return await sampling.read((await services.workers()).ssh, record.slice, workers)
 
 
 def view(

@@ -124,7 +124,7 @@ class Monitor:
                 if run != self.focus:
                     workers = workers[:: max(len(workers) // _SAMPLE_WORKERS, 1)]
                 if workers and (time.monotonic() - read_at >= every or workers - known.keys()):
-                    chips = await sampling.read(self._services, watch.record, workers)
+                    chips = await slice_views.read_chips(self._services, watch.record, workers)
                     self._chips[run] = time.monotonic(), dict.fromkeys(workers, ()) | chips
 
     async def _snapshot(self) -> Snapshot:

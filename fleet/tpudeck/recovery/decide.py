@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tpudeck.errors import Cancelled, CloudError, NoCapacity
-from tpudeck.model.runs import Recovery, RunRecord, RunState
-from tpudeck.model.slices import STOPPING, STORE_LABEL, UNREPAIRED, Slice
+from tpudeck.model.runs import Recovery, RunRecord
+from tpudeck.model.slices import STOPPING, STORE_LABEL, Slice
+from tpudeck.run_state.changes import End
 from tpudeck_agent.protocol.wire import CAPPED
 
 
@@ -38,12 +39,6 @@ Sighting = Unreachable | Absent | Present
 class Wait:
     reason: str
     blind: bool = False  # because the cloud gave no answer
-
-
-@dataclass(frozen=True)
-class End:
-    state: RunState
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -145,7 +140,7 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
         match seen:
             case Present(slice) if run.leftover and ours and slice.dead:
                 return Delete(slice, "a dead slice of its own still held quota")
-            case Present(slice) if run.leftover and ours and is_shedding(slice):
+            case Present(slice) if run.leftover and ours and slice.leaves_parts:
                 return Wait("its hosts are being deleted")
             case Present(slice, given_up=True) if rule := _rule_for_silent(run, slice):
                 return Delete(slice, rule)
@@ -155,7 +150,7 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
     if isinstance(seen, Present):
         if not ours:
             return End("stopped", "its slice was deleted, and another now has the name")
-        if has_own_labels(seen.slice) and seen.slice.labels.get(STORE_LABEL) != run.store_label:
+        if seen.slice.has_own_labels and seen.slice.labels.get(STORE_LABEL) != run.store_label:
             return End("stopped", "its slice now belongs to another run store")
     if run.recovery and run.recovery.reviving:
         return _reviving(run, run.recovery, seen, now)
@@ -193,16 +188,6 @@ def _rule_for_silent(run: RunRecord, slice: Slice) -> str | None:
     return "its run failed, and had --teardown" if run.spec.teardown and not run.stopped else None
 
 
-def has_own_labels(slice: Slice) -> bool:
-    """A request or a group with no hosts shows the labels that it was made with, not later ones."""
-    return not (slice.queued_resource or slice.has_parts) or bool(slice.endpoints)
-
-
-def is_shedding(slice: Slice) -> bool:
-    """Whether someone has to come back for its parts, whoever deleted its hosts."""
-    return slice.remnant or (slice.has_parts and slice.state == "deleting")
-
-
 def _gone(run: RunRecord) -> End:
     """With no bucket, hosts that delete their slice unwatched can leave no word."""
     if run.exhausted and not run.deleting:
@@ -230,7 +215,7 @@ def _when_dead(run: RunRecord, slice: Slice) -> Step:
         return End("failed", "no capacity came within --max-wait")
     under_way = run.recovery and run.recoveries < run.spec.max_recoveries
     if under_way or (slice.lost and run.recoverable) or _has_zones_to_try(run, slice):
-        return Delete(slice, "its request failed" if slice.note else how_lost(slice, "it"))
+        return Delete(slice, "its request failed" if slice.note else slice.how_lost("it"))
     if slice.note and not slice.queued_resource:
         return End("failed", f"its slice failed: {slice.note}")
     if slice.note:
@@ -238,12 +223,7 @@ def _when_dead(run: RunRecord, slice: Slice) -> Step:
     if not slice.lost:
         return End("failed", "Google terminated the slice")
     limit = "its recoveries are used up" if run.recover else "recovery is off"
-    return End("failed", f"{how_lost(slice)}, and {limit}")
-
-
-def how_lost(slice: Slice, name: str = "the slice") -> str:
-    unrepaired = slice.health == UNREPAIRED
-    return f"Google could not repair {name}" if unrepaired else f"{name} was preempted"
+    return End("failed", f"{slice.how_lost()}, and {limit}")
 
 
 def _has_zones_to_try(run: RunRecord, slice: Slice) -> bool:

@@ -5,15 +5,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
-from tpudeck.agents import history
+from tpudeck.agents import events
 from tpudeck.agents.watch import RunWatch
 from tpudeck.clock import uptime
 from tpudeck.errors import CloudError, DiskFull
 from tpudeck.model.runs import RunRecord
-from tpudeck.recovery import changes
-from tpudeck.recovery.decide import End, Step, Wait
+from tpudeck.recovery.decide import Step, Wait
 from tpudeck.recovery.reconciler import Reconciler
 from tpudeck.recovery.world import RealWorld
+from tpudeck.run_state import changes
+from tpudeck.run_state.changes import End
 from tpudeck.services import Services
 
 QUIET_POLL = 15.0
@@ -77,11 +78,11 @@ async def _tell_of_full_disk(services: Services, record: RunRecord) -> None:
     if record.wanted and not record.ended:
         text = "The keeper's disk is full, so it cannot recover the run. Free some disk space"
         once = f"disk-full.{record.slice.incarnation}"
-        await history.note(services, record, "stalled", text, once=once, by="keeper")
+        await events.note(services, record, "stalled", text, once=once, by="keeper")
 
 
 async def end(services: Services, record: RunRecord, how: End) -> None:
     """End a run at a person's request, unless it has ended already."""
     if not (await services.runs.get(record.id)).ended:
         record = await services.runs.update(record.id, lambda r: changes.ending(r, how))
-        await history.note(services, record, how.state, f"The run {how.state}: {how.reason}")
+        await events.note(services, record, how.state, f"The run {how.state}: {how.reason}")

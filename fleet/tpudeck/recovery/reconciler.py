@@ -10,15 +10,14 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
-from msgspec.structs import replace
-
-from tpudeck.agents.status import preempted
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.errors import AuthError, CloudError, CloudUnavailable, QuotaExceeded, RateLimited
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
-from tpudeck.recovery import changes, decide
+from tpudeck.recovery import decide
 from tpudeck.recovery.decide import Absent, Present, Sighting, Step, Unreachable
+from tpudeck.run_state import changes
+from tpudeck.run_state.status import preempted
 from tpudeck.store.records import Change
 from tpudeck_agent.gang.outcome import PREEMPTED, headline
 from tpudeck_agent.protocol.wire import Past
@@ -78,7 +77,7 @@ class Reconciler:
                     record, seen.slice if isinstance(seen, Present) else None
                 )
             step = decide.next_step(record, seen, world.wall_time(), in_flight)
-            if isinstance(step, decide.End):
+            if isinstance(step, changes.End):
                 present = seen.slice if isinstance(seen, Present) else None
                 record = await self._commit(record, lambda r: changes.ending(r, step, present))
                 await world.note(record, step.state, f"The run {step.state}: {step.reason}", "")
@@ -150,7 +149,7 @@ class Reconciler:
                 await self._commit(record, lambda r: changes.backing_off(r, error, now))
                 await self._note_refusal(record, error)
             case decide.Move(zone):
-                await self._commit(record, lambda r: replace(changes.moving(r, zone), claim=None))
+                await self._commit(record, lambda r: changes.moving(r, zone))
             case decide.Adopt(successor):
                 past = await world.past(record)
                 record = await self._commit(record, lambda r: changes.adopting(r, successor, past))
@@ -158,7 +157,7 @@ class Reconciler:
                     record, "recreated", f"The new slice is ready in {record.ref.zone}", "recovery"
                 )
             case decide.Forget():
-                await self._commit(record, lambda r: replace(r, leftover=False))
+                await self._commit(record, changes.cleaned_up)
 
     async def _delete(self, before: RunRecord, slice: Slice, rule: str) -> None:
         world, now = self._world, self._world.wall_time()
@@ -193,7 +192,7 @@ class Reconciler:
 
     async def _lease(self, record: RunRecord, intent: Change) -> tuple[RunRecord, float]:
         claim, deadline = secrets.token_hex(8), self._world.clock() + SEND_WITHIN
-        return await self._commit(record, lambda r: replace(intent(r), claim=claim)), deadline
+        return await self._commit(record, lambda r: changes.leased(intent(r), claim)), deadline
 
     async def _send(
         self,
@@ -218,7 +217,7 @@ class Reconciler:
                 now = setback(now, refusal, world.wall_time())
             elif creates:
                 now = changes.creating(now, operation)
-            return now if unsure else replace(now, claim=None)
+            return now if unsure else changes.leased(now, None)
 
         await world.update(record, settle)
         if refusal:

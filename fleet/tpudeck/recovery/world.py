@@ -6,14 +6,14 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from tpudeck.agents import bucket_status, history, orders, status
+from tpudeck.agents import bucket_status, events, orders
 from tpudeck.clock import now, uptime
-from tpudeck.limits import budget_from_ledger
 from tpudeck.logs import metrics
 from tpudeck.model.runs import RunRecord, RunState
 from tpudeck.model.slices import Slice, SliceRef
-from tpudeck.recovery import changes
-from tpudeck.recovery.decide import End
+from tpudeck.recovery import budget_from_ledger
+from tpudeck.run_state import changes, status
+from tpudeck.run_state.changes import End
 from tpudeck.services import Services
 from tpudeck.store.records import Change
 from tpudeck_agent.gang.outcome import PREEMPTED
@@ -104,4 +104,4 @@ class RealWorld:
         repeats = kind in ("refused", "quota", "creating")
         once = f"{kind}.{record.recoveries}.{record.epoch}.{record.ref.zone}" if repeats else None
         verdict = PREEMPTED if kind == "preempted" else None
-        await history.note(services, record, kind, text, verdict, once, by)
+        await events.note(services, record, kind, text, verdict, once, by)

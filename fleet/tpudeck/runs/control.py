@@ -1,10 +1,11 @@
 """Restart, move, stop and await a run that exists."""
 
 import asyncio
+from functools import partial
 
 from msgspec.structs import replace
 
-from tpudeck.agents import history, orders, status
+from tpudeck.agents import events, orders
 from tpudeck.agents.run_views import run_view
 from tpudeck.errors import Conflict, HostError
 from tpudeck.launch import inputs, names
@@ -15,12 +16,11 @@ from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery import heartbeat
-from tpudeck.recovery.changes import new_recovery
 from tpudeck.recovery.loop import overseeing
+from tpudeck.run_state import requests
 from tpudeck.services import Services
 
 _KILL_PATIENCE = 120.0
-_PAST_ANY_UNHEARD = 2000  # orders that the old gang may have given since it was last heard
 
 
 async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
@@ -55,44 +55,22 @@ async def _revive(services: Services, record: RunRecord, condemned: Slice | None
     if record.ended:
         await names.require_not_live_elsewhere(services, record.name, record.slice)
 
-    def change(record: RunRecord) -> RunRecord:
-        record = replace(
-            record, epoch=record.epoch + 1, stopped=False, deleting=False, leftover=False
-        )
-        if condemned is None:
-            return status.with_state(_regrouped(record), "restarting", "a restart was requested")
-        record = replace(record, recovery=new_recovery(condemned, requested=True))
-        return status.with_state(record, "recovering", "a new slice was requested")
-
+    change = partial(requests.new_slice, old=condemned) if condemned else requests.restart
     record = await services.runs.update(record.id, change)
-    await history.note(
+    await events.note(
         services, record, "requested", f"Asked for {'a new slice' if condemned else 'a restart'}"
     )
     return record
 
 
-def _regrouped(record: RunRecord) -> RunRecord:
-    """Accept the hosts that a multislice has now. With new addresses they form a new gang."""
-    if (peers := record.slice.swappable_peers) == record.peers or not record.peers:
-        return record
-    latest = max(record.status.serial, record.first_serial)
-    return replace(record, peers=peers, first_serial=latest + _PAST_ANY_UNHEARD)
-
-
 async def kill(services: Services, record: RunRecord) -> RunRecord:
     """On a slice that is stopped or under repair the run stays live, for the keeper to stop."""
-
-    def change(record: RunRecord) -> RunRecord:
-        # A requested recreation can be called off until a keeper has taken it up.
-        untouched = record.slice.state == "ready" and not record.claim
-        return replace(record, stopped=True, recovery=None if untouched else record.recovery)
-
     if not record.ended:
-        record = await services.runs.update(record.id, change)
-        await history.note(services, record, "requested", "Asked for the run to stop")
+        record = await services.runs.update(record.id, requests.stop)
+        await events.note(services, record, "requested", "Asked for the run to stop")
     elif _still_guards(record) and not record.stopped:
-        record = await services.runs.update(record.id, lambda r: replace(r, stopped=True))
-        await history.note(services, record, "requested", "Asked for the slice to stay")
+        record = await services.runs.update(record.id, requests.stop)
+        await events.note(services, record, "requested", "Asked for the slice to stay")
     if record.stopped:
         await hand_over(services, record)
     if not record.ended and record.slice.state in ("stopped", "repairing", "unknown", "creating"):

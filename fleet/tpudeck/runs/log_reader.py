@@ -2,14 +2,13 @@
 
 import asyncio
 import bisect
-import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from tpudeck.agents.log_copy import gathering
 from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
 from tpudeck.logs.folding import HORIZON, NEARBY, Folder, Row, is_odd
+from tpudeck.logs.pacing import settled
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.progress import Say
 from tpudeck.runs.protocol import Run
@@ -21,11 +20,6 @@ _MOST_HELD = 100_000  # lines that wait for their fellows
 _LIVE_HORIZON = 1 * SECOND  # nobody who is watching would wait for the whole one
 
 Batches = AsyncGenerator[list[Entry]]
-
-
-def settled(hosts: int) -> int:
-    """The time before which every host that answers has had its turn to send its lines."""
-    return round((time.time() - gathering(hosts) - 0.2) * SECOND)
 
 
 async def read(

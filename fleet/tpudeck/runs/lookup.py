@@ -8,9 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tpudeck import clock
-from tpudeck.agents import status
-from tpudeck.agents.watch import ask_once
+from tpudeck.agents.watch import refresh
 from tpudeck.errors import (
     CloudError,
     CloudUnavailable,
@@ -19,20 +17,18 @@ from tpudeck.errors import (
     NotFound,
     did_you_mean,
 )
+from tpudeck.inventory.listing import Stock
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import SliceView
-from tpudeck.recovery.changes import with_sighting
 from tpudeck.recovery.decide import waits_for_its_name
+from tpudeck.run_state import status
+from tpudeck.run_state.changes import with_sighting
 from tpudeck.services import Services
-from tpudeck.slices.listing import Stock
 from tpudeck.store.runs import latest_on
 from tpudeck.workloads import memory
 
 log = logging.getLogger(__name__)
-
-_AGENT_PATIENCE = 6.0
-_THROUGH_IAP = 15.0  # gcloud has to start first
 
 
 @dataclass(frozen=True)
@@ -141,16 +137,7 @@ async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.An
     slice, record = entry.slice, entry.record
     if record is None or not entry.exists or slice.incarnation != record.slice.incarnation:
         return entry, {}
-    record = with_sighting(record, slice)
-    answers: status.Answers = {}
-    if slice.state == "ready":
-        direct = services.settings.ssh_route != "iap" and all(e.external for e in slice.endpoints)
-        answers = await ask_once(services, record, _AGENT_PATIENCE if direct else _THROUGH_IAP)
-
-    def change(record: RunRecord) -> RunRecord:
-        return status.observed(entry.applied_to(record), slice.incarnation, answers, clock.now())
-
-    record = await services.runs.observe(record, change)
+    record, answers = await refresh(services, with_sighting(record, slice), entry.applied_to)
     return dataclasses.replace(entry, record=record), answers
 
 

@@ -1,1 +1,1 @@
-"""Finding, watching, creating and deleting slices."""
+"""Create, change and delete slices, with what that means for their runs."""

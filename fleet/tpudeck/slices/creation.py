@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tpudeck.agents import history, orders
+from tpudeck.agents import events, orders
 from tpudeck.cloud import quotas
 from tpudeck.cloud.additions import fitted, network_config
 from tpudeck.cloud.polling import poll
@@ -252,7 +252,7 @@ async def _create(
         made = await _until_ready(services, ref, operation, queued=QUEUE in blueprint)
     verb = "Queued" if made.queued_resource else "Created"
     text = f"{verb} {wording.a(made.pricing)} {made.hardware}"
-    await history.note_for_slice(services, ref, "created", text)
+    await events.note_for_slice(services, ref, "created", text)
     return made
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from tpudeck.agents import history, orders
+from tpudeck.agents import events, orders
 from tpudeck.cloud.endpoints import endpoint
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.tpu import queue
@@ -89,7 +89,7 @@ async def _is_gone(services: Services, wish: Deferred) -> bool:
         with suppress(TooSoon, DiskFull):
             await services.providers.of(wish.ref).delete(seen)
             text = "The slice was deleted on request"
-            await history.note_for_slice(services, wish.ref, "deleted", text)
+            await events.note_for_slice(services, wish.ref, "deleted", text)
     return False
 
 

@@ -3,9 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from msgspec.structs import replace
-
-from tpudeck.agents import history
+from tpudeck.agents import events
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.clock import uptime
 from tpudeck.cloud.polling import poll
@@ -21,10 +19,11 @@ from tpudeck.errors import (
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.recovery.changes import with_sighting
-from tpudeck.recovery.decide import End, waits_for_its_name
+from tpudeck.recovery.decide import waits_for_its_name
 from tpudeck.recovery.loop import end
 from tpudeck.recovery.reconciler import TAKEOVER
+from tpudeck.run_state import requests
+from tpudeck.run_state.changes import End, with_sighting
 from tpudeck.services import Services
 from tpudeck.slices import deferred
 from tpudeck.workloads import memory
@@ -46,7 +45,7 @@ async def down(
     sending = postponed = False
     try:
         if record:  # first, so that whatever happens next, no keeper brings it back
-            record = await to_the_end(runs.update(record.id, lambda r: replace(r, deleting=True)))
+            record = await to_the_end(runs.update(record.id, requests.delete_slice))
             await catch_up(services, record, logs=record.bucket is None)
             record = await _once_no_keeper_is_asking(services, record, say)
         ref = record.ref if record else slice.ref
@@ -77,18 +76,18 @@ async def down(
     except (TpudeckError, asyncio.CancelledError) as error:
         # The slice stays, so its run keeps its protection.
         if record and (isinstance(error, TpudeckError) or not sending):
-            await runs.update(record.id, lambda r: replace(r, deleting=False))
+            await runs.update(record.id, requests.keep_slice)
         raise
     kind, text = _ASKED if postponed else _DONE
     if record:
-        await history.note(services, record, kind, text)
+        await events.note(services, record, kind, text)
         with suppress(DiskFull):  # the request is recorded, and whoever next looks ends the run
             await end(services, record, End("stopped", "its slice was deleted"))
             await runs.update(record.id, lambda r: with_sighting(r, None))
     elif slice.workload:
         await memory.note_request(services, slice, "deleted", "The workload was deleted on request")
     else:
-        await history.note_for_slice(services, ref, kind, text)
+        await events.note_for_slice(services, ref, kind, text)
 
     async def gone() -> bool:
         if operation:

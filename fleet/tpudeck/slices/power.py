@@ -1,13 +1,12 @@
 """Stop a slice and start it again, where the cloud allows that."""
 
-from msgspec.structs import replace
-
-from tpudeck.agents import history, orders
+from tpudeck.agents import events, orders
 from tpudeck.agents.delivery import deliver
 from tpudeck.cloud.polling import poll
 from tpudeck.errors import Conflict
 from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
+from tpudeck.run_state import requests
 from tpudeck.services import Services
 from tpudeck.slices.access import SSH_PATIENCE
 
@@ -34,7 +33,7 @@ async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
     seen = await services.inventory.get(slice.ref)  # for the ledger too
     kind = "resumed" if on else "paused"
     text = f"The slice was {'started' if on else 'stopped'} on request"
-    await history.note_for_slice(services, slice.ref, kind, text)
+    await events.note_for_slice(services, slice.ref, kind, text)
     if seen and slice.revivable:
         await _call_off_ended_run(services, seen, say)
 
@@ -43,10 +42,8 @@ async def _call_off_ended_run(services: Services, slice: Slice, say: Say) -> Non
     """Its agent was off when the run ended, and would start it again."""
     record = await services.runs.on(slice)
     if record and record.ended and record.status.state != "succeeded":
-        record = await services.runs.update(
-            record.id, lambda r: replace(r, slice=slice, stopped=True)
-        )
+        record = await services.runs.update(record.id, lambda r: requests.stay_ended(r, slice))
         await orders.publish(services, record)
-        if services.is_direct(record):
+        if services.runs.can_ssh(record):
             await deliver(services, record, range(slice.hosts), SSH_PATIENCE)
         say(f"Its run stays ended. `tpudeck restart {slice.ref.name}` starts it again.")

@@ -36,7 +36,7 @@ async def _review(services: Services, record: RunRecord, span: Span) -> None:
     database, prices = services.database, services.prices
     known = await database.read(lambda db: runs.stretches(db, record, span, days.now()))
     doubtful = [stretch for stretch in known if stretch.basis == POSSIBLE]
-    if not known and services.is_direct(record):  # it came out of the queue, and went, unseen
+    if not known and services.runs.can_ssh(record):  # it came out of the queue, and went, unseen
         seen = charges.sighting(
             record.slice, prices.listed(kind_of(record.slice)), prices.tabled, 0
         )

@@ -77,7 +77,7 @@ async def read_bucket(services: Services, bucket: str, project: str) -> list[str
 async def share(services: Services, projects: Iterable[str]) -> list[str]:
     """Leave this machine's ledger in its own buckets of these projects. Returns what went wrong."""
     try:
-        services.require_writable()
+        services.settings.require_writable()
     except Conflict:
         return []
     records, problems = await services.runs.all(), []

@@ -70,6 +70,13 @@ class RunStore:
         """None stands for this machine's folder."""
         return bucket is None or bucket in self.own_buckets()
 
+    def can_ssh(self, record: RunRecord) -> bool:
+        """Return True if the run is stored here or was launched from here.
+
+        Only then have its workers our key. Any other run is seen through its bucket.
+        """
+        return record.bucket is None or record.launched_from == self.id
+
     def was_named(self, bucket: str | None) -> bool:
         """Whether the user has ever named it, even if it has been deleted since."""
         return bucket in self.own_buckets() | self._remembered("gone")

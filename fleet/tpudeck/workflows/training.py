@@ -10,7 +10,7 @@ from tpudeck import environment
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudUnavailable, Conflict, Exists, InvalidInput, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
-from tpudeck.limits import collected_files
+from tpudeck.hosts import collected_files
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import SliceSpec

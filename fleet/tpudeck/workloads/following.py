@@ -6,9 +6,9 @@ from collections.abc import Coroutine
 from contextlib import aclosing, suppress
 from typing import Any, Self
 
-from tpudeck.agents.log_copy import gathering
 from tpudeck.concurrency import cancel
 from tpudeck.errors import AuthError, CloudError, CloudUnavailable
+from tpudeck.logs.pacing import gathering
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
 from tpudeck.workloads.clusters import cluster_of

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tpudeck.agents.status import with_point
 from tpudeck.model.workloads import NANO, Line, Workload
+from tpudeck.run_state.status import with_point
 from tpudeck.workloads.memory import News, Progress
 from tpudeck_agent.steps import StepReader
 

@@ -11,13 +11,13 @@ from tpudeck.model.slices import Slice
 from tpudeck.model.views import Metric, RunView, SliceView
 from tpudeck.model.workloads import Workload
 from tpudeck.services import Services
+from tpudeck.slices.resubmitting import resubmit
 from tpudeck.workloads import explaining, memory, views
 from tpudeck.workloads.clusters import cluster_of
 from tpudeck.workloads.copying import Copier, logs_of
 from tpudeck.workloads.following import Following
 from tpudeck.workloads.looking import keep_last_lines, look
 from tpudeck.workloads.memory import as_deleted, workload_of
-from tpudeck.workloads.resubmitting import resubmit
 
 
 class ScheduledRun:

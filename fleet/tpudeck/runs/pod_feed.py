@@ -4,8 +4,8 @@ import asyncio
 
 from tpudeck.errors import NotFound, TpudeckError
 from tpudeck.runs.log_feed import FIRST_LINES, Feed
+from tpudeck.runs.scheduled import ScheduledRun
 from tpudeck.workloads import memory
-from tpudeck.workloads.scheduled import ScheduledRun
 
 
 class PodFeed(Feed):

@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from tpudeck.agents import orders
 from tpudeck.errors import CloudError, Conflict, HostError
-from tpudeck.limits import budget, budget_from_ledger, budget_transfer
+from tpudeck.limits import budget, budget_transfer
 from tpudeck.model import hardware
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import LINEAGE_LABEL, ORDERS_KEY, Slice
+from tpudeck.recovery import budget_from_ledger
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Services
 from tpudeck.slices import creation

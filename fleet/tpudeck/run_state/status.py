@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tpudeck.errors import HostError
 from tpudeck.model.runs import RunRecord, RunState, RunStatus
+from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang import warnings
 from tpudeck_agent.gang.outcome import PREEMPTED
 from tpudeck_agent.protocol.wire import ENDED, Failure, Status
@@ -40,6 +41,10 @@ def lags(record: RunRecord, leader: Status | HostError) -> bool:
 
 def with_state(record: RunRecord, state: RunState, reason: str) -> RunRecord:
     return replace(record, status=replace(record.status, state=state, reason=reason))
+
+
+def with_warning(record: RunRecord, warning: Verdict) -> RunRecord:
+    return replace(record, status=replace(record.status, worry=warning))
 
 
 def having_spent(record: RunRecord, spent: float, now: float) -> RunRecord:

@@ -1,4 +1,4 @@
-"""A run's timeline: the gang's events, and those that can be seen only from outside the slice."""
+"""Record the events that can be seen only from outside a slice, and send their notices."""
 
 import asyncio
 import dataclasses
@@ -8,24 +8,19 @@ from contextlib import suppress
 import msgspec
 
 from tpudeck import clock
-from tpudeck.agents.bucket_logs import fetch_events
 from tpudeck.agents.log_copy import catch_up
-from tpudeck.agents.run_views import to_why
-from tpudeck.agents.status import given_up_on
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudError
 from tpudeck.logs.archive import event_key
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import FIRST_SOURCE, SliceRef
-from tpudeck.model.views import HistoryEntry
+from tpudeck.run_state.status import given_up_on
 from tpudeck.services import Services
-from tpudeck.store.runs import latest_of_each
-from tpudeck.workloads import memory
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang.timeline import NOTIFIED
 from tpudeck_agent.protocol.wire import Event
 
-_UNHEARD, _LEADERLESS = "unheard.", "leaderless."  # how the ids of two endings start
+UNHEARD, LEADERLESS = "unheard.", "leaderless."  # how the ids of two endings start
 
 
 async def note(
@@ -53,7 +48,7 @@ async def note(
 
 async def note_unheard_ending(services: Services, record: RunRecord) -> None:
     """Record, with a notice, that a keeper has ended a run on which no agent answers."""
-    status, once = record.status, f"{_UNHEARD}{record.epoch}"
+    status, once = record.status, f"{UNHEARD}{record.epoch}"
     if status.state == "failed" and status.failure:
         text = f"{status.reason}. The run has ended"
         await note(services, record, "failed", text, status.failure.verdict, once, "keeper")
@@ -73,22 +68,10 @@ async def note_leaderless_ending(services: Services, record: RunRecord) -> None:
         and record.ended_unheard is None
         and given_up_on(record)
     ):
-        name, text = f"{_LEADERLESS}{record.epoch}", f"{status.reason}. The run has ended"
+        name, text = f"{LEADERLESS}{record.epoch}", f"{status.reason}. The run has ended"
         event = Event(name, "failed", text, status.attempt, status.seen, status.step)
         event = dataclasses.replace(event, verdict=failure.verdict)
         await services.archive.add_event(record.id, name, event)
-
-
-def _told_once(events: list[Event]) -> list[Event]:
-    """Hosts that come back tell in their own words of an ending that is already recorded."""
-    echoes = {(e.attempt, e.kind, e.verdict) for e in events if e.id.startswith(_LEADERLESS)}
-    echoes |= {(e.attempt, "stopped", None) for e in events if e.id.startswith(_UNHEARD)}
-    return [
-        event
-        for event in events
-        if event.id.startswith((_UNHEARD, _LEADERLESS))
-        or (event.attempt, event.kind, event.verdict) not in echoes
-    ]
 
 
 async def note_for_slice(services: Services, ref: SliceRef, kind: str, text: str) -> None:
@@ -121,47 +104,3 @@ async def _send(services: Services, record: RunRecord, number: int, event: Event
 
     if why := await in_thread(post):
         await note(services, record, "unsent", f"Webhook {number + 1} missed a notice: {why}")
-
-
-async def read(
-    services: Services, zone: str | None, name: str | None, project: str | None = None
-) -> list[HistoryEntry]:
-    """A name's whole history, in whichever zones its runs have been."""
-    project = project or services.settings.require_project()
-
-    def wanted(ref: SliceRef) -> bool:
-        named = name is None or ref.answers_to(name)
-        return ref.project == project and zone in (None, ref.zone) and named
-
-    async def refresh(record: RunRecord) -> None:
-        await catch_up(services, record, logs=False, over_ssh=record.id in latest)
-        with suppress(CloudError):
-            await fetch_events(services, record)
-        await note_leaderless_ending(services, record)
-
-    records = [record for record in await services.runs.all() if wanted(record.ref)]
-    latest = {record.id for record in latest_of_each(records)}
-    await asyncio.gather(*map(refresh, records))
-    subjects = {record.id: record.ref for record in records}
-    subjects |= {run: ref for run, ref in await memory.runs(services, project) if wanted(ref)}
-    for key in await services.archive.slices_with_events():
-        if wanted(ref := SliceRef(*key.split("/", 3))):
-            subjects[key] = ref
-    entries = [
-        HistoryEntry(
-            time=event.time,
-            name=ref.name,
-            zone=ref.zone,
-            run=None if "/" in subject else subject,
-            attempt=event.attempt,
-            kind=event.kind,
-            text=event.text,
-            step=event.step,
-            steps_lost=event.steps_lost,
-            why=to_why(event.verdict, event.attempt) if event.verdict else None,
-            by=event.by,
-        )
-        for subject, ref in subjects.items()
-        for event in _told_once(await services.archive.events(subject))
-    ]
-    return sorted(entries, key=lambda entry: entry.time)

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from tpudeck.agents import history, status
+from tpudeck.agents import events
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
+from tpudeck.run_state import status
 from tpudeck.services import Services
 from tpudeck.spend import days, preemptions, runs
 from tpudeck.spend.days import FOREVER, HOUR, ms
@@ -54,7 +55,7 @@ async def after_loss(
             f" time that nobody watched: ${guessed:,.2f}. Less may have been billed"
         )
         once = f"guessed.{record.slice.incarnation}.{record.recoveries}"
-        await history.note(services, record, "budget", text, once=once, by="tpudeck")
+        await events.note(services, record, "budget", text, once=once, by="tpudeck")
     if spent <= allowance.spent:
         return record
     return await services.runs.observe(record, lambda r: status.having_spent(r, spent, now))

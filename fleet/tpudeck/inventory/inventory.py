@@ -13,8 +13,8 @@ from tpudeck.cloud.providers import Providers
 from tpudeck.cloud.skus import Rates
 from tpudeck.concurrency import cancel
 from tpudeck.errors import CloudError, CloudUnavailable
+from tpudeck.inventory.listing import Failure, Known, Stock, together
 from tpudeck.model.slices import BUCKET_KEY, Slice, SliceRef
-from tpudeck.slices.listing import Failure, Known, Stock, together
 from tpudeck.spend import charges, recording
 from tpudeck.spend.days import ms
 from tpudeck.spend.prices import PriceBook

@@ -1,30 +1,37 @@
 """What each of the keeper's steps does to a run's record. Pure functions."""
 
 import secrets
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tpudeck.agents.status import with_state
 from tpudeck.errors import CloudError, CloudUnavailable
-from tpudeck.model.runs import Recovery, RunRecord
+from tpudeck.model.runs import Recovery, RunRecord, RunState
 from tpudeck.model.slices import Slice
-from tpudeck.recovery.decide import End, has_own_labels, how_lost, is_shedding
+from tpudeck.run_state.status import with_state
+from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang.outcome import LONG_ATTEMPT
-from tpudeck_agent.protocol.wire import Past
+from tpudeck_agent.protocol.wire import Failure, Past
 
 MAX_BACKOFF = 120.0
 _DELETE_AGAIN = 5.0
 
 
+@dataclass(frozen=True)
+class End:
+    state: RunState
+    reason: str
+
+
 def basis(record: RunRecord) -> object:
     """All that a step depends on. If another writer has changed it, the step is void."""
-    wishes = record.epoch, record.stopped, record.deleting, record.ended, record.leftover
+    asked = record.epoch, record.stopped, record.deleting, record.ended, record.leftover
     return (
         record.ref,
         record.slice.incarnation,
         record.recovery,
         record.claim,
-        wishes,
+        asked,
         record.exhausted,
     )
 
@@ -38,11 +45,11 @@ def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
         if recovery and seen and queued and seen.incarnation != recovery.condemned:
             record = replace(record, recovery=replace(recovery, enqueued=True))
         return replace(record, slice=replace(known, state="deleting", endpoints=()))
-    if not has_own_labels(seen):
+    if not seen.has_own_labels:
         seen = replace(seen, labels=known.labels, blueprint=known.blueprint)
     if not record.peers:
         record = replace(record, peers=seen.swappable_peers)
-    if record.ended and is_shedding(seen) and not record.deleting:
+    if record.ended and seen.leaves_parts and not record.deleting:
         record = replace(record, leftover=True)
     return replace(record, slice=seen)
 
@@ -52,7 +59,7 @@ def ending(record: RunRecord, how: End, seen: Slice | None = None) -> RunRecord:
         return record
     if seen and record.belongs_on(seen):  # a successor stays known as this run's slice
         minded = record.recover or bool(seen.queued_resource and seen.lineage)
-        leftover = (is_shedding(seen) or (seen.dead and minded)) and not record.deleting
+        leftover = (seen.leaves_parts or (seen.dead and minded)) and not record.deleting
         record = replace(record, slice=seen, leftover=leftover)
     return replace(with_state(record, how.state, how.reason), recovery=None)
 
@@ -91,7 +98,7 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
         fruitless = 0 if gained else record.fruitless + 1
         recovery = replace(new_recovery(record.slice), not_before=now + _pause(fruitless - 1))
         record = replace(record, recoveries=record.recoveries + 1, fruitless=fruitless)
-    reason = f"no capacity came in {slice.ref.zone}" if expired else how_lost(slice)
+    reason = f"no capacity came in {slice.ref.zone}" if expired else slice.how_lost()
     if slice.state == "ready":
         reason, recovery = "a chip kept failing", replace(recovery, requested=True)
         record = replace(record, chip_recovery=record.recoveries)
@@ -148,7 +155,8 @@ def delete_refused(record: RunRecord, error: CloudError, now: float) -> RunRecor
 def moving(record: RunRecord, zone: str) -> RunRecord:
     assert record.recovery
     slice = replace(record.slice, ref=replace(record.ref, zone=zone))
-    return replace(record, slice=slice, recovery=replace(record.recovery, moving=False, moved=True))
+    recovery = replace(record.recovery, moving=False, moved=True)
+    return replace(record, slice=slice, recovery=recovery, claim=None)
 
 
 def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
@@ -165,6 +173,39 @@ def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
         dead_disk=record.status.disk or record.dead_disk,
         status=replace(status, reason="the new slice is being set up"),
     )
+
+
+def leased(record: RunRecord, lease: str | None) -> RunRecord:
+    return replace(record, claim=lease)
+
+
+def cleaned_up(record: RunRecord) -> RunRecord:
+    return replace(record, leftover=False)
+
+
+def collected(record: RunRecord, epoch: int) -> RunRecord:
+    return replace(record, secured=epoch)
+
+
+def ended_unheard(record: RunRecord, how: End, verdict: Verdict | None = None) -> RunRecord:
+    """End a run on which no agent answers."""
+    status = replace(record.status, state=how.state, reason=how.reason, worry=None)
+    if verdict:
+        status = replace(status, failure=Failure(verdict, status.attempt, status.serial))
+    return replace(record, ended_unheard=record.epoch, status=status)
+
+
+def settled(record: RunRecord, epoch: int) -> RunRecord:
+    """Note that nothing more is to be done about an unheard ending, unless a restart came since."""
+    return replace(record, ended_unheard=None) if record.epoch == epoch else record
+
+
+def keeper_held_up(record: RunRecord, why: str) -> RunRecord:
+    return replace(record, keeper_error=why)
+
+
+def pinned(record: RunRecord, environment: str) -> RunRecord:
+    return replace(record, environment=environment)
 
 
 def _pause(setbacks: int) -> float:

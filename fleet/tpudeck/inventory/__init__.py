@@ -1,0 +1,1 @@
+"""Which slices exist, as the cloud lists them or as they were last seen."""

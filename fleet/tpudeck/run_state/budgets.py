@@ -1,0 +1,43 @@
+"""Count what a run has spent of its budget, and pass the rest to a slice that replaces its own."""
+
+from msgspec.structs import replace
+
+from tpudeck.model.budgets import Allowance
+from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import Slice
+from tpudeck.run_state.changes import with_sighting
+from tpudeck.run_state.status import having_spent
+
+
+def spent_if_over(record: RunRecord, now: float) -> RunRecord:
+    """Mark the budget as spent if it is by now. For when no host is counting."""
+    spent = record.spent(now) or 0.0
+    over = record.allowance is not None and spent >= record.allowance.budget
+    return having_spent(record, spent, now) if over and not record.exhausted else record
+
+
+def owed(record: RunRecord, lineage: str, rates: dict[str, float], now: float) -> RunRecord:
+    """Promise what is left to the next slice of this lineage."""
+    assert record.allowance
+    budget, spent = record.allowance.budget, record.allowance.spent
+    allowance = Allowance(budget, rates, spent, spent, now, now, owed_to=lineage)
+    return replace(record, allowance=allowance, stopped=True, deleting=False, leftover=False)
+
+
+def moved(record: RunRecord, seen: Slice | None) -> RunRecord:
+    owed_to = record.allowance.owed_to if record.allowance else ""
+    if seen and not record.belongs_on(seen) and seen.lineage == owed_to:
+        return replace(
+            record,
+            slice=seen,
+            status=replace(record.status, serial=0, disk=""),
+            dead_disk=record.status.disk or record.dead_disk,
+            peers=(),
+            replaces=(),
+            claim=None,
+        )
+    return with_sighting(record, seen)
+
+
+def given(record: RunRecord) -> RunRecord:
+    return replace(record, allowance=record.allowance and replace(record.allowance, owed_to=""))

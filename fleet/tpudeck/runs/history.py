@@ -1,0 +1,73 @@
+"""Read the events of runs and slices as one history."""
+
+import asyncio
+from contextlib import suppress
+
+from tpudeck.agents.bucket_logs import fetch_events
+from tpudeck.agents.events import LEADERLESS, UNHEARD, note_leaderless_ending
+from tpudeck.agents.log_copy import catch_up
+from tpudeck.agents.run_views import to_why
+from tpudeck.errors import CloudError
+from tpudeck.model.runs import RunRecord
+from tpudeck.model.slices import SliceRef
+from tpudeck.model.views import HistoryEntry
+from tpudeck.services import Services
+from tpudeck.store.runs import latest_of_each
+from tpudeck.workloads import memory
+from tpudeck_agent.protocol.wire import Event
+
+
+async def read(
+    services: Services, zone: str | None, name: str | None, project: str | None = None
+) -> list[HistoryEntry]:
+    """A name's whole history, in whichever zones its runs have been."""
+    project = project or services.settings.require_project()
+
+    def wanted(ref: SliceRef) -> bool:
+        named = name is None or ref.answers_to(name)
+        return ref.project == project and zone in (None, ref.zone) and named
+
+    async def refresh(record: RunRecord) -> None:
+        await catch_up(services, record, logs=False, over_ssh=record.id in latest)
+        with suppress(CloudError):
+            await fetch_events(services, record)
+        await note_leaderless_ending(services, record)
+
+    records = [record for record in await services.runs.all() if wanted(record.ref)]
+    latest = {record.id for record in latest_of_each(records)}
+    await asyncio.gather(*map(refresh, records))
+    subjects = {record.id: record.ref for record in records}
+    subjects |= {run: ref for run, ref in await memory.runs(services, project) if wanted(ref)}
+    for key in await services.archive.slices_with_events():
+        if wanted(ref := SliceRef(*key.split("/", 3))):
+            subjects[key] = ref
+    entries = [
+        HistoryEntry(
+            time=event.time,
+            name=ref.name,
+            zone=ref.zone,
+            run=None if "/" in subject else subject,
+            attempt=event.attempt,
+            kind=event.kind,
+            text=event.text,
+            step=event.step,
+            steps_lost=event.steps_lost,
+            why=to_why(event.verdict, event.attempt) if event.verdict else None,
+            by=event.by,
+        )
+        for subject, ref in subjects.items()
+        for event in _told_once(await services.archive.events(subject))
+    ]
+    return sorted(entries, key=lambda entry: entry.time)
+
+
+def _told_once(events: list[Event]) -> list[Event]:
+    """Hosts that come back tell in their own words of an ending that is already recorded."""
+    echoes = {(e.attempt, e.kind, e.verdict) for e in events if e.id.startswith(LEADERLESS)}
+    echoes |= {(e.attempt, "stopped", None) for e in events if e.id.startswith(UNHEARD)}
+    return [
+        event
+        for event in events
+        if event.id.startswith((UNHEARD, LEADERLESS))
+        or (event.attempt, event.kind, event.verdict) not in echoes
+    ]
