@@ -38,7 +38,7 @@ def data_table(count):
         "ATTENTION",
     ]
 
-    class Stock(App):
+    class SliceListing(App):
         tick = 0
 
         def compose(self):
@@ -65,7 +65,7 @@ def data_table(count):
                 for column, value in zip(self.columns[6:10], values, strict=True):
                     table.update_cell(row, column, value)
 
-    Stock().run()
+    SliceListing().run()
 
 
 def changing_fleet(count):

@@ -21,7 +21,7 @@ from tpudeck.model.views import (
     Snapshot,
 )
 from tpudeck.overview import fleet_snapshot, slice_views
-from tpudeck.overview.stream import Monitor
+from tpudeck.overview.stream import SnapshotStream
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.runs import lookup
 from tpudeck.store.files import take_notes
@@ -75,7 +75,7 @@ class Fleet(Running, Changing, Keeping):
 
     async def watch(self) -> AsyncGenerator[Snapshot]:
         """A snapshot twice a second. While the cloud fails, the last known slices stay."""
-        self._monitors.add(monitor := Monitor(self._services, self.zone))
+        self._monitors.add(monitor := SnapshotStream(self._services, self.zone))
         try:
             async with aclosing(monitor.snapshots()) as snapshots:
                 async for snapshot in snapshots:

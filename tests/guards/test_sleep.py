@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF
 from tests.spend.world import HOUR, MINUTE, START, World
 from tpudeck import AuthError
-from tpudeck.model.budgets import Allowance
+from tpudeck.model.budgets import Budget
 from tpudeck.recovery import budget_from_ledger
 
 
@@ -27,7 +27,7 @@ class Night:
         await self.laptop.look()
         await world.watch(30 * MINUTE, self.laptop)
         spent = 8 if state == "ready" else 0
-        allowance = Allowance(budget, {REF.zone: 16.0}, spent=spent, at=world.now)
+        allowance = Budget(budget, {REF.zone: 16.0}, spent=spent, at=world.now)
         record = replace(RECORD, created=START, slice=slice, allowance=allowance)
         await self.services.runs.add(record)
         return self

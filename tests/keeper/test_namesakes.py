@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF, SLICE
 from tests.support.lab import STEPPER
 from tests.support.waiting import until
-from tpudeck.inventory.listing import Known, Stock
+from tpudeck.inventory.listing import Known, SliceListing
 from tpudeck.model.runs import Recovery
 from tpudeck.model.slices import LINEAGE_LABEL, ZONES_KEY
 from tpudeck.recovery.decide import Absent, BackOff, Move, Present, next_step
@@ -46,7 +46,7 @@ def test_a_run_whose_name_a_failover_has_taken_waits_but_one_replaced_by_hand_en
     [(RECORD, [SLICE]), (with_state(RECORD, "succeeded", ""), [SLICE]), (RESIDENT, [])],
 )
 def test_both_runs_are_listed(resident, listed):
-    entries = lookup.join("lab", None, Stock(tuple(map(Known, listed))), [resident, VISITOR])
+    entries = lookup.join("lab", None, SliceListing(tuple(map(Known, listed))), [resident, VISITOR])
     assert [(e.slice.ref.zone, e.record) for e in entries] == [(HOME, VISITOR), (SPARE, resident)]
 
 

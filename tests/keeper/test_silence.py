@@ -11,14 +11,14 @@ from tests.support.waiting import until
 from tpudeck import HostError, RunSpec
 from tpudeck.keeper import silence
 from tpudeck.keeper.silence import Silence
-from tpudeck.model.budgets import Allowance
+from tpudeck.model.budgets import Budget
 from tpudeck.run_state import status
 from tpudeck_agent.gang import warnings
 from tpudeck_agent.protocol import wire
 
 RUN = replace(RECORD, spec=RunSpec("train", join_timeout=600, hang_timeout=100))
 # A dollar a minute, so its last $20 take 1,200 seconds.
-CAPPED = replace(RUN, allowance=Allowance(30, {REF.zone: 60.0}, spent=10))
+CAPPED = replace(RUN, allowance=Budget(30, {REF.zone: 60.0}, spent=10))
 ATTACHED = replace(RUN, attached_to=(SLICE.incarnation, "hosts"))
 NO_HANG_RULE = replace(RUN, spec=replace(RUN.spec, hang_timeout=0))
 DAY = 86400
@@ -70,7 +70,7 @@ def answer(run_id="run1", stopped=True, busy=False, **standing):
 
 
 SILENT = {0: HostError("No answer.")}
-SPENT = Allowance(5, {}, spent=5)
+SPENT = Budget(5, {}, spent=5)
 
 
 @pytest.mark.parametrize(

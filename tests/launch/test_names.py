@@ -99,7 +99,7 @@ async def test_of_two_launches_that_ask_for_one_name_at_once_one_is_refused(
             yield
 
     monkeypatch.setattr(names, "reserved", together)
-    monkeypatch.setattr(start, "see_it_is_kept", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(start, "ensure_keeper", lambda *_: asyncio.sleep(0))
     if bucket:
         monkeypatch.setenv("TPUDECK_HOME", str(tmp_path / "theirs"))
     await box.up("other")

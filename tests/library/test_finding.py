@@ -6,7 +6,7 @@ from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
 from tpudeck import Fleet, RunSpec, SliceSpec
 from tpudeck.inventory.inventory import Inventory
-from tpudeck.inventory.listing import Stock
+from tpudeck.inventory.listing import SliceListing
 from tpudeck.store import runs
 
 BUCKET = "gs://emulated-bucket"
@@ -28,7 +28,7 @@ async def test_a_listing_from_before_the_new_slice_is_taken_again(fleet, monkeyp
 
     async def in_the_gap(*_):
         monkeypatch.setattr(Inventory, "take", take)
-        return Stock(())
+        return SliceListing(())
 
     take = Inventory.take
     monkeypatch.setattr(Inventory, "take", in_the_gap)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.library.values import RECORD, REF, SLICE
 from tpudeck.errors import CloudUnavailable
-from tpudeck.inventory.listing import Failure, Known, Stock
+from tpudeck.inventory.listing import Failure, Known, SliceListing
 from tpudeck.model.runs import Recovery
 from tpudeck.runs import lookup
 
@@ -21,7 +21,7 @@ OUTAGE = CloudUnavailable("No answer.")
 
 
 def listing(*slices):
-    return Stock(tuple(map(Known, slices)))
+    return SliceListing(tuple(map(Known, slices)))
 
 
 class World:
@@ -96,8 +96,8 @@ async def test_a_look_for_one_name_ignores_the_other_records():
 @pytest.mark.parametrize(
     "blind",
     [
-        Stock(unreachable=frozenset({REF.zone})),
-        Stock(failures=(Failure("tpu", "Cloud TPU", OUTAGE, quiet=False),)),
+        SliceListing(unreachable=frozenset({REF.zone})),
+        SliceListing(failures=(Failure("tpu", "Cloud TPU", OUTAGE, quiet=False),)),
     ],
 )
 async def test_a_place_that_did_not_answer_is_not_asked_twice(blind):

@@ -84,8 +84,8 @@ def test_a_swap_straight_after_a_recovery_is_noticed_too():
     pair = replace(SLICE, incarnation="2", count=2, endpoints=(Endpoint("a"), Endpoint("b")))
     swapped = replace(pair, endpoints=(Endpoint("a"), Endpoint("c")))
     record = changes.with_sighting(changes.adopting(RECORD, pair, Past()), swapped)
-    assert decide.as_it_counts(record, pair).state == "ready"
-    assert decide.as_it_counts(record, swapped).state == "preempted"
+    assert decide.treat_swapped_hosts_as_preempted(record, pair).state == "ready"
+    assert decide.treat_swapped_hosts_as_preempted(record, swapped).state == "preempted"
 
 
 async def test_a_pair_keeps_its_nodes_names_and_says_what_is_billed_under_repair(lab, fleet):

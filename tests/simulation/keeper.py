@@ -20,7 +20,7 @@ from tests.simulation.cloud import Cloud
 from tpudeck import AuthError, CloudError, CloudUnavailable, RateLimited, RunSpec
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.keeper import silence
-from tpudeck.model.budgets import Allowance
+from tpudeck.model.budgets import Budget
 from tpudeck.model.runs import Recovery, RunRecord, RunStatus
 from tpudeck.model.slices import ZONES_KEY
 from tpudeck.recovery.reconciler import TAKEOVER, Reconciler
@@ -305,7 +305,7 @@ class World:
         """The hosts are at the cap, and Google takes the slice before they can delete it."""
         if self._working():
             self.excuse = self.forbidden = "capped"
-            self.change(lambda record: replace(record, allowance=Allowance(5, {}, spent=5)))
+            self.change(lambda record: replace(record, allowance=Budget(5, {}, spent=5)))
             self.preempt()
 
     def freeze(self):

@@ -3,13 +3,13 @@
 import json
 
 from tests.spend.world import BUCKET, DAY, HOUR, MINUTE, START
-from tpudeck.keeper.spend import Accountant, brief
+from tpudeck.keeper.spend import SpendRecorder, brief
 from tpudeck.spend import team
 
 
 async def deployed(world, by, name="keeper"):
     await brief(by.services, BUCKET)
-    return Accountant((await world.machine(name, bucket=BUCKET)).services, deployed=True)
+    return SpendRecorder((await world.machine(name, bucket=BUCKET)).services, deployed=True)
 
 
 async def serve(world, accountant, minutes):
@@ -82,7 +82,7 @@ async def test_a_page_that_cannot_be_read_is_named_and_costs_only_itself(world):
 async def test_the_daily_budgets_alert_is_sent_once_a_day_among_all_keepers(world, webhook):
     webhook.is_up = True
     ann = await world.machine("ann", "daily_budget = 20", bucket=BUCKET, notify=webhook.url)
-    keepers = [Accountant(ann.services, deployed=False), await deployed(world, ann)]
+    keepers = [SpendRecorder(ann.services, deployed=False), await deployed(world, ann)]
     world.create()
     for hours, sent in ((1, 0), (1, 1), (1, 1), (10, 1), (1, 2)):
         world.now += hours * HOUR

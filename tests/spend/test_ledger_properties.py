@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.spend.world import BUCKET, DAY, HOUR, World
-from tpudeck.keeper.spend import Accountant, brief
+from tpudeck.keeper.spend import SpendRecorder, brief
 from tpudeck.spend import ledger, team
 
 NAMES = st.sampled_from(["a", "b"])
@@ -150,7 +150,7 @@ def test_teammates_see_what_the_deployed_keeper_saw_whenever_they_looked(steps):
         mates = [await world.machine(name, bucket=BUCKET) for name in ("ann", "bo")]
         keeper = await world.machine("keeper", bucket=BUCKET)
         await brief(mates[0].services, BUCKET)
-        accountant = Accountant(keeper.services, deployed=True)
+        accountant = SpendRecorder(keeper.services, deployed=True)
         await accountant.make_round()
         for what, which in [("create", "a"), *steps, ("delete", "a"), ("delete", "b")]:
             if what == "merge":

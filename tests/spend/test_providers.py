@@ -15,7 +15,7 @@ from tpudeck import AuthError, CloudUnavailable, InvalidInput, NotFound, store
 from tpudeck.cloud.provider import Listing
 from tpudeck.cloud.providers import Providers
 from tpudeck.overview import fleet_snapshot
-from tpudeck.overview.stream import Monitor
+from tpudeck.overview.stream import SnapshotStream
 from tpudeck.runs import lookup
 
 
@@ -80,7 +80,7 @@ async def test_one_that_never_answers_holds_up_neither_the_cockpit_nor_a_command
     assert (
         "No answer from the other cloud" in (await fleet_snapshot.take(services, None)).problems[0]
     )
-    async with aclosing(Monitor(services, None).snapshots()) as snapshots:
+    async with aclosing(SnapshotStream(services, None).snapshots()) as snapshots:
         async for snapshot in snapshots:
             if snapshot.listed:
                 break

@@ -19,7 +19,7 @@ from tpudeck.recovery.heartbeat import Heartbeat
 from tpudeck.services import Services
 from tpudeck.spend import shared_ledger, terms_file
 from tpudeck.store.blobs import Folder
-from tpudeck.store.records import Shelf
+from tpudeck.store.records import RecordFolder
 from tpudeck.workloads import memory
 from tpudeck_agent.daemon.host import RealHost
 from tpudeck_agent.limits.meter import Meter
@@ -101,7 +101,7 @@ RUNS = {
 @pytest.mark.parametrize("place", RUNS)
 def test_run_records_open_whole_and_stay_whole_when_written(copy, place):
     def opened():
-        shelf = Shelf(lambda: Folder(copy / place), fresh_for=0)
+        shelf = RecordFolder(lambda: Folder(copy / place), fresh_for=0)
         records = sorted(shelf.all(), key=lambda record: record.created)
         assert shelf.problems == ()
         return shelf, records

@@ -2,14 +2,14 @@
 
 from tpudeck.cloud.compute import paths
 from tpudeck.cloud.endpoints import endpoint
-from tpudeck.model.budgets import Allowance
+from tpudeck.model.budgets import Budget
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck_agent.protocol.wire import CAP_GRACE, Guard
 
 
 def guard_for(
-    slice: Slice, spec: RunSpec, allowance: Allowance | None, spent: float | None = None
+    slice: Slice, spec: RunSpec, allowance: Budget | None, spent: float | None = None
 ) -> Guard | None:
     if not (allowance or spec.guarded):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tpudeck.api.logs import LogDesk
+from tpudeck.api.logs import Logs
 from tpudeck.config.settings import Settings
 from tpudeck.errors import NotFound
 from tpudeck.model.runs import RunRecord
@@ -13,9 +13,9 @@ from tpudeck.model.slices import Slice
 from tpudeck.model.views import (
     SliceView,
 )
-from tpudeck.overview.stream import Monitor
+from tpudeck.overview.stream import SnapshotStream
 from tpudeck.runs import lookup
-from tpudeck.runs.protocol import Run
+from tpudeck.runs.handle import RunHandle
 from tpudeck.runs.supervised import SupervisedRun
 from tpudeck.services import Services
 from tpudeck_agent.protocol.wire import Status
@@ -32,8 +32,8 @@ class Base:
         self.settings = dataclasses.replace(settings or Settings.load(), read_only=read_only)
         self.zone, self.read_only = zone, read_only
         self._services = Services(self.settings)
-        self.log_desk = LogDesk(self._services, self._logged)
-        self._monitors: set[Monitor] = set()
+        self.log_desk = Logs(self._services, self._logged)
+        self._monitors: set[SnapshotStream] = set()
 
     async def _find(self, target: Target, gone_too: bool = False) -> lookup.Entry:
         if isinstance(target, str):
@@ -45,7 +45,7 @@ class Base:
     async def _named(self, name: str) -> Slice:
         return (await self._find(name)).slice
 
-    async def _logged(self, target: Target) -> Run:
+    async def _logged(self, target: Target) -> RunHandle:
         if isinstance(target, SliceView) and target.run:  # needs no answer from the cloud
             if target.slice.workload:
                 return self._scheduled(lookup.Entry(target.slice, exists=target.exists))
@@ -55,7 +55,7 @@ class Base:
             return self._scheduled(entry)
         return SupervisedRun(self._services, entry.applied_to(_record_of(entry)))
 
-    async def _run(self, target: Target, gone_too: bool = True) -> Run:
+    async def _run(self, target: Target, gone_too: bool = True) -> RunHandle:
         entry = await self._find(target, gone_too)
         if entry.slice.workload:
             return self._scheduled(entry)
@@ -65,7 +65,7 @@ class Base:
                 self._services.runs.require_readable(answer.run_id)
         return SupervisedRun(self._services, _record_of(entry))
 
-    def _scheduled(self, entry: lookup.Entry) -> Run:
+    def _scheduled(self, entry: lookup.Entry) -> RunHandle:
         from tpudeck.runs.scheduled import ScheduledRun
 
         return ScheduledRun(self._services, entry.slice, entry.exists)

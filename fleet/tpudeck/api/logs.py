@@ -10,15 +10,15 @@ from tpudeck.model.progress import Say
 from tpudeck.model.views import LogLine, Metric, SliceView
 from tpudeck.model.worker_numbers import require_workers
 from tpudeck.runs import log_reader
+from tpudeck.runs.handle import RunHandle
 from tpudeck.runs.log_feed import Feed
-from tpudeck.runs.protocol import Run
 from tpudeck.services import Services
 from tpudeck.workloads.memory import is_workload
 
 
-class LogDesk:
+class Logs:
     def __init__(
-        self, services: Services, find: Callable[[str | SliceView], Awaitable[Run]]
+        self, services: Services, find: Callable[[str | SliceView], Awaitable[RunHandle]]
     ) -> None:
         self._services, self._find = services, find
         self._whole: set[object] = set()  # ended runs whose steps are all here
@@ -67,7 +67,7 @@ class LogDesk:
         """Cheap to call again: only new lines are copied and parsed."""
         return await (await self._find(target)).metrics(self._whole)
 
-    async def _checked(self, target: str | SliceView, only: LogFilter) -> Run:
+    async def _checked(self, target: str | SliceView, only: LogFilter) -> RunHandle:
         run = await self._find(target)
         require_workers(run.name, run.workers, only.workers or ())
         return run

@@ -13,7 +13,7 @@ from tpudeck.cloud.providers import Providers
 from tpudeck.cloud.skus import Rates
 from tpudeck.concurrency import cancel
 from tpudeck.errors import CloudError, CloudUnavailable
-from tpudeck.inventory.listing import Failure, Known, Stock, together
+from tpudeck.inventory.listing import Failure, Known, SliceListing, together
 from tpudeck.model.slices import BUCKET_KEY, Slice, SliceRef
 from tpudeck.spend import charges, recording
 from tpudeck.spend.days import ms
@@ -29,7 +29,7 @@ _GRACE, _GRACE_ONCE_FOUND = 6.0, 2.0
 @dataclass
 class _Noted:
     listing: Listing
-    stock: Stock
+    stock: SliceListing
     rates: Rates
     thorough: float  # when every slice was last recorded
 
@@ -44,13 +44,13 @@ class Inventory:
         self._providers, self._database, self._prices = providers, database, prices
         self._noted: dict[Scope, _Noted] = {}
 
-    async def refresh(self, project: str) -> Stock:
+    async def refresh(self, project: str) -> SliceListing:
         """Like `take`, but an outage is raised."""
         if outage := (stock := await self.take(project)).outage:
             raise outage
         return stock
 
-    async def take(self, project: str, name: str | None = None) -> Stock:
+    async def take(self, project: str, name: str | None = None) -> SliceListing:
         """Ask every provider. Once one has slices, or that one, the rest have little time left."""
         asking = {asyncio.create_task(self.ask(project, each)): each for each in self._providers}
         try:
@@ -68,7 +68,7 @@ class Inventory:
         finally:
             await cancel(*asking)
 
-    async def ask(self, project: str, provider: Provider) -> Stock:
+    async def ask(self, project: str, provider: Provider) -> SliceListing:
         """While nothing changes, the same object is returned."""
         scope, began = Scope(project, provider.name), clock.read()
         try:
@@ -96,18 +96,18 @@ class Inventory:
         last.listing, last.stock = listing, stock
         return stock
 
-    async def _late(self, project: str, provider: Provider) -> Stock:
+    async def _late(self, project: str, provider: Provider) -> SliceListing:
         said = f"No answer from {provider.title} in time: its slices are shown as last seen."
         return await self._failed(project, provider, CloudUnavailable(said))
 
-    async def _failed(self, project: str, provider: Provider, error: CloudError) -> Stock:
+    async def _failed(self, project: str, provider: Provider, error: CloudError) -> SliceListing:
         known = await self._database.read(lambda db: _remembered(db, project, provider.name))
         failure = Failure.of(provider.name, provider.title, error, bool(known))
-        return Stock(tuple(known), failures=(failure,))
+        return SliceListing(tuple(known), failures=(failure,))
 
     async def _note_all(
-        self, scope: Scope, listing: Listing, asked: float, stock: Stock | None
-    ) -> Stock:
+        self, scope: Scope, listing: Listing, asked: float, stock: SliceListing | None
+    ) -> SliceListing:
         self._remember_buckets(listing.slices)
         rates = self._prices.rates
 
@@ -132,8 +132,8 @@ class Inventory:
         named = {slice.metadata.get(BUCKET_KEY, "") for slice in slices} - {""}
         self._runs.remember(named, own=False)
 
-    async def remembered(self, project: str) -> Stock:
-        return Stock(tuple(await self._database.read(lambda db: _remembered(db, project))))
+    async def remembered(self, project: str) -> SliceListing:
+        return SliceListing(tuple(await self._database.read(lambda db: _remembered(db, project))))
 
     async def get(self, ref: SliceRef) -> Slice | None:
         scope, began = Scope(ref.project, ref.provider), clock.read()
@@ -149,10 +149,10 @@ class Inventory:
         return seen
 
 
-def _stock(scope: Scope, listing: Listing, kept: Iterable[Known]) -> Stock:
+def _stock(scope: Scope, listing: Listing, kept: Iterable[Known]) -> SliceListing:
     answered = frozenset([scope.provider] if listing.consulted else [])
     known = (*map(Known, listing.slices), *kept)
-    return Stock(known, listing.unreachable, answered, remarks=listing.notices)
+    return SliceListing(known, listing.unreachable, answered, remarks=listing.notices)
 
 
 def _changes(before: Listing, after: Listing) -> dict[SliceRef, Listing]:

@@ -26,7 +26,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Stock:
+class SliceListing:
     known: tuple[Known, ...] = ()
     unreachable: frozenset[str] = frozenset()
     answered: frozenset[str] = frozenset()  # providers
@@ -60,9 +60,9 @@ class Stock:
         return [*(f"Not looking at {each.title}. {each.error}" for each in quiet), *self.remarks]
 
 
-def together(stocks: Iterable[Stock]) -> Stock:
+def together(stocks: Iterable[SliceListing]) -> SliceListing:
     stocks = list(stocks)
-    return Stock(
+    return SliceListing(
         tuple(known for stock in stocks for known in stock.known),
         frozenset(zone for stock in stocks for zone in stock.unreachable),
         frozenset(name for stock in stocks for name in stock.answered),

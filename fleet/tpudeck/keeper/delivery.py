@@ -36,7 +36,7 @@ _SILENT = Verdict(
 )
 
 
-class Porter:
+class ReadySliceWork:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._delivery: tuple[str, asyncio.Task[None]] | None = None
@@ -59,8 +59,8 @@ class Porter:
         if self._services.runs.can_ssh(record) and not patient:
             await self._deliver(watch, record)
         await self._pin(watch)
-        await self._speak_for_a_silent_slice(watch, record)
-        return await self._speak_for_the_leader(watch, record)
+        await self._warn_if_no_worker_answers(watch, record)
+        return await self._warn_if_leader_is_away(watch, record)
 
     def has_given_up(self) -> bool:
         return self._deadline.take_consent()
@@ -97,7 +97,7 @@ class Porter:
                 async with asyncio.timeout(_PIN_PATIENCE):
                     await inputs.pin(self._services, watch.record)
 
-    async def _speak_for_the_leader(self, watch: RunWatch, record: RunRecord) -> None:
+    async def _warn_if_leader_is_away(self, watch: RunWatch, record: RunRecord) -> None:
         """The leader sends the gang's notices, so it cannot send this one."""
         if not status.leader_is_away(record, watch.answers):
             self._leader_seen = time.monotonic()
@@ -106,7 +106,7 @@ class Porter:
             text = headline(away)
             await events.note(self._services, record, "stalled", text, away, once, "keeper")
 
-    async def _speak_for_a_silent_slice(self, watch: RunWatch, record: RunRecord) -> None:
+    async def _warn_if_no_worker_answers(self, watch: RunWatch, record: RunRecord) -> None:
         """It is billed all the while. Silence alone ends nothing, so a person is told."""
         if status.on_the_run(record, watch.answers):
             self._anyone_seen = time.monotonic()

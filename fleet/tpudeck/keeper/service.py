@@ -15,11 +15,11 @@ from tpudeck.concurrency import cancel
 from tpudeck.config.settings import Settings
 from tpudeck.errors import DiskFull, TpudeckError
 from tpudeck.keeper import collect, idle_slices, silence, spend
-from tpudeck.keeper.delivery import Porter
+from tpudeck.keeper.delivery import ReadySliceWork
 from tpudeck.model.runs import RunRecord
 from tpudeck.recovery import heartbeat
 from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.recovery.loop import overseeing
+from tpudeck.recovery.loop import following
 from tpudeck.run_state import changes, status
 from tpudeck.services import Services
 from tpudeck.slices import deferred
@@ -156,9 +156,9 @@ async def _copy_last_lines(services: Services, watch: RunWatch) -> None:
 
 
 async def _tend(services: Services, record: RunRecord) -> None:
-    porter, copies = Porter(services), services.runs.can_ssh(record)
+    porter, copies = ReadySliceWork(services), services.runs.can_ssh(record)
     try:
-        async with overseeing(services, record, copy_logs=copies, keeper=porter) as watch:
+        async with following(services, record, copy_logs=copies, keeper=porter) as watch:
             while watch.record.leftover or not watch.at_rest or _awaits_its_hosts(watch):
                 await watch.changed()
             await events.note_leaderless_ending(services, watch.record)

@@ -52,7 +52,7 @@ async def brief(services: Services, bucket: str) -> None:
 
 async def attend(services: Services) -> None:
     """Until cancelled. No failure ends it."""
-    accountant, said = Accountant(services, bool(os.environ.get("TPUDECK_DEPLOYMENT"))), ""
+    accountant, said = SpendRecorder(services, bool(os.environ.get("TPUDECK_DEPLOYMENT"))), ""
     while True:
         try:
             await accountant.make_round()
@@ -63,7 +63,7 @@ async def attend(services: Services) -> None:
         await asyncio.sleep(_LOOK_EVERY)
 
 
-class Accountant:
+class SpendRecorder:
     def __init__(self, services: Services, deployed: bool) -> None:
         self._services, self._books = services, Books(services, None)
         self._bucket = services.settings.bucket if deployed else None

@@ -28,7 +28,7 @@ NO_CODE = hashlib.sha256(_EMPTY_ARCHIVE).hexdigest()
 _INHERITED = "setup", "pip", "python", "checkpoints", "resume_flag"
 
 
-class Provisions(NamedTuple):
+class Inputs(NamedTuple):
     code: str | None  # None for a run that only watches
     environment: str
     setup_key: str
@@ -65,10 +65,10 @@ async def inherit(services: Services, spec: RunSpec, earlier: RunRecord) -> RunS
 
 async def gather(
     services: Services, slice: Slice, spec: RunSpec, bucket: str | None, earlier: RunRecord | None
-) -> Provisions:
+) -> Inputs:
     """Pack the synced folder. With none, take the earlier run's stored code, or else no code."""
     if spec.only_watches:
-        return Provisions(None, "", "")
+        return Inputs(None, "", "")
     if spec.sync is not None:
         folder = packing.check_folder(spec.sync)
         inside = [path for path in map(Path, spec.unsynced) if folder in path.parents]
@@ -86,7 +86,7 @@ async def gather(
         for archive in packing.archives(services.runs, digest):
             if f"code/{archive.name}" not in stored:
                 await orders.store_code(services, bucket, archive.name.partition(".")[0])
-    return Provisions(digest, plan, environment.setup_key(spec, plan))
+    return Inputs(digest, plan, environment.setup_key(spec, plan))
 
 
 def _no_code(services: Services) -> str:

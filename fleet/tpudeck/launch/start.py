@@ -125,6 +125,7 @@ async def launch(
                 credentials=stored_credentials,
                 granted=granted,
                 peers=slice.swappable_peers,
+                first_launch=earlier.run_id if earlier and spec.resume else "",
             )
             await to_the_end(_store(services, record))
         if spec.resume:
@@ -194,7 +195,7 @@ def _collecting(spec: RunSpec, bucket: str | None) -> RunSpec:
     return replace(spec, collect_to=str(folder))
 
 
-async def see_it_is_kept(services: Services, record: RunRecord) -> None:
+async def ensure_keeper(services: Services, record: RunRecord) -> None:
     """Even without recovery, a keeper is what copies the logs off a slice that has no bucket."""
     keeper = KeeperProcess(services.settings)
     if record.bucket and not keeper.is_outdated():
@@ -219,7 +220,7 @@ async def hand_over(services: Services, record: RunRecord) -> None:
 async def _publish(services: Services, record: RunRecord) -> None:
     await orders.publish(services, record)
     if not record.ended:
-        await see_it_is_kept(services, record)
+        await ensure_keeper(services, record)
 
 
 async def _tell_the_workers(services: Services, record: RunRecord) -> None:

@@ -12,7 +12,7 @@ from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.recovery.loop import overseeing
+from tpudeck.recovery.loop import following
 from tpudeck.run_state import status
 from tpudeck.services import Services
 from tpudeck_agent.gang.outcome import headline
@@ -25,7 +25,7 @@ _BUCKET_PATIENCE = 15.0
 async def until_started(services: Services, record: RunRecord, say: Say) -> RunRecord:
     """Wait until every worker has started an attempt later than the record's."""
     before, told, linked = record.status.attempt, "", time.monotonic()
-    async with overseeing(services, record) as watch:
+    async with following(services, record) as watch:
         while True:
             record = watch.record
             ours = status.on_the_run(record, watch.answers)

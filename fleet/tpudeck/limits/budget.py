@@ -9,7 +9,7 @@ from tpudeck import clock
 from tpudeck.agents import bucket_status
 from tpudeck.agents.watch import ask_once
 from tpudeck.errors import Conflict, InvalidInput
-from tpudeck.model.budgets import Allowance
+from tpudeck.model.budgets import Budget
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
@@ -25,7 +25,7 @@ _HAS_A_BUDGET = f"""grep -Eq '"budget": ?[0-9]' {Layout(ROOT).memory} && echo ye
 
 async def allow(
     services: Services, slice: Slice, spec: RunSpec, previous: RunRecord | None, say: Say
-) -> Allowance | None:
+) -> Budget | None:
     return await _open(services, slice, spec, await _inherited(services, slice, previous), say)
 
 
@@ -35,9 +35,9 @@ async def take_over(
     spec: RunSpec,
     previous: RunRecord | None,
     found: Sequence[Status],
-    allowance: Allowance | None,
+    allowance: Budget | None,
     say: Say,
-) -> Allowance | None:
+) -> Budget | None:
     """The allowance, given that the hosts may have a run of which this machine has no record."""
     known = (None, previous.id, *previous.replaces) if previous else (None,)
     foreign = {worker: one for worker, one in enumerate(found) if one.run_id not in known}
@@ -46,7 +46,7 @@ async def take_over(
     caps = [cap for one in foreign.values() if one.report and (cap := one.report.standing.budget)]
     spent = max(one.spent or 0.0 for one in foreign.values())
     if cap := min(caps, default=spec.budget if spent else None):
-        return await _open(services, slice, spec, Allowance(cap, {}, spent=spent), say)
+        return await _open(services, slice, spec, Budget(cap, {}, spent=spent), say)
     if spec.budget is None:
         # An agent that this launch has just upgraded has yet to hear from its warden.
         done = await (await services.workers()).ssh.run(slice, min(foreign), _HAS_A_BUDGET)
@@ -59,8 +59,8 @@ async def take_over(
 
 
 async def _open(
-    services: Services, slice: Slice, spec: RunSpec, inherited: Allowance | None, say: Say
-) -> Allowance | None:
+    services: Services, slice: Slice, spec: RunSpec, inherited: Budget | None, say: Say
+) -> Budget | None:
     budget = inherited.budget if inherited and spec.budget is None else spec.budget
     if budget is None or math.isinf(budget):
         return None
@@ -70,7 +70,7 @@ async def _open(
             f"Earlier runs on {slice.ref.name} have spent ${spent:,.2f}, which carries over, and"
             f" the budget is ${budget:,.2f}. Give a larger --budget, or --budget none."
         )
-    return Allowance(budget, await rates(services, slice, say), spent, spent, clock.now())
+    return Budget(budget, await rates(services, slice, say), spent, spent, clock.now())
 
 
 def require_some_left(record: RunRecord) -> None:
@@ -96,9 +96,7 @@ async def counted(services: Services, record: RunRecord | None) -> RunRecord | N
     )
 
 
-async def _inherited(
-    services: Services, slice: Slice, previous: RunRecord | None
-) -> Allowance | None:
+async def _inherited(services: Services, slice: Slice, previous: RunRecord | None) -> Budget | None:
     """A run that succeeded has done what its budget was for. Any other passes it on."""
     if not (previous and previous.belongs_on(slice)):
         # A replacement that failed, or was cut short, leaves its cap to the next of that name.

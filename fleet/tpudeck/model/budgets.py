@@ -5,7 +5,7 @@ from msgspec import Struct
 from tpudeck.model.slices import Slice
 
 
-class Allowance(Struct, frozen=True):
+class Budget(Struct, frozen=True):
     """A budget, and how much of it has gone."""
 
     budget: float

@@ -1,11 +1,12 @@
 """Runs: what was asked for, and how it stands."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
 from tpudeck.model import run_checks
-from tpudeck.model.budgets import Allowance
+from tpudeck.model.budgets import Budget
 from tpudeck.model.run_checks import RESUME_FLAG as RESUME_FLAG
 from tpudeck.model.run_checks import is_webhook as is_webhook
 from tpudeck.model.slices import Slice, SliceRef
@@ -115,6 +116,8 @@ class Recovery(Struct, frozen=True):
 
 
 class RunRecord(Struct, frozen=True):
+    """One launch of a run: what was asked for, where it was placed, and how it stands."""
+
     id: str
     name: str
     created: float
@@ -148,7 +151,7 @@ class RunRecord(Struct, frozen=True):
     attached_to: tuple[str, str] | None = (
         None  # the incarnation, as the cloud and the hosts know it
     )
-    allowance: Allowance | None = None
+    allowance: Budget | None = None
     environment: str = ""  # as `tpudeck.environment` writes it
     setup_key: str = ""
     secured: int | None = None  # the epoch whose logs and files a keeper has copied
@@ -159,9 +162,16 @@ class RunRecord(Struct, frozen=True):
     granted: tuple[str, ...] = ()  # its secrets whose policies named the slice's account
     chip_recovery: int | None = None  # which of its recoveries was the last for a chip fault
     first_serial: int = 1  # of the orders of a gang that has yet to form
+    first_launch: str = ""  # the id of the launch that began its run, if that is an earlier one
+    commit: str | None = None  # of its code, if that was synced from a repository
+    uncommitted: bool | None = None  # whether the code differed from that commit
 
     def __repr__(self) -> str:
         return f"RunRecord({self.id!r}, ...)"  # as for RunSpec, and for the key
+
+    @property
+    def run_id(self) -> str:
+        return self.first_launch or self.id
 
     @property
     def ref(self) -> SliceRef:
@@ -211,3 +221,25 @@ class RunRecord(Struct, frozen=True):
         if seen.incarnation == self.slice.incarnation:
             return True
         return self.recovery is not None and seen.lineage == self.recovery.lineage
+
+
+class Run(Struct, frozen=True):
+    """One experiment: its first launch, and those that have resumed it, on any slices."""
+
+    launches: tuple[RunRecord, ...]  # oldest first
+
+    @property
+    def id(self) -> str:
+        return self.latest.run_id
+
+    @property
+    def latest(self) -> RunRecord:
+        return self.launches[-1]
+
+
+def runs_of(records: Iterable[RunRecord]) -> list[Run]:
+    """Group launches, which are given oldest first, into runs in the order of their beginnings."""
+    grouped: dict[str, list[RunRecord]] = {}
+    for record in records:
+        grouped.setdefault(record.run_id, []).append(record)
+    return [Run(tuple(launches)) for launches in grouped.values()]

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from tpudeck.errors import CloudError
-from tpudeck.inventory.listing import Stock
+from tpudeck.inventory.listing import SliceListing
 from tpudeck.model.views import SliceView, Snapshot
 from tpudeck.overview import slice_views
 from tpudeck.recovery import heartbeat
@@ -17,7 +17,7 @@ async def take(services: Services, zone: str | None) -> Snapshot:
     """A project that fails shows as last seen, unless they all fail."""
     projects = services.settings.require_projects()
 
-    async def list_(project: str) -> Stock:
+    async def list_(project: str) -> SliceListing:
         if zone and project == projects[0]:
             with suppress(CloudError):  # the listing says what is wrong
                 await services.providers.check_zone(project, zone)

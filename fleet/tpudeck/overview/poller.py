@@ -6,7 +6,7 @@ import time
 
 from tpudeck.cloud.provider import Provider
 from tpudeck.errors import TpudeckError
-from tpudeck.inventory.listing import Stock, together
+from tpudeck.inventory.listing import SliceListing, together
 from tpudeck.runs import lookup
 from tpudeck.services import Services
 from tpudeck.spend.meter import Meter
@@ -23,8 +23,10 @@ class Poller:
     def __init__(self, services: Services, project: str, zone: str | None, meter: Meter) -> None:
         self._services, self._zone, self._meter = services, zone, meter
         self.project = project
-        self.stock = Stock()
-        self._stocks: dict[str, Stock | None] = {each.name: None for each in services.providers}
+        self.stock = SliceListing()
+        self._stocks: dict[str, SliceListing | None] = {
+            each.name: None for each in services.providers
+        }
         self._troubles: dict[str, str] = {}  # on this machine, by the provider being polled
         self._stirred_at, self._metered_at = time.monotonic(), float("-inf")
         self._stirred = {name: asyncio.Event() for name in self._stocks}
@@ -54,7 +56,7 @@ class Poller:
                 self._troubles.pop(name, None)
             except TpudeckError as error:
                 self._troubles[name] = str(error)
-            stock = self._stocks[name] = self._stocks[name] or Stock()
+            stock = self._stocks[name] = self._stocks[name] or SliceListing()
             cost = 0 if first else min((time.process_time() - began) * _SHARE, QUIET_POLL)
             await asyncio.sleep(max(_BUSY_POLL / 2, cost if len(stock.known) > 100 else 0))
             calm = min(max((time.monotonic() - self._stirred_at) / 5, _BUSY_POLL), QUIET_POLL)

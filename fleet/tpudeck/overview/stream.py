@@ -46,7 +46,7 @@ class _Poller(Poller):
         self._stirred[provider].set()
 
 
-class Monitor:
+class SnapshotStream:
     def __init__(self, services: Services, zone: str | None) -> None:
         self._services, self._zone = services, zone
         self._meter = Meter(services, zone)

@@ -102,7 +102,7 @@ def next_step(run: RunRecord, seen: Sighting, now: float, in_flight: bool = Fals
     if isinstance(seen, Unreachable):
         return Wait(str(seen.error), blind=True)  # silence is not absence
     if isinstance(seen, Present):
-        counted = as_it_counts(run, seen.slice)
+        counted = treat_swapped_hosts_as_preempted(run, seen.slice)
         seen = seen if counted is seen.slice else Present(counted)
     if isinstance(seen, Present) and waits_for_its_name(run, seen.slice):
         seen = Absent(seen.start, taken=True)
@@ -112,7 +112,7 @@ def next_step(run: RunRecord, seen: Sighting, now: float, in_flight: bool = Fals
     return step
 
 
-def as_it_counts(run: RunRecord, slice: Slice) -> Slice:
+def treat_swapped_hosts_as_preempted(run: RunRecord, slice: Slice) -> Slice:
     """Google may put a new slice in the place of one of several, which the gang cannot take in."""
     same = slice.incarnation == run.slice.incarnation and not run.ended
     lost = same and slice.state == "ready" and run.peers and slice.peers != run.peers

@@ -30,7 +30,7 @@ class Keeper(Protocol):
 
 
 @asynccontextmanager
-async def overseeing(
+async def following(
     services: Services,
     record: RunRecord,
     *,
@@ -39,14 +39,14 @@ async def overseeing(
 ) -> AsyncIterator[RunWatch]:
     """Only a keeper changes anything in the cloud. Anyone else still notices a run's end."""
     watch = RunWatch(services, record, copy_logs, patient=keeper is not None).start()
-    watch.spawn(_oversee(services, watch, keeper))
+    watch.spawn(_reconcile(services, watch, keeper))
     try:
         yield watch
     finally:
         await watch.close()
 
 
-async def _oversee(services: Services, watch: RunWatch, keeper: Keeper | None) -> None:
+async def _reconcile(services: Services, watch: RunWatch, keeper: Keeper | None) -> None:
     def cue() -> object:
         return watch.upsets, changes.basis(watch.record), watch.record.slice.state
 

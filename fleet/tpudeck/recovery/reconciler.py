@@ -166,7 +166,11 @@ class Reconciler:
             await world.note(record, "churn", _CHURNING, "progress")
         # A delete goes by name alone, so look once more at what has the name.
         again = await self._look(record, busy=False)
-        still = decide.as_it_counts(record, again.slice) if isinstance(again, Present) else None
+        still = (
+            decide.treat_swapped_hosts_as_preempted(record, again.slice)
+            if isinstance(again, Present)
+            else None
+        )
         same = still and still.incarnation == slice.incarnation and (still.dead or not slice.dead)
         same = same and still and (still.revivable or not slice.revivable)
         sent = await self._send(

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tpudeck.model.budgets import Allowance
+from tpudeck.model.budgets import Budget
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.run_state.changes import with_sighting
@@ -20,7 +20,7 @@ def owed(record: RunRecord, lineage: str, rates: dict[str, float], now: float) -
     """Promise what is left to the next slice of this lineage."""
     assert record.allowance
     budget, spent = record.allowance.budget, record.allowance.spent
-    allowance = Allowance(budget, rates, spent, spent, now, now, owed_to=lineage)
+    allowance = Budget(budget, rates, spent, spent, now, now, owed_to=lineage)
     return replace(record, allowance=allowance, stopped=True, deleting=False, leftover=False)
 
 

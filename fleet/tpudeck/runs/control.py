@@ -9,14 +9,14 @@ from tpudeck.agents import events, orders
 from tpudeck.agents.run_views import run_view
 from tpudeck.errors import Conflict, HostError
 from tpudeck.launch import inputs, names
-from tpudeck.launch.start import hand_over, launch, require_ready, see_it_is_kept
+from tpudeck.launch.start import ensure_keeper, hand_over, launch, require_ready
 from tpudeck.launch.startup import until_started
 from tpudeck.limits.budget import require_some_left
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery import heartbeat
-from tpudeck.recovery.loop import overseeing
+from tpudeck.recovery.loop import following
 from tpudeck.run_state import requests
 from tpudeck.services import Services
 
@@ -46,7 +46,7 @@ async def move(services: Services, record: RunRecord, slice: Slice, say: Say) ->
     if not record.recovery:
         record = await _revive(services, record, slice)
     await orders.publish(services, record)
-    await see_it_is_kept(services, record)
+    await ensure_keeper(services, record)
     return await until_started(services, record, say)
 
 
@@ -93,7 +93,7 @@ def _still_guards(record: RunRecord) -> bool:
 
 async def wait(services: Services, record: RunRecord, say: Say) -> RunRecord:
     told = ""
-    async with overseeing(services, record) as watch:
+    async with following(services, record) as watch:
         while not watch.at_rest:
             run = run_view(watch.record, watch.record.slice)
             news = f"{run.state}, attempt {run.attempt}" + f": {run.reason}" * bool(run.reason)

@@ -11,7 +11,7 @@ from tpudeck.logs.folding import HORIZON, NEARBY, Folder, Row, is_odd
 from tpudeck.logs.pacing import settled
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.progress import Say
-from tpudeck.runs.protocol import Run
+from tpudeck.runs.handle import RunHandle
 from tpudeck.services import Services
 
 _POLL = 0.1
@@ -24,7 +24,7 @@ Batches = AsyncGenerator[list[Entry]]
 
 async def read(
     services: Services,
-    run: Run,
+    run: RunHandle,
     only: LogFilter,
     last: int | None,
     follow: bool,
@@ -54,7 +54,7 @@ async def read(
 
 
 async def _follow(
-    services: Services, run: Run, only: LogFilter, cursors: dict[int, int]
+    services: Services, run: RunHandle, only: LogFilter, cursors: dict[int, int]
 ) -> Batches:
     pages = services.archive.pages(run.id, LogFilter(workers=only.workers))
     held: list[Entry] = []

@@ -17,7 +17,7 @@ from tpudeck.errors import (
     NotFound,
     did_you_mean,
 )
-from tpudeck.inventory.listing import Stock
+from tpudeck.inventory.listing import SliceListing
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import SliceView
@@ -46,7 +46,9 @@ class Entry:
         return with_sighting(record, self.slice) if fresh and same else record
 
 
-def join(project: str, zone: str | None, stock: Stock, records: Sequence[RunRecord]) -> list[Entry]:
+def join(
+    project: str, zone: str | None, stock: SliceListing, records: Sequence[RunRecord]
+) -> list[Entry]:
     """`records` are the latest of each slice, oldest first."""
     named: dict[SliceRef, list[RunRecord]] = {}
     for record in records:
@@ -76,7 +78,7 @@ def _between_slices(record: RunRecord, taken: set[SliceRef]) -> Entry:
 class Joined:
     """A project's entries, with the listing and the records that they were made from."""
 
-    stock: Stock
+    stock: SliceListing
     records: list[RunRecord]
     entries: list[Entry]
 
@@ -102,7 +104,7 @@ class Joined:
 async def in_step(
     services: Services,
     project: str,
-    stock: Stock,
+    stock: SliceListing,
     records: list[RunRecord],
     name: str | None = None,
 ) -> Joined:
@@ -196,7 +198,7 @@ async def _missing(
     project: str,
     name: str,
     zone: str | None,
-    stock: Stock,
+    stock: SliceListing,
     entries: list[Entry],
 ) -> Exception:
     if silent := sorted(stock.unreachable & {zone} if zone else stock.unreachable):

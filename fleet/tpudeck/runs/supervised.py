@@ -11,7 +11,7 @@ from tpudeck.logs import metrics
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric, RunView
-from tpudeck.recovery.loop import overseeing
+from tpudeck.recovery.loop import following
 from tpudeck.runs import control
 from tpudeck.services import Services
 
@@ -44,7 +44,7 @@ class SupervisedRun:
 
     @asynccontextmanager
     async def copying(self) -> AsyncIterator[RunWatch]:
-        async with overseeing(self._services, self._record, copy_logs=True) as self._watch:
+        async with following(self._services, self._record, copy_logs=True) as self._watch:
             yield self._watch
 
     async def metrics(self, whole: set[object]) -> list[Metric]:

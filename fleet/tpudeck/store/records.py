@@ -36,7 +36,7 @@ class _Copy(NamedTuple):
     unsaved: bool = False  # those notes are to be written once the disk has room
 
 
-class Shelf:
+class RecordFolder:
     def __init__(self, blobs: Callable[[], Blobs], fresh_for: float) -> None:
         """`fresh_for` is how long a listing is believed, since a bucket bills for each."""
         self._open, self._fresh_for = blobs, fresh_for

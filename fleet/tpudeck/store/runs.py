@@ -15,7 +15,7 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.store.blobs import Blobs, Folder
 from tpudeck.store.files import FileLock, write_private
-from tpudeck.store.records import FORMAT, Change, Shelf
+from tpudeck.store.records import FORMAT, Change, RecordFolder
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ _BUCKET_FRESH = 3.0
 class RunStore:
     def __init__(self, folder: Path, bucket: str | None = None) -> None:
         self._folder, self._configured = folder, bucket
-        self._local = Shelf(lambda: Folder(folder), fresh_for=0)
-        self._buckets: dict[str, Shelf] = {}
+        self._local = RecordFolder(lambda: Folder(folder), fresh_for=0)
+        self._buckets: dict[str, RecordFolder] = {}
         self._seen: set[str] = set()  # buckets whose markers the disk had no room for
         self._told: set[str] = set()
         self._id: str | None = None
@@ -192,10 +192,10 @@ class RunStore:
                 urls.add(path.read_text())
         return urls
 
-    def _shelf(self, url: str | None) -> Shelf:
+    def _shelf(self, url: str | None) -> RecordFolder:
         if url is None:
             return self._local
-        return self._buckets.setdefault(url, Shelf(lambda: _open_bucket(url), _BUCKET_FRESH))
+        return self._buckets.setdefault(url, RecordFolder(lambda: _open_bucket(url), _BUCKET_FRESH))
 
     def _all(self) -> list[RunRecord]:
         own, seen, gone = map(self._remembered, ("own", "seen", "gone"))
@@ -223,7 +223,7 @@ class RunStore:
         self._marker(url, "seen").unlink(missing_ok=True)
         self._marker(url, "own").replace(self._marker(url, "gone"))
 
-    def _holding(self, run_id: str) -> Shelf:
+    def _holding(self, run_id: str) -> RecordFolder:
         for _ in range(2):
             for shelf in (self._local, *self._buckets.values()):
                 if shelf.known(run_id):

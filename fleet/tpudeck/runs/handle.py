@@ -17,7 +17,7 @@ class Copying(Protocol):
         """Raise what has stopped the copying, if anything has."""
 
 
-class Run(Protocol):
+class RunHandle(Protocol):
     id: str
     name: str  # of its slice
     workers: int
