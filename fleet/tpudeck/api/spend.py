@@ -1,28 +1,43 @@
 """Questions about money: `Fleet.spend`."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from tpudeck.errors import CloudError
 from tpudeck.logs.metrics import RunMetrics
 from tpudeck.model import accelerators
+from tpudeck.model.runs import Run
 from tpudeck.model.slices import SliceSpec
-from tpudeck.model.spend import Cost, Grouping, Line, Offer, Period, Quote, RunCost, Statement
+from tpudeck.model.spend import (
+    Amount,
+    Cost,
+    Grouping,
+    Line,
+    Offer,
+    Period,
+    Quote,
+    RunCost,
+    RunUsage,
+    Statement,
+)
 from tpudeck.services import Services
 from tpudeck.spend import (
     alerts,
     backfill,
     breakdown,
+    days,
     ledger,
     offers,
     owners,
     statement,
+    stays,
     team,
     terms_file,
 )
 from tpudeck.spend.balance import Balance, Books
 from tpudeck.spend.meter import cost_of
+from tpudeck.spend.runs import total
 from tpudeck.spend.terms import Kind
 
 _RUNS_CACHED = 16
@@ -96,6 +111,21 @@ class Spend:
             )
 
         return await asyncio.to_thread(lay_out)
+
+    async def usage(self, runs: Sequence[Run]) -> dict[str, RunUsage]:
+        """Return each run's cost and ending, by its id. The cloud is not asked."""
+        services = self._services
+        await services.prices.load()
+        launches = [launch for run in runs for launch in run.launches]
+        read = await stays.read(services.database, await services.runs.all(), launches, days.now())
+        by_launch, usage = {each.launch.id: each for each in read}, {}
+        for run in runs:
+            billed = [part for launch in run.launches for part in by_launch[launch.id].billed]
+            amount = total(services.prices.tariff, billed).amount()
+            if not billed and any(launch.status.attempt for launch in run.launches):
+                amount = Amount(usd=None, payable_usd=None)  # it ran, but nobody saw its slice
+            usage[run.id] = RunUsage(amount, by_launch[run.latest.id].ended)
+        return usage
 
     async def run_cost(self, run: str, ask_workers: bool = False) -> RunCost:
         """By the run's id. Its steps are those copied so far, unless the workers are asked."""

@@ -133,6 +133,13 @@ class Statement(Struct, frozen=True):
     grants: tuple[str, ...] = ()  # each in words
 
 
+class RunUsage(Struct, frozen=True):
+    """What a run's stays on slices have cost."""
+
+    amount: Amount
+    ended: float | None  # by its events; None while it is live
+
+
 class RunCost(Struct, frozen=True):
     """Where a run's money went, at list prices or the user's own."""
 

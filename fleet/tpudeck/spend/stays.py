@@ -1,0 +1,156 @@
+"""Divide a slice's billed time among the launches that stayed on it. The rest is the slice's own.
+
+A stay lasts from a launch, or from a restart after it had ended, until its ending, through any
+recoveries. No moment goes to two launches.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from sqlite3 import Connection
+
+import msgspec
+
+from tpudeck.model.runs import RunRecord
+from tpudeck.spend import ledger
+from tpudeck.spend.days import FOREVER, Span, ms
+from tpudeck.spend.intervals import Stretch, without
+from tpudeck.store.database import Database
+from tpudeck_agent.protocol.wire import Event
+
+_BEGINNINGS = ("restarted", "started", "creating")
+_ENDINGS = ("finished", "succeeded", "failed", "stopped")
+_SLICES_AT_ONCE = 50  # other work waits for the database meanwhile
+_EVENT = msgspec.json.Decoder(Event)
+
+
+@dataclass
+class Stays:
+    """One launch's stays, and the part of the ledger that falls within them."""
+
+    launch: RunRecord
+    spans: list[Span]  # the last ends at FOREVER while it is live
+    billed: list[Stretch] = field(default_factory=list)
+    running: list[Stretch] = field(default_factory=list)  # what it is being billed for now
+
+    @property
+    def ended(self) -> float | None:
+        end = self.spans[-1][1]
+        return None if end == FOREVER else end / 1000
+
+
+async def read(
+    database: Database,
+    records: Iterable[RunRecord],
+    wanted: Sequence[RunRecord],
+    now: int,
+    span: Span = (0, FOREVER),
+) -> list[Stays]:
+    """Return the stays of each wanted launch, billed within the span.
+
+    `records` are all the launches that there are, since another may have taken a slice over.
+    """
+    by_slice: dict[tuple[str, str], list[RunRecord]] = {_slice_name(r): [] for r in wanted}
+    for record in {record.id: record for record in (*records, *wanted)}.values():
+        if (name := _slice_name(record)) in by_slice:
+            by_slice[name].append(record)
+
+    def divide(some: list[list[RunRecord]], db: Connection) -> list[Stays]:
+        db.execute("BEGIN")  # an interval that closes meanwhile is then seen once, on one side
+        with db:
+            return [stays for launches in some for stays in _divide(db, launches, span, now)]
+
+    groups, found = list(by_slice.values()), {}
+    for at in range(0, len(groups), _SLICES_AT_ONCE):
+        for stays in await database.read(partial(divide, groups[at : at + _SLICES_AT_ONCE])):
+            found[stays.launch.id] = stays
+    return [found[record.id] for record in wanted]
+
+
+def _divide(db: Connection, launches: list[RunRecord], span: Span, now: int) -> list[Stays]:
+    """Divide the time of the slices of one name. Where stays overlap, the newest launch has it."""
+    replaced, every = replaced_at(launches), []
+    for launch in sorted(launches, key=lambda launch: launch.created)[::-1]:
+        spans, limit = _live_spans(launch, timeline(db, launch)), replaced[launch.id]
+        every.append(Stays(launch, [(start, min(end, limit)) for start, end in spans]))
+    each_stay = [(stays, start, end) for stays in every for start, end in stays.spans]
+    project, name = _slice_name(launches[0])
+    for interval in ledger.of_name(db, project, name, span, now):
+        first, last = max(interval.start, span[0]), min(interval.end, span[1])
+        taken: list[Span] = []
+        for stays, start, end in each_stay:
+            if start < last and end > first and _was_on(stays.launch, interval):
+                part = interval.during(max(start, first), min(end, last))
+                stays.billed += without(part, taken)
+                taken.append(part.span)
+    live = [stays for stays in every if stays.ended is None]
+    for interval in ledger.running(db, project, name):
+        if holder := next((stays for stays in live if _was_on(stays.launch, interval)), None):
+            holder.running.append(interval)
+    return every
+
+
+def _live_spans(launch: RunRecord, events: Iterable[Event]) -> list[Span]:
+    """Return when it was live. An ending that no event dates is put where it was last seen."""
+    spans, began, ended = [], ms(launch.created), None
+    for event in sorted(events, key=lambda event: event.time):
+        if is_ending(event):
+            ended = ended or max(ms(event.time), began)
+        elif event.kind in _BEGINNINGS and ended:
+            spans.append((began, ended))
+            began, ended = ms(event.time), None
+    if not launch.ended:
+        return [*spans, (began, FOREVER)]
+    return [*spans, (began, ended or max(ms(launch.status.seen), began))]
+
+
+def is_ending(event: Event) -> bool:
+    if event.kind == "budget":
+        return event.text.startswith("The run stopped")
+    return event.kind in _ENDINGS and not event.text.endswith(". Restarting")
+
+
+def timeline(db: Connection, launch: RunRecord) -> list[Event]:
+    """Return its events as copied so far, less what its leader's clock was ahead."""
+    sql = "SELECT total(skew) FROM journals WHERE run = ? AND disk = ? AND worker = 0"
+    (ahead,) = db.execute(sql, (launch.id, launch.status.disk)).fetchone()
+    rows = db.execute("SELECT event FROM events WHERE run = ? ORDER BY rowid", (launch.id,))
+    events = [_EVENT.decode(event) for (event,) in rows]
+    return [replace(e, time=e.time - ahead) if ahead and e.by == "gang" else e for e in events]
+
+
+def replaced_at(launches: Iterable[RunRecord]) -> dict[str, int]:
+    """Return, by id, when the next launch came to the same slice, or else FOREVER."""
+    replaced = {}
+    following: defaultdict[object, int] = defaultdict(lambda: FOREVER)
+    for launch in sorted(launches, key=lambda launch: launch.created)[::-1]:
+        keys = [launch.ref, launch.slice.lineage or launch.ref]
+        replaced[launch.id] = min(following[key] for key in keys)
+        following.update(dict.fromkeys(keys, ms(launch.created)))
+    return replaced
+
+
+def of_its_slice(db: Connection, launch: RunRecord, span: Span, now: int) -> list[Stretch]:
+    """Return all that its slice was billed for in the span, in order, idle time included."""
+    db.execute("BEGIN")
+    with db:
+        found = ledger.of_name(db, *_slice_name(launch), span, now)
+    cut = (each.during(max(each.start, span[0]), min(each.end, span[1])) for each in found)
+    its = (each for each in cut if each.start < each.end and _was_on(launch, each))
+    return sorted(its, key=lambda each: each.start)
+
+
+def _was_on(launch: RunRecord, interval: Stretch) -> bool:
+    """Return whether the interval is of its slice, in any incarnation, and not of a namesake."""
+    slice, recovery = launch.slice, launch.recovery
+    lineages = slice.lineage, recovery.lineage if recovery else None
+    if interval.lineage in lineages or interval.incarnation == slice.incarnation:
+        return True
+    # A slice that tpudeck did not create has no lineage until it is first recreated.
+    earlier = interval.end <= ms(slice.created or 0)
+    return earlier and not interval.lineage and interval.zone in slice.zones
+
+
+def _slice_name(launch: RunRecord) -> tuple[str, str]:
+    return launch.ref.project, launch.ref.name
