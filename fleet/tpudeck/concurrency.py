@@ -40,6 +40,30 @@ async def to_the_end(work: Awaitable[T]) -> T:
         raise
 
 
+async def gathered(*work: Awaitable[T]) -> list[T]:
+    """Like `asyncio.gather`, except that a failure cancels the rest and waits for them."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel(*tasks)
+
+
+class Backoff:
+    """The pauses between tries, which grow by `factor` from `first` to `longest` seconds."""
+
+    def __init__(self, first: float, longest: float, factor: float = 1.5) -> None:
+        self._first, self._longest, self._factor = first, longest, factor
+        self.pause = first  # the next one
+
+    async def wait(self) -> None:
+        await asyncio.sleep(self.pause)
+        self.pause = min(self.pause * self._factor, self._longest)
+
+    def reset(self) -> None:
+        self.pause = self._first
+
+
 class Breather:
     """Lets keys and repaints through a long loop."""
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from string import Template
 from typing import Any
 
-from tpudeck.concurrency import LOADING, in_thread
+from tpudeck.cloud.session import Apis
 from tpudeck.errors import CloudError, Conflict
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
@@ -59,9 +59,11 @@ def mismatch(name: str, bucket: Mapping[str, Any], slice: Slice) -> str | None:
 
 
 async def check(slice: Slice, spec: RunSpec, store: str | None, say: Say) -> None:
+    apis = Apis()
+
     async def compare(name: str) -> str | None:
         try:
-            return mismatch(name, await in_thread(lambda: _describe(name)), slice)
+            return mismatch(name, await _describe(apis, name), slice)
         except CloudError as error:
             say(f"Warning: gs://{name} may be in another region, which is billed. {error}")
             return None
@@ -73,9 +75,8 @@ async def check(slice: Slice, spec: RunSpec, store: str | None, say: Say) -> Non
         say(f"Warning: {text} Every byte between regions is billed.")
 
 
-def _describe(name: str) -> dict[str, Any]:
-    with LOADING:
-        from tpudeck.cloud import clients, endpoints, failures
-    with failures.explained(f"look up gs://{name}", "storage.googleapis.com"):
-        rest = clients.Rest(clients.credentials(), endpoints.storage_endpoint())
-        return rest.get(f"storage/v1/b/{name}")
+async def _describe(apis: Apis, name: str) -> dict[str, Any]:
+    doing = f"look up gs://{name}"
+    if (bucket := await apis.get(doing, "storage", f"b/{name}")) is None:
+        raise CloudError(f"Could not {doing}: The specified bucket does not exist.")
+    return bucket
