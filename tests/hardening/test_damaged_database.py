@@ -14,8 +14,8 @@ import pytest
 from tests.support.waiting import eventually
 from tpudeck import Settings, TpudeckError
 from tpudeck.logs.archive import Archive, Source
-from tpudeck.logs.entries import LogFilter
 from tpudeck.logs.selection import Selection
+from tpudeck.model.log_entries import LogFilter
 from tpudeck.store import schema
 from tpudeck.store.database import Database
 from tpudeck.store.files import take_notes

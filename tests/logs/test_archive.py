@@ -7,8 +7,8 @@ import pytest
 from tests.logs.conftest import EARLIER, RUN
 from tpudeck.logs import pages
 from tpudeck.logs.archive import Archive, Source
-from tpudeck.logs.entries import END_OF_TIME, ERROR, WARNING, LogFilter
 from tpudeck.model.host_clocks import SECOND, Skew
+from tpudeck.model.log_entries import END_OF_TIME, ERROR, WARNING, LogFilter
 from tpudeck.store.database import Database
 
 

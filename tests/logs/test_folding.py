@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from tpudeck.logs.entries import ERROR, INFO, WARNING, Entry
 from tpudeck.logs.folding import Folder, is_odd
 from tpudeck.logs.levels import levels
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import ERROR, INFO, WARNING, Entry
 from tpudeck.runs import log_reader
 
 MAXTEXT = (

@@ -7,9 +7,9 @@ from tests.logs.conftest import EARLIER, RUN
 from tests.support.waiting import eventually
 from tpudeck.concurrency import cancel
 from tpudeck.logs import pages, scrollback, window
-from tpudeck.logs.entries import LogFilter
 from tpudeck.logs.scrollback import Scrollback
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import LogFilter
 
 STEPS, WORKERS = 3000, 4
 

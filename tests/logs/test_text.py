@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpudeck import InvalidInput
-from tpudeck.logs.entries import Entry
+from tpudeck.model.log_entries import Entry
 from tpudeck.model.text import coloured
 from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.messages.log_wording import log_text

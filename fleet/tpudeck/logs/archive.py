@@ -12,9 +12,9 @@ import msgspec
 
 from tpudeck.logs import chunks
 from tpudeck.logs.chunks import JOURNALS, Journal
-from tpudeck.logs.entries import LogFilter
 from tpudeck.logs.pages import Pages
 from tpudeck.model.host_clocks import Skew
+from tpudeck.model.log_entries import LogFilter
 from tpudeck.store.database import Database
 from tpudeck_agent.protocol.journal import Record
 from tpudeck_agent.protocol.wire import Event
@@ -43,6 +43,7 @@ class Archive:
         # Held for each batch of a long copy: all hosts at once would stall the event loop.
         self.backlog = asyncio.Semaphore(_BACKLOGS_AT_ONCE)
         self.metrics: dict[str, RunMetrics] = {}  # by run, with the last one used last
+        self.fetched: dict[str, int] = {}  # by run, the time of the newest upload in its bucket
         # For a keeper, whose copy lets the hosts delete theirs: a full disk raises DiskFull.
         self.must_last = False
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from tpudeck.logs.entries import Entry
 from tpudeck.logs.levels import levels
 from tpudeck.model.host_clocks import SECOND, corrected
+from tpudeck.model.log_entries import Entry
 from tpudeck_agent.protocol.journal import Record
 
 SPAN = 5 * SECOND  # no chunk lasts longer, which bounds the search for those around a moment

@@ -1,44 +1,5 @@
-"""A line as the archive keeps it, and the ways to choose among lines."""
+"""The names that have moved to `model.log_entries`, until their importers have followed."""
 
-from msgspec import Struct
+from tpudeck.model.log_entries import END_OF_TIME, ERROR, LEVELS, Entry, LogFilter, as_lines
 
-from tpudeck.model.host_clocks import SECOND
-from tpudeck.model.text import inert
-from tpudeck.model.views import LogLine
-
-INFO, WARNING, ERROR = range(3)
-LEVELS = ("info", "warning", "error")
-END_OF_TIME = 1 << 62
-
-
-class Entry(Struct, frozen=True, order=True, array_like=True, gc=False):
-    """Entries sort into the order in which they are shown."""
-
-    time: int  # microseconds, corrected for the host's clock
-    worker: int
-    number: int  # in its journal
-    attempt: int
-    stream: str
-    level: int
-    text: str
-
-
-def as_lines(entries: list[Entry]) -> list[LogLine]:
-    return [LogLine(e.time / SECOND, e.worker, e.attempt, e.stream, e.text) for e in entries]
-
-
-class LogFilter(Struct, frozen=True):
-    workers: frozenset[int] | None = None
-    level: int = INFO  # the least
-    attempt: int | None = None
-    text: str = ""  # found literally, and in either case unless it has a capital
-
-    def sift(self, entries: list[Entry]) -> list[Entry]:
-        """Workers and attempts are chosen a chunk at a time, before this."""
-        if self.level:
-            entries = [entry for entry in entries if entry.level >= self.level]
-        if not (text := self.text):
-            return entries
-        if text == text.lower():
-            return [entry for entry in entries if text in inert(entry.text).lower()]
-        return [entry for entry in entries if text in inert(entry.text)]
+__all__ = ["END_OF_TIME", "ERROR", "LEVELS", "Entry", "LogFilter", "as_lines"]

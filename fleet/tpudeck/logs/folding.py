@@ -2,24 +2,15 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from tpudeck.logs.entries import ERROR, INFO, Entry
 from tpudeck.logs.levels import shape
 from tpudeck.logs.normalise import gist
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import ERROR, INFO, Entry
+from tpudeck.model.log_entries import Row as Row
 
 HORIZON = 30 * SECOND  # workers reach the same line this far apart while they start
 _REPEATS = 32  # how many printings of one line a worker may lag by, and still be folded
 NEARBY = 8  # the rows on each side that a row is compared with
-
-
-class Row:
-    """A line, and the workers that printed it. It stands where it was first printed."""
-
-    __slots__ = ("entries", "first", "key", "workers")
-
-    def __init__(self, entry: Entry, key: Hashable = None) -> None:
-        self.first, self.entries, self.key = entry, [entry], key
-        self.workers = 1 << entry.worker  # a bit for each
 
 
 class Folder:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from tpudeck.logs.entries import ERROR, INFO, WARNING
+from tpudeck.model.log_entries import ERROR, INFO, WARNING
 from tpudeck.model.text import inert
 from tpudeck_agent.protocol.journal import NOTE, Record
 

@@ -8,9 +8,9 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from tpudeck.logs.archive import Archive
-from tpudeck.logs.entries import Entry
 from tpudeck.logs.pages import Pages, Track
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import Entry
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric
 from tpudeck_agent.protocol.wire import Past

@@ -5,8 +5,8 @@ import operator
 import re
 from collections.abc import Callable, Hashable
 
-from tpudeck.logs.entries import ERROR, Entry
 from tpudeck.logs.levels import shape
+from tpudeck.model.log_entries import ERROR, Entry
 
 _HEAD = 600  # the rest of a longer line is compared as it stands
 _NUMBER = r"0+(?:[.,]0+)*(?:e[-+]?0+)?"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from tpudeck.logs.chunks import SPAN
-from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
 from tpudeck.logs.selection import MOST_CHUNKS, Chunk, Selection
+from tpudeck.model.log_entries import END_OF_TIME, Entry, LogFilter
 from tpudeck.store.database import Database
 
 _PAGE_BYTES = 1024 * 1024

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Callable
 from msgspec.structs import replace
 
 from tpudeck.logs.archive import Archive
-from tpudeck.logs.entries import END_OF_TIME, ERROR, Entry, LogFilter
-from tpudeck.logs.folding import Row, is_odd
+from tpudeck.logs.folding import is_odd
 from tpudeck.logs.pacing import gathering, settled
 from tpudeck.logs.pages import Pages
 from tpudeck.logs.window import Window
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import END_OF_TIME, ERROR, Entry, LogFilter, Row
 
 _LEAST_TICK, _MOST_TICK = 0.15, 0.4
 _MOST_LAG = 3 * SECOND

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
+from tpudeck.model.log_entries import END_OF_TIME, Entry, LogFilter
 
 MOST_CHUNKS = 1000  # in a page
 _ESCAPED = '"\\'

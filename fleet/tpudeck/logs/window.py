@@ -3,9 +3,9 @@
 import bisect
 from operator import attrgetter
 
-from tpudeck.logs.entries import Entry
-from tpudeck.logs.folding import HORIZON, Folder, Row
+from tpudeck.logs.folding import HORIZON, Folder
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import Entry, Row
 
 # Each is for one side of the cursor.
 _LEAST_ROWS = 200

@@ -14,6 +14,7 @@ from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.store.blobs import Blobs, Folder
+from tpudeck.store.documents import Documents
 from tpudeck.store.files import FileLock, write_private
 from tpudeck.store.records import FORMAT, Change, RecordFolder
 
@@ -163,6 +164,9 @@ class RunStore:
 
     async def in_bucket(self, url: str, work: Callable[[Blobs], T]) -> T:
         return await in_thread(lambda: work(self._shelf(url).blobs))
+
+    def documents(self, url: str, kind: type[T], newest: int | None = None) -> Documents[T]:
+        return Documents(lambda: self._shelf(url).blobs, kind, newest)
 
     @asynccontextmanager
     async def acting_on(self, ref: SliceRef) -> AsyncIterator[None]:
