@@ -1,130 +1,72 @@
 """Browse, create and delete Google Cloud TPU slices, and keep training runs going on them.
 
-Each name is loaded at its first use, so that a command pays only for what it needs.
+The imports below are the one list of public names. Type checkers follow them. At run time they
+are only read, and each name is loaded at its first use, so a command pays for what it needs.
 """
 
+import ast
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tpudeck.blocking.gce import GCE
-    from tpudeck.blocking.storage import GCS, SecretManager
-    from tpudeck.blocking.tpu import TPU
-    from tpudeck.config.settings import Settings
-    from tpudeck.errors import (
-        AuthError,
-        Cancelled,
-        CloudError,
-        CloudUnavailable,
-        Conflict,
-        Exists,
-        HostError,
-        InvalidInput,
-        NoCapacity,
-        NotFound,
-        QuotaExceeded,
-        RateLimited,
-        RunFailed,
-        TooSoon,
-        TpudeckError,
-        ZoneRefused,
-    )
-    from tpudeck.fleet import Fleet
-    from tpudeck.limits.regions import CrossRegion
-    from tpudeck.logs.folder import diagnose_folder
-    from tpudeck.model.runs import RunSpec
-    from tpudeck.model.slices import Slice, SliceSpec
-    from tpudeck.model.spend import Amount, Cost, CostItem, Line, Offer, Quote, RunCost, Statement
-    from tpudeck.model.views import (
-        Answer,
-        Attention,
-        Chip,
-        HistoryEntry,
-        LogLine,
-        Metric,
-        RunView,
-        SliceView,
-        Snapshot,
-        Why,
-        WorkerView,
-    )
-    from tpudeck.model.workloads import Workload, WorkloadSpec
+    from tpudeck.blocking.gce import GCE as GCE
+    from tpudeck.blocking.storage import GCS as GCS
+    from tpudeck.blocking.storage import SecretManager as SecretManager
+    from tpudeck.blocking.tpu import TPU as TPU
+    from tpudeck.config.settings import Settings as Settings
+    from tpudeck.errors import AuthError as AuthError
+    from tpudeck.errors import Cancelled as Cancelled
+    from tpudeck.errors import CloudError as CloudError
+    from tpudeck.errors import CloudUnavailable as CloudUnavailable
+    from tpudeck.errors import Conflict as Conflict
+    from tpudeck.errors import Exists as Exists
+    from tpudeck.errors import HostError as HostError
+    from tpudeck.errors import InvalidInput as InvalidInput
+    from tpudeck.errors import NoCapacity as NoCapacity
+    from tpudeck.errors import NotFound as NotFound
+    from tpudeck.errors import QuotaExceeded as QuotaExceeded
+    from tpudeck.errors import RateLimited as RateLimited
+    from tpudeck.errors import RunFailed as RunFailed
+    from tpudeck.errors import TooSoon as TooSoon
+    from tpudeck.errors import TpudeckError as TpudeckError
+    from tpudeck.errors import ZoneRefused as ZoneRefused
+    from tpudeck.fleet import Fleet as Fleet
+    from tpudeck.limits.regions import CrossRegion as CrossRegion
+    from tpudeck.logs.folder import diagnose_folder as diagnose_folder
+    from tpudeck.model.runs import RunSpec as RunSpec
+    from tpudeck.model.slices import Slice as Slice
+    from tpudeck.model.slices import SliceSpec as SliceSpec
+    from tpudeck.model.spend import Amount as Amount
+    from tpudeck.model.spend import Cost as Cost
+    from tpudeck.model.spend import CostItem as CostItem
+    from tpudeck.model.spend import Line as Line
+    from tpudeck.model.spend import Offer as Offer
+    from tpudeck.model.spend import Quote as Quote
+    from tpudeck.model.spend import RunCost as RunCost
+    from tpudeck.model.spend import Statement as Statement
+    from tpudeck.model.views import Answer as Answer
+    from tpudeck.model.views import Attention as Attention
+    from tpudeck.model.views import Chip as Chip
+    from tpudeck.model.views import HistoryEntry as HistoryEntry
+    from tpudeck.model.views import LogLine as LogLine
+    from tpudeck.model.views import Metric as Metric
+    from tpudeck.model.views import RunView as RunView
+    from tpudeck.model.views import SliceView as SliceView
+    from tpudeck.model.views import Snapshot as Snapshot
+    from tpudeck.model.views import Why as Why
+    from tpudeck.model.views import WorkerView as WorkerView
+    from tpudeck.model.workloads import Workload as Workload
+    from tpudeck.model.workloads import WorkloadSpec as WorkloadSpec
+else:
+    _block = next(n for n in ast.parse(__loader__.get_data(__file__)).body if isinstance(n, ast.If))
+    _MODULES = {alias.name: line.module for line in _block.body for alias in line.names}
+    __all__ = sorted(_MODULES)
 
-__all__ = [
-    "GCE",
-    "GCS",
-    "TPU",
-    "Amount",
-    "Answer",
-    "Attention",
-    "AuthError",
-    "Cancelled",
-    "Chip",
-    "CloudError",
-    "CloudUnavailable",
-    "Conflict",
-    "Cost",
-    "CostItem",
-    "CrossRegion",
-    "Exists",
-    "Fleet",
-    "HistoryEntry",
-    "HostError",
-    "InvalidInput",
-    "Line",
-    "LogLine",
-    "Metric",
-    "NoCapacity",
-    "NotFound",
-    "Offer",
-    "QuotaExceeded",
-    "Quote",
-    "RateLimited",
-    "RunCost",
-    "RunFailed",
-    "RunSpec",
-    "RunView",
-    "SecretManager",
-    "Settings",
-    "Slice",
-    "SliceSpec",
-    "SliceView",
-    "Snapshot",
-    "Statement",
-    "TooSoon",
-    "TpudeckError",
-    "Why",
-    "WorkerView",
-    "Workload",
-    "WorkloadSpec",
-    "ZoneRefused",
-    "diagnose_folder",
-]
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'tpudeck' has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(_MODULES[name]), name)
+        return value
 
-_HOMES = (
-    "errors",
-    "model.slices",
-    "model.runs",
-    "model.spend",
-    "model.views",
-    "model.workloads",
-    "config.settings",
-    "logs.folder",
-    "fleet",
-    "limits.regions",
-    "blocking.storage",
-    "blocking.tpu",
-    "blocking.gce",
-)
-
-
-def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        if found := getattr(importlib.import_module(f"tpudeck.{home}"), name, None):
-            globals()[name] = found
-            return found
-    raise AttributeError(f"module 'tpudeck' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__():
+        return __all__

@@ -7,7 +7,7 @@ import pytest
 from click.shell_completion import ShellComplete
 
 from tpudeck import GCE, TPU, InvalidInput, RunSpec, SecretManager
-from tpudeck.blocking.options import amended
+from tpudeck.blocking.arguments import run_fields
 from tpudeck.config import run_files
 from tpudeck.config.settings import Settings, parse_toml
 from tpudeck_tui.cli import run_words, tpudeck
@@ -52,13 +52,15 @@ def test_files_pasted_from_a_web_page_are_read_and_their_texts_are_untouched(tmp
 
 def test_python_takes_options_as_a_run_file_does():
     typed = {"hang_timeout": "10m", "budget": "50", "pip": ["wandb", "jax >= 0.10"], "notify": None}
-    spec = amended(RunSpec("x"), sync=Path("src"), collect=Path("a"), env={"ON": True}, **typed)
+    spec = RunSpec(
+        "x", **run_fields(sync=Path("src"), collect=Path("a"), env={"ON": True}, **typed)
+    )
     assert (spec.hang_timeout, spec.budget, spec.pip) == (600, 50, "wandb 'jax >= 0.10'")
     assert (spec.sync, spec.collect, spec.env) == ("src", ("a",), {"ON": "True"})
     wrong = {"python": 3.10, "env": ["A=1"], "secrets": {"KEY": "value"}, "command": ["ls", "-l"]}
     for key, value in wrong.items():
         with pytest.raises(InvalidInput, match=f"^{key} must be"):
-            amended(spec, **{key: value})
+            run_fields(**{key: value})
 
 
 def test_an_argument_of_the_wrong_kind_is_named(monkeypatch):

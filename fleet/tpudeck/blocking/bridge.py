@@ -22,8 +22,8 @@ _CLOSING_SECONDS = 15.0
 class Bridge:
     """A Fleet on a thread of its own, which ends when this is dropped or Python exits."""
 
-    def __init__(self, project: str | None) -> None:
-        self.fleet = Fleet(Settings.load(project))
+    def __init__(self, project: str | None, zone: str | None = None) -> None:
+        self.fleet = Fleet(Settings.load(project), zone=zone)
         self._loop = loop = asyncio.new_event_loop()
         thread = threading.Thread(
             target=_serve, args=(loop, self.fleet), name="tpudeck", daemon=True
@@ -32,7 +32,7 @@ class Bridge:
         weakref.finalize(self, _end, loop, thread)
 
     def call(self, work: Callable[[Fleet, Say], Awaitable[T]]) -> T:
-        """Progress is printed from the caller's thread. Ctrl-C cancels the work, and no more."""
+        """Do the work, printing its progress from this thread. Ctrl-C cancels only the work."""
         said: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
         async def perform() -> T:

@@ -4,7 +4,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from tpudeck.blocking.options import checked
+from tpudeck.blocking.arguments import checked
 from tpudeck.blocking.tpu import TPU
 from tpudeck.model import gpus
 from tpudeck.model.slices import SliceSpec
@@ -14,7 +14,7 @@ DEFAULT_ZONE = "us-central1-a"
 
 @checked
 class GCE(TPU):
-    """It has every method of `TPU`."""
+    """A GPU VM, with every method of `TPU`."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class GCE(TPU):
         image: str | None = None,
         disk_gb: int | None = None,
     ) -> Self:
-        """`gpu` may have a count, as in a100x4 or a100:4."""
+        """Name a VM by its GPU, which may have a count, as in a100x4 or a100:4."""
         return cls(name, gpu, zone, project, preemptible, image, disk_gb)
 
     def _spec(self) -> SliceSpec:

@@ -2,8 +2,8 @@
 
 import builtins
 
+from tpudeck.blocking.arguments import checked
 from tpudeck.blocking.bridge import Bridge
-from tpudeck.blocking.options import checked
 from tpudeck.cloud.buckets import split
 
 
@@ -23,7 +23,7 @@ class GCS:
         return self.path("checkpoints", run_name)
 
     def latest_step(self, run_name: str) -> int | None:
-        """That of the newest complete checkpoint."""
+        """Return the step of the newest complete checkpoint."""
         url = self.checkpoint_path(run_name)
         return self._call(lambda fleet, _: fleet.project.buckets.newest_checkpoint(url))
 
@@ -31,7 +31,7 @@ class GCS:
         return self._call(lambda fleet, _: fleet.project.buckets.exists(self.path(remote_path)))
 
     def ls(self, remote_path: str = "") -> list[str]:
-        """The URL of every object below it."""
+        """Return the URL of every object below it."""
         names = self._call(lambda fleet, _: fleet.project.buckets.list(self.path(remote_path)))
         return [self.path(remote_path, name) for name in names]
 

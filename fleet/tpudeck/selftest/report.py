@@ -39,7 +39,7 @@ def versions() -> dict[str, str]:
 
 
 def private_words(settings: Settings) -> dict[str, str]:
-    """Each with what stands in for it."""
+    """Return the words that identify this user, each with what stands in for it."""
     users = getpass.getuser(), Path.home().name, settings.ssh_user, settings.owner
     bastion = re.split(r"[\s@:]+", settings.ssh_bastion or "")
     words = dict.fromkeys(users, "USER") | dict.fromkeys((platform.node(), *bastion), "HOST")

@@ -45,7 +45,7 @@ class Plan(Struct, frozen=True):
 
 
 async def plan(fleet: Fleet, accelerator: str | None = None) -> Plan:
-    """It changes nothing."""
+    """Choose the slice to test on, and price it. It changes nothing."""
     if not (zone := fleet.zone or fleet.settings.zone):
         raise InvalidInput("No zone is set. Pass --zone, such as us-east5-b.")
     for kind in [accelerator] if accelerator else _SMALLEST:
@@ -74,7 +74,7 @@ class _Untried(Exception):
 
 
 class Trial:
-    """`report` can be read once `run` has returned, or has been cancelled."""
+    """One self-test. `report` can be read once `run` has returned, or has been cancelled."""
 
     def __init__(self, fleet: Fleet, plan: Plan, say: Say) -> None:
         self._fleet, self._plan, self._say = fleet, plan, say
@@ -92,7 +92,7 @@ class Trial:
         return Report(ok, report.versions(), *where, checks, cleaned_up=not self._may_exist)
 
     async def run(self) -> None:
-        """A step that later ones depend on ends the test by failing."""
+        """Take each step in turn, until one fails that later ones depend on."""
         needed = {"preflight", "create", "ssh", "run"}
         steps = {
             "preflight": self._preflight,
@@ -176,7 +176,7 @@ class Trial:
         return f"JAX {first.versions.get('jax')} sees {first.total} of {first.kind}."
 
     async def _launch(self) -> str:
-        """With a budget if it can have one, so that the slice goes even if this machine does."""
+        """Launch, with a budget if possible, so that the slice goes even if this machine does."""
         if rate := self._plan.usd_per_hour:
             try:
                 budget = float(rate) * LONGEST / 3600
@@ -199,7 +199,7 @@ class Trial:
         return await self._steps_at(run.attempt)
 
     async def _recover(self) -> str:
-        """Google has no call that preempts a node, so the keeper is asked to replace it."""
+        """Have the keeper replace the slice, since Google has no call that preempts a node."""
         before = await self._fleet.status(self._name, prices=False)
         await self._fleet.recreate(self._name, self._say)
         return await self._steps_at(before.run.attempt + 1 if before.run else 1)
@@ -235,7 +235,7 @@ class Trial:
         return await poll(stepping)
 
     async def _delete(self) -> str:
-        """Google refuses in some states, so it asks until the slice is not there."""
+        """Delete the slice. Google refuses in some states, so ask until it is not there."""
         said = ""
         while True:
             try:

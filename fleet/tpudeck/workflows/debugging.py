@@ -14,7 +14,7 @@ from tpudeck.fleet import Fleet
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import RunView
-from tpudeck.workflows.training import carried_on
+from tpudeck.workflows.training import like_last_launch
 from tpudeck_agent.protocol.layout import WORKDIR
 
 DEBUG_PORT = 5678
@@ -43,14 +43,14 @@ _PYTHON = re.compile(r"(\s*(?:\w+=\S*\s+)*\S*python[\d.]*(?:\s+-[uBO]+)*)\s+(\S.
 
 
 async def repl(fleet: Fleet, name: str, setup: str | None, say: Say) -> int:
-    """The trainer's Python on worker 0, at this terminal, after a shell command if one is given."""
+    """Open the trainer's Python on worker 0 at this terminal, after any `setup` command."""
     pool, slice = await fleet.hosts.enter(name, say, [0])
     from tpudeck.hosts.commands import at_this_terminal
 
     start = f"export PATH={environment.BIN}:$PATH; mkdir -p {WORKDIR} && cd {WORKDIR}"
-    script = " && ".join(
-        [start, *[f"eval {shlex.quote(setup or '')}"] * bool(setup), "exec python3 -i"]
-    )
+    if setup:
+        start += f" && eval {shlex.quote(setup)}"
+    script = f"{start} && exec python3 -i"
     return await at_this_terminal(pool, slice, 0, script, 0, with_terminal=True)
 
 
@@ -73,9 +73,8 @@ async def debug(fleet: Fleet, name: str, command: str, port: int, say: Say) -> R
             source = shlex.quote(Path(__file__).with_name("debug_adapter.py").read_text())
             put = _PUT_ADAPTER.format(source=source, path=_ADAPTER)
             await fleet.hosts.execute(view, put, [0])
-            view = await fleet.run(
-                view, _for_debugging(await carried_on(fleet, name, script)), say=say
-            )
+            spec = _for_debugging(await like_last_launch(fleet, name, script))
+            view = await fleet.run(view, spec, say=say)
 
         async def invite() -> None:
             await fleet.hosts.execute(view, _UNTIL_LISTENING.format(port=port), [0])

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +18,10 @@ from tpudeck.model.slices import SliceSpec
 from tpudeck.model.views import RunView, SliceView
 
 TEARDOWN_SECONDS = 1800.0
+
+
+class StillRunning(TpudeckError, TimeoutError):
+    """A wait has run out of time."""
 
 
 async def train(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> SliceView:
@@ -52,12 +57,10 @@ async def _create_and_launch(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say
             await environment.setup(fleet, view, say=say)
         return await fleet.run(view, spec, say=say)
     except TpudeckError:
-        if existed:
-            raise
-        if not spec.teardown:
+        if not existed and spec.teardown:
+            await _delete_unless_live(fleet, view, say)
+        elif not existed:
             say(f"{view.name} is billed until `tpudeck down {view.name}`.")
-            raise
-        await _delete_unless_live(fleet, view, say)
         raise
 
 
@@ -71,7 +74,7 @@ async def _delete_unless_live(fleet: Fleet, made: SliceView, say: Say) -> None:
 
 
 async def run_once(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> RunView:
-    """Returns when the run has ended, its files are safe and the slice is gone.
+    """Train, and return when the run has ended, its files are safe and the slice is gone.
 
     The hosts do the teardown, so once the run has started it happens even if this is interrupted.
     An interruption before that leaves the slice, and says so.
@@ -93,7 +96,7 @@ async def run_once(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> 
 
 
 async def _download(fleet: Fleet, run: RunView, to: Path, hosts: int, say: Say) -> None:
-    """Laid out as without a bucket: a folder for each worker only if there are several."""
+    """Copy the collected files here, with a folder for each worker only if there are several."""
     url, buckets = run.collected_in, fleet.project.buckets
     assert url
     aside = collected_files.own_folder(to, run.name, run.id)
@@ -101,26 +104,24 @@ async def _download(fleet: Fleet, run: RunView, to: Path, hosts: int, say: Say) 
         with collected_files.staging(to, run.id) as staged:
             for name in await buckets.list(url):
                 inside = name.removeprefix("worker-0/") if hosts == 1 else name
-                await _save(staged, inside, await buckets.read(f"{url}/{name}"))
+                data = await buckets.read(f"{url}/{name}")
+                await in_thread(partial(_save, staged, inside, data))
             landed = await in_thread(lambda: collected_files.place(staged, to, aside))
     except (OSError, TpudeckError) as error:
         raise TpudeckError(
             f"The files could not be copied to {to}: {error}\n"
             f"Fetch them with: gcloud storage cp --recursive {url} ."
         ) from error
-    clash = f", since {to} has others of the same names" * (landed != to)
+    clash = f", since {to} has others of the same names" if landed != to else ""
     say(f"Copied them to {landed}{clash}.")
 
 
-async def _save(to: Path, name: str, data: bytes) -> None:
-    def write() -> None:
-        folder = to.resolve()
-        if folder not in (path := (folder / name).resolve()).parents:  # the hosts chose the name
-            raise OSError(f"{name!r} leads out of it")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-
-    await in_thread(write)
+def _save(to: Path, name: str, data: bytes) -> None:
+    folder = to.resolve()
+    if folder not in (path := (folder / name).resolve()).parents:  # the hosts chose the name
+        raise OSError(f"{name!r} leads out of it")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
 
 
 async def _until_gone(fleet: Fleet, view: SliceView) -> None:
@@ -142,8 +143,8 @@ async def _until_gone(fleet: Fleet, view: SliceView) -> None:
     )
 
 
-async def carried_on(fleet: Fleet, name: str, command: str) -> RunSpec:
-    """A new run, with the last launch's code, environment, checkpoints, bucket and webhooks."""
+async def like_last_launch(fleet: Fleet, name: str, command: str) -> RunSpec:
+    """Make a new run with the last launch's code, environment, checkpoints, bucket and webhooks."""
     try:
         last = await fleet.last_launch(name)
     except InvalidInput:
@@ -171,7 +172,25 @@ async def watch(
     """Run it with recovery on, and wait. If it is being run so already, just wait."""
     view = await fleet.status(name, prices=False)
     if not (view.run and not view.run.ended and view.run.command == command and view.run.recover):
-        spec = RunSpec(command, resume=resume) if resume else await carried_on(fleet, name, command)
+        spec = (
+            RunSpec(command, resume=resume)
+            if resume
+            else await like_last_launch(fleet, name, command)
+        )
         spec = replace(spec, recover=True, max_recoveries=retries)
         view = await fleet.run(view, spec, say=say)
     return await fleet.wait(view, say)
+
+
+async def wait(fleet: Fleet, name: str, seconds: float | None, say: Say) -> RunView:
+    """Wait for the run to end, for at most so long."""
+    try:
+        return await asyncio.wait_for(fleet.wait(name, say), seconds)
+    except TimeoutError:
+        raise StillRunning(
+            f"The run on {name} has not ended in that time. It carries on."
+        ) from None
+
+
+def outcome(run: RunView) -> str:
+    return f"The run {run.name} {run.state}: {run.reason.rstrip('.')}."

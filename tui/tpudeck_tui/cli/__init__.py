@@ -1,4 +1,4 @@
-"""The `tpudeck` command. Each module here that has COMMANDS adds its own."""
+"""The `tpudeck` command. Each module here adds its own verbs to `options.verbs`."""
 
 import contextlib
 import gc
@@ -7,49 +7,47 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
 
 import click
 
 from tpudeck.errors import InvalidInput, TpudeckError
 from tpudeck_tui.cli import interactive
-from tpudeck_tui.cli.options import Invocation, say, shared_options
+from tpudeck_tui.cli.options import Group, Invocation, say, verbs
 
 _ALIASES = {"health": "status", "logs-all": "logs"}  # tpuz's names
 _YOUNG_OBJECTS = 20_000  # at the default of 700, collections take a tenth of a start
-_COMMONEST = ("slices", "hosts", "logs", "runs")
+_COMMONEST = ("slices", "logs", "runs", "hosts")
 
 
-class _Commands(click.Group):
-    """Loads modules only until it has found the verb, so that none pays for all the others."""
-
+class _Root(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(str(command.name) for command in _commands())
+        _load_verbs()
+        return sorted(self.commands)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         from tpudeck_tui.cli.completion import completing
 
-        cmd_name = _ALIASES.get(cmd_name, cmd_name)
-        if found := next((command for command in _commands() if command.name == cmd_name), None):
-            return completing(found)
-        self.commands = {str(command.name): command for command in _commands()}  # to suggest from
-        return None
+        _load_verbs(until=(cmd_name := _ALIASES.get(cmd_name, cmd_name)))
+        found = self.commands.get(cmd_name)
+        return found and completing(found)
 
 
-def _commands() -> Iterator[click.Command]:
+def _load_verbs(until: str | None = None) -> None:
+    """Import this package's modules until one adds the verb, so that none pays for all the rest."""
     from pkgutil import iter_modules  # the cockpit, which has no verb, starts without it
 
-    for name in dict.fromkeys([*_COMMONEST, *(found.name for found in iter_modules(__path__))]):
-        yield from getattr(importlib.import_module(f"{__name__}.{name}"), "COMMANDS", ())
+    for name in (*_COMMONEST, *(found.name for found in iter_modules(__path__))):
+        if until not in verbs.commands:
+            importlib.import_module(f"{__name__}.{name}")
 
 
 @click.group(
-    cls=_Commands,
+    cls=_Root,
+    commands=verbs.commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tpudeck")
-@shared_options
 @click.pass_context
 def tpudeck(context: click.Context) -> None:
     """A cockpit for Google Cloud TPU fleets. With no command, it opens the cockpit."""
@@ -58,7 +56,7 @@ def tpudeck(context: click.Context) -> None:
 
 
 def main() -> None:
-    """It ends abruptly, as a thread that is still in a C library can crash an orderly exit."""
+    """Run the command and exit abruptly, as a thread in a C library can crash an orderly exit."""
     try:
         _run()
     except SystemExit as ending:
@@ -84,8 +82,6 @@ def _run() -> None:
         from tpudeck_emulator import EmulatorError
 
         expected = isinstance(error, TpudeckError | EmulatorError)
-        say(
-            "Error: "
-            + (str(error) if expected else f"{error!r}. This is a bug: --debug shows where it is.")
-        )
+        bug = f"{error!r}. This is a bug: --debug shows where it is."
+        say(f"Error: {error if expected else bug}")
         sys.exit(2 if isinstance(error, InvalidInput) else 1)

@@ -8,16 +8,14 @@ import click
 
 from tpudeck import Fleet
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import idle_yes_option, json_option, say, with_fleet
+from tpudeck_tui.cli.options import say, verbs
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.argument("remote_port", type=int)
 @click.argument("local_port", type=int, required=False)
 @click.option("--worker", "-w", type=int, default=0, show_default=True)
-@idle_yes_option
-@with_fleet
 async def tunnel(
     fleet: Fleet, name: str, remote_port: int, local_port: int | None, worker: int
 ) -> None:
@@ -33,12 +31,9 @@ async def tunnel(
             await asyncio.Event().wait()
 
 
-@click.command("ssh-config")
+@verbs.command("ssh-config")
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--write", is_flag=True, help="Include these slices' hosts from ~/.ssh/config.")
-@json_option
-@idle_yes_option
-@with_fleet
 async def ssh_config(fleet: Fleet, names: tuple[str, ...], write: bool, as_json: bool) -> None:
     """Print a host for each worker, for ssh, rsync and VS Code: NAME, NAME.0, NAME.1 and so on.
 
@@ -57,13 +52,9 @@ async def ssh_config(fleet: Fleet, names: tuple[str, ...], write: bool, as_json:
         click.echo("\n".join(hosts.values()), nl=False)
 
 
-@click.command("ssh-proxy", hidden=True)
+@verbs.command("ssh-proxy", hidden=True)
 @click.argument("name")
 @click.argument("worker", type=int)
-@with_fleet
 async def ssh_proxy(fleet: Fleet, name: str, worker: int) -> None:
     """The ProxyCommand of the hosts that ssh-config prints."""
     await fleet.hosts.relay(name, worker, fleet.zone is not None, say)
-
-
-COMMANDS = (tunnel, ssh_config, ssh_proxy)

@@ -9,15 +9,14 @@ import click
 from tpudeck import Settings
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck_emulator import FAULTS, SCENARIOS, Emulator
-from tpudeck_tui.cli.options import Duration, Invocation, idle_yes_option, say, shared_options
+from tpudeck_tui.cli.options import Duration, Invocation, say, verbs
 
 _directory = click.argument(
     "directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path)
 )
 
 
-@click.group()
-@shared_options
+@verbs.group()
 def emulator() -> None:
     """Google Cloud on loopback, with hosts that run real processes on this machine."""
 
@@ -33,8 +32,6 @@ def emulator() -> None:
     help="Add N varied slices whose hosts do not answer.",
 )
 @click.option("--full-catalogue", is_flag=True, help="Serve 30,000 SKUs, in pages of 5,000.")
-@idle_yes_option
-@shared_options
 def start(directory: Path, scenario: str, crowd: int, full_catalogue: bool) -> None:
     """Start an emulator in the background, and write DIR/env."""
     started = Emulator.start(directory, scenario)
@@ -47,8 +44,6 @@ def start(directory: Path, scenario: str, crowd: int, full_catalogue: bool) -> N
 
 @emulator.command()
 @_directory
-@idle_yes_option
-@shared_options
 def stop(directory: Path) -> None:
     """End the emulator, its hosts' processes, and a keeper that serves it."""
     asyncio.run(KeeperProcess(Settings(directory.absolute() / "home")).stop())
@@ -59,8 +54,6 @@ def stop(directory: Path) -> None:
 @emulator.command()
 @click.argument("name")
 @click.option("--no-notice", is_flag=True, help="Cut the power with no warning.")
-@idle_yes_option
-@shared_options
 @click.pass_obj
 def preempt(invocation: Invocation, name: str, no_notice: bool) -> None:
     """Take a slice away, as Google would."""
@@ -73,8 +66,6 @@ def preempt(invocation: Invocation, name: str, no_notice: bool) -> None:
 @emulator.command()
 @click.argument("name")
 @click.option("--worker", "-w", type=int, metavar="N", help="Only this worker.")
-@idle_yes_option
-@shared_options
 @click.pass_obj
 def reboot(invocation: Invocation, name: str, worker: int | None) -> None:
     """Reboot a slice's hosts. Their disks stay."""
@@ -87,13 +78,8 @@ def reboot(invocation: Invocation, name: str, worker: int | None) -> None:
 @emulator.command()
 @click.argument("kind", type=click.Choice(list(FAULTS)))
 @click.option("--for", "seconds", type=Duration(), required=True, help="0s ends the fault.")
-@idle_yes_option
-@shared_options
 @click.pass_obj
 def fault(invocation: Invocation, kind: str, seconds: float) -> None:
     """Make the cloud misbehave for a while, everywhere or in one --zone."""
     Emulator.from_environment().fault(kind, seconds, zone=invocation.zone)
     say(f"{kind} is on for {seconds:g} seconds." if seconds else f"{kind} is off.")
-
-
-COMMANDS = (emulator,)

@@ -7,35 +7,27 @@ from typing import Any
 
 import click
 
-from tpudeck import Fleet
+from tpudeck import Fleet, environment, notebooks
+from tpudeck.config import run_files
 from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import F, idle_yes_option, json_option, say, shared_options, with_fleet
+from tpudeck_tui.cli.options import say, together, verbs
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.option("--pip", default="", metavar="PACKAGES", help="More packages, as pip takes them.")
 @click.option("--python", metavar="VERSION", help="Such as 3.12, or a path on the hosts.")
-@idle_yes_option
-@with_fleet
 async def setup(fleet: Fleet, name: str, pip: str, python: str | None) -> None:
     """Give every worker a Python for the trainer, with JAX for its chips. Safe to repeat."""
-    from tpudeck import environment
-
     await environment.setup(fleet, name, pip, python, say)
     say(f"{name} is set up, and its runs get this `python`. To try it: tpudeck verify {name}")
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
-@json_option
-@idle_yes_option
-@with_fleet
 async def verify(fleet: Fleet, name: str, as_json: bool) -> None:
     """Start JAX on all workers together, count their devices and compare their versions."""
-    from tpudeck import environment
-
     result = await environment.verify(fleet, name, say)
     if as_json:
         output.print_json(result)
@@ -51,14 +43,10 @@ async def verify(fleet: Fleet, name: str, as_json: bool) -> None:
     sys.exit(0 if result.ok else 1)
 
 
-@click.command()
+@verbs.command()
 @click.argument("recipe", required=False)
-@json_option
-@shared_options
 def recipes(recipe: str | None, as_json: bool) -> None:
     """List the run files that ship with tpudeck, or print one to start your own from."""
-    from tpudeck.config import run_files
-
     if as_json:
         output.print_json(run_files.recipe(recipe) if recipe else run_files.recipes())
     elif recipe:
@@ -68,15 +56,11 @@ def recipes(recipe: str | None, as_json: bool) -> None:
         say("Launch one: tpudeck run NAME -f RECIPE [key=value ...]")
 
 
-def _server_options(command: F) -> F:
-    for option in (
-        click.option("--stop", is_flag=True, help="End the server on the slice."),
-        click.option("--worker", "-w", default=0, metavar="N", help="[default: 0]"),
-        click.option("--port", default=0, metavar="PORT", help="Here. By default, a free one."),
-        idle_yes_option,
-    ):
-        command = option(command)
-    return command
+_server_options = together(
+    click.option("--port", default=0, metavar="PORT", help="Here. By default, a free one."),
+    click.option("--worker", "-w", default=0, metavar="N", help="[default: 0]"),
+    click.option("--stop", is_flag=True, help="End the server on the slice."),
+)
 
 
 async def _hold(opening: AbstractAsyncContextManager[str], verb: str, name: str) -> None:
@@ -87,7 +71,7 @@ async def _hold(opening: AbstractAsyncContextManager[str], verb: str, name: str)
             await asyncio.Event().wait()
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.option(
     "--post-training",
@@ -104,11 +88,8 @@ async def _hold(opening: AbstractAsyncContextManager[str], verb: str, name: str)
 )
 @click.option("--hf-token", is_flag=True, help="Give kernels this machine's Hugging Face token.")
 @_server_options
-@with_fleet
 async def notebook(fleet: Fleet, name: str, stop: bool, hf_token: bool, **options: Any) -> None:
     """Open JupyterLab on a worker, through a tunnel, and print its URL."""
-    from tpudeck import notebooks
-
     if stop:
         ran = await notebooks.stop(fleet, name, "jupyterlab", options["worker"])
         say("JupyterLab and its kernels have ended." if ran else "JupyterLab was not running.")
@@ -118,7 +99,7 @@ async def notebook(fleet: Fleet, name: str, stop: bool, hf_token: bool, **option
         await _hold(opening, "notebook", name)
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.option(
     "--logdir",
@@ -126,16 +107,10 @@ async def notebook(fleet: Fleet, name: str, stop: bool, hf_token: bool, **option
     help="On the worker, or gs://...  [default: the run's base_output_directory, or ~/workdir]",
 )
 @_server_options
-@with_fleet
 async def tensorboard(fleet: Fleet, name: str, stop: bool, **options: Any) -> None:
     """Open TensorBoard on a worker, through a tunnel, and print its URL."""
-    from tpudeck import notebooks
-
     if stop:
         ran = await notebooks.stop(fleet, name, "tensorboard", options["worker"])
         say("TensorBoard has ended." if ran else "TensorBoard was not running.")
     else:
         await _hold(notebooks.tensorboard(fleet, name, say=say, **options), "tensorboard", name)
-
-
-COMMANDS = (setup, verify, recipes, notebook, tensorboard)

@@ -7,22 +7,20 @@ import click
 from tpudeck import Fleet
 from tpudeck.api.files import bucket_url
 from tpudeck.model import wording
-from tpudeck_tui.cli.options import idle_yes_option, say, with_fleet
+from tpudeck_tui.cli.options import say, verbs
 
 _worker_option = click.option(
     "--worker", "-w", type=int, default=0, metavar="N", help="[default: 0]"
 )
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.argument("local")
 @click.argument("remote")
 @click.option(
     "--worker", "-w", "workers", type=int, multiple=True, metavar="N", help="By default, all."
 )
-@idle_yes_option
-@with_fleet
 async def upload(
     fleet: Fleet, name: str, local: str, remote: str, workers: tuple[int, ...]
 ) -> None:
@@ -34,13 +32,11 @@ async def upload(
     say(f"Copied {local} to {bucket_url(remote) or name}.")
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.argument("remote")
 @click.argument("local")
 @_worker_option
-@idle_yes_option
-@with_fleet
 async def download(fleet: Fleet, name: str, remote: str, local: str, worker: int) -> None:
     """Copy a file or a folder from a worker. REMOTE starts from ~/workdir.
 
@@ -49,13 +45,11 @@ async def download(fleet: Fleet, name: str, remote: str, local: str, worker: int
     _report(await fleet.files.download(name, remote, local, worker, say), local)
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.argument("files", nargs=-1, required=True)
 @click.option("--output", "-o", default="outputs", metavar="DIR", help="[default: outputs]")
 @_worker_option
-@idle_yes_option
-@with_fleet
 async def collect(
     fleet: Fleet, name: str, files: tuple[str, ...], output: str, worker: int
 ) -> None:
@@ -65,6 +59,3 @@ async def collect(
 
 def _report(written: list[Path], where: str) -> None:
     say(f"Copied {wording.count(len(written), 'file')} to {where}.")
-
-
-COMMANDS = (upload, download, collect)

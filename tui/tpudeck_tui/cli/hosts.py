@@ -6,24 +6,17 @@ from typing import Any
 import click
 
 from tpudeck import Fleet, InvalidInput, RunSpec
+from tpudeck.config.run_options import CODE, Option
 from tpudeck.model import wording
 from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import (
-    Duration,
-    bucket_option,
-    confirm,
-    idle_yes_option,
-    json_option,
-    say,
-    with_fleet,
-    yes_option,
-)
-from tpudeck_tui.cli.run_options import amended, code_options, idle_option, launched, region_option
+from tpudeck_tui.cli.options import Duration, confirm, say, verbs
+from tpudeck_tui.cli.run_options import amended, run_flags
+from tpudeck_tui.cli.runs import launch
 from tpudeck_tui.messages import promises, stakes
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.option(
     "--log",
@@ -39,17 +32,17 @@ from tpudeck_tui.messages import promises, stakes
     metavar="COMMAND",
     help="Take over with this command when that process fails or the slice is preempted.",
 )
-@code_options
-@click.option("--step-pattern", metavar="REGEX", help="How to read its progress, as for `run`.")
-@click.option("--notify", multiple=True, metavar="URL", help="A webhook, as for `run`.")
-@idle_option
-@region_option
-@bucket_option
-@yes_option
-@with_fleet
-async def attach(fleet: Fleet, name: str, yes: bool, **options: Any) -> None:
+@run_flags(
+    *CODE,
+    Option("step_pattern", "REGEX", "How to read its progress, as for `run`."),
+    Option("notify", "URL", "A webhook, as for `run`."),
+)
+@run_flags("idle_timeout", "cross_region", "bucket")
+async def attach(
+    fleet: Fleet, name: str, command: str, log_files: tuple[str, ...], yes: bool, **options: Any
+) -> None:
     """Watch a slice that tpudeck did not launch, without disturbing its training."""
-    spec = amended(RunSpec("", attach=True), options)
+    spec = amended(RunSpec(command, attach=True, log_files=log_files), options)
     fleet.check(spec)
     view = await fleet.status(name, prices=False)
     details = list(stakes.ATTACHING)
@@ -57,16 +50,15 @@ async def attach(fleet: Fleet, name: str, yes: bool, **options: Any) -> None:
         details.append(
             "When that process ends, and its log does not say that it finished, runs the command."
         )
-        details += ["After a preemption, deletes the dead slice and creates it again."] * (
-            view.slice.pricing == "spot"
-        )
+        if view.slice.pricing == "spot":
+            details.append("After a preemption, deletes the dead slice and creates it again.")
     if spec.idle_timeout is not None:
         details.append("Deletes the slice, with its disks, once it has been idle for that long.")
     if harmless := not spec.command and spec.idle_timeout is None:
         say("\n".join(details))
     question = f"Attach to {name}, to {'take over' if spec.command else 'delete it when idle'}?"
     await confirm(yes or harmless, view, question, details)
-    view = await launched(fleet, view, spec, False, yes)
+    view = await launch(fleet, view, spec, False, yes)
     if view.run and (rule := promises.idle(view.run)):
         say(f"Until you detach, {rule}")
     say(f"{name} is attached. Watch it: tpudeck logs {name}\nTo detach: tpudeck kill {name}")
@@ -81,7 +73,7 @@ def _workers(_: click.Context, __: click.Parameter, text: str) -> list[int] | No
         raise click.BadParameter(str(error)) from None
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.argument("command", required=False)
 @click.option(
@@ -96,9 +88,6 @@ def _workers(_: click.Context, __: click.Parameter, text: str) -> list[int] | No
 @click.option(
     "--timeout", type=Duration(), help="On several workers, stop waiting after this long."
 )
-@json_option
-@idle_yes_option
-@with_fleet
 async def ssh(
     fleet: Fleet,
     name: str,
@@ -118,6 +107,3 @@ async def ssh(
     for answer in () if as_json else answers:
         click.echo("\n".join([wording.answer_heading(answer), *wording.answer_lines(answer)]))
     sys.exit(0 if all(answer.status == 0 for answer in answers) else 1)
-
-
-COMMANDS = (attach, ssh)

@@ -3,11 +3,9 @@
 import os
 import sys
 
-import click
-
 from tpudeck import TpudeckError
 from tpudeck.cloud.credentials import find_source
-from tpudeck_tui.cli.options import Invocation, shared_options
+from tpudeck_tui.cli.options import Invocation, verbs
 
 
 def _require_terminal() -> None:
@@ -26,14 +24,10 @@ def cockpit(invocation: Invocation) -> None:
     sys.exit(Cockpit(scope, emulated="TPUDECK_EMULATOR" in os.environ).fly())
 
 
-@click.command()
-@shared_options
+@verbs.command()
 def demo() -> None:
     """Open the cockpit on a throw-away emulated fleet."""
     _require_terminal()
     from tpudeck_tui.demo import run_demo
 
     sys.exit(run_demo())
-
-
-COMMANDS = (demo,)

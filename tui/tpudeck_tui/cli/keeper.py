@@ -9,28 +9,16 @@ from tpudeck import Fleet
 from tpudeck.keeper.deploy import COST, MACHINE, ROLES
 from tpudeck.keeper.service import serve_until_signalled
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import (
-    Invocation,
-    bucket_option,
-    confirm,
-    idle_yes_option,
-    json_option,
-    say,
-    shared_options,
-    with_fleet,
-    yes_option,
-)
+from tpudeck_tui.cli.options import Invocation, confirm, say, verbs
+from tpudeck_tui.cli.run_options import run_flags
 
 
-@click.group()
-@shared_options
+@verbs.group()
 def keeper() -> None:
     """The process that recreates preempted slices. `run` starts one when it is needed."""
 
 
 @keeper.command()
-@idle_yes_option
-@with_fleet
 async def start(fleet: Fleet) -> None:
     """Start a keeper in the background, unless one is serving. An older one is replaced."""
     pid = await fleet.keeper.start()
@@ -38,23 +26,16 @@ async def start(fleet: Fleet) -> None:
 
 
 @keeper.command()
-@idle_yes_option
-@with_fleet
 async def stop(fleet: Fleet) -> None:
     """Stop the keeper. Training goes on, but nothing recovers it from a preemption."""
     say("The keeper has stopped." if await fleet.keeper.stop() else "No keeper was serving.")
 
 
 @keeper.command()
-@json_option
-@with_fleet
 async def status(fleet: Fleet, as_json: bool) -> None:
     """Say whether a keeper is serving."""
-    pid, log, deployed = (
-        fleet.keeper.pid(),
-        str(fleet.keeper.log_file),
-        await fleet.deployed_keepers(),
-    )
+    pid, log = fleet.keeper.pid(), str(fleet.keeper.log_file)
+    deployed = await fleet.deployed_keepers()
     for sentence in await fleet.outdated_keepers():
         say(sentence)
     if as_json:
@@ -66,11 +47,9 @@ async def status(fleet: Fleet, as_json: bool) -> None:
 
 
 @keeper.command()
-@bucket_option
+@run_flags("bucket")
 @click.option("--service-account", metavar="EMAIL", help="By default, Compute Engine's own.")
 @click.option("--remove", is_flag=True, help="Delete the keeper's VM instead.")
-@yes_option
-@with_fleet
 async def deploy(
     fleet: Fleet, bucket: str | None, service_account: str | None, remove: bool, yes: bool
 ) -> None:
@@ -80,23 +59,17 @@ async def deploy(
         loss = "Its runs go on, but come back from a preemption only through a laptop's keeper."
         await confirm(yes, None, f"Delete the deployed keeper of {bucket}?", [loss])
         removed = await fleet.remove_keeper(bucket, say)
-        return say(
-            "The keeper's VM is deleted." if removed else f"{bucket} has no deployed keeper."
-        )
+        say("The keeper's VM is deleted." if removed else f"{bucket} has no deployed keeper.")
+        return
     say(f"The keeper runs on an {MACHINE} VM, which costs {COST}.\nIts account needs {ROLES}.")
     await confirm(yes, None, f"Deploy a keeper for {bucket}, replacing any that it has?", [])
     await fleet.deploy_keeper(bucket, service_account, say)
-    return say(f"The keeper is serving {bucket}. `tpudeck keeper deploy --remove` deletes it.")
+    say(f"The keeper is serving {bucket}. `tpudeck keeper deploy --remove` deletes it.")
 
 
 @keeper.command()
-@idle_yes_option
-@shared_options
 @click.pass_obj
 def serve(invocation: Invocation) -> None:
     """Be the keeper, in the foreground."""
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(serve_until_signalled(invocation.settings(), until_idle=False))
-
-
-COMMANDS = (keeper,)

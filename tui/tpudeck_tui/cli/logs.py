@@ -11,13 +11,13 @@ from tpudeck import Fleet, SliceView
 from tpudeck.logs.entries import ERROR, LEVELS, LogFilter, as_lines
 from tpudeck.logs.folding import Row
 from tpudeck.model.worker_numbers import parse_workers
-from tpudeck_tui.cli.options import json_option, say, with_fleet
+from tpudeck_tui.cli.options import say, verbs
 from tpudeck_tui.messages import log_wording
 
 _WORKER_COLOURS = ("cyan", "magenta", "green", "blue")
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.option("--worker", "-w", default="all", metavar="N", help="Only these, such as 3 or 0-3,7.")
 @click.option("--level", type=click.Choice(LEVELS), default="info", help="Only this, or worse.")
@@ -37,8 +37,6 @@ _WORKER_COLOURS = ("cyan", "magenta", "green", "blue")
     default=None,
     help="Print a line that many workers print once, with a count. By default, on a terminal.",
 )
-@json_option
-@with_fleet
 async def logs(
     fleet: Fleet,
     name: str,
@@ -59,10 +57,10 @@ async def logs(
 async def print_logs(
     fleet: Fleet,
     target: str | SliceView,
-    only: LogFilter | None,
-    last: int | None,
-    follow: bool,
-    as_json: bool,
+    only: LogFilter | None = None,
+    last: int | None = None,
+    follow: bool = True,
+    as_json: bool = False,
     fold: bool | None = None,
 ) -> None:
     asked, terminal = (target, only or LogFilter(), last, follow, say), sys.stdout.isatty()
@@ -83,9 +81,8 @@ async def print_logs(
 
 def _line(row: Row, odd: bool, terminal: bool) -> str:
     entry, colours = row.first, terminal and not os.environ.get("NO_COLOR")
-    prefix = (
-        f"{log_wording.clock(entry)} {log_wording.who(row):<3} {log_wording.ODD if odd else '|'}"
-    )
+    bar = log_wording.ODD if odd else "|"
+    prefix = f"{log_wording.clock(entry)} {log_wording.who(row):<3} {bar}"
     if colours and (odd or entry.level == ERROR):
         prefix = click.style(prefix, fg="red" if entry.level == ERROR else "yellow", bold=True)
     elif colours and len(row.entries) > 1:
@@ -99,6 +96,3 @@ def _write(data: str | bytes) -> None:
     encoded = data if isinstance(data, bytes) else data.encode(sys.stdout.encoding, "replace")
     sys.stdout.buffer.write(encoded)
     sys.stdout.buffer.flush()
-
-
-COMMANDS = (logs,)

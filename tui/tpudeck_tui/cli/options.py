@@ -1,22 +1,20 @@
-"""What the commands share: options, confirmation, and a way to run with a Fleet."""
+"""What the commands share: their common options, a Fleet to run with, and confirmation."""
 
 import asyncio
 import functools
+import inspect
 import os
-import re
 import sys
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from tpudeck import Settings, SliceView, TpudeckError
+from tpudeck import InvalidInput, Settings, SliceView, TpudeckError
 from tpudeck.concurrency import in_thread
+from tpudeck.config import units
 from tpudeck.model.text import inert
-
-if TYPE_CHECKING:
-    from tpudeck import Fleet
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,22 +29,14 @@ class Invocation:
     read_only: bool = False
 
     def settings(self) -> Settings:
-        if self.zone and "," in self.zone and click.get_current_context().info_name != "up":
+        verb = click.get_current_context().info_name
+        if "," in (self.zone or "") and verb != "up":
             raise click.UsageError("Only `up` takes several zones. Give one, or none for all.")
-        if (
-            self.project
-            and "," in self.project
-            and click.get_current_context().info_name not in ("tpudeck", "list", "cost")
-        ):
+        if "," in (self.project or "") and verb not in ("tpudeck", "list", "cost"):
             raise click.UsageError(
                 "Only the cockpit, `list` and `cost` take several projects. Give one."
             )
         return Settings.load(self.project)
-
-    def fleet(self) -> "Fleet":
-        from tpudeck import Fleet  # the cockpit draws its first frame without it
-
-        return Fleet(self.settings(), zone=self.zone, read_only=self.read_only)
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
@@ -54,39 +44,70 @@ def _remember(context: click.Context, option: click.Parameter, value: object) ->
         setattr(context.ensure_object(Invocation), str(option.name), value)
 
 
-def shared_options(command: F) -> F:
-    option = functools.partial(click.option, expose_value=False, callback=_remember)
-    command = option("--debug", is_flag=True, help="Show a traceback on failure.")(command)
-    command = option("--read-only", is_flag=True, help="Refuse to change anything.")(command)
-    command = option("--zone", metavar="ZONE", help="Look, or create, only here.")(command)
-    return option("--project", metavar="ID", help="By default, tpudeck's or gcloud's.")(command)
+def _invocation_options() -> list[click.Option]:
+    option = functools.partial(click.Option, expose_value=False, callback=_remember)
+    return [
+        option(["--project"], metavar="ID", help="By default, tpudeck's or gcloud's."),
+        option(["--zone"], metavar="ZONE", help="Look, or create, only here."),
+        option(["--read-only"], is_flag=True, help="Refuse to change anything."),
+        option(["--debug"], is_flag=True, help="Show a traceback on failure."),
+    ]
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
-bucket_option = click.option(
-    "--bucket",
-    metavar="gs://...",
-    help="The run store to use. By default, the one in the settings.",
-)
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-# For commands that change something and have nothing to ask, so that scripts can always pass it.
-idle_yes_option = click.option("--yes", "-y", is_flag=True, expose_value=False, hidden=True)
+class Command(click.Command):
+    """A verb, with the options of Invocation and what its function's signature asks for.
+
+    A coroutine gets a Fleet first. A parameter `as_json` gets --json, and `yes` gets --yes. A verb
+    with nothing to ask accepts --yes too, so that scripts can always pass it.
+    """
+
+    def __init__(self, name: str, callback: Callable[..., Any], **settings: Any) -> None:
+        super().__init__(name, callback=callback, **settings)
+        takes = inspect.signature(callback).parameters
+        flag, asks = functools.partial(click.Option, is_flag=True), "yes" in takes
+        if "as_json" in takes:
+            self.params.append(flag(["--json", "as_json"], help="Print JSON on stdout."))
+        yes = flag(["--yes", "-y"], expose_value=asks, hidden=not asks, help="Do not ask.")
+        self.params += [yes, *_invocation_options()]
+        if inspect.iscoroutinefunction(callback):
+            self.callback = functools.partial(_run_with_fleet, callback)
 
 
-def with_fleet(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        async def main(fleet: "Fleet") -> None:
-            async with fleet:
-                await command(fleet, **arguments)
+class Group(click.Group):
+    command_class, group_class = Command, type
 
-        try:
-            asyncio.run(main(click.get_current_context().obj.fleet()))
-        except KeyboardInterrupt:
-            say("\nInterrupted. What was already asked for carries on; `tpudeck list` shows it.")
-            sys.exit(130)
+    def __init__(self, name: str, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self.params += _invocation_options()
 
-    return shared_options(run)
+
+verbs = Group("verbs")  # `@verbs.command()` adds one to `tpudeck`
+
+
+def _run_with_fleet(command: Callable[..., Coroutine[Any, Any, None]], /, **given: Any) -> None:
+    from tpudeck import Fleet  # the cockpit draws its first frame without it
+
+    async def main(fleet: Fleet) -> None:
+        async with fleet:
+            await command(fleet, **given)
+
+    asked: Invocation = click.get_current_context().obj
+    try:
+        asyncio.run(main(Fleet(asked.settings(), zone=asked.zone, read_only=asked.read_only)))
+    except KeyboardInterrupt:
+        say("\nInterrupted. What was already asked for carries on; `tpudeck list` shows it.")
+        sys.exit(130)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Make one decorator of several options, which --help lists in this order."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def say(text: str) -> None:
@@ -122,16 +143,21 @@ async def confirm(
         raise TpudeckError("Not confirmed, so nothing was changed.")
 
 
-class Duration(click.ParamType[float]):
-    name = "duration"
+class Number(click.ParamType[float]):
+    """A number that the library parses. Its refusal is reported as wrong usage."""
 
-    def __init__(self, bare_unit: str | None = None) -> None:
-        self._bare_unit = bare_unit
+    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+        self.name, self._parse = name, parse
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([smhd]?)", str(value).strip().lower())
-        if not found or not (unit := found[2] or self._bare_unit or "s" * (found[1] == "0")):
-            self.fail(f"{value!r} is not a duration. Write it like 45s, 30m or 2h.", param, ctx)
-        return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[unit]
+        try:
+            return self._parse(str(value))
+        except InvalidInput as error:
+            self.fail(str(error), param, ctx)
+
+
+class Duration(Number):
+    def __init__(self, bare_unit: str | None = None) -> None:
+        super().__init__("duration", lambda text: units.parse_duration(text, bare_unit))

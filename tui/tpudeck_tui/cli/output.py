@@ -18,10 +18,9 @@ _WORKLOAD_KEYS = (
 
 
 def print_json(data: object) -> None:
-    """A loss that is not finite becomes null, as JSON has no NaN."""
-    click.echo(
-        msgspec.json.format(msgspec.json.Encoder(decimal_format="number").encode(data)).decode()
-    )
+    """Print it on stdout. A loss that is not finite becomes null, as JSON has no NaN."""
+    encoded = msgspec.json.Encoder(decimal_format="number").encode(data)
+    click.echo(msgspec.json.format(encoded).decode())
 
 
 def usd(amount: Decimal | None) -> float | None:

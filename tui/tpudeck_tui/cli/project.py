@@ -14,24 +14,14 @@ from tpudeck.concurrency import in_thread
 from tpudeck.model import wording
 from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import (
-    confirm,
-    idle_yes_option,
-    json_option,
-    say,
-    shared_options,
-    with_fleet,
-    yes_option,
-)
+from tpudeck_tui.cli.options import confirm, say, verbs
 
 
-@click.command("preflight")
+@verbs.command()
 @click.argument("name", required=False)
 @click.option("--accelerator", "-a", metavar="TYPE", help="Check that there is quota for one.")
 @click.option("--bucket", metavar="gs://...", help="By default, the one in the settings.")
-@json_option
-@with_fleet
-async def check(
+async def preflight(
     fleet: Fleet, name: str | None, accelerator: str | None, bucket: str | None, as_json: bool
 ) -> None:
     """Check the login, project, APIs, roles, quota, SSH and bucket, and say how to fix each."""
@@ -43,18 +33,14 @@ async def check(
     sys.exit(any(each.ok is False for each in checks))
 
 
-@click.command()
-@json_option
-@with_fleet
+@verbs.command()
 async def runtimes(fleet: Fleet, as_json: bool) -> None:
     """List the runtime versions that a zone offers, for `up --runtime`."""
     _print_names(await fleet.project.runtimes(fleet.zone), as_json)
 
 
-@click.command()
+@verbs.command()
 @click.argument("accelerator")
-@json_option
-@with_fleet
 async def avail(fleet: Fleet, accelerator: str, as_json: bool) -> None:
     """Say whether a zone offers ACCELERATOR, and at what price. Free capacity cannot be known."""
     found = await fleet.project.availability(accelerator, fleet.zone)
@@ -80,16 +66,13 @@ def _print_names(names: list[str], as_json: bool) -> None:
         click.echo(inert(name))
 
 
-@click.group()
-@shared_options
+@verbs.group()
 def secret() -> None:
     """Keep secrets in Secret Manager, for `run --secret`."""
 
 
 @secret.command("set", context_settings={"allow_extra_args": True})
 @click.argument("name")
-@yes_option
-@with_fleet
 async def set_secret(fleet: Fleet, name: str, yes: bool) -> None:
     """Store a secret. Its value comes from standard input, or is asked for.
 
@@ -107,9 +90,11 @@ async def set_secret(fleet: Fleet, name: str, yes: bool) -> None:
     try:
         replaced = await store.create(name, value)
     except Exists:
-        say(inert(await store.whose(name)))
-        stake = "Every run that uses it gets your value at its next start. Or choose another name."
-        await confirm(yes, None, f"Replace the value of {name}?", [stake])
+        say(await store.whose(name))
+        warning = (
+            "Every run that uses it gets your value at its next start. Or choose another name."
+        )
+        await confirm(yes, None, f"Replace the value of {name}?", [warning])
         replaced = await store.create(name, value, replace=True)
     if replaced:
         say(f"{name} has its new value.")
@@ -118,8 +103,6 @@ async def set_secret(fleet: Fleet, name: str, yes: bool) -> None:
 
 
 @secret.command("list")
-@json_option
-@with_fleet
 async def list_secrets(fleet: Fleet, as_json: bool) -> None:
     """List the names of the secrets that tpudeck made."""
     _print_names(await fleet.project.secrets.list(), as_json)
@@ -127,14 +110,12 @@ async def list_secrets(fleet: Fleet, as_json: bool) -> None:
 
 @secret.command("delete")
 @click.argument("name")
-@yes_option
-@with_fleet
 async def delete_secret(fleet: Fleet, name: str, yes: bool) -> None:
     """Delete a secret that tpudeck made, with every value that it has had."""
     secrets.check_name(name)
-    say(inert(await fleet.project.secrets.whose(name)))
-    stake = "A run that uses it will not be able to start again."
-    await confirm(yes, None, f"Delete the secret {name}?", [stake])
+    say(await fleet.project.secrets.whose(name))
+    warning = "A run that uses it will not be able to start again."
+    await confirm(yes, None, f"Delete the secret {name}?", [warning])
     await fleet.project.secrets.delete(name, force=True)
     say(f"{name} is deleted.")
 
@@ -143,8 +124,6 @@ async def delete_secret(fleet: Fleet, name: str, yes: bool) -> None:
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 @click.option("--slice", "slice_name", metavar="NAME", help="The account that this slice runs as.")
 @click.option("--service-account", metavar="EMAIL", help="By default, Compute Engine's.")
-@idle_yes_option
-@with_fleet
 async def grant(
     fleet: Fleet, names: tuple[str, ...], slice_name: str | None, service_account: str | None
 ) -> None:
@@ -158,8 +137,7 @@ async def grant(
         say(f"{await store.grant(name, service_account)} may read {name}.")
 
 
-@click.group()
-@shared_options
+@verbs.group()
 def bucket() -> None:
     """Make a bucket for a slice's checkpoints."""
 
@@ -167,14 +145,9 @@ def bucket() -> None:
 @bucket.command()
 @click.argument("name")
 @click.argument("url", metavar="gs://BUCKET")
-@idle_yes_option
-@with_fleet
 async def create(fleet: Fleet, name: str, url: str) -> None:
     """Create a bucket in the region of the slice NAME, and let the slice read and write it."""
     bucket, _ = split(url)
     view = await fleet.status(name, prices=False)
     await fleet.project.buckets.create_for(view.slice, url, say)
     await grant_check.until_writable(fleet.hosts, view, bucket, say)
-
-
-COMMANDS = (check, runtimes, avail, secret, bucket)

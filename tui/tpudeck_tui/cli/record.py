@@ -4,18 +4,16 @@ import time
 
 import click
 
-from tpudeck import Fleet, diagnose_folder
+from tpudeck import Fleet, HistoryEntry, Metric, diagnose_folder
 from tpudeck.model import wording
 from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import json_option, say, with_fleet
+from tpudeck_tui.cli.options import say, verbs
 
 
-@click.command()
+@verbs.command()
 @click.argument("name", required=False)
 @click.option("--logs", "folder", metavar="DIR", help="Read worker-N.log and worker-N.exit here.")
-@json_option
-@with_fleet
 async def why(fleet: Fleet, name: str | None, folder: str | None, as_json: bool) -> None:
     """Say what caused the run's latest failure, and what to do."""
     if name and folder is None:
@@ -35,37 +33,32 @@ def _when(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-@click.command()
+def _event_row(entry: HistoryEntry) -> list[object]:
+    attempt, step = entry.attempt or wording.NONE, wording.whole(entry.step)
+    return [_when(entry.time), entry.name, attempt, step, entry.kind, entry.by, entry.text]
+
+
+def _metric_row(point: Metric) -> list[object]:
+    pace = wording.pace(point.throughput, point.unit)
+    return [_when(point.time), point.attempt, point.step, wording.loss(point.loss), pace]
+
+
+@verbs.command()
 @click.argument("name", required=False)
-@json_option
-@with_fleet
 async def history(fleet: Fleet, name: str | None, as_json: bool) -> None:
     """Show the timeline of a slice's runs, or of all runs."""
     entries = await fleet.history(name)
     if as_json:
         output.print_json(entries)
     elif entries:
-        rows = [
-            [
-                _when(e.time),
-                e.name,
-                e.attempt or wording.NONE,
-                wording.whole(e.step),
-                e.kind,
-                e.by,
-                e.text,
-            ]
-            for e in entries
-        ]
-        output.print_table("TIME SLICE ATTEMPT> STEP> EVENT BY DETAIL", rows)
+        heading = "TIME SLICE ATTEMPT> STEP> EVENT BY DETAIL"
+        output.print_table(heading, [_event_row(entry) for entry in entries])
     else:
         say("Nothing has been run from this machine yet.")
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
-@json_option
-@with_fleet
 async def metrics(fleet: Fleet, name: str, as_json: bool) -> None:
     """Show the step, loss and throughput of every attempt.
 
@@ -75,19 +68,6 @@ async def metrics(fleet: Fleet, name: str, as_json: bool) -> None:
     if as_json:
         output.print_json(points)
     elif points:
-        rows = [
-            [
-                _when(p.time),
-                p.attempt,
-                p.step,
-                wording.loss(p.loss),
-                wording.pace(p.throughput, p.unit),
-            ]
-            for p in points
-        ]
-        output.print_table("TIME ATTEMPT> STEP> LOSS> THROUGHPUT", rows)
+        output.print_table("TIME ATTEMPT> STEP> LOSS> THROUGHPUT", [*map(_metric_row, points)])
     else:
         say("No steps could be read in its logs. `tpudeck run --step-pattern` teaches a format.")
-
-
-COMMANDS = (why, history, metrics)

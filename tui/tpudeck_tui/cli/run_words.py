@@ -9,12 +9,13 @@ import click
 
 from tpudeck import RunSpec
 from tpudeck.model.credentials import redacted
+from tpudeck_tui.cli.options import Command
 
 _SCRIPT = re.compile(r"\s*(?:\w+=\S*\s+)*(?:(?:python[\d.]*|bash|sh)(?:\s+-[uBOx]+)*\s+)?(\S+)")
 
 
-class TakesSettings(click.Command):
-    """A trainer's own flag after a run file is shown the way in."""
+class TakesSettings(Command):
+    """A command that answers a trainer's own flag after a run file with how to pass it."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         has_file = any(word.partition("=")[0] in ("-f", "--file") for word in args)
@@ -30,7 +31,7 @@ class TakesSettings(click.Command):
 
 
 def given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
-    """None asks for the last launch."""
+    """Return the spec that the words and -f give. None asks for the last launch."""
     if file is not None:
         from tpudeck.config import run_files  # only this form pays for loading it
 
@@ -44,7 +45,7 @@ def given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
 
 
 def _is_run_file(word: str, alone: bool) -> bool:
-    """A recipe's name alone could be a program on the hosts."""
+    """Tell a run file from a command. A recipe's name alone could be a program on the hosts."""
     if alone:
         return bool(re.fullmatch(r"\S+\.toml", word))
     from tpudeck.config import run_files
@@ -53,7 +54,7 @@ def _is_run_file(word: str, alone: bool) -> bool:
 
 
 def unsent_script(spec: RunSpec) -> str | None:
-    """A warning, if the command names a script that is here and that the launch leaves out."""
+    """Return a warning if the command names a script that is here but will not be sent."""
     script = found[1] if (found := _SCRIPT.match(spec.command)) else ""
     if not script.endswith((".py", ".sh")) or os.path.isabs(script) or not os.path.isfile(script):
         return None

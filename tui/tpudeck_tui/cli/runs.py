@@ -6,43 +6,25 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
-from tpudeck import Fleet, NotFound, RunView, TpudeckError
+from tpudeck import CrossRegion, Fleet, NotFound, RunSpec, RunView, SliceView
 from tpudeck.model import wording
+from tpudeck.workflows import training
 from tpudeck_tui.cli import output, run_words
 from tpudeck_tui.cli.logs import print_logs
-from tpudeck_tui.cli.options import (
-    Duration,
-    bucket_option,
-    confirm,
-    json_option,
-    say,
-    warn,
-    with_fleet,
-    yes_option,
-)
-from tpudeck_tui.cli.run_options import (
-    amended,
-    code_options,
-    guard_options,
-    launched,
-    supervision_options,
-)
+from tpudeck_tui.cli.options import Duration, confirm, say, verbs, warn
+from tpudeck_tui.cli.run_options import amended, run_flags
 from tpudeck_tui.messages import promises, stakes
 
 
-@click.command(cls=run_words.TakesSettings)
+@verbs.command(cls=run_words.TakesSettings)
 @click.argument("name", required=False, metavar="NAME")
 @click.argument("words", nargs=-1, metavar="[COMMAND | KEY=VALUE...]")
 @click.option("--file", "-f", metavar="FILE", help="A run file, or the name of a recipe.")
-@code_options
-@supervision_options
-@guard_options
-@bucket_option
+@run_flags()
 @click.option("--replace", "replacing", is_flag=True, help="Stop a live run without asking.")
 @click.option("--follow", is_flag=True, help="Then show its output until it ends.")
-@yes_option
-@with_fleet
 async def run(
     fleet: Fleet,
     name: str | None,
@@ -76,42 +58,49 @@ async def run(
         await confirm(replacing or yes, view, question, details, flag="--replace")
     elif view.someone_elses:
         say(stakes.ownership(view))
-    view = await launched(fleet, view, spec, live or replacing or yes, yes)
+    view = await launch(fleet, view, spec, live or replacing or yes, yes)
+    await report_launch(fleet, view, follow)
+
+
+async def launch(
+    fleet: Fleet, view: SliceView, spec: RunSpec, replacing: bool, yes: bool
+) -> SliceView:
+    """Launch, asking first if a bucket is in another region."""
+    try:
+        return await fleet.run(view, spec, replace=replacing, say=say)
+    except CrossRegion as refusal:
+        if not (yes or sys.stdin.isatty()):
+            raise
+        await confirm(yes, None, "Pay for every byte between regions?", refusal.mismatches)
+    return await fleet.run(view, replace(spec, cross_region=True), replace=replacing, say=say)
+
+
+async def report_launch(fleet: Fleet, view: SliceView, follow: bool) -> None:
     say("\n".join(promises.of_launch(view, await fleet.deployed_keepers())))
     if follow:
-        await print_logs(fleet, view, None, None, follow=True, as_json=False)
+        await print_logs(fleet, view)
         exit_as(await fleet.wait(view))
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.option("--timeout", type=Duration(bare_unit="h"), help="Give up waiting after this long.")
-@json_option
-@with_fleet
 async def wait(fleet: Fleet, name: str, timeout: float | None, as_json: bool) -> None:
     """Wait for the run to end. Exits 0 if it succeeded."""
-    try:
-        async with asyncio.timeout(timeout):
-            ended = await fleet.wait(name, say)
-    except TimeoutError:
-        raise TpudeckError(
-            f"The run on {name} has not ended in that time. It carries on."
-        ) from None
+    ended = await training.wait(fleet, name, timeout, say)
     if as_json:
         output.print_json(ended)
     exit_as(ended)
 
 
 def exit_as(run: RunView) -> None:
-    say(f"The run {run.name} {run.state}: {run.reason.rstrip('.')}.")
+    say(training.outcome(run))
     sys.exit(0 if run.state == "succeeded" else 1)
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
 @click.option("--recreate", is_flag=True, help="Delete the slice, and create the same again.")
-@yes_option
-@with_fleet
 async def restart(fleet: Fleet, name: str, recreate: bool, yes: bool) -> None:
     """Start the run again with its stored code. After a success, that is a new run."""
     view = await fleet.status(name, prices=False)
@@ -126,10 +115,8 @@ async def restart(fleet: Fleet, name: str, recreate: bool, yes: bool) -> None:
         say(f"Attempt {(await fleet.restart(view, say)).attempt} has started on {name}.")
 
 
-@click.command()
+@verbs.command()
 @click.argument("name")
-@yes_option
-@with_fleet
 async def kill(fleet: Fleet, name: str, yes: bool) -> None:
     """Stop the run for good. The slice stays."""
     view = await fleet.status(name, prices=False)
@@ -137,17 +124,11 @@ async def kill(fleet: Fleet, name: str, yes: bool) -> None:
     await confirm(yes or harmless, view, f"Stop the run on {name}?", stakes.losses(view, "kill"))
     say(stakes.killed(view, await fleet.kill(view)))
     with suppress(NotFound):  # it was between two incarnations
-        if (view := await fleet.status(name, prices=False)).slice.state in (
-            "ready",
-            "creating",
-            "queued",
-        ):
+        view = await fleet.status(name, prices=False)
+        if view.slice.state in ("ready", "creating", "queued"):
             when = "" if view.billing else ", once it is ready,"
             say(f"The slice costs {wording.price(view)}{when} until `tpudeck down {name}`.")
             if view.run and view.run.budget is not None and (view.billing or view.run.bucket):
                 say(f"Its budget of {wording.money(view.run.budget)} still holds.")
         elif view.slice.state == "deleting":
             say(f"{name} is being deleted.")
-
-
-COMMANDS = (run, wait, restart, kill)

@@ -9,21 +9,17 @@ import click
 
 from tpudeck import Fleet
 from tpudeck.model import wording
+from tpudeck.selftest.trial import Trial, plan
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import confirm, json_option, say, with_fleet, yes_option
+from tpudeck_tui.cli.options import confirm, say, verbs
 
 
-@click.command("selftest")
+@verbs.command()
 @click.option("--accelerator", "-a", metavar="TYPE", help="By default, the zone's smallest.")
-@json_option
-@yes_option
-@with_fleet
-async def selftest_(fleet: Fleet, accelerator: str | None, as_json: bool, yes: bool) -> None:
+async def selftest(fleet: Fleet, accelerator: str | None, as_json: bool, yes: bool) -> None:
     """Try everything on a small spot slice, delete it, and print a report with nothing private."""
-    from tpudeck import selftest
-
-    plan = await selftest.plan(fleet, accelerator)
-    spec, rate = plan.spec, plan.usd_per_hour
+    planned = await plan(fleet, accelerator)
+    spec, rate = planned.spec, planned.usd_per_hour
     cost = "Its price is unknown" if rate is None else f"It costs {wording.money(rate)} an hour"
     question = f"Create {spec.name}, a spot {spec.accelerator} in {spec.zones[0]}?"
     details = [f"{cost}. The test gives up after an hour, and always deletes it."]
@@ -31,12 +27,12 @@ async def selftest_(fleet: Fleet, accelerator: str | None, as_json: bool, yes: b
         say(details[0])
     await confirm(yes, None, question, details)
 
-    trial = selftest.Trial(fleet, plan, _say_if_anyone_hears)
+    trial = Trial(fleet, planned, _try_to_say)
     work = asyncio.create_task(trial.run())
 
     def interrupt() -> None:
         work.cancel()
-        _say_if_anyone_hears(f"Deleting {spec.name} before this ends.")
+        _try_to_say(f"Deleting {spec.name} before this ends.")
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, interrupt)
@@ -54,10 +50,7 @@ async def selftest_(fleet: Fleet, accelerator: str | None, as_json: bool, yes: b
     sys.exit(0 if report.ok else 1)
 
 
-def _say_if_anyone_hears(text: str) -> None:
-    """A terminal that has been closed must not stop the deletion."""
+def _try_to_say(text: str) -> None:
+    """Say it if the terminal is still open. A closed one must not stop the deletion."""
     with contextlib.suppress(OSError):
         say(text)
-
-
-COMMANDS = (selftest_,)

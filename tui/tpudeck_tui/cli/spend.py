@@ -10,11 +10,11 @@ from tpudeck.model.text import inert
 from tpudeck.model.wording import rough_money
 from tpudeck.spend import export
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import json_option, say, warn, with_fleet
+from tpudeck_tui.cli.options import say, verbs, warn
 from tpudeck_tui.messages import spend_wording
 
 
-@click.command()
+@verbs.command()
 @click.argument("name", required=False)
 @click.option(
     "--period", type=click.Choice(get_args(Period)), default="all", help="By default, all."
@@ -23,8 +23,6 @@ from tpudeck_tui.messages import spend_wording
     "--by", type=click.Choice(get_args(Grouping)), default="slice", help="By default, slice."
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV on stdout.")
-@json_option
-@with_fleet
 async def cost(
     fleet: Fleet, name: str | None, period: Period, by: Grouping, as_csv: bool, as_json: bool
 ) -> None:
@@ -52,14 +50,14 @@ async def cost(
 
 
 def _print_statement(statement: Statement) -> None:
-    layout = statement.by, statement.cost.discounted
-    rows = [spend_wording.row(line, *layout) for line in statement.lines]
-    output.print_table(" ".join(spend_wording.heading(*layout)), rows)
+    by, discounted = statement.by, statement.cost.discounted
+    rows = [spend_wording.row(line, by, discounted) for line in statement.lines]
+    output.print_table(" ".join(spend_wording.heading(by, discounted)), rows)
     total, when = statement.total, spend_wording.PERIODS[statement.period]
-    payable = f", of which {rough_money(total.payable_usd)} is payable"
-    click.echo(f"\nTotal: about {spend_wording.amount(total)} {when}{payable * layout[1]}")
+    payable = f", of which {rough_money(total.payable_usd)} is payable" if discounted else ""
+    click.echo(f"\nTotal: about {spend_wording.amount(total)} {when}{payable}")
     for name, value, due in spend_wording.figures(statement):
-        click.echo(f"  {name:<11}{value:>14}" + f"{due:>14} payable" * layout[1])
+        click.echo(f"  {name:<11}{value:>14}" + (f"{due:>14} payable" if discounted else ""))
     click.echo(spend_wording.covers(statement.cost))
 
 
@@ -71,10 +69,8 @@ def _print_run(run: RunCost) -> None:
         click.echo(rest)
 
 
-@click.command()
+@verbs.command()
 @click.argument("accelerator", metavar="TYPE")
-@json_option
-@with_fleet
 async def prices(fleet: Fleet, accelerator: str, as_json: bool) -> None:
     """Compare a type's prices across zones and pricing modes, the cheapest first.
 
@@ -88,8 +84,6 @@ async def prices(fleet: Fleet, accelerator: str, as_json: bool) -> None:
         return say(f"No price is known for {accelerator}. You can set one in spend.toml.")
     discounted = any(offer.payable_per_hour != offer.usd_per_hour for offer in offers)
     rows = [spend_wording.offer_row(offer, discounted) for offer in offers]
-    output.print_table("REGION ZONES PRICING $/H> $/DAY>" + " PAYABLE/H>" * discounted, rows)
+    payable = "PAYABLE/H>" if discounted else ""
+    output.print_table(f"REGION ZONES PRICING $/H> $/DAY> {payable}", rows)
     return say("A price does not mean capacity. Disks, storage and network are extra.")
-
-
-COMMANDS = (cost, prices)

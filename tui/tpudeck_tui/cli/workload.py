@@ -11,16 +11,7 @@ from tpudeck.model import credentials, wording
 from tpudeck.model import workload_wording as workload_wording
 from tpudeck.workloads.memory import workload_of
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import (
-    Invocation,
-    confirm,
-    idle_yes_option,
-    json_option,
-    say,
-    warn,
-    with_fleet,
-    yes_option,
-)
+from tpudeck_tui.cli.options import Invocation, confirm, say, verbs, warn
 from tpudeck_tui.messages import stakes
 
 
@@ -49,7 +40,7 @@ _location = click.option(
 )
 
 
-@click.group()
+@verbs.group()
 def workload() -> None:
     """Submit, list and delete JobSets on GKE. The other commands take their names too."""
 
@@ -101,9 +92,6 @@ def workload() -> None:
 )
 @click.option("--no-pool-check", is_flag=True, help="For a cluster that adds nodes on demand.")
 @click.option("--dry-run", is_flag=True, help="Have the cluster check the JobSet, and print it.")
-@json_option
-@idle_yes_option
-@with_fleet
 async def create(
     fleet: Fleet,
     name: str | None,
@@ -203,8 +191,6 @@ def _row(view: SliceView) -> list[object]:
 @_cluster
 @_location
 @_namespace
-@json_option
-@with_fleet
 async def list_(fleet: Fleet, cluster: str | None, namespace: str | None, as_json: bool) -> None:
     """List the workloads of one cluster, or of all."""
     views = await fleet.workloads.every(cluster, namespace, warn)
@@ -223,8 +209,6 @@ async def list_(fleet: Fleet, cluster: str | None, namespace: str | None, as_jso
 @_cluster
 @_location
 @_namespace
-@yes_option
-@with_fleet
 async def delete(
     fleet: Fleet,
     word: str | None,
@@ -242,6 +226,3 @@ async def delete(
     await confirm(yes, view, question, stakes.losses(view, "delete"), word=view.name)
     await fleet.down(view, say)
     say(f"{view.name} is deleted.")
-
-
-COMMANDS = (workload,)

@@ -1,5 +1,6 @@
 """What a person is told before agreeing to an action, in the cockpit and in the commands."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from tpudeck import Quote, RunView, SliceView, Workload
@@ -42,7 +43,11 @@ def in_brief(view: SliceView) -> str:
     return f"{view.name}: {state}{whose} ({short_type(slice.hardware)}, {where})"
 
 
-def quote_lines(quote: Quote) -> list[str]:
+def price_lines(quotes: Iterable[Quote]) -> list[str]:
+    return [line for quote in quotes for line in _quote_lines(quote)]
+
+
+def _quote_lines(quote: Quote) -> list[str]:
     if (usd := quote.usd_per_hour) is None:
         return [f"Its price in {quote.zone} is unknown.", *quote.warnings]
     cost = f"{money(usd)} an hour, or {rough_money(24 * usd, cents_below=100)} a day"

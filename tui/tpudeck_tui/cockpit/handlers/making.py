@@ -147,11 +147,7 @@ class Making(Doer):
         return spec
 
     async def _prices(self, spec: SliceSpec) -> list[str]:
-        return [
-            line
-            for quote in await self.fleet.spend.quote(spec)
-            for line in stakes.quote_lines(quote)
-        ]
+        return stakes.price_lines(await self.fleet.spend.quote(spec))
 
     def _offer(self, spec: SliceSpec, run: RunSpec | None) -> None:
         async def create(say: Say) -> str:

@@ -1,4 +1,4 @@
-"""Arguments of `TPU`'s methods, which come from notebooks that no type checker reads."""
+"""Check and convert arguments, which come from notebooks that no type checker reads."""
 
 import functools
 import inspect
@@ -8,7 +8,7 @@ from contextlib import suppress
 from numbers import Integral
 from typing import Any, TypeVar
 
-from msgspec.structs import fields, replace
+from msgspec.structs import fields
 
 from tpudeck.config.run_files.values import converted
 from tpudeck.errors import InvalidInput, did_you_mean
@@ -27,7 +27,7 @@ _PLAIN: dict[object, tuple[Any, str]] = {
 
 
 def checked(cls: type[T]) -> type[T]:
-    """Its public methods refuse a string, a number or bytes of the wrong kind."""
+    """Make the class's public methods refuse a string, a number or bytes of the wrong kind."""
     for name, member in list(vars(cls).items()):
         if name.startswith("_") and name != "__init__":
             continue
@@ -52,17 +52,17 @@ def _checking(method: Callable[..., T]) -> Callable[..., T]:
     return call
 
 
-def amended(spec: RunSpec, **given: Any) -> RunSpec:
-    """Each is written as in a run file, or as a Path. None leaves a field as it is."""
+def run_fields(**given: Any) -> dict[str, Any]:
+    """Convert values that are written as in a run file, or as a Path, to those of a RunSpec."""
     for key in given.keys() - _KINDS.keys():
         raise InvalidInput(f"A run has no option {key}.{did_you_mean(key, _KINDS)}")
-    return replace(spec, **{key: _field(key, v) for key, v in given.items() if v is not None})
+    return {key: _field(key, value) for key, value in given.items() if value is not None}
 
 
 def seconds(name: str, value: object) -> float:
     """Read a duration, given in seconds or as in a run file."""
     with suppress(ValueError):
-        if (span := float(converted("_timeout", value, float))) > 0:
+        if (span := float(converted("idle_timeout", value, float))) > 0:
             return span
     raise InvalidInput(f'{name} must be a number of seconds above 0, or a duration such as "2h".')
 

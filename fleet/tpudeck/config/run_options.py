@@ -1,0 +1,142 @@
+"""The table of a run's options, and how given options are laid over a RunSpec.
+
+A new option is a field of RunSpec and a row here. Its flag, its key in run files and its Python
+argument are all named after the field, and read according to the field's type.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from tpudeck.config import env_files
+from tpudeck.model import credentials
+from tpudeck.model.runs import DEFAULT_RECOVERIES, DEFAULT_RETRIES, RESUME_FLAG, RunSpec
+
+# Forms of a value that its type does not tell.
+DURATION, USD = "DURATION", "USD"
+SWITCH = ""  # a flag with no value
+ON_OR_OFF = "ON_OR_OFF"  # likewise, with a --no- form
+
+
+class Option(NamedTuple):
+    field: str
+    form: str  # one of the above, or else the word that stands for its value in --help
+    help: str
+    flag: str = ""  # where it is not the field's name
+
+
+CODE = (
+    Option("name", "RUN", "For a new run: $TPUDECK_RUN.  [default: made up]"),
+    Option("resume", "RUN", "Continue this run, with its name, and its code unless --sync."),
+    Option("sync", "DIR", "Copy this folder to each worker, and run there."),
+    Option(
+        "env",
+        "K=V",
+        "Set a variable, or several as A=1,B=2. One that looks like a credential is kept secret.",
+    ),
+    Option("setup", "COMMAND", "Run this first, and again on each new slice."),
+    Option("skip_setup", SWITCH, "Leave --setup out, this once."),
+    Option("rerun_setup", SWITCH, "Reinstall the packages too."),
+    Option("pip", "PACKAGES", "Install these for the trainer, beside JAX."),
+    Option("python", "VERSION", "Give the trainer this Python, such as 3.12."),
+    # No field of RunSpec: `overlay` reads the files into `env`.
+    Option(
+        "env_files",
+        "FILE",
+        "Set the variables in this file of K=V lines, as --env does.",
+        flag="env-file",
+    ),
+    Option(
+        "secrets",
+        "[VAR=]NAME",
+        "Have each host read this from Secret Manager, into the trainer's environment.",
+        flag="secret",
+    ),
+    Option(
+        "checkpoints", "FOLDER", "Orbax's folder. Each attempt is given its newest complete step."
+    ),
+    Option("resume_flag", "FLAG", f"How.  [default: {RESUME_FLAG}]"),
+)
+SUPERVISION = (
+    Option(
+        "retries",
+        "N",
+        f"Restarts after crashes in a row with no progress.  [default: {DEFAULT_RETRIES}]",
+    ),
+    Option(
+        "recover",
+        ON_OR_OFF,
+        "Recreate the slice after a preemption.  [default: on spot slices from `tpudeck up`]",
+    ),
+    Option(
+        "max_recoveries", "N", f"Preemptions to come back from.  [default: {DEFAULT_RECOVERIES}]"
+    ),
+    Option(
+        "hang_timeout",
+        DURATION,
+        "Restart after this long with no progress, in the setup too; 0s never does."
+        "  [default: 30m]",
+    ),
+    Option(
+        "hang_ceiling",
+        DURATION,
+        "Restart after this long where a hang is in doubt.  [default: 8 times the timeout]",
+    ),
+    Option(
+        "join_timeout",
+        DURATION,
+        "Fail after waiting this long for a worker or for the chips.  [default: 30m]",
+    ),
+    Option(
+        "step_pattern",
+        "REGEX",
+        "How to read its progress: a group named step, and perhaps loss and throughput.",
+    ),
+    Option(
+        "notify",
+        "URL",
+        "A Slack or other webhook, told of each failure, preemption, stall and finish.",
+    ),
+)
+LIMITS = (
+    Option(
+        "budget",
+        USD,
+        "Save and delete the slice once this is spent. `none` lifts an earlier run's.",
+    ),
+    Option("teardown", ON_OR_OFF, "Delete the slice when the run succeeds or fails."),
+    Option(
+        "collect",
+        "PATH",
+        "Copy this off the hosts when the run ends: to its bucket, or else to this machine.",
+    ),
+    Option("collect_to", "DIR", "With no bucket, where.  [default: .]"),
+    Option(
+        "idle_timeout",
+        DURATION,
+        "Delete the slice after this long with its chips free and nobody logged in.",
+    ),
+    Option("cross_region", SWITCH, "Accept the bill for buckets outside the slice's region."),
+    Option("bucket", "gs://...", "The run store to use. By default, the one in the settings."),
+)
+OPTIONS = {option.field: option for option in (*CODE, *SUPERVISION, *LIMITS)}
+
+
+def overlay(base: RunSpec, options: Mapping[str, Any]) -> RunSpec:
+    """Return the spec with these values. None leaves a field; variables and secrets are added."""
+    given = {field: value for field, value in options.items() if value is not None}
+    if given.keys() & {"env", "env_files", "setup", "checkpoints"}:  # these may name another bucket
+        base = replace(base, cross_region=False)
+    if given.keys() & {"name", "resume"}:  # either one overrides both of the base's
+        base = replace(base, name=None, resume=None)
+    env, unsynced = dict(base.env), [*base.unsynced, *given.get("unsynced", ())]
+    for path in given.pop("env_files", ()):
+        env |= (variables := env_files.read(path))
+        if credentials.among(variables):
+            unsynced.append(str(Path(path).expanduser().resolve()))
+    given["unsynced"] = tuple(dict.fromkeys(unsynced))
+    given["env"] = env | given.get("env", {})
+    given["secrets"] = tuple(dict.fromkeys((*base.secrets, *given.get("secrets", ()))))
+    return replace(base, **given)
