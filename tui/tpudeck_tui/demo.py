@@ -13,9 +13,9 @@ from tpudeck import Fleet, RunSpec, SliceSpec, SliceView, TpudeckError
 from tpudeck.concurrency import in_thread
 from tpudeck.model.progress import Say
 from tpudeck_emulator import Emulator, EmulatorError
+from tpudeck_tui.cockpit.actions import STEERING, Action
 from tpudeck_tui.cockpit.app import Cockpit
-from tpudeck_tui.cockpit.fleet.page import FleetPage
-from tpudeck_tui.cockpit.widgets.declaring import STEERING, Action
+from tpudeck_tui.cockpit.screens.fleet.page import FleetPage
 
 SLICE = SliceSpec("tiny-lm", "v5p-16", ("us-east5-a",))
 # An emulated chip is a file, which counts as in use while a process has it open.
@@ -40,6 +40,7 @@ NO_TRAINER = (
     "To see real training here, install the trainer extra: in a clone of tpudeck, run"
     " pip install '.[trainer]'"
 )
+PREEMPT_HELP = "Take the slice away, as Google would (demo only)"
 
 
 def can_train() -> bool:
@@ -47,16 +48,7 @@ def can_train() -> bool:
 
 
 class Demo(Cockpit):
-    EXTRA_ACTIONS = (
-        Action(
-            "preempt",
-            "p",
-            STEERING,
-            "Preempt",
-            "Take the slice away, as Google would (demo only)",
-            8,
-        ),
-    )
+    EXTRA_ACTIONS = (Action("preempt", "p", STEERING, "Preempt", PREEMPT_HELP, 8),)
 
     def __init__(self, emulator: Emulator) -> None:
         super().__init__(Fleet(), emulated=True, hint=None if can_train() else NO_TRAINER)
@@ -67,10 +59,9 @@ class Demo(Cockpit):
         self.perform(self._launch)
         self.perform(self._start_theirs)
 
-    async def _start_theirs(self, _: Say) -> str:
+    async def _start_theirs(self, _: Say) -> None:
         write = f"printf %s {shlex.quote(THEIR_SCRIPT)} > finetune.sh"
         await self.fleet.hosts.execute(THEIR_SLICE, f"{write}; bash finetune.sh &> finetune.log &")
-        return ""
 
     async def _launch(self, say: Say) -> str:
         ref = (await self.fleet.up(SLICE, say)).slice.ref
@@ -97,10 +88,9 @@ class Demo(Cockpit):
             await in_thread(lambda: self._emulator.preempt(view.name, zone=view.slice.ref.zone))
         except EmulatorError as error:
             raise TpudeckError(str(error)) from error
-        recovers = view.run and view.run.recover and not view.run.ended
-        return f"{view.name} was preempted." + " Watch it save, come back and resume." * bool(
-            recovers
-        )
+        if view.run and view.run.recover and not view.run.ended:
+            return f"{view.name} was preempted. Watch it save, come back and resume."
+        return f"{view.name} was preempted."
 
 
 def run_demo() -> int:

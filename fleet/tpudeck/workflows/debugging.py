@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tpudeck import environment
+from tpudeck.code.environment import BIN
 from tpudeck.concurrency import cancel
 from tpudeck.errors import InvalidInput
 from tpudeck.fleet import Fleet
@@ -47,7 +47,7 @@ async def repl(fleet: Fleet, name: str, setup: str | None, say: Say) -> int:
     pool, slice = await fleet.hosts.enter(name, say, [0])
     from tpudeck.hosts.commands import at_this_terminal
 
-    start = f"export PATH={environment.BIN}:$PATH; mkdir -p {WORKDIR} && cd {WORKDIR}"
+    start = f"export PATH={BIN}:$PATH; mkdir -p {WORKDIR} && cd {WORKDIR}"
     if setup:
         start += f" && eval {shlex.quote(setup)}"
     script = f"{start} && exec python3 -i"

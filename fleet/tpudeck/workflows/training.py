@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tpudeck import environment
+from tpudeck.code.environment import plan
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudUnavailable, Conflict, Exists, InvalidInput, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
@@ -53,7 +54,7 @@ async def _create_and_launch(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say
                 f"{view.name} is {view.owner}'s, and would be deleted. Choose another name."
             ) from None
     try:
-        if not (spec.resume or spec.setup or environment.plan(spec)):  # it would install nothing
+        if not (spec.resume or spec.setup or plan(spec)):  # it would install nothing
             await environment.setup(fleet, view, say=say)
         return await fleet.run(view, spec, say=say)
     except TpudeckError:

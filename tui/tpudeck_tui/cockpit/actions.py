@@ -1,35 +1,38 @@
 """The one table of actions. Keys, the footer, the help page and the palette all come from it.
 
-Each screen's folder declares its own actions. Those that screens share are here.
+An action is carried out by whichever has an `action_<id>`, in this order: the page's pane, the
+page, the app, or a module of `handlers`.
 """
 
-from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass
 
-from tpudeck_tui.cockpit import fleet, logs, slice, spend, text, why
-from tpudeck_tui.cockpit.widgets.declaring import BROWSING, EVERYWHERE, HERE, STEERING, WIDE, Action
+# Groups of screens, by their pages' NAME.
+EVERYWHERE = "fleet slice logs why spend text"
+BROWSING = "fleet slice"  # they lead to the other screens, and have every action on a slice
+STEERING = "fleet slice logs why"  # they can restart, kill, recreate and delete what they show
+WIDE = "slice logs text"  # their panes move sideways
 
-SCREENS = tuple(folder.SCREEN for folder in (fleet, slice, logs, why, spend, text))
+
+@dataclass(frozen=True)
+class Action:
+    id: str
+    keys: str  # separated by spaces; the first is the one shown
+    pages: str  # likewise
+    label: str
+    help: str
+    footer: int = 0  # where the footer is short of room, the highest stay; 0 is never in it
+    changes: bool = False  # the cloud or a host, and so is off in read-only mode
+
+    @property
+    def key(self) -> str:
+        first = next(iter(self.keys.split()), "")
+        return {"escape": "esc"}.get(first, first).replace("ctrl+", "^")
 
 
 def _change(id: str, keys: str, pages: str, label: str, help: str, footer: int = 0) -> Action:
     return Action(id, keys, pages, label, help, footer, changes=True)
 
 
-def placed(actions: Iterable[Action], here: str = "") -> tuple[Action, ...]:
-    """With each group replaced by the names of its screens."""
-
-    def names(places: list[str]) -> str:
-        return " ".join(
-            screen.name
-            for screen in SCREENS
-            if {screen.name, EVERYWHERE, *screen.groups}.intersection(places)
-        )
-
-    return tuple(replace(a, pages=names(a.pages.replace(HERE, here).split())) for a in actions)
-
-
-# fmt: off
 MOVEMENT = (
     Action("up", "up k", EVERYWHERE, "Up", "Move up"),
     Action("down", "down j", EVERYWHERE, "Down", "Move down"),
@@ -40,12 +43,35 @@ MOVEMENT = (
     Action("top", "g home", EVERYWHERE, "Top", "Go to the top"),
     Action("bottom", "G end", EVERYWHERE, "End", "Go to the end; logs then follow"),
 )
-ACTIONS = placed((
+ACTIONS = (
     Action("back", "escape", EVERYWHERE, "Back", "Clear marks or a filter, or go back"),
-    *(screen.entrance for screen in SCREENS if screen.entrance),
+    Action("open", "enter", BROWSING, "Open", "Open the slice; on a worker, its logs", 6),
+    Action("logs", "l", f"{BROWSING} why", "Logs", "Follow the logs, or attach to get them", 8),
+    Action("why", "w", BROWSING, "Why", "Show the latest failure, and the timeline", 4),
+    Action("spend", "$", BROWSING, "Spend", "Show what the fleet costs", 5),
     Action("describe", "d", BROWSING, "Describe", "Show the cloud's own record of it", 1),
-    *(action for screen in SCREENS for action in placed(screen.actions, screen.name)),
-
+    # The screens' own.
+    Action("filter", "/", "fleet", "Filter", "Filter, as in: v6e owner:ada !spot", 7),
+    Action("sort", "o", "fleet", "Sort", "Sort by the next column", 2),
+    Action("reverse", "O", "fleet", "Reverse", "Reverse the order"),
+    Action("mark", "space", "fleet", "Mark", "Mark the slice, to act on several together", 4),
+    Action("mark_all", "ctrl+a", "fleet", "Mark all", "Mark every slice that is shown"),
+    Action("layout", "v", "slice", "View", "Switch between the grid and a table of workers", 7),
+    Action("search", "/", "logs", "Search", "Search the whole run", 8),
+    Action("next_match", "n", "logs", "Next", "Go to the next match", 2),
+    Action("previous_match", "N", "logs", "Previous", "Go to the previous match"),
+    Action("narrow", "f", "logs", "Filter", "Filter by worker, level and attempt", 7),
+    Action("first_error", "e", "logs", "Error", "Jump to the first error", 6),
+    Action("pause", "space", "logs", "Pause", "Pause, or follow again", 5),
+    Action("fold", "z", "logs", "Fold", "Fold, or unfold, lines that workers share", 4),
+    Action("wrap", "w", "logs", "Wrap", "Wrap long lines, or stop", 3),
+    Action("copy", "c", "logs text", "Copy", "Copy to the clipboard", 2),
+    Action("save", "ctrl+s", "logs", "Save", "Save to a file", 2),
+    Action("group", "b tab", "spend", "By", "Total by slice, run, owner or project", 8),
+    Action("period", "t", "spend", "Period", "Show another stretch of time", 7),
+    Action("export", "ctrl+s", "spend", "Export", "Export to CSV or JSON", 6),
+    Action("grant", "a", "spend", "Grant", "Declare a grant, such as TPU Research Cloud", 5),
+    # On slices.
     _change("new", "n", "fleet", "New", "Create a slice", 3),
     _change("launch", "N", BROWSING, "Run", "Start a run on the slice", 1),
     _change("shell", "s", BROWSING, "Shell", "Open a shell on a worker", 3),
@@ -62,11 +88,9 @@ ACTIONS = placed((
     _change("setup", "", BROWSING, "Setup", "Install Python and JAX on every worker"),
     _change("verify", "", BROWSING, "Verify", "Count the devices that JAX sees"),
     _change("notebook", "", BROWSING, "Notebook", "Open JupyterLab through a tunnel"),
-
     *MOVEMENT,
     Action("theme", "T", EVERYWHERE, "Theme", "Switch between dark and light"),
     Action("palette", ":", EVERYWHERE, "Commands", "Find an action or a slice by name", 9),
     Action("help", "?", EVERYWHERE, "Help", "List the keys", 10),
     Action("leave", "q ctrl+c", EVERYWHERE, "Quit", "Quit. Training and recovery carry on", 9),
-))
-# fmt: on
+)

@@ -3,35 +3,28 @@
 import asyncio
 import functools
 import gc
-import importlib
 import logging
 import os
-import time
 import traceback
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from rich.text import Text
 from textual import events
-from textual.app import App
-from textual.screen import Screen
 
-from tpudeck import Settings, Snapshot, TpudeckError
+from tpudeck import Settings, Snapshot
 from tpudeck.concurrency import LOADING, in_thread
-from tpudeck_tui.cockpit.actions import ACTIONS, SCREENS, placed
-from tpudeck_tui.cockpit.activities import Activities, Activity
-from tpudeck_tui.cockpit.fleet.page import FleetPage
-from tpudeck_tui.cockpit.widgets.declaring import Action
+from tpudeck_tui.cockpit.actions import ACTIONS, Action
+from tpudeck_tui.cockpit.keymap import remapped
+from tpudeck_tui.cockpit.screens.fleet.page import FleetPage
+from tpudeck_tui.cockpit.widgets.activities import Activities
+from tpudeck_tui.cockpit.widgets.base_app import BaseApp
 from tpudeck_tui.cockpit.widgets.page import Page
 from tpudeck_tui.cockpit.widgets.theme import inks
 
 if TYPE_CHECKING:
     from tpudeck import Fleet
-    from tpudeck.model.progress import Say
-
-T = TypeVar("T")
-Operation = Callable[["Say"], Awaitable[str]]  # returns a sentence for its success
 
 _SETTLED = 2.0
 
@@ -44,7 +37,7 @@ class Scope(NamedTuple):
     read_only: bool = False
 
 
-class Cockpit(App[None], inherit_bindings=False):
+class Cockpit(BaseApp):
     ENABLE_COMMAND_PALETTE = False
     TITLE = "tpudeck"
     EXTRA_ACTIONS: ClassVar[tuple[Action, ...]] = ()
@@ -62,13 +55,8 @@ class Cockpit(App[None], inherit_bindings=False):
         self.snapshot = Snapshot(listed=False)
         self.activities = Activities()
         self.animation_level = "none"
-        self._actions = (*placed(self.EXTRA_ACTIONS), *ACTIONS)
-        if fleet.settings.keys:
-            from tpudeck_tui.cockpit.keymap import remapped
-
-            self._actions = remapped(self._actions, fleet.settings.keys)
-        self._opening: Awaitable[object] | None = None
-        self._paint(fleet.settings.theme == "dark", colour)
+        self.action_table = remapped((*self.EXTRA_ACTIONS, *ACTIONS), self.settings.keys)
+        self._set_theme(self.settings.theme == "dark", colour)
 
     def fly(self) -> int:
         """Run until the person quits. Returns the exit status."""
@@ -86,10 +74,18 @@ class Cockpit(App[None], inherit_bindings=False):
 
     @property
     def fleet(self) -> "Fleet":
-        self._fleet = self._fleet or _library()(
-            self.settings, zone=self.zone, read_only=self.read_only
-        )
+        if self._fleet is None:
+            _load_the_rest()
+            from tpudeck import Fleet
+
+            self._fleet = Fleet(self.settings, zone=self.zone, read_only=self.read_only)
         return self._fleet
+
+    @property
+    def page(self) -> Page:
+        """The one on top, under any dialog."""
+        pages = [screen for screen in self.screen_stack if isinstance(screen, Page)]
+        return pages[-1] if pages else Page()
 
     def get_default_screen(self) -> FleetPage:
         return FleetPage(len(self.settings.require_projects()) > 1)
@@ -98,27 +94,15 @@ class Cockpit(App[None], inherit_bindings=False):
         self.run_worker(self._watch_fleet())
 
     async def _watch_fleet(self) -> None:
-        await in_thread(_library)
+        await in_thread(_load_the_rest)
         if not self.is_headless:
             self.set_timer(_SETTLED, gc.freeze)  # else each collection walks every import
         async with aclosing(self.fleet.watch()) as snapshots:
             async for self.snapshot in snapshots:
-                self.page.redraw()
+                self.redraw()
 
-    @property
-    def page(self) -> Page:
-        """The one on top, under any dialog."""
-        pages = [screen for screen in self.screen_stack if isinstance(screen, Page)]
-        return pages[-1] if pages else Page()
-
-    def open(self, screen: Screen[T], then: Callable[[T], object] | None = None) -> None:
-        """`then` is given the dialog's result, unless it was cancelled or declined."""
-
-        def closed(result: T | None) -> None:
-            if then and result:
-                then(result)
-
-        self._opening = self.push_screen(screen, closed)
+    def redraw(self) -> None:
+        self.page.redraw()
 
     async def on_event(self, event: events.Event) -> None:
         if not isinstance(event, events.Key | events.Paste) or event.is_forwarded:
@@ -132,87 +116,46 @@ class Cockpit(App[None], inherit_bindings=False):
             page.type(event)
         elif isinstance(event, events.Key):
             key = event.character if event.is_printable and event.key != "space" else event.key
-            for action in self._actions:
+            for action in self.action_table:
                 if key in action.keys.split() and page.NAME in action.pages.split():
-                    self.do(action)
+                    self.do(action.id)
         return None
 
-    def actions_on(self, page: Page) -> list[Action]:
-        here = (action for action in self._actions if page.NAME in action.pages.split())
-        return [action for action in here if not (action.changes and self.read_only)]
-
-    def key_for(self, id: str) -> str:
-        """As it is to be named in a message."""
-        return next(action.key for action in self._actions if action.id == id) or f":{id}"
-
-    def do(self, action: Action | str) -> None:
-        if isinstance(action, str):
-            action = next(known for known in self._actions if known.id == action)
+    def do(self, id: str) -> None:
+        action = next(known for known in self.action_table if known.id == id)
+        name, page = f"action_{id}", self.page
+        # The pane comes first: as a Textual widget, a page has an `action_page_up` of its own.
+        owners = (each for each in (page.pane(), page, self) if hasattr(each, name))
         if action.changes and self.read_only:
-            return self.tell(f"{action.label} is off, as the cockpit is read-only.")
-        name, page = f"action_{action.id}", self.page
-        method = getattr(page, name, None) or getattr(page.pane(), name, None)
-        if not method and action.does:
-            _library()  # as for a doer
-            return action.does(self)
-        method = method or next(filter(None, (getattr(d, name, None) for d in self._doers)), None)
-        if method:
-            method()
-        return None
-
-    @functools.cached_property
-    def _doers(self) -> tuple[Any, ...]:
-        _library()  # it waits for the thread that may be loading it
-        from tpudeck_tui.cockpit import handlers
-
-        return *handlers.for_cockpit(self), self
-
-    def tell(self, text: str, failed: bool = False) -> None:
-        self.activities.begin(Activity(text, failed, time.monotonic()))
-        self.page.redraw()
-
-    def perform(self, operation: Operation, unsafe_to_quit: bool = False, about: str = "") -> None:
-        """In the background, with its progress and its result shown."""
-        activity = self.activities.begin(Activity(unsafe_to_quit=unsafe_to_quit))
-
-        def say(text: str) -> None:
-            activity.text = text
-            self.page.redraw()
-
-        async def work() -> None:
-            try:
-                result = await operation(say)
-            except TpudeckError as error:
-                result, activity.failed = (
-                    f"Failed{f' on {about}' if about not in str(error) else ''}: {error}",
-                    True,
-                )
-            except Exception as error:  # the fleet is better watched than not
-                result, activity.failed = f"Failed, through a bug in tpudeck: {error!r}", True
-            activity.ended = time.monotonic()
-            say(result)
-
-        self.run_worker(work())
+            self.tell(f"{action.label} is off, as the cockpit is read-only.")
+        elif (owner := next(owners, None)) is not None:
+            getattr(owner, name)()
+        else:
+            handler = next(module for module in _load_the_rest() if hasattr(module, name))
+            getattr(handler, name)(page)
 
     def _fatal_error(self) -> None:
-        """Textual's own would print local variables, with a run's key and webhooks among them."""
+        """Print a plain traceback. Textual's shows locals, such as a run's key and webhooks."""
         self.panic(Text(f"{traceback.format_exc()}This is a bug in tpudeck. Runs carry on."))
 
     def action_theme(self) -> None:
-        self._paint(not self.ink.dark, self.ink.colour)
+        self._set_theme(not self.ink.dark, self.ink.colour)
         for widget in (widget for screen in self.screen_stack for widget in screen.query("*")):
             widget.refresh()
 
-    def _paint(self, dark: bool, colour: bool) -> None:
+    def _set_theme(self, dark: bool, colour: bool) -> None:
         self.ink = inks(dark, colour)
         self.register_theme(theme := self.ink.theme())
         self.theme = theme.name
 
 
 @functools.cache
-def _library() -> type["Fleet"]:
+def _load_the_rest() -> tuple[ModuleType, ...]:
+    """Import the library and the other screens, and return the modules of handlers.
+
+    A thread does this after the first frame, so that no first key waits for it.
+    """
     with LOADING:
-        for module in ("tpudeck_tui.cockpit.handlers", *(f"{s.package}.page" for s in SCREENS)):
-            importlib.import_module(module)  # so that no first key waits for it
-        from tpudeck import Fleet
-    return Fleet
+        import tpudeck.fleet  # noqa: F401
+        from tpudeck_tui.cockpit.handlers import environment, forms, hosts, lifecycle, navigation
+    return environment, forms, hosts, lifecycle, navigation

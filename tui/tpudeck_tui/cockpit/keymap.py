@@ -6,15 +6,15 @@ from dataclasses import replace
 from textual.keys import Keys
 
 from tpudeck.errors import InvalidInput, did_you_mean
-from tpudeck_tui.cockpit.widgets.declaring import Action
+from tpudeck_tui.cockpit.actions import Action
 
 _NAMED_KEYS = {key.value for key in Keys} - {"<any>"}
 _SPELLINGS = {"esc": "escape", "return": "enter"}
 
 
 def remapped(actions: Sequence[Action], wanted: Mapping[str, str]) -> tuple[Action, ...]:
-    """With the keys of the settings' `[keys]` table. Refuses two actions on one key of one page."""
-    ids = list(dict.fromkeys(action.id for action in actions))
+    """Apply the settings' `[keys]` table. Refuse two actions on one key of one page."""
+    ids = [action.id for action in actions]
     for id in wanted.keys() - set(ids):
         hint = did_you_mean(id, ids) or f" The actions are {', '.join(ids)}."
         raise InvalidInput(f"[keys] in settings.toml has an unknown action, {id}.{hint}")

@@ -38,14 +38,14 @@ def who(row: Row) -> str:
 
 @functools.lru_cache(256)
 def which(bits: int, hosts: int) -> str:
-    """A row's workers, or the others if that is shorter."""
+    """Name a row's workers, or the others if that is shorter."""
     present, absent = ([w for w in range(hosts) if bits >> w & 1 == bit] for bit in (1, 0))
-    ways = [worker_ranges(present), *[f"not {worker_ranges(absent)}"] * bool(absent)]
+    ways = [worker_ranges(present), *([f"not {worker_ranges(absent)}"] if absent else [])]
     return min((re.sub(r"(\d+)", r"w\1", way) for way in ways), key=len)
 
 
 def log_text(entry: Entry, colours: bool = False, clipped: bool = False) -> str:
-    """One line, with nothing in it that a terminal would obey, unless it is a colour."""
+    """Return one line, with nothing in it that a terminal would obey, unless it is a colour."""
     text = entry.text
     if "\r" in text:
         text = text.rstrip("\r").rpartition("\r")[2]
@@ -60,18 +60,19 @@ def log_text(entry: Entry, colours: bool = False, clipped: bool = False) -> str:
 
 
 def plain_lines(entries: list[Entry]) -> str:
-    """What a pipe or a file is given."""
+    """Format the lines for a pipe or a file."""
     return "".join([f"{_clock(e.time // SECOND)} w{e.worker} | {log_text(e)}\n" for e in entries])
 
 
 def filter_text(only: LogFilter) -> str:
     words = [f"worker:{worker_ranges(sorted(only.workers))}"] if only.workers else []
     words += [f"level:{LEVELS[only.level]}"] if only.level else []
-    return " ".join(words + [f"attempt:{only.attempt}"] * (only.attempt is not None))
+    words += [] if only.attempt is None else [f"attempt:{only.attempt}"]
+    return " ".join(words)
 
 
 def parse_filter(text: str, hosts: int) -> LogFilter:
-    """The reverse of `filter_text`. `w3`, `error` and `a2` will do too."""
+    """Read what `filter_text` writes. `w3`, `error` and `a2` will do too."""
     workers: frozenset[int] = frozenset()
     level, attempt = 0, None
     for word in text.lower().split():

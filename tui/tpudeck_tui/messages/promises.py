@@ -10,7 +10,7 @@ _ASLEEP = "with this machine asleep"
 
 
 def of_launch(view: SliceView, deployed: Sequence[str]) -> list[str]:
-    """`deployed` names the buckets that have a deployed keeper."""
+    """Return the lines. `deployed` names the buckets that have a deployed keeper."""
     assert view.run
     run, name = view.run, view.name
     if view.billing:
@@ -48,7 +48,7 @@ def _recovery(view: SliceView, run: RunView, deployed: Sequence[str]) -> str:
     if run.recover and run.bucket in deployed:
         return f"works {_ASLEEP}. --no-recover turns it off."
     if run.recover:
-        return _awake_unless(f"use {'--bucket and ' * (not run.bucket)}`tpudeck keeper deploy`")
+        return _awake_unless(f"use {'' if run.bucket else '--bucket and '}`tpudeck keeper deploy`")
     if view.slice.pricing == "spot":
         return "off, so a preemption ends the run. --recover turns it on."
     if view.slice.pricing == "flex-start":
@@ -75,7 +75,7 @@ def _files(run: RunView) -> str | None:
         return None
     if run.bucket:
         return f"go to {run.collected_in} when the run ends, even {_ASLEEP}."
-    lost = " At the cap the slice goes without them." * (run.budget is not None)
+    lost = "" if run.budget is None else " At the cap the slice goes without them."
     return (
         f"come to {run.collected_in}, or to a subfolder named after the run if a name is taken."
         f" That {_awake_unless('add --bucket')}{lost}"

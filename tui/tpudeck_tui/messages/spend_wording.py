@@ -2,16 +2,7 @@
 
 from decimal import Decimal
 
-from tpudeck.model.spend import (
-    Amount,
-    Cost,
-    Grouping,
-    Line,
-    Offer,
-    Period,
-    RunCost,
-    Statement,
-)
+from tpudeck.model.spend import Amount, Cost, Grouping, Line, Offer, Period, RunCost, Statement
 from tpudeck.model.wording import NONE, UNKNOWN, count, money, rough_money
 
 ESTIMATE = "An estimate at list prices or your own, without disks, storage and network."
@@ -49,7 +40,7 @@ def _and_more(known: Decimal | None, unpriced: bool) -> str:
 
 
 def spend(cost: Cost) -> str:
-    """For the cockpit's header."""
+    """Sum the fleet's spend up, for the cockpit's header."""
     if cost.pending:
         return "adding up spend…"
     if cost.discounted:
@@ -58,29 +49,24 @@ def spend(cost: Cost) -> str:
         older = rough_money(cost.usd) != (month := rough_money(cost.month.usd))
         seen = "seen by team" if cost.coverage.shared else "seen here"
         words = f"{burn(cost)}, about {month} {'this month, ' if older else ''}{seen}"
-    return words + " (table)" * cost.tabled
+    return f"{words} (table)" if cost.tabled else words
 
 
 def figures(statement: Statement) -> list[tuple[str, str, str]]:
-    """Each headline's name, its list value, and what is payable of it."""
+    """Return each headline's name, its list value, and what is payable of it."""
     cost = statement.present
     spent = {"Today": cost.today, "This month": cost.month, "Projected": statement.projected}
-    return [
-        ("Burn rate", burn(cost), f"{rough_money(cost.payable_per_hour)}/h"),
-        *(
-            (
-                name,
-                rough_money(each.usd) + _and_more(each.usd, each.unpriced_hours > 0),
-                rough_money(each.payable_usd)
-                + _and_more(each.payable_usd or None, each.unpriced_hours > 0),
-            )
-            for name, each in spent.items()
-        ),
-    ]
+    rows = [("Burn rate", burn(cost), f"{rough_money(cost.payable_per_hour)}/h")]
+    for name, each in spent.items():
+        unpriced = each.unpriced_hours > 0
+        value = rough_money(each.usd) + _and_more(each.usd, unpriced)
+        due = rough_money(each.payable_usd) + _and_more(each.payable_usd or None, unpriced)
+        rows.append((name, value, due))
+    return rows
 
 
 def heading(by: Grouping, discounted: bool) -> list[str]:
-    """A column that ends in `>` is set flush right."""
+    """Name the columns. One that ends in `>` is set flush right."""
     rate = [] if by == "day" else ["$/H>"]
     value = ["LIST>", "PAYABLE>"] if discounted else ["SPENT>"]
     name = "NAME" if by == "slice" else by.upper()

@@ -16,12 +16,13 @@ ATTACHING = (
     "Reads the output of the process that holds the chips. That process is never signalled.",
 )
 CLEARING = "Dead slices cannot be started again, and hold quota until they are deleted."
+_USE_UNKNOWN = "tpudeck has no live run here, and cannot tell whether someone is using it."
+_CAPACITY_LOST = "Its capacity is given up, and may not be there to get back."
 
 
 def ownership(view: SliceView) -> str:
-    what = (
-        "The run on" if view.run and not view.run.ended and not view.run.attached else "The slice"
-    )
+    own_run = view.run and not view.run.ended and not view.run.attached
+    what = "The run on" if own_run else "The slice"
     return f"{what} {view.name} is {view.owner}'s."
 
 
@@ -31,14 +32,14 @@ def is_in_use(view: SliceView) -> bool:
 
 
 def in_brief(view: SliceView) -> str:
-    """One line of a list of slices."""
+    """Describe a slice in one line of a list."""
     run, slice = view.run, view.slice
     state: str = slice.state
     if run and not run.ended and not view.idle_since:
         state = f"RUN IS LIVE, step {whole(run.step)}"
     elif view.billing:
         state = "IN USE" if is_in_use(view) else "idle" if view.idle_since else "ready, use unknown"
-    whose = f", {view.owner}'s" * view.someone_elses
+    whose = f", {view.owner}'s" if view.someone_elses else ""
     where = f"{slice.ref.zone} of {slice.ref.project}"
     return f"{view.name}: {state}{whose} ({short_type(slice.hardware)}, {where})"
 
@@ -80,7 +81,7 @@ def losses(
     view: SliceView,
     action: Literal["restart", "replace", "kill", "stop", "recreate", "scale", "delete"],
 ) -> list[str]:
-    """What a person gives up by confirming. Nobody is asked to confirm what a workload refuses."""
+    """List what a person gives up by confirming. Raise if a workload refuses the action."""
     if view.slice.workload:
         return _workload_losses(view, view.slice.workload, action)
     run, lines = view.run, []
@@ -100,9 +101,7 @@ def losses(
         if busy := next((worker for worker in view.workers if worker.holders), None):
             lines.append(f"It is in use: on worker {busy.worker}, by {wording.holders(busy)}.")
         else:
-            lines.append(
-                "tpudeck has no live run here, and cannot tell whether someone is using it."
-            )
+            lines.append(_USE_UNKNOWN)
     if action in _DELETING and view.slice.state == "queued":
         lines.append("Its place in the queue is lost.")
     elif action in _DELETING:
@@ -110,19 +109,13 @@ def losses(
             f"Every file on its {count(view.slice.hosts, 'boot disk')} is lost, checkpoints"
             " included. Buckets and data disks stay."
         )
-        lines.append("Its capacity is given up, and may not be there to get back.")
-        lines += filter(None, [view.slice.remains])
+        lines += filter(None, [_CAPACITY_LOST, view.slice.remains])
     if action == "stop":
-        lines.append(
-            "Every process on it ends. Its disk stays, and its chips are no longer billed."
-            + " Any local SSD is wiped." * gpus.has_gpus(view.slice.accelerator)
-        )
-        lines.append("Its capacity is given up, and may not be there to get back.")
-    if (
-        run
-        and run.command
-        and (action == "restart" or (action == "recreate" and run.state not in _DONE))
-    ):
+        stopped = "Every process on it ends. Its disk stays, and its chips are no longer billed."
+        wiped = " Any local SSD is wiped." if gpus.has_gpus(view.slice.accelerator) else ""
+        lines += [stopped + wiped, _CAPACITY_LOST]
+    resumed = action == "recreate" and run and run.state not in _DONE
+    if run and run.command and (action == "restart" or resumed):
         lines.append(f"The run {run.name} then starts again, with its stored code.")
     if run and run.budget is not None and action in ("recreate", "scale"):
         lines.append(f"Its budget of {money(run.budget)} goes on, at the new slice's price.")
@@ -157,6 +150,6 @@ def _workload_losses(view: SliceView, workload: Workload, action: str) -> list[s
     elif action == "restart" and not workload.over:
         lines.append("New pods then start, and it keeps its turn in the cluster.")
     else:
-        back = f", at the back of the queue {workload.queue}" * bool(workload.queue)
+        back = f", at the back of the queue {workload.queue}" if workload.queue else ""
         lines.append(f"It is deleted, and submitted again{back}.")
     return lines

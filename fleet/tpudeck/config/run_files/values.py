@@ -1,13 +1,16 @@
 """One field's value, from the forms that people write in a run file or pass in Python."""
 
-import re
 import shlex
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATIONS = "_timeout", "_ceiling"
+from tpudeck.config.run_options import DURATION, OPTIONS
+from tpudeck.config.units import parse_duration
+from tpudeck.errors import InvalidInput
+
+_DURATIONS = {field for field, option in OPTIONS.items() if option.form == DURATION}
 _FORMS = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -19,13 +22,13 @@ _FORMS = {
 
 
 def converted(key: str, value: Any, kind: Any) -> Any:
-    """Raises a ValueError that says what it must be."""
+    """Convert a value to the field's type, or raise a ValueError that says what it must be."""
     try:
         meant = _as_meant(key, value, kind)
         return msgspec.convert(meant, kind, strict=not isinstance(meant, str))
     except msgspec.ValidationError as error:
         form = _FORMS.get(str(error).partition("`")[2].partition("`")[0].split(" ")[0])
-        form = 'a duration, such as "30m"' if key.endswith(_DURATIONS) else form
+        form = 'a duration, such as "30m"' if key in _DURATIONS else form
         raise ValueError(f"{key} must be {form or str(error).lower()}.") from None
 
 
@@ -44,11 +47,12 @@ def _as_meant(key: str, value: Any, kind: Any) -> Any:
     if not isinstance(value, str):
         return value
     value = value.replace("\N{NO-BREAK SPACE}", " ").strip()  # as pasted from a web page
-    if key.endswith(_DURATIONS) and (span := re.fullmatch(r"(\d+\.?\d*) ?([smhd])", value.lower())):
-        return float(span[1]) * _SECONDS[span[2]]
+    if key in _DURATIONS:
+        with suppress(InvalidInput):  # a bare number is in seconds
+            return parse_duration(value)
     return [value] if kind == tuple[str, ...] else value
 
 
 def _quoted(requirement: str) -> str:
-    """An option and its value are two words, while `name @ url` is one."""
+    """Quote `name @ url` as one word, but leave an option and its value as two."""
     return requirement if requirement.startswith("-") else shlex.quote(requirement)

@@ -8,10 +8,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
-from tpudeck_tui.cockpit.dialogs.dialog import Dialog
+from tpudeck_tui.cockpit.dialogs.dialog import Dialog, Text
 from tpudeck_tui.cockpit.widgets.lines import Row
 from tpudeck_tui.cockpit.widgets.table import Column, Table
-from tpudeck_tui.cockpit.widgets.text import Text
 
 _COLUMNS = (Column("KEY", 9), Column("NAME", 11), Column("DOES", 20, grows_to=60))
 
@@ -61,9 +60,8 @@ class Chooser(Dialog[Choice]):
     def on_input_changed(self, event: Input.Changed) -> None:
         typed = event.value.strip().lower()
         found = [(far, c) for c in self._choices if (far := c.distance(typed)) is not None]
-        self._table.show(
-            [c for _, c in sorted(found, key=lambda pair: pair[0])], "Nothing matches."
-        )
+        found.sort(key=lambda pair: pair[0])
+        self._table.show([choice for _, choice in found], "Nothing matches.")
         self._table.action_top()
 
     def on_input_submitted(self) -> None:

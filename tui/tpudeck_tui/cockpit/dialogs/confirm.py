@@ -9,8 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Input
 
-from tpudeck_tui.cockpit.dialogs.dialog import Dialog
-from tpudeck_tui.cockpit.widgets.text import Text
+from tpudeck_tui.cockpit.dialogs.dialog import Dialog, Text
 
 
 class Confirm(Dialog[bool]):

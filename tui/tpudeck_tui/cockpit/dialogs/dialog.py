@@ -1,4 +1,4 @@
-"""The box that every dialog stands in."""
+"""The box that every dialog stands in, its text, and the simplest dialog."""
 
 from typing import ClassVar, TypeVar
 
@@ -6,11 +6,25 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Input
+from textual.widgets import Input, Static
 
-from tpudeck_tui.cockpit.widgets.text import Text
+from tpudeck.model.text import inert
 
 T = TypeVar("T")
+
+
+class Text(Static):
+    """Text that wraps. It is shown as it is, with no markup, and takes no room while empty."""
+
+    def __init__(self, id: str, text: str = "") -> None:
+        super().__init__(inert(text), id=id, markup=False)
+        self.text = inert(text)
+        self.display = bool(text)
+
+    def set(self, text: str) -> None:
+        if (text := inert(text)) != self.text:
+            self.text, self.display = text, bool(text)
+            self.update(text)
 
 
 class Dialog(ModalScreen[T]):
@@ -51,9 +65,22 @@ class Dialog(ModalScreen[T]):
         self.set_focus(next(iter(self.query(Input)), None))
 
     def close(self, result: T | None) -> None:
-        """A second key can arrive before the first has closed it."""
+        """Close it once, though a second key can arrive before the first has closed it."""
         if self.is_active:
             self.dismiss(result)
 
     def action_cancel(self) -> None:
         self.close(None)
+
+
+class Waiting(Dialog[None]):
+    """Holds the keyboard while something is on its way, so that typing ahead sets nothing off."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__(title)
+        self._news = Text("news")
+        self.say = self._news.set
+
+    def content(self) -> ComposeResult:
+        yield self._news
+        yield Text("how", "Esc goes back.")

@@ -11,8 +11,7 @@ from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
 from textual.widgets import Input
 
-from tpudeck_tui.cockpit.dialogs.dialog import Dialog
-from tpudeck_tui.cockpit.widgets.text import Text
+from tpudeck_tui.cockpit.dialogs.dialog import Dialog, Text
 
 T = TypeVar("T")
 
@@ -29,7 +28,7 @@ class Field:
 
 
 class Form(Dialog[T]):
-    """`parse` makes the result of the fields' text, or raises a TpudeckError that is shown."""
+    """A form whose `parse` makes its result of the fields' text, or raises an error to show."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         # At once, so that the keys that follow in one burst go to the next field.
@@ -49,7 +48,7 @@ class Form(Dialog[T]):
         title: str,
         fields: Sequence[Field],
         parse: Callable[[dict[str, str]], T],
-        preview: Callable[[T], Awaitable[str]] | None = None,
+        preview: Callable[[T], Awaitable[str]],
     ) -> None:
         super().__init__(title)
         self._fields, self._parse, self._preview = fields, parse, preview
@@ -81,7 +80,7 @@ class Form(Dialog[T]):
     async def _show_preview(self) -> None:
         await asyncio.sleep(_TYPING_PAUSE)
         try:
-            self._say(await self._preview(self._parsed()) if self._preview else "")
+            self._say(await self._preview(self._parsed()))
         except Exception:
             self._say("")  # it is half typed; enter says what is wrong
 

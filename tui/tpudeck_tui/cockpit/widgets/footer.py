@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from textual import events
 
-from tpudeck_tui.cockpit.widgets.declaring import Action
-from tpudeck_tui.cockpit.widgets.lines import Cell, Lines
+from tpudeck_tui.cockpit.actions import Action
+from tpudeck_tui.cockpit.widgets.lines import Cell, Lines, Row
 
 
 class Footer(Lines):
-    def __init__(self, chosen: Callable[[Action], None]) -> None:
+    def __init__(self, chosen: Callable[[str], None]) -> None:
         super().__init__("footer", "panel", height=1)
         self._chosen = chosen
         self._offered: list[Action] = []
@@ -23,14 +23,15 @@ class Footer(Lines):
             row += [(action.key, "warn" if action.changes else "accent"), f" {action.label}", "  "]
         self.show(row[:-1])
 
-    def withdraw(self) -> None:
+    def show_prompt(self, row: Row) -> None:
         self._offered = []
+        self.show(row)
 
     def on_click(self, event: events.Click) -> None:
         edge = 0
         for action in self._offered:
             if event.x < (edge := edge + _width(action)):
-                return self._chosen(action)
+                return self._chosen(action.id)
         return None
 
 

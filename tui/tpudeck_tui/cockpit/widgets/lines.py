@@ -1,7 +1,8 @@
 """Text on Textual's Line API, which costs no layout when it changes."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
@@ -9,10 +10,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from tpudeck.model.text import inert
+from tpudeck_tui.cockpit.widgets.base_app import BaseApp
 from tpudeck_tui.cockpit.widgets.theme import Ground, Inks, Tone
-
-if TYPE_CHECKING:
-    from tpudeck_tui.cockpit.app import Cockpit
 
 Cell = str | tuple[str, Tone]
 Row = Sequence[Cell]
@@ -25,10 +24,10 @@ class Drawn(Widget):
 
     @property
     def ink(self) -> Inks:
-        return cast("Cockpit", self.app).ink
+        return cast(BaseApp, self.app).ink
 
     def strip(self, row: Iterable[Cell], ground: Ground = "page") -> Strip:
-        """One line of the widget's width. Whatever the text holds, it stays text."""
+        """Draw one line of the widget's width. Whatever the text holds, it stays text."""
         ink, width = self.ink, self.size.width
         cells = ((cell, "plain") if isinstance(cell, str) else cell for cell in row)
         line = Strip(Segment(one_line(text), ink(cast(Tone, tone), ground)) for text, tone in cells)
@@ -76,6 +75,11 @@ def fit(text: str, room: int, right: bool = False) -> str:
     return " " * short + text if right else text + " " * short
 
 
+def wrapped(text: str, tone: Tone, width: int, **options: Any) -> list[Row]:
+    """Break the text into rows for a `Lines` of this width."""
+    return [[(line, tone)] for line in textwrap.wrap(one_line(text), max(width - 2, 20), **options)]
+
+
 def spread(left: Row, right: Row, width: int) -> Row:
-    """Both on one line of a `Lines`, the second flush right."""
+    """Put both on one line of a `Lines`, the second flush right."""
     return [*left, " " * max(width - 2 - length(left) - length(right), 1), *right]

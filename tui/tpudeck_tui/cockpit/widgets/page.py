@@ -1,7 +1,7 @@
 """The frame that every full screen shares: header, problems, body, activity and keys."""
 
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -12,6 +12,7 @@ from textual.widget import Widget
 
 from tpudeck import Slice, SliceView, Snapshot
 from tpudeck.model import wording
+from tpudeck_tui.cockpit.widgets.base_app import BaseApp
 from tpudeck_tui.cockpit.widgets.footer import Footer
 from tpudeck_tui.cockpit.widgets.lines import Cell, Lines, Row, fit, length, one_line, spread
 from tpudeck_tui.cockpit.widgets.prompt import Prompt
@@ -19,14 +20,14 @@ from tpudeck_tui.cockpit.widgets.theme import Tone
 from tpudeck_tui.messages import spend_wording
 
 if TYPE_CHECKING:
-    from tpudeck_tui.cockpit.app import Cockpit
+    from tpudeck import Fleet
 
 _NOTICE_LINES = 4
 _ACTIVITY_LINES = 5
 
 
 class Page(Screen[None]):
-    NAME = ""  # that of its folder
+    NAME = ""  # as the table of actions knows it
     AUTO_FOCUS = ""
 
     def __init__(self) -> None:
@@ -34,18 +35,22 @@ class Page(Screen[None]):
         self.prompt: Prompt | None = None
         self._header = Lines("header", "panel", height=1)
         self._notices, self._activity = Lines("notices"), Lines("activity", "panel")
-        self._footer = Footer(lambda action: self.cockpit.do(action))
-        self._laid = False
+        self._footer = Footer(lambda id: self.cockpit.do(id))
+        self._is_laid_out = False
 
     @property
-    def cockpit(self) -> "Cockpit":
-        return cast("Cockpit", self.app)
+    def cockpit(self) -> BaseApp:
+        return cast(BaseApp, self.app)
+
+    @property
+    def fleet(self) -> "Fleet":
+        return self.cockpit.fleet
 
     def body(self) -> Iterable[Widget]:
         return ()
 
     def pane(self) -> Widget | None:
-        """What takes the actions that the page itself does not, such as movement."""
+        """Return the widget that the movement keys act on."""
         return None
 
     def show(self, snapshot: Snapshot) -> None:
@@ -55,11 +60,11 @@ class Page(Screen[None]):
         return None
 
     def targets(self) -> list[SliceView]:
-        """What an action on slices applies to."""
+        """Return the slices that an action applies to."""
         return [view] if (view := self.selected()) else []
 
     def in_sight(self) -> list[SliceView]:
-        """The marked slices, or else all that the page lists."""
+        """Return the marked slices, or else all that the page lists."""
         return self.targets()
 
     def unmark(self) -> None:
@@ -67,23 +72,25 @@ class Page(Screen[None]):
 
     @property
     def frame_rows(self) -> int:
-        """What notices and activities take, besides the header and the footer."""
+        """The rows that notices and activities take, besides the header and the footer."""
         return len(self._notices.rows) + len(self._activity.rows)
 
     def worker(self) -> int:
-        """The one that a shell opens on."""
+        """Return the worker that a shell opens on."""
         return 0
 
-    def ask(
-        self,
-        label: str,
-        done: Callable[[str | None], None],
-        text: str = "",
-        hint: str = "",
-        changed: Callable[[str], None] | None = None,
-    ) -> None:
-        """Take a line of text in place of the footer. `done` gets None if it is cancelled."""
-        self.prompt = Prompt(label, text, done, changed, hint)
+    def action_back(self) -> None:
+        if self.cockpit.activities.dismiss():
+            self.redraw()
+        else:
+            self.go_back()
+
+    def go_back(self) -> None:
+        self.app.pop_screen()
+
+    def ask(self, prompt: Prompt) -> None:
+        """Take a line of text in place of the footer."""
+        self.prompt = prompt
         self._show_footer()
 
     def type(self, event: events.Key | events.Paste) -> None:
@@ -102,11 +109,11 @@ class Page(Screen[None]):
         yield from (self._header, self._notices, *self.body(), self._activity, self._footer)
 
     def on_mount(self) -> None:
-        self._laid = True
+        self._is_laid_out = True
         self.redraw()
 
     def on_unmount(self) -> None:
-        self._laid = False
+        self._is_laid_out = False
 
     def on_screen_resume(self) -> None:
         self.redraw()
@@ -115,7 +122,7 @@ class Page(Screen[None]):
         self.redraw()
 
     def redraw(self) -> None:
-        if not self._laid:
+        if not self._is_laid_out:
             return
         cockpit, snapshot = self.cockpit, self.cockpit.snapshot
         self._header.show(self._heading(snapshot))
@@ -124,23 +131,23 @@ class Page(Screen[None]):
         notices += [("i", cockpit.hint or "", "warn")]
         if self.NAME == "fleet":
             notices += [("i", notice, "quiet") for notice in snapshot.notices]
-        self._notices.show(*self._signed(notices)[:_NOTICE_LINES])
-        self._activity.show(*self._signed(cockpit.activities.lines())[-_ACTIVITY_LINES:])
+        self._notices.show(*self._with_signs(notices)[:_NOTICE_LINES])
+        self._activity.show(*self._with_signs(cockpit.activities.lines())[-_ACTIVITY_LINES:])
         self._show_footer()
         self.show(snapshot)
 
     def _heading(self, snapshot: Snapshot) -> Row:
         cockpit, width = self.cockpit, self.app.size.width
         left: list[Cell] = [("tpudeck", "accent"), "  "]
-        left += [("EMULATED  ", "warn")] * cockpit.emulated
-        left += [("READ-ONLY  ", "warn")] * cockpit.read_only
+        modes = {"EMULATED  ": cockpit.emulated, "READ-ONLY  ": cockpit.read_only}
+        left += [(mode, "warn") for mode, is_on in modes.items() if is_on]
         right: Row = [(spend_wording.spend(snapshot.cost) if snapshot.slices else "", "strong")]
         projects = ", ".join(cockpit.settings.require_projects())
         place = " / ".join(filter(None, [projects, cockpit.zone]))
         room = max(width - length(left) - length(right) - 4, 1)
         return spread([*left, fit(place, room)], right, width)
 
-    def _signed(self, messages: Sequence[tuple[str, str, Tone]]) -> list[Row]:
+    def _with_signs(self, messages: Sequence[tuple[str, str, Tone]]) -> list[Row]:
         width = max(self.app.size.width - 4, 20)
         return [
             [(f"{' ' if number else sign} {line}", tone)]
@@ -152,10 +159,9 @@ class Page(Screen[None]):
 
     def _show_footer(self) -> None:
         if self.prompt:
-            self._footer.withdraw()
-            return self._footer.show(self.prompt.row(self.app.size.width))
+            return self._footer.show_prompt(self.prompt.row(self.app.size.width))
         nested = self.NAME != "fleet"
-        actions = self.cockpit.actions_on(self)
+        actions = self.cockpit.actions_on(self.NAME)
         offered = [replace(a, footer=10) if a.id == "back" and nested else a for a in actions]
         return self._footer.offer(offered, self.app.size.width)
 

@@ -5,6 +5,7 @@ from textual import events
 from tpudeck_tui.cockpit.widgets.lines import Drawn
 
 _WHEEL_LINES = 3
+SIDEWAYS = 20  # the columns by which text shifts
 _FAR = 10**9
 
 
@@ -13,6 +14,15 @@ class Pane(Drawn):
 
     def move(self, lines: int) -> None:
         raise NotImplementedError
+
+    def shift(self, steps: int) -> None:
+        """Move sideways, if there is anywhere to go."""
+
+    def action_left(self) -> None:
+        self.shift(-1)
+
+    def action_right(self) -> None:
+        self.shift(1)
 
     def action_up(self) -> None:
         self.move(-1)

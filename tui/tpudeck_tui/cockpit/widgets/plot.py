@@ -26,7 +26,7 @@ class Plot(Drawn):
         self._drawn: tuple[object, list[Strip]] = (None, [])
 
     def show(self, title: str, series: Sequence[Points], empty: str = "") -> None:
-        """Each series has a colour of its own. Points that are not finite are left out."""
+        """Plot each series in a colour of its own, leaving out points that are not finite."""
         if (title, series, empty) != self._content:
             self._content, self._drawn = (title, series, empty), (None, [])
             self.refresh()
@@ -42,7 +42,7 @@ class Plot(Drawn):
         width, height = self.size.width - _AXIS - 2, self.size.height - 2
         series = [_thinned(points, 2 * max(width, 1)) for points in given]
         if not any(series) or width < 4 or height < 1:
-            return [heading, self.strip([(f" {empty}" * (not any(series)), "quiet")])]
+            return [heading, self.strip([("" if any(series) else f" {empty}", "quiet")])]
         xs, ys = zip(*(point for points in series for point in points), strict=True)
         left, right = min(xs), max(xs)
         low, high = min(*ys, 0) if self._from_zero else min(ys), max(ys)
@@ -58,30 +58,29 @@ class Plot(Drawn):
             for start, end in zip(points, [*points[1:], *points[-1:]], strict=True):
                 canvas.line(*dot(*start), *dot(*end))
             for row, line in zip(cells, canvas.plot("\n").split("\n"), strict=True):
-                row[:] = [
-                    was if now == _BLANK else (now, number)
-                    for was, now in zip(row, line, strict=True)
-                ]
+                for x, dots in enumerate(line):
+                    if dots != _BLANK:
+                        row[x] = dots, number
         ink, lines = self.ink, [heading]
         for y, row in enumerate(cells):
             label = self._y_label(high) if y == 0 else self._y_label(low) if y == height - 1 else ""
-            axis = Segment(
-                fit(label, _AXIS - 1, right=True) + (" ┤" if label else " │"), ink("quiet")
+            axis = fit(label, _AXIS - 1, right=True) + (" ┤" if label else " │")
+            drawn = (Segment(text, ink.hue(number)) for text, number in row)
+            lines.append(
+                Strip([Segment(axis, ink("quiet")), *drawn, Segment(" ", ink())]).simplify()
             )
-            dots = (Segment(text, ink.hue(number)) for text, number in row)
-            lines.append(Strip([axis, *dots, Segment(" ", ink())]).simplify())
         first, last = self._x_label(left), self._x_label(right)
         scale = " " * (_AXIS + 1) + first + last.rjust(width - len(first))
         return [*lines, self.strip([(scale, "quiet")])]
 
 
 def _thinned(points: Points, most: int) -> Points:
-    """The lowest and highest of each stretch stay, so that no spike is lost."""
+    """Keep the lowest and highest of each group of points, so that no spike is lost."""
     finite = [point for point in points if math.isfinite(point[1])]
     if len(finite) <= 2 * most:
         return finite
     size, kept = math.ceil(len(finite) / most), [finite[0], finite[-1]]
     for at in range(0, len(finite), size):
-        stretch = finite[at : at + size]
-        kept += [min(stretch, key=lambda p: p[1]), max(stretch, key=lambda p: p[1])]
+        group = finite[at : at + size]
+        kept += [min(group, key=lambda p: p[1]), max(group, key=lambda p: p[1])]
     return sorted(kept)

@@ -17,10 +17,10 @@ _MAX_CHARS = 4000
 @dataclass
 class Prompt:
     label: str
-    text: str
     done: Callable[[str | None], None]  # given None if it is cancelled
-    changed: Callable[[str], None] | None = None
+    text: str = ""
     hint: str = ""
+    changed: Callable[[str], None] | None = None
     refusal: str = ""
 
     def take(self, event: events.Key | events.Paste) -> None:
@@ -33,7 +33,7 @@ class Prompt:
         elif event.key == "ctrl+u":
             text = ""
         else:
-            text = self.text + (event.character or "") * event.is_printable
+            text = self.text + (event.character or "") if event.is_printable else self.text
         self.refusal = ""
         if len(text) > _MAX_CHARS or not text.isprintable():  # a part of a command is another one
             self.refusal = f"Not taken: this is for one line, of up to {_MAX_CHARS:,} characters."

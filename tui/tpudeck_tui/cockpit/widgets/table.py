@@ -49,7 +49,7 @@ class Table(Pane, Generic[T]):
         self.sorted_by: tuple[str, bool] = ("", False)  # a title, and whether it descends
         self._empty = ""
         self._cursor = self._top = 0
-        self.steered = False
+        self.steered = False  # whether the cursor follows its row
         self._fitted: tuple[object, dict[int, int]] = (None, {})
 
     @property
@@ -61,34 +61,30 @@ class Table(Pane, Generic[T]):
         return [self.columns[index] for index in self._widths()]
 
     def show(self, rows: Sequence[T], empty: str = "") -> None:
-        """Once a person has moved the cursor, it stays on its row wherever that row goes."""
+        """Replace the rows. Once a person has moved the cursor, it stays on its row."""
         before, cursor = self.selected, self._cursor
         self.rows, self._empty = rows, empty
         if self.steered and before is not None:
             wanted = self._key(before)
             if cursor >= len(rows) or self._key(rows[cursor]) != wanted:
-                cursor = next(
-                    (at for at, row in enumerate(rows) if self._key(row) == wanted), cursor
-                )
+                cursor = self._index_of(wanted)
         self._place(cursor)
         self.refresh()
 
-    def hold(self) -> None:
-        """Keep the cursor on its row from now on."""
-        self.steered = True
-
     def select(self, key: Hashable) -> None:
-        at = next((at for at, row in enumerate(self.rows) if self._key(row) == key), self._cursor)
-        self.move(at - self._cursor)
+        self.move(self._index_of(key) - self._cursor)
+
+    def _index_of(self, key: Hashable) -> int:
+        """Find the row with this key. If there is none, the cursor stays where it is."""
+        return next((at for at, row in enumerate(self.rows) if self._key(row) == key), self._cursor)
 
     def move(self, lines: int) -> None:
         before, top = self._cursor, self._top
-        self.hold()
+        self.steered = True
         self._place(before + lines)
         if top == self._top:
-            self.refresh(
-                *(Region(0, at - top + 1, self.size.width, 1) for at in (before, self._cursor))
-            )
+            for at in (before, self._cursor):
+                self.refresh(Region(0, at - top + 1, self.size.width, 1))
         else:
             self.refresh()
         self._moved()
@@ -119,27 +115,20 @@ class Table(Pane, Generic[T]):
         if (index := self._top + y - 1) < len(self.rows):
             row, chosen = self.rows[index], index == self._cursor
             margin = ("▌" if chosen else " ") + ("✓" if self.is_marked(row) else " ")
-            return self.strip(
-                self._laid_out(margin, self._cells(row)), "cursor" if chosen else "page"
-            )
-        lines = self._empty.splitlines()
-        return self.strip(
-            [f"  {lines[y - 2]}"] if not self.rows and 0 <= y - 2 < len(lines) else ()
-        )
+            line = self._laid_out(margin, self._cells(row))
+            return self.strip(line, "cursor" if chosen else "page")
+        lines = [] if self.rows else self._empty.splitlines()
+        return self.strip([f"  {lines[y - 2]}"] if 0 <= y - 2 < len(lines) else ())
 
     def _heading(self) -> Row:
         title, descending = self.sorted_by
-        return [
-            (f"{title}{'↓' if descending else '↑'}", "accent")
-            if c.title == title
-            else (c.title, "quiet")
-            for c in self.columns
-        ]
+        sorting: Cell = f"{title}{'↓' if descending else '↑'}", "accent"
+        return [sorting if c.title == title else (c.title, "quiet") for c in self.columns]
 
     def _laid_out(self, margin: str, cells: Row) -> list[Cell]:
         line: list[Cell] = [(margin, "accent")]
         for index, room in self._widths().items():
-            cell, gap = cells[index], " " * _GAP * (len(line) > 1)
+            cell, gap = cells[index], " " * _GAP if len(line) > 1 else ""
             text = gap + fit(one_line(text_of(cell)), room, self.columns[index].right)
             line.append(text if isinstance(cell, str) else (text, cell[1]))
         return line

@@ -44,7 +44,7 @@ class Inks:
         return self() + Style(color=self._hues[number % len(self._hues)] if self.colour else None)
 
     def theme(self) -> Theme:
-        """For Textual's own widgets, and the style sheet."""
+        """Make the theme for Textual's own widgets, and the style sheet."""
         colours = self._colours
         return Theme(
             name="tpudeck-dark" if self.dark else "tpudeck-light",

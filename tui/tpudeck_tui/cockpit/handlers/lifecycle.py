@@ -1,0 +1,81 @@
+"""Actions that stop, restart or delete."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from tpudeck import Conflict, SliceView
+from tpudeck.model import wording
+from tpudeck.model.attention import holds_quota_for_nothing
+from tpudeck.model.progress import Say
+from tpudeck.slices import power
+from tpudeck_tui.cockpit.handlers.selection import Work, chosen, confirm
+from tpudeck_tui.cockpit.widgets.page import Page
+from tpudeck_tui.messages import stakes
+
+
+def action_restart(page: Page) -> None:
+    def check(view: SliceView) -> None:
+        if view.run is None or (view.run.attached and not (view.run.ended and view.run.command)):
+            raise Conflict(f"{view.name} has no run that tpudeck started.")
+
+    async def restart(view: SliceView, say: Say) -> str:
+        run = await page.fleet.restart(view, say)
+        if view.run and view.run.name != run.name:
+            return f"{view.run.name} had succeeded, so a new run, {run.name}, has started."
+        return f"Attempt {run.attempt} has started on {view.name}."
+
+    losses = partial(stakes.losses, action="restart")
+    confirm(page, chosen(page, check), "Restart the run on", losses, restart)
+
+
+def action_kill(page: Page) -> None:
+    def check(view: SliceView) -> None:
+        if view.run is None or (view.run.ended and not view.run.teardown):  # a kill calls that off
+            raise Conflict(f"{view.name} has no live run from tpudeck.")
+        view.require_killable()
+
+    async def kill(view: SliceView, _: Say) -> str:
+        return stakes.killed(view, await page.fleet.kill(view))
+
+    views = chosen(page, check)
+    verb = "Detach from" if all(v.run and v.run.attached for v in views) else "Stop the run on"
+    confirm(page, views, verb, partial(stakes.losses, action="kill"), kill)
+
+
+def action_recreate(page: Page) -> None:
+    views = chosen(page, lambda view: view.slice.require("recreate"))
+    work = _reported(page.fleet.recreate, "recreated")
+    confirm(page, views, "Recreate", partial(stakes.losses, action="recreate"), work, typed=True)
+
+
+def action_delete(page: Page) -> None:
+    views = chosen(page, lambda view: view.slice.require("delete"))
+    work = _reported(page.fleet.down, "deleted")
+    confirm(page, views, "Delete", partial(stakes.losses, action="delete"), work, typed=True)
+
+
+def action_clear(page: Page) -> None:
+    if not (dead := list(filter(holds_quota_for_nothing, page.in_sight()))):
+        page.cockpit.tell("None of these slices is dead and holding quota.")
+    work = _reported(page.fleet.clear, "cleared")
+    confirm(page, dead, "Clear", lambda _: [stakes.CLEARING], work, typed=True)
+
+
+def action_stop(page: Page) -> None:
+    views = chosen(page, lambda view: power.check(view.slice, on=False))
+    work = _reported(page.fleet.stop, "stopped")
+    confirm(page, views, "Stop", partial(stakes.losses, action="stop"), work, typed=True)
+
+
+def action_start(page: Page) -> None:
+    views = chosen(page, lambda view: power.check(view.slice, on=True))
+    work = _reported(page.fleet.start, "started")
+    confirm(page, views, "Start", lambda view: [f"It will cost {wording.price(view)}."], work)
+
+
+def _reported(operation: Callable[[SliceView, Say], Awaitable[None]], state: str) -> Work:
+    async def work(view: SliceView, say: Say) -> str:
+        await operation(view, say)
+        return f"{view.name} is {state}."
+
+    return work

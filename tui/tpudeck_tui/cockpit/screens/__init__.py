@@ -1,0 +1,1 @@
+"""The full screens. Each has a Page whose NAME the table of actions knows."""
