@@ -26,6 +26,11 @@ class Option(NamedTuple):
     help: str
     flag: str = ""  # where it is not the field's name
 
+    @property
+    def kind(self) -> Any:
+        """The type of its field."""
+        return tuple[str, ...] if self.field == "env_files" else RunSpec.__annotations__[self.field]
+
 
 CODE = (
     Option("name", "RUN", "For a new run: $TPUDECK_RUN.  [default: made up]"),

@@ -40,16 +40,15 @@ def _flag(row: Option) -> Callable[[Any], Any]:
 
 
 def _how_to_read(row: Option) -> dict[str, Any]:
-    kind = RunSpec.__annotations__.get(row.field)
     if row.form in (SWITCH, ON_OR_OFF):
         return {"is_flag": True, "default": None}
     if row.form in (DURATION, USD):
         return {"type": Duration() if row.form == DURATION else Dollars()}
     if row.field == "env":
         return {"metavar": row.form, "multiple": True, "callback": _variables}
-    if kind in (int, int | None):
+    if row.kind in (int, int | None):
         return {"metavar": row.form, "type": click.IntRange(0)}
-    return {"metavar": row.form, "multiple": kind == tuple[str, ...] or row.field == "env_files"}
+    return {"metavar": row.form, "multiple": row.kind == tuple[str, ...]}
 
 
 def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

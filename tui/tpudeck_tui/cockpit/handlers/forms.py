@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any, TypeVar, get_args
 
 from tpudeck import Conflict, CrossRegion, Fleet, InvalidInput, RunSpec, SliceSpec, SliceView
-from tpudeck.config import run_files, run_options, units
+from tpudeck.config import run_files, units
+from tpudeck.config.run_files.values import converted
+from tpudeck.config.run_options import OPTIONS, USD, Option, overlay
 from tpudeck.errors import did_you_mean
 from tpudeck.model import accelerators, gpus, hardware, wording
 from tpudeck.model.progress import Say
@@ -28,7 +30,7 @@ _TYPES = [
 _ZONES = sorted(
     {zone for g in accelerators.GENERATIONS for zone in g.zones}.union(*gpus.ZONES.values())
 )
-# But for `file`, each is named after a row of `run_options`, which says how to read it.
+# But for `file`, each is named after a row of OPTIONS, which says how to read it.
 _RUN_FIELDS = (
     Field("sync", "Sync folder", hint="copied to each worker, such as ."),
     Field("pip", "Packages", hint="by default, those that the folder lists"),
@@ -103,21 +105,24 @@ def _parse_slice(projects: tuple[str, ...], typed: dict[str, str]) -> SliceSpec:
 def _parse_run(fleet: Fleet, typed: dict[str, str]) -> RunSpec:
     try:
         file = shlex.split(typed["file"])
-        given = {key: _value(key, typed[key]) for key in run_options.OPTIONS if typed.get(key)}
+        env = dict(pair.split("=", 1) for pair in shlex.split(typed["env"]))
     except ValueError:
         raise InvalidInput("Write variables and overrides as K=V K='two words'.") from None
-    base = run_files.load(file[0], file[1:]) if file else RunSpec("")
-    spec = run_options.overlay(base, {"command": typed["command"] or None, **given})
+    given = {"command": typed["command"] or None, "env": env or None}
+    for field, option in OPTIONS.items():
+        if typed.get(field) and field != "env":
+            given[field] = _value(option, typed[field])
+    spec = overlay(run_files.load(file[0], file[1:]) if file else RunSpec(""), given)
     fleet.check(spec)
     return spec
 
 
-def _value(field: str, text: str) -> Any:
-    if field == "env":
-        return dict(pair.split("=", 1) for pair in shlex.split(text))
-    if run_options.OPTIONS[field].form == run_options.USD:
+def _value(option: Option, text: str) -> Any:
+    if option.form == USD:
         return units.parse_budget(text)
-    return _listed(text) if field == "secrets" else text
+    if option.kind == tuple[str, ...]:
+        return _listed(text)
+    return converted(option.field, text, option.kind)
 
 
 def _listed(text: str) -> tuple[str, ...]:
