@@ -1,9 +1,11 @@
 """Every test runs apart from the developer's own cloud settings, and on loopback alone."""
 
+import gc
 import json
 import os
 import runpy
 import signal
+import subprocess
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import warm
 from tests.support.cloud import running_emulator
 from tests.support.lab import Lab
 from tpudeck import Fleet
@@ -70,6 +73,20 @@ def pytest_configure(config):
     runpy.run_path(str(GUARD / "sitecustomize.py"))
     # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    warm.start()
+    gc.set_threshold(20_000)  # at the default, collections take a tenth of the imports' time
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, and need not be looked through again
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forks_background_processes():
+    """A module that tests how they start overrides this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subprocess, "Popen", warm.Popen)
+        yield
 
 
 @pytest.fixture(autouse=True)

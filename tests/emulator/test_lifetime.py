@@ -14,6 +14,11 @@ from tests.support.waiting import eventually
 from tpudeck_emulator import Emulator, EmulatorError
 
 
+@pytest.fixture(scope="module")
+def forks_background_processes():
+    """Here each emulator starts in a new Python, as a user's does."""
+
+
 def pid_of(emulator):
     return json.loads((emulator.directory / "emulator.json").read_text())["pid"]
 
