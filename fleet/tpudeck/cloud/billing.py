@@ -5,7 +5,8 @@ from decimal import Decimal
 
 from google.cloud import billing_v1
 
-from tpudeck.cloud import clients, failures
+from tpudeck.cloud import failures
+from tpudeck.cloud.rest import READ_RETRY, Rest
 from tpudeck.cloud.skus import Sku
 
 # GPU VMs, and v5e and later, are sold under Compute Engine; v2 to v4 under Cloud TPU.
@@ -13,11 +14,11 @@ _SERVICES = ("6F81-5844-456A", "E000-3F24-B8AA")
 
 
 def hourly_skus() -> Iterator[Sku]:
-    with failures.explained("read prices", "cloudbilling.googleapis.com"):
-        client = billing_v1.CloudCatalogClient(**clients.options("cloudbilling"))
+    with failures.explained("read prices", "cloudbilling"):
+        client = billing_v1.CloudCatalogClient(**Rest().client_options("cloudbilling"))
         for service in _SERVICES:
             request = {"parent": f"services/{service}", "currency_code": "USD", "page_size": 5000}
-            for page in client.list_skus(request, **{**clients.READ, "timeout": 60.0}).pages:
+            for page in client.list_skus(request, retry=READ_RETRY, timeout=60.0).pages:
                 # The raw messages, since wrapping tens of thousands of them takes seconds.
                 for sku in billing_v1.ListSkusResponse.pb(page).skus:
                     if not sku.pricing_info:

@@ -1,85 +1,22 @@
-"""Build Google's clients, with our login, gcloud's endpoint overrides and a policy for retries.
-
-Importing this takes half a second, so it is imported in a thread, at the first call to the cloud.
-"""
+"""Turn the user's login into credentials for Google's libraries, which are slow to import."""
 
 import functools
 import json
 import re
 import subprocess
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import google.auth
-import requests
-from google.api_core import exceptions, retry
 from google.auth import compute_engine
 from google.auth.credentials import Credentials
 from google.auth.exceptions import RefreshError, TransportError
-from google.auth.transport.requests import AuthorizedSession
 
-from tpudeck import clock
 from tpudeck.cloud.credentials import find_source, quota_project
-from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.config.settings import gcloud_property
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _OFFLINE = re.compile("ConnectionPool|ConnectionError|Connection aborted|TransportError")
-TRANSIENT = (
-    exceptions.ServerError,
-    exceptions.TooManyRequests,
-    requests.RequestException,
-    TransportError,
-)
-
-READ: dict[str, Any] = {
-    "timeout": 20.0,
-    "retry": retry.Retry(retry.if_exception_type(*TRANSIENT), initial=0.5, maximum=4, timeout=8),
-}
-# A change that timed out may have happened, so its caller looks before it tries again.
-CHANGE: dict[str, Any] = {"timeout": REQUEST_SECONDS, "retry": None}
-
-
-def options(service: str) -> dict[str, Any]:
-    """The keyword arguments for a client of this service."""
-    override = gcloud_property("api_endpoint_overrides", service)
-    return {
-        "transport": "rest",
-        "credentials": credentials(),
-        "client_options": {"api_endpoint": override.rstrip("/")} if override else None,
-    }
-
-
-class Rest:
-    """Plain REST: where there is no client, or the client fails when Google adds a field."""
-
-    def __init__(self, credentials: Credentials, endpoint: str) -> None:
-        self._session, self._endpoint = AuthorizedSession(credentials), endpoint
-
-    def send(
-        self, method: str, path: str, query: dict[str, str], seconds: float, **body: Any
-    ) -> Any:
-        url, sent = f"{self._endpoint}/{path}", clock.read()
-        response = self._session.request(method, url, params=query, timeout=seconds, **body)
-        clock.set_by(response.headers.get("Date", ""), sent)
-        if response.status_code >= 400:
-            raise exceptions.from_http_response(response)
-        return response
-
-    def read(self, path: str, **query: str) -> Any:
-        return READ["retry"](self.send)("GET", path, query, READ["timeout"])
-
-    def get(self, path: str, **query: str) -> dict[str, Any]:
-        return dict(self.read(path, **query).json())
-
-    def pages(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
-        while True:
-            yield (page := self.get(path, **query))
-            if not page.get("nextPageToken"):
-                return
-            query["pageToken"] = page["nextPageToken"]
 
 
 def credentials() -> Credentials:
@@ -98,7 +35,7 @@ def credentials() -> Credentials:
 
 @functools.cache
 def _gcloud(account: str | None) -> Credentials:
-    """Shared by all clients, since each token costs a second of gcloud."""
+    """Share one token among all sessions, since each costs a second of gcloud."""
     return _Gcloud()  # type: ignore[no-untyped-call]
 
 

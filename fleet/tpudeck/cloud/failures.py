@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import requests
 from google.api_core import exceptions
-from google.auth.exceptions import GoogleAuthError
+from google.auth.exceptions import GoogleAuthError, TransportError
 from google.protobuf.json_format import ParseError
 
-from tpudeck.cloud.clients import TRANSIENT
 from tpudeck.cloud.credentials import HOW_TO_LOG_IN
 from tpudeck.errors import (
     AuthError,
@@ -21,6 +21,13 @@ from tpudeck.errors import (
     RateLimited,
     TooSoon,
     ZoneRefused,
+)
+
+TRANSIENT = (
+    exceptions.ServerError,
+    exceptions.TooManyRequests,
+    requests.RequestException,
+    TransportError,
 )
 
 # Quota, rate limits and stock-outs share one status code, so only the words tell them apart.
@@ -47,7 +54,8 @@ _CANCELLED, _EXHAUSTED, _ABORTED, _INTERNAL = 1, 8, 10, 13
 
 @contextmanager
 def explained(doing: str, service: str) -> Iterator[None]:
-    """`doing` completes "Could not ..."."""
+    """Raise a failure of Google's as a CloudError. `doing` completes "Could not ..."."""
+    service = f"{service.partition('/')[0]}.googleapis.com"
     try:
         yield
     except exceptions.RetryError as error:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from tpudeck.cloud import clients, failures
-from tpudeck.cloud.endpoints import storage_endpoint
+from tpudeck.cloud.failures import explained
+from tpudeck.cloud.rest import Rest, retried
+from tpudeck.cloud.storage import UPLOADS
 from tpudeck.errors import CloudError
 from tpudeck_agent.standalone import transfer
 
-_SERVICE = "storage.googleapis.com"
 _SILENT_SECONDS = 120.0
 
 Count = Callable[[int], None]  # receives the size of each piece that is copied
@@ -36,38 +36,38 @@ class _Body:
 
 
 class Objects:
-    def __init__(self, bucket: str) -> None:
-        self._bucket, self._path = bucket, f"storage/v1/b/{bucket}/o"
-        with failures.explained("log in", _SERVICE):
-            self._rest = clients.Rest(clients.credentials(), storage_endpoint())
+    def __init__(self, bucket: str, rest: Rest | None = None) -> None:
+        self._bucket, self._rest = bucket, rest or Rest()
 
     def put(self, entry: dict[str, Any], name: str, count: Count) -> None:
-        """Store a file, which is given as an entry of `ferry`, under that name."""
+        """Store a file, which is given as an entry of `transfer`, under that name."""
         # Inside the request, a file that cannot be read would pass for a failure of the network.
         open(entry["path"], "rb").close()
         body, query = _Body(entry, count), {"uploadType": "media", "name": name}
-        with failures.explained(f"write gs://{self._bucket}/{name}", _SERVICE):
-            stored = clients.READ["retry"](self._rest.send)(
-                "POST", f"upload/{self._path}", query, _SILENT_SECONDS, data=body
+        request = f"POST b/{self._bucket}/o"
+        with explained(f"write gs://{self._bucket}/{name}", "storage"):
+            stored = retried(
+                lambda: self._rest.request(UPLOADS, request, query, _SILENT_SECONDS, data=body)
             ).json()
         self._verify(stored, len(body), body.md5.digest())
 
     def get(self, stored: dict[str, Any], file: BinaryIO, count: Count) -> None:
         """Write an object, as it was listed, to the file."""
-        url = f"{self._path}/{quote(stored['name'], safe='')}"
+        request = f"GET b/{self._bucket}/o/{quote(stored['name'], safe='')}"
         query = {"alt": "media", "generation": stored["generation"]}
 
         def once() -> bytes:
             md5 = hashlib.md5(usedforsecurity=False)
             file.truncate(file.seek(0))
-            with self._rest.send("GET", url, query, _SILENT_SECONDS, stream=True) as reply:
+            reply = self._rest.request("storage", request, query, _SILENT_SECONDS, stream=True)
+            with reply:
                 for data in reply.iter_content(transfer.CHUNK):
                     md5.update(data)
                     count(file.write(data))
             return md5.digest()
 
-        with failures.explained(f"read gs://{self._bucket}/{stored['name']}", _SERVICE):
-            digest = clients.READ["retry"](once)()
+        with explained(f"read gs://{self._bucket}/{stored['name']}", "storage"):
+            digest = retried(once)
         if stored.get("contentEncoding") != "gzip":  # that arrives unpacked
             self._verify(stored, file.tell(), digest)
 

@@ -1,10 +1,10 @@
 """Wait for the cloud to finish something."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from tpudeck.concurrency import Backoff
 from tpudeck.errors import CloudUnavailable
 
 T = TypeVar("T")
@@ -13,8 +13,8 @@ _OUTAGE_SECONDS = 300.0
 
 
 async def poll(look: Callable[[], Awaitable[T | None]]) -> T:
-    """The first true answer. It asks ever more rarely, and sits out five minutes of outage."""
-    delay, answered = 0.2, time.monotonic()
+    """Ask ever more rarely, and return the first true answer. Sits out five minutes of outage."""
+    backoff, answered = Backoff(0.2, 5.0, factor=1.3), time.monotonic()
     while True:
         try:
             if answer := await look():
@@ -25,5 +25,4 @@ async def poll(look: Callable[[], Awaitable[T | None]]) -> T:
                 raise CloudUnavailable(
                     f"{error} The request was accepted, and `tpudeck list` will show its outcome."
                 ) from error
-        await asyncio.sleep(delay)
-        delay = min(delay * 1.3, 5.0)
+        await backoff.wait()

@@ -5,23 +5,21 @@ from collections.abc import Iterable, Iterator
 from tpudeck.cloud.compute.api import ComputeEngine
 from tpudeck.cloud.gke.provider import Gke
 from tpudeck.cloud.provider import HostProvider, Provider
+from tpudeck.cloud.session import Session
 from tpudeck.cloud.tpu.api import TpuApi
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError, did_you_mean
 from tpudeck.model.slices import SliceRef, SliceSpec
 
 
-def registered() -> list[Provider]:
-    """A new slice comes from the first that can create it. Making one must cost nothing."""
-    return [
-        TpuApi(),
-        ComputeEngine(),
-        Gke(),
-    ]
+def registered(session: Session) -> list[Provider]:
+    """Make every provider, which must cost nothing. A new slice comes from the first that can."""
+    return [TpuApi(session), ComputeEngine(session), Gke()]
 
 
 class Providers:
     def __init__(self, each: Iterable[Provider] | None = None) -> None:
-        self._named = {provider.name: provider for provider in each or registered()}
+        self.session = Session()
+        self._named = {provider.name: provider for provider in each or registered(self.session)}
 
     def __iter__(self) -> Iterator[Provider]:
         return iter(self._named.values())
@@ -54,7 +52,7 @@ class Providers:
         raise InvalidInput(" ".join(refusals))
 
     def _check_options(self, spec: SliceSpec, provider: HostProvider) -> None:
-        """It would pass over them in silence."""
+        """Refuse the flags that this provider would ignore."""
         given = {"--topology": spec.topology, "--image": spec.image, "--disk-size": spec.disk_gb}
         for flag, value in (given | {"--reservation": spec.reservation}).items():
             if value is not None and flag not in provider.options:
@@ -65,7 +63,7 @@ class Providers:
                 )
 
     async def check_zone(self, project: str, zone: str) -> None:
-        """It is enough that one provider has it. The first one's objection is raised."""
+        """Raise the first provider's objection to a zone, unless any provider has it."""
         objections: list[TpudeckError] = []
         for provider in self:
             try:
@@ -75,7 +73,7 @@ class Providers:
         raise objections[0]
 
     async def close(self) -> None:
-        """For those that hold connections open."""
+        """Close the providers that hold connections open."""
         for provider in self:
             if close := getattr(provider, "close", None):
                 await close()

@@ -1,53 +1,82 @@
-"""Occasional calls to any of Google's APIs, as plain REST under one login."""
+"""Calls to any of Google's APIs, as plain REST under one login.
 
-from collections.abc import Callable
+This module loads nothing slow. Google's libraries are imported in a thread, at the first call.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tpudeck.concurrency import LOADING, in_thread
 
 if TYPE_CHECKING:
-    from tpudeck.cloud.rest import ApiCalls
+    from tpudeck.cloud.rest import Rest
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
+_AT_ONCE = 8
+
 
 def status_of(error: BaseException) -> int | None:
-    """The HTTP status behind a CloudError, if Google answered at all."""
+    """Return the HTTP status behind a CloudError, if Google answered and was not asked again."""
     code = getattr(error.__cause__, "code", None)
     return code if isinstance(code, int) else None
 
 
-class Apis:
-    """`doing` completes "Could not ...". Google's libraries are loaded and called in threads."""
+async def each(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Make calls a few at a time. All of them end before the first failure is raised."""
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(item: Awaitable[T]) -> T:
+        async with slots:
+            return await item
+
+    tasks = [asyncio.create_task(one(item)) for item in work]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
+
+
+class Session:
+    """`doing` completes "Could not ...". `service` is as for `endpoints.endpoint`."""
 
     def __init__(self) -> None:
-        self._calls: ApiCalls | None = None
+        self._rest: Rest | None = None
+
+    def rest(self) -> "Rest":
+        """Return the blocking half of the session. Call it in a thread, as it may load it."""
+        if self._rest is None:
+            with LOADING:
+                from tpudeck.cloud.rest import Rest
+
+                self._rest = self._rest or Rest()
+        return self._rest
+
+    async def call(self, work: Callable[["Rest"], T]) -> T:
+        """Do blocking work in a thread."""
+        return await in_thread(lambda: work(self.rest()))
 
     async def get(self, doing: str, service: str, path: str, **query: str) -> Json | None:
-        """None only when the service says that there is no such thing."""
-        return await self._call(lambda api: api.get(doing, service, path, query))
+        """Read one resource. Returns None only when the service says that there is none."""
+        return await self.call(lambda rest: rest.get(doing, service, path, query))
+
+    async def pages(self, doing: str, service: str, path: str, **query: str) -> list[Json]:
+        return await self.call(lambda rest: rest.pages(doing, service, path, query))
 
     async def items(self, doing: str, service: str, path: str, key: str, **query: str) -> list[Any]:
-        """What is under `key` in every page."""
-        return await self._call(lambda api: api.items(doing, service, path, key, query))
+        """Return what is under `key` in every page."""
+        pages = await self.pages(doing, service, path, **query)
+        return [item for page in pages for item in page.get(key, ())]
 
     async def send(
         self, doing: str, service: str, request: str, body: Json | None = None, **query: str
     ) -> Json:
-        """Sent once. `request` is a method and a path, such as "POST b"."""
-        return await self._call(lambda api: api.send(doing, service, request, body, query))
+        """Send a request once. `request` is a method and a path, such as "POST b"."""
+        return await self.call(lambda rest: rest.send(doing, service, request, body, query))
 
     async def account(self) -> str | None:
-        """The email address of whoever is logged in, if the login tells it."""
-        return await self._call(lambda api: api.account())
+        """Return the email address of whoever is logged in, if the login tells it."""
+        return await self.call(lambda rest: rest.account())
 
-    async def _call(self, work: Callable[["ApiCalls"], T]) -> T:
-        def load_and_work() -> T:
-            with LOADING:
-                from tpudeck.cloud.rest import ApiCalls
 
-                self._calls = calls = self._calls or ApiCalls()
-            return work(calls)
-
-        return await in_thread(load_and_work)
+Apis = Session

@@ -5,54 +5,56 @@ from urllib.parse import quote
 
 from google.api_core import exceptions
 
-from tpudeck.cloud import clients, failures
-from tpudeck.cloud.endpoints import storage_endpoint
-from tpudeck.errors import InvalidInput
+from tpudeck.cloud.failures import explained
+from tpudeck.cloud.rest import READ_SECONDS, Rest, retried
+from tpudeck.cloud.session import status_of
+from tpudeck.errors import CloudError, InvalidInput
 from tpudeck.model.buckets import BucketPath
 
-_SERVICE = "storage.googleapis.com"
+UPLOADS = "storage/upload/storage/v1"  # the service, with the path at which it takes objects
 _UPLOAD_SECONDS = 600.0
 
 
 class BucketBlobs:
-    def __init__(self, path: BucketPath) -> None:
-        self._path = path
-        self._objects = f"storage/v1/b/{path.bucket}/o"
-        with failures.explained("log in", _SERVICE):
-            self._rest = clients.Rest(clients.credentials(), storage_endpoint())
+    def __init__(self, path: BucketPath, rest: Rest | None = None) -> None:
+        self._path, self._rest = path, rest or Rest()
+        self._objects = f"b/{path.bucket}/o"
 
     def listing(self, prefix: str, start: str = "") -> dict[str, int]:
-        root, found = self._path.prefix, {}
+        bucket, root = self._path.bucket, self._path.prefix
         query = {"prefix": root + prefix} | ({"startOffset": root + start} if start else {})
-        with failures.explained(f"list {self.describe(prefix)}", _SERVICE):
-            try:
-                for page in self._rest.pages(self._objects, **query):
-                    for item in page.get("items", ()):
-                        found[item["name"].removeprefix(root)] = int(item["generation"])
-            except exceptions.NotFound:
-                raise InvalidInput(
-                    f"There is no bucket gs://{self._path.bucket}. Create it in the slices' region:"
-                    f" gcloud storage buckets create gs://{self._path.bucket} --location=REGION"
-                ) from None
-        return found
+        try:
+            doing = f"list {self.describe(prefix)}"
+            pages = self._rest.pages(doing, "storage", self._objects, query)
+        except CloudError as error:
+            if status_of(error) != 404:
+                raise
+            raise InvalidInput(
+                f"There is no bucket gs://{bucket}. Create it in the slices' region:"
+                f" gcloud storage buckets create gs://{bucket} --location=REGION"
+            ) from None
+        items = (item for page in pages for item in page.get("items", ()))
+        return {item["name"].removeprefix(root): int(item["generation"]) for item in items}
 
     def read(self, name: str) -> tuple[bytes, int] | None:
-        path = f"{self._objects}/{quote(self._path.prefix + name, safe='')}"
-        with failures.explained(f"read {self.describe(name)}", _SERVICE):
+        request = f"GET {self._objects}/{quote(self._path.prefix + name, safe='')}"
+        with explained(f"read {self.describe(name)}", "storage"):
             try:
-                reply = self._rest.read(path, alt="media")
+                reply = self._rest.read("storage", request, {"alt": "media"})
             except exceptions.NotFound:
                 return None
         return reply.content, int(reply.headers["x-goog-generation"])
 
     def write(self, name: str, data: bytes, if_generation: int | None = None) -> int | None:
         query = {"uploadType": "media", "name": self._path.prefix + name}
-        query |= {} if if_generation is None else {"ifGenerationMatch": str(if_generation)}
-        seconds = _UPLOAD_SECONDS if len(data) > 1 << 20 else 20.0
+        if if_generation is not None:
+            query["ifGenerationMatch"] = str(if_generation)
+        seconds = _UPLOAD_SECONDS if len(data) > 1 << 20 else READ_SECONDS
 
         def once() -> int | None:
             try:
-                sent = self._rest.send("POST", f"upload/{self._objects}", query, seconds, data=data)
+                request = f"POST {self._objects}"
+                reply = self._rest.request(UPLOADS, request, query, seconds, data=data)
             except exceptions.TooManyRequests:
                 time.sleep(1)  # an object takes about one write a second
                 raise
@@ -60,11 +62,10 @@ class BucketBlobs:
                 # What beat us may be our own earlier try, whose answer was lost.
                 stored = self.read(name)
                 return stored[1] if stored and stored[0] == data else None
-            return int(sent.json()["generation"])
+            return int(reply.json()["generation"])
 
-        with failures.explained(f"write {self.describe(name)}", _SERVICE):
-            generation: int | None = clients.READ["retry"](once)()
-        return generation
+        with explained(f"write {self.describe(name)}", "storage"):
+            return retried(once)
 
     def describe(self, name: str) -> str:
         return f"{self._path.url}/{name}"

@@ -4,13 +4,12 @@ An operation is its path. Where more has to follow, it is
 `PATH#STEP/PROJECT/ZONE/NAME/INCARNATION`.
 """
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from tpudeck.cloud.additions import mustered
 from tpudeck.cloud.compute import (
     bodies,
+    group_resources,
     instances,
     offerings,
     paths,
@@ -19,14 +18,12 @@ from tpudeck.cloud.compute import (
     stored_specs,
     updates,
 )
-from tpudeck.cloud.compute.changes import Changes, deadline, explain
-from tpudeck.cloud.compute.group_resources import Assembly
+from tpudeck.cloud.compute.calls import Calls, deadline, explain
 from tpudeck.cloud.compute.groups import GROUP, MEMBERS
-from tpudeck.cloud.compute.listing import Survey
-from tpudeck.cloud.compute.paths import Json
-from tpudeck.cloud.compute.reads import Reads
+from tpudeck.cloud.compute.listing import SliceFinder
 from tpudeck.cloud.provider import Listing, Needs
-from tpudeck.cloud.session import Apis, status_of
+from tpudeck.cloud.session import Json, Session, status_of
+from tpudeck.concurrency import to_the_end
 from tpudeck.errors import CloudError, Conflict, InvalidInput
 from tpudeck.model.checks import Check
 from tpudeck.model.gpus import GpuVm
@@ -41,10 +38,9 @@ class ComputeEngine:
     options = frozenset({"--topology", "--image", "--disk-size", "--reservation"})
     assembles = True
 
-    def __init__(self) -> None:
-        self._reads = Reads()
-        self._survey, self._changes = Survey(self._reads), Changes(self._reads)
-        self._assembly = Assembly(self._reads, self._changes)
+    def __init__(self, session: Session) -> None:
+        self._calls = Calls(session)
+        self._finder = SliceFinder(self._calls)
 
     def refusal(self, spec: SliceSpec) -> str | None:
         wanted = spec.wanted
@@ -57,41 +53,41 @@ class ComputeEngine:
 
     async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
         recipe = stored_specs.of(SliceSpec("any", wanted.name))
-        return await offerings.is_offered(self._reads, SliceRef(project, zone, ""), recipe)
+        return await offerings.is_offered(self._calls, SliceRef(project, zone, ""), recipe)
 
     async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
-        return await requirements.check(Apis(), project, region_of(zone), wanted)
+        return await requirements.check(self._calls.session, project, region_of(zone), wanted)
 
     async def warm_up(self) -> None:
-        await self._changes.load()
+        await self._calls.load()
 
     async def list_slices(self, project: str) -> Listing:
-        return await self._survey.listing(project)
+        return await self._finder.listing(project)
 
     async def get(self, ref: SliceRef) -> Slice | None:
-        return await self._survey.get(ref)
+        return await self._finder.get(ref)
 
     async def check_zone(self, project: str, zone: str) -> None:
-        await offerings.check_zone(self._reads, project, zone)
+        await offerings.check_zone(self._calls, project, zone)
 
-    async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
+    async def design(self, ref: SliceRef, spec: SliceSpec) -> Json:
         recipe = stored_specs.of(spec)
-        await offerings.require(self._reads, ref, recipe)
-        await offerings.require_free(self._reads, ref)
+        await offerings.require(self._calls, ref, recipe)
+        await offerings.require_free(self._calls, ref)
         return bodies.blueprint(spec, recipe)
 
-    async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
+    async def redesign(self, slice: Slice, accelerator: str) -> Json:
         if refusal := self.refusal(SliceSpec(slice.ref.name, accelerator)):
             raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
         recipe = stored_specs.resized(_recipe(slice.ref, slice.blueprint), accelerator)
-        await offerings.require(self._reads, slice.ref, recipe)
+        await offerings.require(self._calls, slice.ref, recipe)
         return stored_specs.written(slice.blueprint, recipe)
 
-    async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
+    async def create(self, ref: SliceRef, blueprint: Json, lineage: str) -> str:
         recipe = _recipe(ref, blueprint)
         if not recipe.reservation:
             return await self._create(ref, blueprint, recipe, lineage)
-        bound = await reservations.is_likely_bound(self._reads, ref, recipe)
+        bound = await reservations.is_likely_bound(self._calls, ref, recipe)
         try:
             return await self._create(ref, blueprint, replace(recipe, bound=bound), lineage)
         except CloudError as error:
@@ -104,38 +100,40 @@ class ComputeEngine:
     ) -> str:
         blueprint = mustered(blueprint, recipe.hosts)
         if recipe.topology:
-            return _then(await self._assembly.make(ref, blueprint, recipe, lineage), "form", ref)
+            # Once begun it is finished, so that whoever cancels it can see all there is to undo.
+            creating = group_resources.create(self._calls, ref, blueprint, recipe, lineage)
+            return _then(await to_the_end(creating), "form", ref)
         body = bodies.instance(ref, blueprint, recipe, lineage)
-        operation = await self._changes.send("insert", paths.instance(ref), deadline(), body=body)
+        operation = await self._calls.send("insert", paths.instance(ref), deadline(), body=body)
         assert operation
         return _then(operation, "queue", ref) if recipe.wait else operation
 
     async def delete(self, slice: Slice) -> str | None:
         by, ref = deadline(), slice.ref
-        await self._changes.load()  # first, so that the look is the last thing before the request
+        await self._calls.load()  # first, so that the look is the last thing before the request
         now = await self.get(ref)
         if now is None or now.incarnation != slice.incarnation:
             return None
         operation = None
         if now.state != "deleting" and (GROUP in now.blueprint or not now.has_parts):
             path = now.blueprint.get(GROUP) or paths.instance(ref)
-            operation = await self._changes.send("delete", path, by)
+            operation = await self._calls.send("delete", path, by)
         if not now.has_parts:
             return operation
         if GROUP in now.blueprint:
             return _then(operation or "", "sweep", ref, now.incarnation)
-        await self._assembly.sweep(ref, now.incarnation, by)
+        await group_resources.delete_rest(self._calls, ref, now.incarnation, by)
         return _DONE
 
     async def finished(self, operation: str) -> bool:
         path, _, then = operation.partition("#")
-        done = not path or await self._changes.finished(path)
+        done = not path or await self._calls.finished(path)
         if "/" not in then:
             return done
         step, project, zone, name, incarnation = then.split("/")
         ref = SliceRef(project, zone, name, self.name)
         if step == "queue":  # the operation lasts for as long as the VM waits
-            return done or await self._reads.get(paths.instance(ref)) is not None
+            return done or await self._calls.get(paths.instance(ref)) is not None
         if step == "form":
             return done and await self._has_formed(ref)
         if not done:
@@ -143,12 +141,12 @@ class ComputeEngine:
         now = await self.get(ref)
         if now and now.incarnation == incarnation and GROUP in now.blueprint:
             return False
-        await self._assembly.sweep(ref, incarnation, deadline())
+        await group_resources.delete_rest(self._calls, ref, incarnation, deadline())
         return True
 
     async def _has_formed(self, ref: SliceRef) -> bool:
-        """A group's operation ends before its hosts are made, and a stock-out shows only later."""
-        group = await self._survey.group(ref, paths.group(ref))
+        """Return whether a group has its hosts. Its operation ends before a stock-out shows."""
+        group = await self._finder.group(ref, paths.group(ref))
         if group is None or group.recipe is None or group.recipe.wait:
             return True
         if obstacle := group.obstacle:
@@ -157,26 +155,26 @@ class ComputeEngine:
 
     async def switch(self, slice: Slice, on: bool) -> str:
         by, path, more = deadline(), paths.instance(slice.ref), {}
-        await self._changes.load()
+        await self._calls.load()
         (vm,) = await self._vms(slice)
         if not on and any(disk.get("type") == "SCRATCH" for disk in vm.get("disks", ())):
             more["discard_local_ssd"] = True  # Google refuses a stop that does not say
         verb = "resume" if on and vm["status"] == "SUSPENDED" else "start" if on else "stop"
-        return await self._changes.send(verb, path, by, **more) or _DONE
+        return await self._calls.send(verb, path, by, **more) or _DONE
 
-    async def describe(self, slice: Slice) -> dict[str, Any]:
+    async def describe(self, slice: Slice) -> Json:
         ref = slice.ref
         if GROUP not in slice.blueprint and not slice.has_parts:
-            vm = await self._reads.get(paths.instance(ref))
+            vm = await self._calls.get(paths.instance(ref))
             return {"instance": vm} if vm else {}
-        group = await self._survey.group(ref, slice.blueprint.get(GROUP, paths.group(ref)))
+        group = await self._finder.group(ref, slice.blueprint.get(GROUP, paths.group(ref)))
         policy = group.manager["resourcePolicies"]["workloadPolicy"] if group else paths.policy(ref)
         found = {
             "instanceGroupManager": group and group.manager,
             "instanceTemplate": group.template
             if group
-            else await self._reads.get(paths.template(ref)),
-            "resourcePolicy": await self._reads.get(paths.path_of(policy)),
+            else await self._calls.get(paths.template(ref)),
+            "resourcePolicy": await self._calls.get(paths.path_of(policy)),
             "instances": group and group.members,
         }
         return {kind: record for kind, record in found.items() if record}
@@ -185,7 +183,7 @@ class ComputeEngine:
         zone, hosts = paths.zone(slice.ref), slice.blueprint.get(MEMBERS) or [slice.ref.name]
         times = [
             paths.seconds(operation.get("endTime") or operation["insertTime"])
-            for operation in await self._reads.operations(zone, "operationType", *instances.TAKEN)
+            for operation in await self._calls.operations(zone, "operationType", *instances.TAKEN)
             if paths.leaf(operation["targetLink"]) in hosts
         ]
         return max((at for at in times if at >= since), default=None)
@@ -193,7 +191,7 @@ class ComputeEngine:
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         path = f"{paths.instance(slice.ref, await self.vm_name(slice, worker))}/getGuestAttributes"
         try:
-            found = await self._reads.get(path, queryPath="hostkeys/") or {}
+            found = await self._calls.get(path, queryPath="hostkeys/") or {}
         except CloudError as error:
             if status_of(error) not in (400, 403, 412):  # switched off, or hidden by a policy
                 raise
@@ -208,17 +206,17 @@ class ComputeEngine:
         return names[worker] if worker < len(names) else None
 
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
-        changed = await updates.refit(self._reads, self._changes, await self._vms(slice), fitting)
+        changed = await updates.refit(self._calls, await self._vms(slice), fitting)
         return _DONE if changed else None
 
     async def _vms(self, slice: Slice) -> list[Json]:
-        """Of this incarnation, as they are now."""
+        """Read the VMs of this incarnation again."""
         ref = slice.ref
         if GROUP in slice.blueprint:
-            group = await self._survey.group(ref, slice.blueprint[GROUP])
+            group = await self._finder.group(ref, slice.blueprint[GROUP])
             if group and group.members and group.anchor["id"] == slice.incarnation:
                 return group.members
-        elif (vm := await self._reads.get(paths.instance(ref))) and vm["id"] == slice.incarnation:
+        elif (vm := await self._calls.get(paths.instance(ref))) and vm["id"] == slice.incarnation:
             return [vm]
         raise CloudError(f"{ref.name} has been deleted or replaced. Look again, then decide.")
 

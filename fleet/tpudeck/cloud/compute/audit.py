@@ -1,24 +1,22 @@
 """Why VMs went off, from the audit log, which outlasts Compute Engine's list of operations."""
 
 import time
-from datetime import UTC, datetime
 
+from tpudeck.cloud import audit_log
 from tpudeck.cloud.compute.instances import TAKEN
-from tpudeck.cloud.compute.paths import Json
-from tpudeck.cloud.session import Apis
-from tpudeck.errors import AuthError, CloudUnavailable
+from tpudeck.cloud.session import Json, Session
+from tpudeck.errors import AuthError
 from tpudeck.model.slices import SliceRef
 
 _PREFIX = "compute.instances."
 _ASKED_FOR = "stop", "suspend"  # operations name these without the prefix
 _METHODS = *TAKEN, *(_PREFIX + verb for verb in (*_ASKED_FOR, "guestTerminate"))
 _FRESH = 120.0  # seconds for which an answer is reused: a project may make 60 calls a minute
-_MOST_PAGES = 10  # a search can answer with empty pages until it has finished
 
 
 class AuditLog:
-    def __init__(self) -> None:
-        self._apis = Apis()
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._answers: dict[tuple[SliceRef, str, float], tuple[float, list[Json]]] = {}
 
     async def stops(self, ref: SliceRef, prefix: str, since: float) -> list[Json]:
@@ -37,20 +35,10 @@ class AuditLog:
 
     async def _search(self, ref: SliceRef, prefix: str, since: float) -> list[Json]:
         methods = " OR ".join(f'"{method}"' for method in _METHODS)
-        clauses = (
-            f"protoPayload.methodName:({methods})",
-            f'protoPayload.resourceName:"/zones/{ref.zone}/instances/{prefix}"',
-            f'timestamp>="{datetime.fromtimestamp(int(since), UTC).isoformat()}"',
-        )
-        body = {"resourceNames": [f"projects/{ref.project}"], "filter": " AND ".join(clauses)}
-        doing, found = f"read why {ref.name} is off", list[Json]()
-        for _ in range(_MOST_PAGES):
-            page = await self._apis.send(doing, "logging/v2", "POST entries:list", body)
-            found += map(_as_operation, page.get("entries", ()))
-            if not page.get("nextPageToken"):
-                return found
-            body["pageToken"] = page["nextPageToken"]
-        raise CloudUnavailable(f"Could not {doing}: the audit log is slow. Try again shortly.")
+        wanted = [f"methodName:({methods})", f'resourceName:"/zones/{ref.zone}/instances/{prefix}"']
+        doing = f"read why {ref.name} is off"
+        entries = audit_log.search(self._session, doing, ref.project, wanted, int(since))
+        return [_as_operation(entry) async for entry in entries]
 
 
 def _as_operation(entry: Json) -> Json:

@@ -3,8 +3,8 @@
 import re
 
 from tpudeck.cloud.compute import paths, stored_specs
-from tpudeck.cloud.compute.paths import Json
 from tpudeck.cloud.compute.stored_specs import Recipe
+from tpudeck.cloud.session import Json
 from tpudeck.model.gpus import GpuVm
 from tpudeck.model.slices import LINEAGE_LABEL, SliceRef, SliceSpec
 

@@ -5,15 +5,15 @@ endpoint override.
 """
 
 import functools
-from typing import Any
 
 from google.api_core import exceptions
 from google.cloud import compute_v1
 from google.protobuf import json_format
 
-from tpudeck.cloud import clients, failures
-from tpudeck.cloud.compute.paths import Json, path_of
-from tpudeck.cloud.endpoints import compute_endpoint
+from tpudeck.cloud.compute.paths import path_of
+from tpudeck.cloud.failures import explained
+from tpudeck.cloud.rest import Rest
+from tpudeck.cloud.session import Json
 
 # By collection: the client, and what its requests call one of them.
 _KINDS = {
@@ -27,17 +27,12 @@ _BODIES = {"set_metadata": "metadata", "set_labels": "instances_set_labels_reque
 
 
 class Client:
-    def __init__(self) -> None:
-        self._client = functools.cache(self._make)
-
-    def _make(self, service: str) -> Any:
-        return getattr(compute_v1, f"{service}Client")(
-            credentials=clients.credentials(),
-            client_options={"api_endpoint": compute_endpoint().removesuffix("/compute/v1")},
-        )
+    def __init__(self, rest: Rest) -> None:
+        options = rest.client_options("compute")
+        self._client = functools.cache(lambda name: getattr(compute_v1, f"{name}Client")(**options))
 
     def send(self, doing: str, verb: str, path: str, fields: Json, seconds: float) -> str | None:
-        """The operation's path, or None if a delete found nothing. `body` is among the fields."""
+        """Return the operation, or None if a delete found nothing. `body` is among the fields."""
         _, project, scope, *place, collection, name = path.split("/")
         service, noun = _KINDS[f"{scope}/{collection}"]
         fields = {**fields, "project": project, **({scope[:-1]: place[0]} if place else {})}
@@ -47,7 +42,7 @@ class Client:
         singular = service.replace("Policies", "Policy").removesuffix("s")
         kind = getattr(compute_v1, f"{verb.title().replace('_', '')}{singular}Request")
         request = kind.wrap(json_format.ParseDict(fields, kind.pb()()))
-        with failures.explained(doing, "compute.googleapis.com"):
+        with explained(doing, "compute"):
             call = getattr(self._client(service), f"{verb}_unary")
             try:
                 return path_of(call(request, timeout=seconds, retry=None).self_link)

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tpudeck.cloud.compute import instances, paths, stored_specs
 from tpudeck.cloud.compute.instances import OFF
-from tpudeck.cloud.compute.paths import Json, leaf, path_of, seconds
+from tpudeck.cloud.compute.paths import leaf, path_of, seconds
+from tpudeck.cloud.session import Json
 from tpudeck.model import hardware
 from tpudeck.model.slices import Slice, SliceRef, SliceState
 

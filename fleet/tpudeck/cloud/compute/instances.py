@@ -5,7 +5,8 @@ import re
 from msgspec.structs import replace
 
 from tpudeck.cloud.compute import stored_specs
-from tpudeck.cloud.compute.paths import Json, leaf, seconds
+from tpudeck.cloud.compute.paths import leaf, seconds
+from tpudeck.cloud.session import Json
 from tpudeck.model import accelerators, gpus
 from tpudeck.model.accelerators import Accelerator
 from tpudeck.model.slices import QUEUE, STOPPING, Endpoint, Pricing, Slice, SliceRef, SliceState

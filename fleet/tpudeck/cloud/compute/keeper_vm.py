@@ -1,10 +1,9 @@
 """A keeper's VM: the one VM without accelerators that tpudeck touches."""
 
 from tpudeck.cloud.compute import bodies, paths
-from tpudeck.cloud.compute.changes import Changes, deadline
-from tpudeck.cloud.compute.paths import Json
-from tpudeck.cloud.compute.reads import Reads
+from tpudeck.cloud.compute.calls import Calls, deadline
 from tpudeck.cloud.polling import poll
+from tpudeck.cloud.session import Json, Session
 from tpudeck.errors import CloudUnavailable
 from tpudeck.model.slices import SliceRef
 
@@ -13,13 +12,12 @@ _IMAGE = "projects/debian-cloud/global/images/family/debian-12"  # for its Pytho
 
 
 class PlainVms:
-    def __init__(self, project: str) -> None:
-        self._project, self._reads = project, Reads()
-        self._changes = Changes(self._reads)
+    def __init__(self, project: str, session: Session | None = None) -> None:
+        self._project, self._calls = project, Calls(session or Session())
 
     async def named(self, name: str) -> list[Json]:
-        """In every zone."""
-        vms, silent = await self._reads.everywhere(
+        """Find the VMs of that name, in every zone."""
+        vms, silent = await self._calls.everywhere(
             self._project, "instances", filter=f"name = {name}"
         )
         found = [vm for vm in vms if vm["name"] == name]
@@ -52,6 +50,6 @@ class PlainVms:
 
     async def _change(self, verb: str, zone: str, name: str, **fields: Json) -> None:
         path = paths.instance(SliceRef(self._project, zone, name))
-        await self._changes.load()  # before the deadline is set, as it can take longer
-        if operation := await self._changes.send(verb, path, deadline(), **fields):
-            await poll(lambda: self._changes.finished(operation))
+        await self._calls.load()  # before the deadline is set, as it can take longer
+        if operation := await self._calls.send(verb, path, deadline(), **fields):
+            await poll(lambda: self._calls.finished(operation))

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from tpudeck.cloud.compute import groups, instances, paths, stored_specs
 from tpudeck.cloud.compute.audit import AuditLog
+from tpudeck.cloud.compute.calls import Calls
 from tpudeck.cloud.compute.groups import Group
-from tpudeck.cloud.compute.paths import SOURCE, Json, leaf, path_of
-from tpudeck.cloud.compute.reads import Reads, each
+from tpudeck.cloud.compute.paths import SOURCE, leaf, path_of
 from tpudeck.cloud.provider import Listing
+from tpudeck.cloud.session import Json, each
 from tpudeck.errors import AuthError, CloudError
 from tpudeck.model.slices import STORE_LABEL, Slice, SliceRef, region_of
 
@@ -20,20 +21,20 @@ _TEMPLATES_EVERY = 30.0
 _LONG_OFF = 300.0  # for so many seconds, the listing takes a stopped VM's history as read
 
 
-class Survey:
-    def __init__(self, reads: Reads) -> None:
-        self._reads, self._audit = reads, AuditLog()
+class SliceFinder:
+    def __init__(self, calls: Calls) -> None:
+        self._calls, self._audit = calls, AuditLog(calls.session)
         # By project: when our templates were listed, and which groups there were then.
         self._listed: dict[str, tuple[float, set[str], list[Json]]] = {}
         self._templates: dict[tuple[str, str], Json | None] = {}  # by a group's id and the link
         self._histories: dict[tuple[str, str], tuple[float, list[Json]]] = {}
 
     async def listing(self, project: str) -> Listing:
-        reads, last = self._reads, self._listed.pop(project, None)
+        calls, last = self._calls, self._listed.pop(project, None)
         last = last if last and time.monotonic() - last[0] < _TEMPLATES_EVERY else None
         (vms, silent), (managers, also_silent), templates = await asyncio.gather(
-            reads.everywhere(project, "instances"),
-            reads.everywhere(project, "instanceGroupManagers"),
+            calls.everywhere(project, "instances"),
+            calls.everywhere(project, "instanceGroupManagers"),
             asyncio.sleep(0, last[2]) if last else self._our_templates(project),
         )
         managers, silent = list(filter(groups.has_topology, managers)), silent | also_silent
@@ -65,24 +66,23 @@ class Survey:
         return Listing(tuple(named.values()), frozenset(zones))
 
     async def get(self, ref: SliceRef) -> Slice | None:
-        reads = self._reads
-        vm = await reads.get(paths.instance(ref))
+        vm = await self._calls.get(paths.instance(ref))
         if vm and _is_slice(vm):
             return await self._of_vm(ref.project, vm, remembering=False)
         if group := await self.group(ref, paths.group(ref)):
             return await self._of_group(group)
         # Ours has its template from before its group until after it, so this is not a gap.
-        template = await reads.get(paths.template(ref))
+        template = await self._calls.get(paths.template(ref))
         if template and paths.marked(ref.project, template) == ref:
             return await self._remnant(ref.project, template)
         group = await self.group(ref, paths.regional_group(ref))
         return await self._of_group(group) if group else None
 
     async def group(self, ref: SliceRef, path: str) -> Group | None:
-        manager = await self._reads.get(path)
+        manager = await self._calls.get(path)
         if manager is None or not groups.has_topology(manager):
             return None
-        listed = await self._reads.items(f"{paths.zone(ref)}/instances")
+        listed = await self._calls.items(f"{paths.zone(ref)}/instances")
         members = [vm for vm in listed if instances.group_of(vm) == _key(manager)]
         group = await self._group(ref.project, manager, members)
         return group if group and group.ref == ref else None
@@ -90,7 +90,7 @@ class Survey:
     async def _our_templates(self, project: str) -> list[Json]:
         path = f"projects/{project}/global/instanceTemplates"
         with suppress(AuthError):  # whoever may not list them has made none
-            listed = await self._reads.items(path, filter=f"name eq {paths.PART_PREFIX}.*")
+            listed = await self._calls.items(path, filter=f"name eq {paths.PART_PREFIX}.*")
             return [template for template in listed if paths.marked(project, template)]
         return []
 
@@ -101,7 +101,7 @@ class Survey:
         key = manager["id"], manager.get("instanceTemplate", "")
         if key not in self._templates:  # one that is in use cannot be changed or deleted
             with suppress(AuthError):
-                self._templates[key] = await self._reads.get(path_of(key[1]))
+                self._templates[key] = await self._calls.get(path_of(key[1]))
         choices = manager.get("distributionPolicy", {}).get("zones", ())
         zone = next((each["zone"] for each in (*members, manager, *choices) if "zone" in each), "")
         ref = SliceRef(project, leaf(zone), manager["name"], SOURCE)
@@ -114,9 +114,9 @@ class Survey:
         history: list[Json] = []
         preemptions: list[Json] = []
         if not group.is_whole:
-            history = await self._reads.history(group.manager)
+            history = await self._calls.history(group.manager)
             if instances.pricing_of(group.sample) == "spot":
-                preemptions = await self._reads.operations(
+                preemptions = await self._calls.operations(
                     paths.zone(group.ref), "operationType", *instances.TAKEN
                 )
         slice = groups.to_slice(group, history, preemptions, time.time())
@@ -137,7 +137,7 @@ class Survey:
         ref = paths.marked(project, template)
         assert ref
         link = template["selfLink"].partition("projects/")[0] + paths.group(ref)
-        history = await self._reads.operations(paths.zone(ref), "targetLink", link)
+        history = await self._calls.operations(paths.zone(ref), "targetLink", link)
         return groups.remnant(ref, template, history, time.time())
 
     async def _of_vm(self, project: str, vm: Json, remembering: bool) -> Slice:
@@ -155,7 +155,7 @@ class Survey:
 
     async def _history(self, ref: SliceRef, vm: Json, earlier: list[Json]) -> list[Json]:
         """Its operations. If those of its stop have expired, as read earlier, or else logged."""
-        history = await self._reads.history(vm)
+        history = await self._calls.history(vm)
         if not instances.is_off_unexplained(vm, history):
             return history
         if not instances.is_off_unexplained(vm, earlier):

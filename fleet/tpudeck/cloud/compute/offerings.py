@@ -1,39 +1,38 @@
 """Whether a zone exists, offers a type, and has a name free."""
 
 from tpudeck.cloud.compute import bodies, groups, instances, paths
-from tpudeck.cloud.compute.paths import Json
-from tpudeck.cloud.compute.reads import Reads, each
+from tpudeck.cloud.compute.calls import Calls
 from tpudeck.cloud.compute.stored_specs import Recipe
-from tpudeck.cloud.session import status_of
+from tpudeck.cloud.session import Json, each, status_of
 from tpudeck.errors import CloudError, Conflict, InvalidInput, did_you_mean
 from tpudeck.model.slices import SliceRef
 
 
-async def check_zone(reads: Reads, project: str, zone: str) -> None:
-    zones = [found["name"] for found in await reads.items(f"projects/{project}/zones")]
+async def check_zone(calls: Calls, project: str, zone: str) -> None:
+    zones = [found["name"] for found in await calls.items(f"projects/{project}/zones")]
     if zone not in zones:
         hint = did_you_mean(zone, zones) or " `gcloud compute zones list` shows them."
         raise InvalidInput(f"{project} has no zone called {zone!r}.{hint}")
 
 
-async def is_offered(reads: Reads, ref: SliceRef, recipe: Recipe) -> bool:
+async def is_offered(calls: Calls, ref: SliceRef, recipe: Recipe) -> bool:
     async def look_up(path: str) -> Json | None:
         try:
-            return await reads.get(f"{paths.zone(ref)}/{path}")
+            return await calls.get(f"{paths.zone(ref)}/{path}")
         except CloudError as error:
             if status_of(error) != 400:  # its answer to an unknown zone
                 raise
             return None
 
     if not await look_up(f"machineTypes/{recipe.machine_type}"):
-        await check_zone(reads, ref.project, ref.zone)
+        await check_zone(calls, ref.project, ref.zone)
         return False
     cards = await look_up("acceleratorTypes") if recipe.chip == "t4" else None
     return cards is None or any(card["name"] == bodies.T4 for card in cards.get("items", ()))
 
 
-async def require(reads: Reads, ref: SliceRef, recipe: Recipe) -> None:
-    if not await is_offered(reads, ref, recipe):
+async def require(calls: Calls, ref: SliceRef, recipe: Recipe) -> None:
+    if not await is_offered(calls, ref, recipe):
         others = ", ".join(zone for zone in recipe.hardware.zones if zone != ref.zone)
         raise InvalidInput(
             f"{ref.zone} does not offer {recipe.accelerator} on Compute Engine."
@@ -41,9 +40,9 @@ async def require(reads: Reads, ref: SliceRef, recipe: Recipe) -> None:
         )
 
 
-async def require_free(reads: Reads, ref: SliceRef) -> None:
+async def require_free(calls: Calls, ref: SliceRef) -> None:
     """Of what is not a slice, and so would not be found by a look for one."""
-    vm, manager = await each(map(reads.get, (paths.instance(ref), paths.group(ref))))
+    vm, manager = await each(map(calls.get, (paths.instance(ref), paths.group(ref))))
     what = ""
     if vm and instances.is_gkes(vm):
         what = "a node of a GKE cluster"

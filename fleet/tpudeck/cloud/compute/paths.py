@@ -3,14 +3,12 @@
 import hashlib
 import secrets
 from datetime import datetime
-from typing import Any
 
+from tpudeck.cloud.session import Json
 from tpudeck.model.slices import SliceRef
 
 SOURCE = "compute"
 PART_PREFIX = "tpudeck-"
-
-Json = dict[str, Any]
 
 
 def leaf(link: str) -> str:

@@ -1,8 +1,9 @@
 """What a project must have to make a slice in Compute Engine: roles, and room in its quota."""
 
+from tpudeck.cloud import quotas
 from tpudeck.cloud.provider import Needs
-from tpudeck.cloud.quotas import ask_for_more, of_region
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.quotas import ask_for_more
+from tpudeck.cloud.session import Session
 from tpudeck.model.checks import Check
 from tpudeck.model.gpus import GpuVm
 from tpudeck.model.hardware import Hardware
@@ -38,15 +39,14 @@ def needs(hosts: int) -> Needs:
     return Needs(("compute",), roles, QUOTA, "--queued" if hosts > 1 else "--flex-start")
 
 
-async def check(apis: Apis, project: str, region: str, wanted: Hardware) -> Check:
-    regional = await _in_region(apis, project, region, wanted)
+async def check(session: Session, project: str, region: str, wanted: Hardware) -> Check:
+    regional = await _in_region(session, project, region, wanted)
     if not isinstance(wanted, GpuVm):
         return regional
-    found = await apis.get(f"read the quotas of {project}", "compute", f"projects/{project}") or {}
-    quota = next((q for q in found.get("quotas", ()) if q["metric"] == _ALL_REGIONS), {"limit": -1})
-    used, limit = int(quota.get("usage", 0)), int(quota.get("limit", 0))
-    if limit < 0 or used + wanted.machine.gpus <= limit:
+    quota = (await quotas.read(session, project)).get(_ALL_REGIONS)
+    if quota is None or wanted.machine.gpus <= quota.left:
         return regional
+    used, limit = quota
     detail = f"{regional.detail} The project has in use {used} of {limit} GPUs in all regions."
     also = f" and {_metric(wanted)}" if regional.ok is False else ""
     return Check(
@@ -58,20 +58,19 @@ def _metric(wanted: Hardware) -> str:
     return f"NVIDIA_{_GPU_METRICS.get(wanted.chip)}_GPUS"
 
 
-async def _in_region(apis: Apis, project: str, region: str, wanted: Hardware) -> Check:
-    quotas, metric = await of_region(apis, project, region), _metric(wanted)
-    if not isinstance(wanted, GpuVm) or metric not in quotas:
+async def _in_region(session: Session, project: str, region: str, wanted: Hardware) -> Check:
+    found, metric = await quotas.read(session, project, region), _metric(wanted)
+    if not isinstance(wanted, GpuVm) or metric not in found:
         detail = (
             f"{region} does not tell its limit on {wanted.chip}, which is apart from the TPU API's."
         )
         return Check(QUOTA, None, detail, f"Look it up at {ask_for_more(project)}")
     # With no quota of their own, spot VMs use the ordinary one.
-    spot = quotas.get(f"PREEMPTIBLE_{metric}", {})
-    kinds = {"spot": spot if spot.get("limit") else quotas[metric], "on-demand": quotas[metric]}
-    counts = {p: (int(q.get("usage", 0)), int(q.get("limit", 0))) for p, q in kinds.items()}
-    told = ", and ".join(f"{used} of {limit} {p}" for p, (used, limit) in counts.items())
+    spot = found.get(f"PREEMPTIBLE_{metric}")
+    kinds = {"spot": spot if spot and spot.limit else found[metric], "on-demand": found[metric]}
+    told = ", and ".join(f"{used} of {limit} {kind}" for kind, (used, limit) in kinds.items())
     needed = wanted.machine.gpus
-    fits = [p for p, (used, limit) in counts.items() if limit < 0 or used + needed <= limit]
+    fits = [kind for kind, quota in kinds.items() if needed <= quota.left]
     detail = f"{wanted.name} has {needed} of the {wanted.chip}. {region} has in use {told}."
     if "spot" in fits:
         return Check(QUOTA, True, detail)

@@ -6,7 +6,7 @@ Dense and calendar-mode reservations need RESERVATION_BOUND, and others refuse i
 import re
 from contextlib import suppress
 
-from tpudeck.cloud.compute.reads import Reads
+from tpudeck.cloud.compute.calls import Calls
 from tpudeck.cloud.compute.stored_specs import TPU_MACHINES, Recipe
 from tpudeck.cloud.session import status_of
 from tpudeck.errors import AuthError, CloudError
@@ -17,13 +17,13 @@ _NAME = re.compile(r"(?:projects/([^/]+)/(?:zones/[^/]+/)?reservations/)?([^/]*)
 _ABOUT_THE_MODEL = re.compile(r"provisioning[ _-]?model|RESERVATION_BOUND", re.IGNORECASE)
 
 
-async def is_likely_bound(reads: Reads, ref: SliceRef, recipe: Recipe) -> bool:
+async def is_likely_bound(calls: Calls, ref: SliceRef, recipe: Recipe) -> bool:
     """A guess, unless it is dense: v1 of the API does not show calendar mode."""
     named = _NAME.match(recipe.reservation or "")
     assert named
     path = f"projects/{named[1] or ref.project}/zones/{ref.zone}/reservations/{named[2]}"
     with suppress(AuthError):  # one that another project shares can be used without being read
-        if (found := await reads.get(path)) and found.get("deploymentType") == "DENSE":
+        if (found := await calls.get(path)) and found.get("deploymentType") == "DENSE":
             return True
     return recipe.chip in _USUALLY_BOUND
 

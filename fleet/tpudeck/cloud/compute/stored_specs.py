@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tpudeck.cloud.compute.paths import Json
+from tpudeck.cloud.session import Json
 from tpudeck.errors import InvalidInput
 from tpudeck.model import hardware
 from tpudeck.model.accelerators import Accelerator

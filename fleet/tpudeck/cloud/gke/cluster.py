@@ -11,9 +11,8 @@ from tpudeck.cloud.gke.client import Client, Forbidden
 from tpudeck.cloud.gke.hardware import Labels
 from tpudeck.cloud.gke.kubeconfig import Context
 from tpudeck.cloud.gke.objects import JOBSET_API, JOBSET_NAME, KUEUE, JobSet, Object, Pod, Ticket
-from tpudeck.cloud.gke.together import gathered
 from tpudeck.cloud.gke.watch_cache import Mirror
-from tpudeck.concurrency import cancel
+from tpudeck.concurrency import cancel, gathered
 from tpudeck.errors import CloudError
 from tpudeck.model.slices import Slice
 

@@ -1,42 +1,40 @@
-"""The Cloud TPU API as a Provider. Google's client is loaded and called in threads."""
+"""The Cloud TPU API as a Provider."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from datetime import datetime
+from typing import TYPE_CHECKING, TypeVar
 
+from tpudeck.cloud import audit_log
+from tpudeck.cloud.additions import fitted
 from tpudeck.cloud.provider import Listing, Needs
-from tpudeck.cloud.session import Apis
-from tpudeck.cloud.tpu import audit, nodes, requirements
-from tpudeck.concurrency import LOADING, in_thread
-from tpudeck.errors import InvalidInput
+from tpudeck.cloud.session import Json, Session, status_of
+from tpudeck.cloud.tpu import multislice, nodes, queue, requirements
+from tpudeck.cloud.tpu.reads import TpuReads
+from tpudeck.concurrency import LOADING
+from tpudeck.errors import CloudError, Conflict, InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.checks import Check
 from tpudeck.model.hardware import Hardware
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
 
 if TYPE_CHECKING:
-    from tpudeck.cloud.tpu.calls import TpuCalls
+    from tpudeck.cloud.rest import Rest
+    from tpudeck.cloud.tpu.changes import TpuChanges
 
 T = TypeVar("T")
 
 _FLEX_START = ("v5e", "v5p", "v6e")
+_TERMINATE, _RESTART = "tpu.nodes.terminate", "tpu.nodes.restart"
 
 
 class TpuApi:
     name, title = "tpu", "the Cloud TPU API"
     options, assembles = frozenset[str](), False
 
-    def __init__(self) -> None:
-        self._calls: TpuCalls | None = None
-
-    async def _call(self, work: Callable[["TpuCalls"], T]) -> T:
-        def load_and_work() -> T:
-            with LOADING:
-                from tpudeck.cloud.tpu.calls import TpuCalls
-
-                self._calls = calls = self._calls or TpuCalls()
-            return work(calls)
-
-        return await in_thread(load_and_work)
+    def __init__(self, session: Session | None = None) -> None:
+        self._session = session or Session()
+        self._reads = TpuReads(self._session)
+        self._changes: TpuChanges | None = None
 
     def refusal(self, spec: SliceSpec) -> str | None:
         wanted = accelerators.recognise(spec.accelerator)
@@ -50,61 +48,160 @@ class TpuApi:
         return requirements.NEEDS
 
     async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
-        await self.check_zone(project, zone)
-        path, what = f"projects/{project}/locations/{zone}", f"list the accelerator types of {zone}"
-        types = await Apis().items(what, "tpu", f"{path}/acceleratorTypes", "acceleratorTypes")
-        return any(entry.get("type") == wanted.name for entry in types)
+        return wanted.name in await self._offered(project, zone)
 
     async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
-        return await requirements.check(
-            Apis(), project, zone, accelerators.parse(wanted.name), held
-        )
+        accelerator = accelerators.parse(wanted.name)
+        return await requirements.check(self._session, project, zone, accelerator, held)
 
     async def warm_up(self) -> None:
-        await self._call(lambda api: api.changes)
+        await self._change(lambda _: None)
 
     async def list_slices(self, project: str) -> Listing:
-        return await self._call(lambda api: api.list_slices(project))
+        return await self._reads.listing(project)
 
     async def get(self, ref: SliceRef) -> Slice | None:
-        return await self._call(lambda api: api.get(ref))
+        slice = await self._reads.get(ref)
+        if slice and self._changes:
+            self._changes.confirm(slice)
+        return slice
 
     async def check_zone(self, project: str, zone: str) -> None:
-        await self._call(lambda api: api.check_zone(project, zone))
+        if zone not in (zones := await self._reads.zones(project)):
+            hint = did_you_mean(zone, zones) or f" It has {', '.join(sorted(zones))}."
+            raise InvalidInput(f"{project} has no TPU zone called {zone!r}.{hint}")
 
-    async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
-        return await self._call(lambda api: api.design(ref, spec))
+    async def design(self, ref: SliceRef, spec: SliceSpec) -> Json:
+        wanted = accelerators.parse(spec.accelerator)
+        if wanted.name not in (offered := await self._offered(ref.project, ref.zone)):
+            others = ", ".join(zone for zone in wanted.generation.zones if zone != ref.zone)
+            raise InvalidInput(
+                f"{ref.zone} does not offer {wanted.name}.{did_you_mean(wanted.name, offered)}"
+                + (f" Or try {wanted.generation.name} in {others}." if others else "")
+            )
+        if spec.slices > 1 or ref.name.rpartition("-")[2].isdecimal():
+            await self._require_free_names(ref, spec.slices)
+        return nodes.design(ref, spec)
 
-    async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
-        ref = slice.ref
-        spec = SliceSpec(ref.name, accelerator, (ref.zone,))
+    async def redesign(self, slice: Slice, accelerator: str) -> Json:
+        spec = SliceSpec(slice.ref.name, accelerator, (slice.ref.zone,))
         if refusal := self.refusal(spec):
             raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
-        return nodes.resized(slice, await self.design(ref, spec))
+        return nodes.resized(slice, await self.design(slice.ref, spec))
 
-    async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
-        return await self._call(lambda api: api.create(ref, blueprint, lineage))
+    async def create(self, ref: SliceRef, blueprint: Json, lineage: str) -> str:
+        return await self._change(lambda changes: changes.create(ref, blueprint, lineage))
 
     async def delete(self, slice: Slice) -> str | None:
-        return await self._call(lambda api: api.changes.delete(slice))
+        return await self._change(lambda changes: changes.delete(slice))
 
     async def switch(self, slice: Slice, on: bool) -> str:
-        return await self._call(lambda api: api.changes.switch(slice, on))
-
-    async def describe(self, slice: Slice) -> dict[str, Any]:
-        return await self._call(lambda api: api.describe(slice))
-
-    async def finished(self, operation: str) -> bool:
-        return await self._call(lambda api: api.finished(operation))
-
-    async def preempted_at(self, slice: Slice, since: float) -> float | None:
-        return await audit.preempted_at(slice, since)
-
-    async def host_keys(self, slice: Slice, worker: int) -> list[str]:
-        return await self._call(lambda api: api.host_keys(slice, worker))
-
-    async def vm_name(self, slice: Slice, worker: int) -> str | None:
-        return await self._call(lambda api: api.vm_name(slice, worker))
+        return await self._change(lambda changes: changes.switch(slice, on))
 
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
-        return await self._call(lambda api: api.refit(slice, fitting))
+        # An update replaces whole maps and has no precondition, so read them at the last moment.
+        if not (found := await self._reads.nodes_of(slice.ref, slice.count)):
+            raise CloudError(f"{slice.ref.name} no longer exists. Create it with `tpudeck up`.")
+        edits = {}
+        for node in found:
+            wanted, parts = fitted(node.blueprint, fitting), ("labels", "metadata")
+            if edit := {
+                key: wanted[key] for key in parts if wanted[key] != node.blueprint.get(key)
+            }:
+                edits[node.ref] = edit
+        return await self._change(lambda changes: changes.update(edits)) if edits else None
+
+    async def describe(self, slice: Slice) -> Json:
+        doing, found = f"look up {slice.ref.name}", {}
+        for ref in multislice.members(slice.ref, slice.count):
+            kind = "node" if slice.count == 1 else f"node {ref.name}"
+            found[kind] = await self._session.get(doing, "tpu", nodes.path(ref))
+        if slice.queued_resource:
+            service, path = self._reads.queue_service, queue.path(slice.ref, slice.queued_resource)
+            found["queuedResource"] = await self._session.get(doing, service, path)
+        return {kind: record for kind, record in found.items() if record}
+
+    async def finished(self, operation: str) -> bool:
+        for name in operation.split():  # an edit of several nodes has one for each
+            found = await self._session.get("ask how the operation is going", "tpu", name)
+            if found is None:
+                raise CloudError("The Cloud TPU API no longer knows how the operation went.")
+            if error := found.get("error"):
+                from tpudeck.cloud.failures import operation_error  # the session has loaded it
+
+                creating = found.get("metadata", {}).get("verb") == "create"
+                raise operation_error(error.get("code"), error.get("message", ""), creating)
+            if not found.get("done"):
+                return False
+        return True
+
+    async def preempted_at(self, slice: Slice, since: float) -> float | None:
+        """Find its latest termination in the audit log. One that a restart followed is none."""
+        ref, place = slice.ref, f"/locations/{slice.ref.zone}/nodes/"
+        names = tuple(place + node.name for node in multislice.members(ref, slice.count))
+        wanted = [
+            f'methodName=("{_TERMINATE}" OR "{_RESTART}")',
+            f'resourceName:"{place}{ref.name}"',
+        ]
+        doing = f"read the audit log of {ref.project}"
+        entries = audit_log.search(self._session, doing, ref.project, wanted, since, "desc")
+        async for entry in entries:
+            if (event := entry["protoPayload"])["resourceName"].endswith(names):
+                at = datetime.fromisoformat(entry["timestamp"]).timestamp()
+                return at if event["methodName"] == _TERMINATE else None
+        return None
+
+    async def host_keys(self, slice: Slice, worker: int) -> list[str]:
+        doing = f"read the host keys of {slice.ref.name}"
+        try:
+            keys = await self._guest_attributes(doing, slice, worker, "hostkeys")
+        except CloudError as error:
+            if status_of(error) not in (400, 403, 404):  # never published, or hidden by a policy
+                raise
+            return []
+        return [f"{kind} {key}" for kind, key in keys.items()]
+
+    async def vm_name(self, slice: Slice, worker: int) -> str | None:
+        doing = "learn its VM's name, which IAP needs"
+        return (await self._guest_attributes(doing, slice, worker, "deviceInfo")).get("hostname")
+
+    async def _guest_attributes(
+        self, doing: str, slice: Slice, worker: int, namespace: str
+    ) -> dict[str, str]:
+        node, number = multislice.home_of(slice, worker)
+        path = f"{nodes.path(node)}:getGuestAttributes"
+        body = {"workerIds": [str(number)]}  # with no queryPath, as gcloud sends it
+        reply = await self._session.call(lambda rest: rest.ask(doing, "tpu", path, body))
+        values = [entry.get("queryValue", {}) for entry in reply.get("guestAttributes", ())]
+        items = [item for value in values for item in value.get("items", ())]
+        return {i["key"]: i.get("value", "") for i in items if i.get("namespace") == namespace}
+
+    async def _offered(self, project: str, zone: str) -> list[str]:
+        await self.check_zone(project, zone)
+        doing = f"list the accelerator types of {zone}"
+        path = f"projects/{project}/locations/{zone}/acceleratorTypes"
+        types = await self._session.items(doing, "tpu", path, "acceleratorTypes")
+        return [each.get("type", "") for each in types]
+
+    async def _require_free_names(self, ref: SliceRef, count: int) -> None:
+        """Refuse a node's name that another slice holds. Google might only when its turn came."""
+        wanted = set(multislice.members(ref, count))
+        for other in (await self.list_slices(ref.project)).slices:
+            held = set(multislice.members(other.ref, other.count))
+            if other.ref != ref and (taken := wanted & held):
+                raise Conflict(
+                    f"{ref.name} needs a node called {min(taken).name}, and {other.ref.name} has"
+                    f" that name in {ref.zone}. Choose another name."
+                )
+
+    async def _change(self, work: Callable[["TpuChanges"], T]) -> T:
+        """Do the work in a thread, where Google's client is loaded too."""
+
+        def load_and_work(rest: "Rest") -> T:
+            with LOADING:
+                from tpudeck.cloud.tpu.changes import TpuChanges
+
+                self._changes = self._changes or TpuChanges(rest)
+            return work(self._changes)
+
+        return await self._session.call(load_and_work)

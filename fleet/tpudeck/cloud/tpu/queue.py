@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import Literal
 
 from msgspec.structs import replace
 
 from tpudeck.cloud.additions import mustered
+from tpudeck.cloud.session import Json
 from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
 from tpudeck.model import accelerators
 from tpudeck.model.slices import FLEX_START_MOST, QUEUE, Pricing, Slice, SliceRef, SliceState
+
+ALPHA = "tpu/v2alpha1"  # the version of the API that has flex-start
 
 _WAITING = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES")
 _DEAD = ("SUSPENDING", "SUSPENDED", "FAILED")
@@ -19,17 +22,13 @@ _DEADLINE_EXCEEDED = 4
 _EXPLAINED = (8, 13)  # no room or quota; preempted while it was being provisioned
 _ANY_RESERVATION = "-"
 
-Fields = dict[str, Any]
-
 
 def path(ref: SliceRef, request: str) -> str:
     return f"{tpu_nodes.parent(ref)}/queuedResources/{request}"
 
 
-def join(
-    project: str, nodes: Iterable[Slice], requests: Iterable[Fields], now: float
-) -> list[Slice]:
-    """A node hides dead requests for its name; among requests alone, a live one hides the dead."""
+def join(project: str, nodes: Iterable[Slice], requests: Iterable[Json], now: float) -> list[Slice]:
+    """Pair nodes with their requests. A node, or else a live request, hides dead namesakes."""
     slices = {node.ref: node for node in nodes}
     alone: dict[SliceRef, Slice] = {}
     for request in sorted(
@@ -53,11 +52,11 @@ def join(
     ]
 
 
-def to_request(ref: SliceRef, blueprint: Fields, lineage: str) -> Fields:
-    """In the words of v2alpha1 if it is for flex-start, and otherwise of v2."""
+def to_request(ref: SliceRef, blueprint: Json, lineage: str) -> Json:
+    """Build a queued resource: in the fields of v2alpha1 for flex-start, and otherwise of v2."""
     apart = ("schedulingConfig", multislice.COUNT)
     node = {key: value for key, value in blueprint.items() if key not in apart}
-    spec: Fields = {"parent": tpu_nodes.parent(ref)}
+    spec: Json = {"parent": tpu_nodes.parent(ref)}
     if (count := blueprint.get(multislice.COUNT, 1)) > 1:
         field = "multiNodeParams" if is_flex_start(blueprint[QUEUE]) else "multisliceParams"
         spec[field] = {"nodeCount": count, "nodeIdPrefix": ref.name}
@@ -78,11 +77,11 @@ def to_request(ref: SliceRef, blueprint: Fields, lineage: str) -> Fields:
 
 
 def id_for(ref: SliceRef, token: str) -> str:
-    """An id of its own means that a late delete of an earlier request cannot hit it."""
+    """Name a request uniquely, so that a late delete of an earlier one cannot hit it."""
     return f"{ref.name[:56]}-{token[:6]}"
 
 
-def is_flex_start(request: Fields) -> bool:
+def is_flex_start(request: Json) -> bool:
     return request.get("provisioningModel") == "FLEX_START"
 
 
@@ -98,12 +97,38 @@ def _unless_whole(node: Slice) -> Slice:
     return replace(node, unable={"recreate": why}, remains=remains)
 
 
-def _state(request: Fields) -> object:
+def _state(request: Json) -> object:
     return request.get("state", {}).get("state")
 
 
-def _tier(request: Fields, of_node: Pricing) -> tuple[Pricing, Fields]:
-    """With the fields that ask for it again. Any that v2 lacks would come back as on demand."""
+def _error(request: Json) -> Json:
+    return dict(request.get("state", {}).get("failedData", {}).get("error", {}))
+
+
+def _slice_state(
+    request: Json, node: Slice | None, pricing: Pricing, overdue: bool
+) -> tuple[SliceState, Literal["expired", "deleted"] | None]:
+    """Return the slice's state, and how it ended if it has failed."""
+    state, code = _state(request), _error(request).get("code")
+    if state == "DELETING":
+        return "deleting", None
+    if state == "FAILED":
+        # Google documents no code for an expiry, so an unexplained failure goes by the clock.
+        late = code == _DEADLINE_EXCEEDED or (overdue and code not in _EXPLAINED)
+        return ("failed", "expired") if late else ("preempted", None)
+    if state in _DEAD:
+        initiator, interruptible = request["state"].get("stateInitiator"), ("spot", "flex-start")
+        by_google = initiator == "SERVICE" or (initiator != "USER" and pricing in interruptible)
+        return ("preempted", None) if by_google else ("failed", "deleted")
+    if node:  # who is deleting it shows only once it is suspended
+        return "unknown" if node.state == "deleting" else node.state, None
+    if state == "PROVISIONING":
+        return "creating", None
+    return "queued" if state in _WAITING else "unknown", None
+
+
+def _tier(request: Json, of_node: Pricing) -> tuple[Pricing, Json]:
+    """Return its pricing, and the fields that ask for it again. v2 takes others as on demand."""
     model, guaranteed = request.get("provisioningModel"), request.get("guaranteed", {})
     if is_flex_start(request):
         longest = request.get("runDuration", {}).get("maxRunDuration", f"{FLEX_START_MOST:.0f}s")
@@ -113,7 +138,7 @@ def _tier(request: Fields, of_node: Pricing) -> tuple[Pricing, Fields]:
         }
     if "spot" in request or "bestEffort" in request or model == "SPOT" or of_node == "spot":
         return "spot", {"spot": {}}
-    fields: Fields = {
+    fields: Json = {
         key: request[key] for key in ("guaranteed", "reservationName") if key in request
     }
     if "reservationName" in fields or guaranteed.get("reserved") or model == "RESERVATION_BOUND":
@@ -121,8 +146,8 @@ def _tier(request: Fields, of_node: Pricing) -> tuple[Pricing, Fields]:
     return of_node, fields
 
 
-def _end(request: Fields, began: float) -> float | None:
-    """A few minutes early, since its time counts from the end of its provisioning."""
+def _end(request: Json, began: float) -> float | None:
+    """Return when it ends: a few minutes early, as Google counts from the end of provisioning."""
     limit = request.get("runDuration", {})
     if moment := limit.get("terminationTime"):
         return datetime.fromisoformat(moment).timestamp()
@@ -130,7 +155,7 @@ def _end(request: Fields, began: float) -> float | None:
     return began + float(longest.removesuffix("s")) if longest else None
 
 
-def _to_slice(ref: SliceRef, count: int, request: Fields, node: Slice | None, now: float) -> Slice:
+def _to_slice(ref: SliceRef, count: int, request: Json, node: Slice | None, now: float) -> Slice:
     wanted = {**request["tpu"]["nodeSpec"][0].get("node", {}), "name": tpu_nodes.path(ref)}
     base = node or tpu_nodes.from_fields(ref.project, wanted)
     queued_at = datetime.fromisoformat(
@@ -142,28 +167,8 @@ def _to_slice(ref: SliceRef, count: int, request: Fields, node: Slice | None, no
         patience = max(datetime.fromisoformat(until).timestamp() - queued_at, 1)
     pricing, queue = _tier(request, base.pricing)
     queue |= {"queueingPolicy": {"validUntilDuration": f"{patience:.0f}s"}} if patience else {}
-    status = request.get("state", {})
-    error = status.get("failedData", {}).get("error", {})
-
-    state: SliceState = "unknown"
-    ending = None
-    if _state(request) == "DELETING":
-        state = "deleting"
-    elif _state(request) == "FAILED":
-        # Google documents no code for an expiry, so an unexplained failure goes by the clock.
-        overdue = 0 < patience <= now - queued_at and error.get("code") not in _EXPLAINED
-        late = error.get("code") == _DEADLINE_EXCEEDED or overdue
-        state, ending = ("failed", "expired") if late else ("preempted", None)
-    elif _state(request) in _DEAD:
-        initiator = status.get("stateInitiator")
-        by_google = initiator == "SERVICE" or (
-            initiator != "USER" and pricing in ("spot", "flex-start")
-        )
-        state, ending = ("preempted", None) if by_google else ("failed", "deleted")
-    elif node and node.state != "deleting":  # who is deleting it shows only once it is suspended
-        state = node.state
-    elif not node and _state(request) in (*_WAITING, "PROVISIONING"):
-        state = "queued" if _state(request) in _WAITING else "creating"
+    overdue = 0 < patience <= now - queued_at
+    state, ending = _slice_state(request, node, pricing, overdue)
     return replace(
         base,
         incarnation=f"queued-{queued_at:.3f}",
@@ -178,7 +183,7 @@ def _to_slice(ref: SliceRef, count: int, request: Fields, node: Slice | None, no
         ending=ending,
         stoppable=False,
         ends=_end(request, node.created) if node and node.created and state == "ready" else None,
-        note=error.get("message", ""),
-        failure_code=error.get("code"),
+        note=_error(request).get("message", ""),
+        failure_code=_error(request).get("code"),
         in_transition=_state(request) in ("PROVISIONING", "SUSPENDING"),
     )

@@ -1,11 +1,8 @@
 """What a project must have to make a slice in the Cloud TPU API: roles, and room in its quota."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
-
 from tpudeck.cloud.provider import Needs
-from tpudeck.cloud.quotas import ask_for_more
-from tpudeck.cloud.session import Apis, Json
+from tpudeck.cloud.quotas import Quota, ask_for_more
+from tpudeck.cloud.session import Json, Session
 from tpudeck.model import accelerators
 from tpudeck.model.accelerators import Accelerator
 from tpudeck.model.checks import Check
@@ -27,46 +24,36 @@ _METRICS = {
 }
 
 
-class _Room(NamedTuple):
-    place: str  # a zone or a region
-    used: int
-    limit: int  # -1 is no limit
-
-    @property
-    def left(self) -> float:
-        return self.limit - self.used if self.limit >= 0 else float("inf")
-
-
 async def check(
-    apis: Apis, project: str, zone: str, wanted: Accelerator, others: Iterable[Slice]
+    session: Session, project: str, zone: str, wanted: Accelerator, held: list[Slice]
 ) -> Check:
-    """Spot and on-demand are counted apart. Google tells the limits, and not what is in use."""
+    """Check the spot and the on-demand quota. Google tells the limits, but not what is in use."""
     path = f"projects/{project}/services/tpu.googleapis.com/consumerQuotaMetrics"
-    metrics = await apis.items("read the TPU quotas", "serviceusage/v1beta1", path, "metrics")
-    name, held = _metric(wanted), list(others)
-    tightest: dict[str, _Room] = {}
+    metrics = await session.items("read the TPU quotas", "serviceusage/v1beta1", path, "metrics")
+    name = _metric(wanted)
+    tightest: dict[str, tuple[str, Quota]] = {}
     for pricing, metric in (("spot", f"{name}-preemptible"), ("on-demand", name)):
-        rooms = [
-            _Room(place, _used(held, name, pricing, place), limit)
+        quotas = [
+            (place, Quota(_used(held, name, pricing, place), limit))
             for scope, place in (("zone", zone), ("region", region_of(zone)))
             if (limit := _limit(metrics, metric, scope, place)) is not None
         ]
-        if rooms:
-            tightest[pricing] = min(rooms, key=lambda room: room.left)
+        if quotas:
+            tightest[pricing] = min(quotas, key=lambda pair: pair[1].left)
     if not tightest:
         return Check(QUOTA, None, f"Google lists no quota called {name}.")
     told = ", and ".join(
         f"{used} of {'any number' if limit < 0 else limit} {pricing} in {place}"
-        for pricing, (place, used, limit) in tightest.items()
+        for pricing, (place, (used, limit)) in tightest.items()
     )
     detail = f"{wanted.name} counts as {wanted.size} of {name}. In use: {told}."
-    fits = [pricing for pricing, room in tightest.items() if wanted.size <= room.left]
+    fits = [pricing for pricing, (_, quota) in tightest.items() if wanted.size <= quota.left]
     if "spot" in fits:
         return Check(QUOTA, True, detail)
     more = f"ask for more at {ask_for_more(project)}"
     if fits:
         return Check(QUOTA, None, detail, f"Add --on-demand to `tpudeck up`, or {more}")
-    if any(wanted.size <= room.limit for room in tightest.values()):
+    if any(wanted.size <= quota.limit for _, quota in tightest.values()):
         fix = f"Delete dead slices, which `tpudeck list` shows, or {more}"
     else:
         fix = f"Choose another type or zone, or {more}"
