@@ -11,6 +11,7 @@ from tests.support.lab import STEPPER
 from tests.support.waiting import eventually
 from tpudeck import Conflict, InvalidInput, NoCapacity, NotFound, SliceSpec
 from tpudeck.cloud.compute.api import ComputeEngine
+from tpudeck.cloud.session import Session
 from tpudeck.model.slices import SliceRef
 
 ON_THE_GPU = (
@@ -98,7 +99,9 @@ async def test_only_vms_with_accelerators_that_are_not_gkes_are_slices(lab, flee
     (theirs,) = await eventually(listed, "the L4")
     assert (theirs.name, theirs.slice.accelerator) == ("theirs", "g2-standard-4")
     for name, what in ("web", "without accelerators"), ("node", "GKE"):
-        assert await ComputeEngine().get(SliceRef(PROJECT, GPU_ZONE, name, "compute")) is None
+        assert (
+            await ComputeEngine(Session()).get(SliceRef(PROJECT, GPU_ZONE, name, "compute")) is None
+        )
         with pytest.raises(Conflict, match=what):
             await fleet.up(SliceSpec(name, "l4", (GPU_ZONE,)))
         with pytest.raises(NotFound):

@@ -11,7 +11,8 @@ from tests.support.waiting import eventually, until
 from tpudeck import CloudError, NoCapacity, QuotaExceeded, SliceSpec
 from tpudeck.cloud.compute import groups
 from tpudeck.cloud.compute.api import ComputeEngine
-from tpudeck.cloud.compute.changes import Changes
+from tpudeck.cloud.compute.calls import Calls
+from tpudeck.cloud.session import Session
 
 SPEC = SliceSpec("box", "tpu7x-16", (TPU_ZONE,))
 BUCKET = "gs://emulated-bucket"
@@ -69,13 +70,13 @@ async def test_what_a_killed_process_left_is_listed_and_removed(lab, fleet, monk
         pass
 
     async def leave_remains():
-        async def die_at_the_group(self, verb, path, by, send=Changes.send, **fields):
+        async def die_at_the_group(self, verb, path, by, send=Calls.send, **fields):
             if "instanceGroupManagers" in path:
                 raise Killed
             return await send(self, verb, path, by, **fields)
 
         with monkeypatch.context() as patch, pytest.raises(Killed):
-            patch.setattr(Changes, "send", die_at_the_group)
+            patch.setattr(Calls, "send", die_at_the_group)
             await fleet.up(SPEC)
         assert len(lab.emulator.compute_resources()) == 2
 
@@ -93,7 +94,7 @@ async def test_what_a_killed_process_left_is_listed_and_removed(lab, fleet, monk
 
 async def test_down_finishes_a_deletion_that_was_begun_and_left(lab, fleet):
     slice = (await fleet.up(SPEC)).slice
-    await ComputeEngine().delete(slice)
+    await ComputeEngine(Session()).delete(slice)
     async with asyncio.timeout(30):
         await fleet.down("box")
     assert len(lab.requests("DELETE", "instanceGroupManagers")) == 1

@@ -7,7 +7,7 @@ import pytest
 
 from tests.compute.conftest import GPU_ZONE, PROJECT
 from tpudeck import SliceSpec
-from tpudeck.cloud.compute import changes
+from tpudeck.cloud.compute import calls
 from tpudeck.cloud.compute.keeper_vm import PlainVms
 
 
@@ -16,12 +16,12 @@ def slow_import(monkeypatch):
     """After each call, the next load of the client takes a minute by the deadline's clock."""
     clock = SimpleNamespace(ahead=0, due=0, time=lambda: time.time() + clock.ahead)
 
-    async def load(self, load=changes.Changes.load):
+    async def load(self, load=calls.Calls.load):
         clock.ahead, clock.due = clock.ahead + clock.due, 0
         return await load(self)
 
-    monkeypatch.setattr(changes, "time", clock)
-    monkeypatch.setattr(changes.Changes, "load", load)
+    monkeypatch.setattr(calls, "time", clock)
+    monkeypatch.setattr(calls.Calls, "load", load)
     return lambda: setattr(clock, "due", 60)
 
 

@@ -137,7 +137,7 @@ def test_a_workload_that_its_queue_gave_up_is_not_promised_a_start():
     jobset = shapes.xpk("spent")
     jobset["spec"]["suspend"] = True
     evicted = objects.Condition("Evicted", "True", "DeactivatedDueToRequeuingLimitExceeded")
-    ticket = objects.Ticket(status=objects.Conditions((evicted,)))
+    ticket = objects.KueueWorkload(status=objects.Conditions((evicted,)))
     slice = jobset_slices.read(CONTEXT, msgspec.convert(jobset, objects.JobSet), [], {}, ticket)
     assert slice.workload.eviction.action == "stop"
 
@@ -164,7 +164,7 @@ def test_a_jobset_is_submitted_again_without_what_its_admission_added():
     submitted["metadata"]["namespace"] = "default"
     for remembers in (False, True):
         stored = yaml.safe_load(
-            yaml.safe_dump(manifest.remembering(submitted) if remembers else submitted)
+            yaml.safe_dump(manifest.with_last_applied(submitted) if remembers else submitted)
         )
         stored["metadata"] |= {"uid": "1", "resourceVersion": "2"}
         stored["spec"]["suspend"], stored["status"] = False, {"terminalState": "Failed"}

@@ -5,7 +5,7 @@ import pytest
 from tests.project.test_secrets_and_buckets import SECRETS
 from tests.support import commands
 from tpudeck import Conflict, Exists, SecretManager
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_two_logins_with_one_user_name_are_two_people(become, monkeypatch):
     async def another(_):
         return "grace@example.org"
 
-    monkeypatch.setattr(Apis, "account", another)
+    monkeypatch.setattr(Session, "account", another)
     with pytest.raises(Exists):
         SecretManager().create("HF_TOKEN", "mine")
 
@@ -61,7 +61,7 @@ def test_two_logins_with_one_user_name_are_two_people(become, monkeypatch):
 async def test_a_secret_that_names_no_owner_may_be_anyones_once_it_has_a_value(fleet):
     secrets = fleet.project.secrets
     unsigned = {"replication": {"automatic": {}}, "labels": {"tpudeck-secret": "true"}}
-    await Apis().send("store", "secretmanager", f"POST {SECRETS}", unsigned, secretId="HF_TOKEN")
+    await Session().send("store", "secretmanager", f"POST {SECRETS}", unsigned, secretId="HF_TOKEN")
     assert not await secrets.create("HF_TOKEN", "first")
     with pytest.raises(Exists, match="does not say who stored it"):
         await secrets.create("HF_TOKEN", "second")

@@ -9,7 +9,7 @@ from tests.library.values import SLICE
 from tests.support.lab import ZONE
 from tpudeck import InvalidInput, QuotaExceeded, SliceSpec
 from tpudeck.api import catalogue, preflight
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 from tpudeck.cloud.tpu import requirements
 from tpudeck.model import accelerators
 
@@ -96,5 +96,5 @@ async def test_quota_counts_every_slice_of_a_multislice_and_flex_start_as_spot(l
     lab.emulator.set_tpu_quota("v6e", 63, spot=True)
     held = [replace(SLICE, count=2), replace(SLICE, pricing="flex-start")]
     wanted = accelerators.parse("v6e-16")
-    check = await requirements.check(Apis(), "emulated-project", SLICE.ref.zone, wanted, held)
+    check = await requirements.check(Session(), "emulated-project", SLICE.ref.zone, wanted, held)
     assert (check.ok, "48 of 63 spot" in check.detail) == (None, True)

@@ -12,7 +12,7 @@ from tests.support.lab import ZONE
 from tpudeck import CloudError, Conflict, InvalidInput, NotFound, SliceSpec
 from tpudeck.cloud import iam
 from tpudeck.cloud.buckets import Buckets
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 from tpudeck.services import Services
 
 SECRETS = "projects/emulated-project/secrets"
@@ -20,14 +20,14 @@ TRAINER = "trainer@emulated-project.iam.gserviceaccount.com"
 
 
 async def test_only_secrets_that_tpudeck_made_are_changed_or_shared(lab, services):
-    apis, secrets = Apis(), services.secrets
+    session, secrets = Session(), services.secrets
 
     async def readers(name):
-        policy = await apis.get("look", "secretmanager", f"{SECRETS}/{name}:getIamPolicy")
+        policy = await session.get("look", "secretmanager", f"{SECRETS}/{name}:getIamPolicy")
         return [member for each in policy.get("bindings", ()) for member in each["members"]]
 
     theirs = {"replication": {"automatic": {}}}
-    await apis.send("store", "secretmanager", f"POST {SECRETS}", theirs, secretId="PAYROLL")
+    await session.send("store", "secretmanager", f"POST {SECRETS}", theirs, secretId="PAYROLL")
     await secrets.create("HF_TOKEN", "old")
     command = [sys.executable, "-m", "tpudeck_tui", "secret", "set", "HF_TOKEN"]
     subprocess.run(command, input="hf_é 1\r\n".encode(), check=True)
@@ -84,12 +84,12 @@ async def test_a_bucket_is_made_beside_its_slice_and_only_whole_checkpoints_coun
 
 async def test_a_new_bucket_has_no_public_objects_and_a_strangers_is_not_taken_over(lab, services):
     lab.emulator.add_project("strangers")
-    apis, buckets = Apis(), Buckets(services.settings)
-    await apis.send("create", "storage", "POST b", {"name": "taken"}, project="strangers")
+    session, buckets = Session(), Buckets(services.settings)
+    await session.send("create", "storage", "POST b", {"name": "taken"}, project="strangers")
     with pytest.raises(Conflict, match="taken outside emulated-project"):
         await buckets.create("gs://taken", "us-east5")
     await buckets.create("gs://ours", "us-east5")
-    made = await apis.get("look", "storage", "b/ours")
+    made = await session.get("look", "storage", "b/ours")
     assert made["iamConfiguration"]["uniformBucketLevelAccess"]["enabled"] is True
 
 

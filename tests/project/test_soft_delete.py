@@ -4,7 +4,7 @@ from google.api_core.exceptions import PreconditionFailed
 
 from tests.support.lab import ZONE
 from tpudeck import CloudError, SliceSpec
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 
 
 async def test_a_new_bucket_has_none_and_one_that_has_it_is_pointed_out(lab, fleet, monkeypatch):
@@ -15,17 +15,17 @@ async def test_a_new_bucket_has_none_and_one_that_has_it_is_pointed_out(lab, fle
         return [line for line in said if line.startswith("Warning")]
 
     assert await warnings_for("gs://fresh") == []
-    made = await Apis().get("look", "storage", "b/fresh")
+    made = await Session().get("look", "storage", "b/fresh")
     assert made["softDeletePolicy"]["retentionDurationSeconds"] == "0"
     (warning,) = await warnings_for("gs://emulated-bucket")
     assert "7 more days" in warning and warning.endswith("--clear-soft-delete")
 
-    send = Apis.send
+    send = Session.send
 
     async def under_a_policy(self, doing, service, request, body=None, **query):
         if "softDeletePolicy" in (body or {}):
             raise CloudError("It violates a constraint.") from PreconditionFailed("")
         return await send(self, doing, service, request, body, **query)
 
-    monkeypatch.setattr(Apis, "send", under_a_policy)
+    monkeypatch.setattr(Session, "send", under_a_policy)
     assert len(await warnings_for("gs://governed")) == 1

@@ -9,10 +9,10 @@ from tests.support.kube.fixtures import kube  # noqa: F401
 from tests.support.lab import ZONE
 from tests.support.waiting import eventually
 from tpudeck import CloudError, Conflict, Fleet, NotFound, SliceSpec
-from tpudeck.cloud import clients
+from tpudeck.cloud import rest
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
-from tpudeck.cloud.providers import Providers, registered
+from tpudeck.cloud.providers import Providers
 from tpudeck.model.slices import Slice
 
 
@@ -74,7 +74,7 @@ SUPPLIES = [
 
 
 def test_every_provider_is_held_to_it():
-    assert {each.values[0] for each in SUPPLIES} == {provider.name for provider in registered()}
+    assert {each.values[0] for each in SUPPLIES} == {provider.name for provider in Providers()}
 
 
 @pytest.mark.parametrize(("name", "supply", "hardware", "hosts"), SUPPLIES)
@@ -109,7 +109,7 @@ async def test_a_slices_life(name, supply, hardware, hosts, begun, fleet, monkey
 
     # Silence is never absence.
     with supply.outage(), monkeypatch.context() as patch:
-        patch.setitem(clients.READ, "retry", lambda call: call)
+        patch.setattr(rest, "READ_RETRY", lambda call: call)
         with contextlib.suppress(CloudError):
             listing = await provider.list_slices(project)
             assert not listing.speaks_for(slice.ref.zone, slice.ref.source)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpudeck.errors import InvalidInput
-from tpudeck.model.slices import STORE_LABEL, Fitting
+from tpudeck.model.slices import STORE_LABEL, Fitting, SliceSpec
 from tpudeck_agent.protocol.wire import MUSTER_KEY
 
 _BEGIN, _END = "# tpudeck: begin\n", "# tpudeck: end\n"
@@ -21,8 +21,17 @@ class IfUnclaimed(Fitting, frozen=True):
 
 
 def network_config(blueprint: dict[str, Any]) -> dict[str, Any]:
-    """Of the interface that SSH and the way out use."""
+    """Return the settings of the interface that SSH and outbound traffic use."""
     return dict((blueprint.get("networkConfigs") or [blueprint.get("networkConfig", {})])[0])
+
+
+def network_of(spec: SliceSpec) -> dict[str, Any]:
+    """Return the `networkConfig` of a new blueprint."""
+    return {
+        "enableExternalIps": not spec.internal_ips,
+        "network": spec.network or "",
+        "subnetwork": spec.subnetwork or "",
+    }
 
 
 def has_key(metadata: Mapping[str, str], user: str, key: str) -> bool:
@@ -31,17 +40,18 @@ def has_key(metadata: Mapping[str, str], user: str, key: str) -> bool:
 
 
 def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
-    """A fitting without a user adds no key, as OS Login would ignore it."""
+    """Apply a fitting to a blueprint. One without a user adds no key: OS Login would ignore it."""
     if isinstance(fitting, IfUnclaimed) and STORE_LABEL in blueprint.get("labels", {}):
         fitting = Fitting(fitting.user, fitting.key)
     metadata = {**blueprint.get("metadata", {}), **fitting.metadata}
+    ours = set(fitting.metadata)
     if fitting.user and not has_key(metadata, fitting.user, fitting.key):
         keys = metadata.get("ssh-keys", "").splitlines()
         metadata["ssh-keys"] = "\n".join([*keys, f"{fitting.user}:{fitting.key} {fitting.user}"])
     if fitting.script is not None:
         existing = metadata.get("startup-script", "")
         metadata["startup-script"] = _with_script(existing, fitting.script)
-    ours = {*fitting.metadata, *["startup-script"] * (fitting.script is not None)}
+        ours.add("startup-script")
     return {
         **blueprint,
         "labels": {**blueprint.get("labels", {}), **fitting.labels},
@@ -49,8 +59,8 @@ def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
     }
 
 
-def mustered(blueprint: dict[str, Any], hosts: int) -> dict[str, Any]:
-    """For hosts that the metadata server does not tell of each other. Call it at every create."""
+def with_discovery_token(blueprint: dict[str, Any], hosts: int) -> dict[str, Any]:
+    """Add a new token by which hosts find each other, if the metadata server will not say."""
     muster = f"{secrets.token_hex(8)}:{hosts}"
     return {**blueprint, "metadata": {**blueprint.get("metadata", {}), MUSTER_KEY: muster}}
 

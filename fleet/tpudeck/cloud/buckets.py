@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from tpudeck.cloud import iam
-from tpudeck.cloud.session import Apis, Json, status_of
+from tpudeck.cloud.session import Json, Session, suppress_status
 from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.config.settings import Settings
-from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound
+from tpudeck.errors import Conflict, InvalidInput, NotFound
 from tpudeck.model.buckets import BucketPath
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck_agent.tasks import checkpoints
 
 if TYPE_CHECKING:
+    from tpudeck.cloud.rest import Rest
     from tpudeck.cloud.storage import BucketBlobs
 
 # The first lacks storage.buckets.get, which gcsfs and Google's storage client call.
@@ -24,57 +25,51 @@ _URL = re.compile(r"(?:gs://)?([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/([^\r\n]*)
 
 
 def split(url: str) -> tuple[str, str]:
-    """The bucket, and the name inside it."""
+    """Return a URL's bucket, and the name inside it."""
     if not (found := _URL.fullmatch(url.strip())):
         raise InvalidInput(f"{url!r} is not in a bucket. Write gs://BUCKET/PATH, in lower case.")
     return found[1], found[2] or ""
 
 
 class Buckets:
-    def __init__(self, settings: Settings, apis: Apis | None = None) -> None:
-        self._settings, self._apis = settings, apis or Apis()
-        self._blobs: dict[str, BucketBlobs] = {}
+    def __init__(self, settings: Settings, session: Session | None = None) -> None:
+        self._settings, self._session = settings, session or Session()
 
     async def create(self, url: str, region: str) -> str:
-        """Or find it, if it exists. Returns its location, which may then be another."""
+        """Create a bucket, or find it. Returns its location, which may then be another."""
         self._settings.require_writable()
         bucket, project = split(url)[0], self._settings.require_project()
         private = {"uniformBucketLevelAccess": {"enabled": True}}
         wanted = {"name": bucket, "location": region, "iamConfiguration": private}
-        try:
-            await self._insert(doing := f"create gs://{bucket}", project, wanted)
-        except CloudError as error:
-            if status_of(error) != 409:
-                raise
-            # Names are global, and a stranger's bucket may be open to all.
-            ours = await self._apis.items(
-                doing, "storage", "b", "items", project=project, prefix=bucket
-            )
-            if not (same := [each for each in ours if each["name"] == bucket]):
-                raise Conflict(
-                    f"The name gs://{bucket} is taken outside {project}. Choose another, such as"
-                    f" gs://{project.rpartition(':')[2]}-{region}."
-                ) from None
-            return str(same[0]["location"]).lower()
-        return region
+        doing = f"create gs://{bucket}"
+        with suppress_status(409):
+            await self._insert(doing, project, wanted)
+            return region
+        # Names are global, and a stranger's bucket may be open to all.
+        query = {"project": project, "prefix": bucket}
+        for ours in await self._session.items(doing, "storage", "b", "items", **query):
+            if ours["name"] == bucket:
+                return str(ours["location"]).lower()
+        raise Conflict(
+            f"The name gs://{bucket} is taken outside {project}. Choose another, such as"
+            f" gs://{project.rpartition(':')[2]}-{region}."
+        )
 
     async def _insert(self, doing: str, project: str, wanted: Json) -> None:
-        """Without soft delete, under which each pruned checkpoint is billed for another week."""
+        """Create it without soft delete, which bills each pruned checkpoint for another week."""
         lean = wanted | {"softDeletePolicy": {"retentionDurationSeconds": "0"}}
-        try:
-            await self._apis.send(doing, "storage", "POST b", lean, project=project)
-        except CloudError as error:
-            if status_of(error) != 412:  # an organisation's policy may demand it
-                raise
-            await self._apis.send(doing, "storage", "POST b", wanted, project=project)
+        with suppress_status(412):  # an organisation's policy may demand it
+            await self._session.send(doing, "storage", "POST b", lean, project=project)
+            return
+        await self._session.send(doing, "storage", "POST b", wanted, project=project)
 
     async def create_for(self, slice: Slice, url: str, say: Say = quiet) -> None:
-        """In the slice's region, and open to its service account."""
+        """Create a bucket in the slice's region, and open it to the slice's service account."""
         name, region, bucket = slice.ref.name, slice.ref.region, split(url)[0]
         location = await self.create(url, region)
         if location != region:
             say(f"Warning: gs://{bucket} is in {location}, so traffic from {region} is billed.")
-        found = await self._apis.get(f"look up gs://{bucket}", "storage", f"b/{bucket}") or {}
+        found = await self._session.get(f"look up gs://{bucket}", "storage", f"b/{bucket}") or {}
         if kept := int(found.get("softDeletePolicy", {}).get("retentionDurationSeconds", 0)):
             say(
                 f"Warning: what is deleted from gs://{bucket} is billed for {kept // 86400} more"
@@ -88,11 +83,11 @@ class Buckets:
         """Let a service account read and write the whole bucket. Returns the account."""
         self._settings.require_writable()
         bucket, project = split(url)[0], self._settings.require_project()
-        email = await iam.account(self._apis, project, account)
+        email = await iam.account(self._session, project, account)
 
         async def write(policy: Json) -> None:
             doing = f"let {email} use gs://{bucket}"
-            await self._apis.send(doing, "storage", f"PUT b/{bucket}/iam", policy)
+            await self._session.send(doing, "storage", f"PUT b/{bucket}/iam", policy)
 
         await iam.grant(lambda: self.policy(url), write, ROLES, email)
         return email
@@ -101,21 +96,23 @@ class Buckets:
         bucket = split(url)[0]
         version = {"optionsRequestedPolicyVersion": str(iam.POLICY_VERSION)}
         doing = f"read who may use gs://{bucket}"
-        if (found := await self._apis.get(doing, "storage", f"b/{bucket}/iam", **version)) is None:
+        if (
+            found := await self._session.get(doing, "storage", f"b/{bucket}/iam", **version)
+        ) is None:
             raise _no_bucket(bucket)
         return found
 
     async def exists(self, url: str) -> bool:
-        """Whether it is a bucket, an object, or a folder that has something in it."""
+        """Return whether it is a bucket, an object, or a folder that has something in it."""
         bucket, name = split(url)
         if name and not name.endswith("/") and await self._find(bucket, name):
             return True
         query = {"prefix": _folder(name), "maxResults": "1"}
-        page = await self._apis.get(f"look for {url}", "storage", f"b/{bucket}/o", **query)
+        page = await self._session.get(f"look for {url}", "storage", f"b/{bucket}/o", **query)
         return page is not None and (not name or bool(page.get("items")))
 
     async def list(self, url: str) -> builtins.list[str]:
-        """Every object under the folder, by its name within it."""
+        """List every object under the folder, by its name within it."""
         prefix = _folder(split(url)[1])
         return [item["name"].removeprefix(prefix) for item in await self._listing(url, "items")]
 
@@ -144,7 +141,7 @@ class Buckets:
         await in_thread(lambda: blobs.write(name, data))
 
     async def newest_checkpoint(self, url: str) -> int | None:
-        """The highest complete step in this folder. A step's many files are never listed."""
+        """Find the highest complete step in a folder, without listing any step's many files."""
         bucket, name = split(url)
         prefix, names = _folder(name), await self._listing(url, "prefixes", delimiter="/")
         names += [item["name"] for item in await self._listing(url, "items", delimiter="/")]
@@ -156,32 +153,27 @@ class Buckets:
 
     async def _find(self, bucket: str, name: str) -> Json | None:
         path = f"b/{bucket}/o/{quote(name, safe='')}"
-        return await self._apis.get(f"look for gs://{bucket}/{name}", "storage", path)
+        return await self._session.get(f"look for gs://{bucket}/{name}", "storage", path)
 
     async def _listing(self, url: str, key: str, **query: str) -> builtins.list[Any]:
         bucket, name = split(url)
-        try:
-            return await self._apis.items(
+        with suppress_status(404):
+            return await self._session.items(
                 f"list {url}", "storage", f"b/{bucket}/o", key, prefix=_folder(name), **query
             )
-        except CloudError as error:
-            if status_of(error) == 404:
-                raise _no_bucket(bucket) from None
-            raise
+        raise _no_bucket(bucket)
 
     async def _object(self, url: str) -> tuple["BucketBlobs", str]:
         bucket, name = split(url)
         if not name or name.endswith("/"):
             raise InvalidInput(f"{url} names no object. Add a file's name to it.")
 
-        def load() -> "BucketBlobs":
+        def load(rest: "Rest") -> "BucketBlobs":
             with LOADING:
                 from tpudeck.cloud.storage import BucketBlobs
-            return BucketBlobs(BucketPath(bucket, ""))
+            return BucketBlobs(BucketPath(bucket, ""), rest)
 
-        if bucket not in self._blobs:
-            self._blobs[bucket] = await in_thread(load)
-        return self._blobs[bucket], name
+        return await self._session.call(load), name
 
 
 def _folder(name: str) -> str:

@@ -46,7 +46,7 @@ def quota_project() -> str | None:
 
 
 def for_gcloud() -> dict[str, str]:
-    """The variables under which gcloud acts as tpudeck does, even if nobody has logged in to it."""
+    """Return the variables under which gcloud acts as tpudeck does, even if not logged in."""
     if find_source() != "application-default":
         return {}
     path = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or str(_default_file())
@@ -58,7 +58,7 @@ def _default_file() -> Path:
 
 
 def on_compute_engine() -> bool:
-    """Asks the firmware, since probing for a metadata server takes ten seconds to fail."""
+    """Ask the firmware, since probing for a metadata server takes ten seconds to fail."""
     if os.environ.get("NO_GCE_CHECK", "").lower() == "true":
         return False
     try:

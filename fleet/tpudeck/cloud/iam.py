@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable
 
-from tpudeck.cloud.session import Apis, Json, status_of
+from tpudeck.cloud.session import Json, Session, status_of
 from tpudeck.errors import CloudError, InvalidInput, NotFound
 from tpudeck.model.slices import Slice
 
@@ -13,19 +13,19 @@ _TRIES = 5
 
 
 def account_of(slice: Slice) -> str | None:
-    """None if it runs as the project's default."""
+    """Return a slice's service account, or None if it runs as the project's default."""
     email: str = slice.blueprint.get("serviceAccount", {}).get("email", "")
     return email if "@" in email else None
 
 
-async def account(apis: Apis, project: str, named: str | None) -> str:
-    """The one named, or else the one that slices run as by default."""
+async def account(session: Session, project: str, named: str | None) -> str:
+    """Return the service account that is named, or else the one that slices use by default."""
     if named:
         if not re.fullmatch(r"[^\s@:]+@[^\s@]+", email := named.removeprefix("serviceAccount:")):
             raise InvalidInput(f"{named!r} is not a service account. Give its email address.")
         return email
     doing = f"look up the default service account of {project}"
-    found = await apis.get(doing, "compute", f"projects/{project}") or {}
+    found = await session.get(doing, "compute", f"projects/{project}") or {}
     if "defaultServiceAccount" not in found:
         raise NotFound(f"{project} has no default service account. Name the one to use.")
     return str(found["defaultServiceAccount"])
@@ -45,7 +45,7 @@ async def grant(
     roles: Iterable[str],
     email: str,
 ) -> None:
-    """The policy's etag makes a write fail if someone else wrote first, and it is then redone."""
+    """Add roles to a policy. If its etag shows that someone else wrote first, do it again."""
     for tries_left in reversed(range(_TRIES)):
         policy = await read()
         if not (lacking := sorted(set(roles) - roles_of(policy, email))):

@@ -8,7 +8,7 @@ from tpudeck.model.gpus import Machine
 
 
 def machine_rate(rates: Rates, machine: Machine, pricing: str, region: str) -> Decimal | None:
-    """USD an hour, without disks. None unless every part has a price."""
+    """Return USD an hour, without disks. None unless every part has a price."""
     parts = {machine.gpu: machine.gpus}
     if machine.family:
         parts |= {f"{machine.family}-core": machine.cores, f"{machine.family}-ram": machine.gib}

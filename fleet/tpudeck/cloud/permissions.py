@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from tpudeck.cloud import iam
 from tpudeck.cloud.buckets import ROLES, Buckets, split
 from tpudeck.cloud.provider import Needs
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 from tpudeck.model.checks import Check
 from tpudeck.model.slices import Slice
 
@@ -20,13 +20,13 @@ def member(account: str | None) -> str:
     return f"{kind}:{account or 'YOU'}"
 
 
-async def apis_on(apis: Apis, project: str, os_login: bool, needs: Needs) -> Check:
-    needed = [*needs.apis, *["oslogin"] * os_login]
+async def apis_on(session: Session, project: str, os_login: bool, needs: Needs) -> Check:
+    needed = [*needs.apis, "oslogin"] if os_login else list(needs.apis)
     parent = f"projects/{project}/services"
     names = urlencode(
         [("names", f"{parent}/{api}.googleapis.com") for api in [*needed, *_OPTIONAL]]
     )
-    found = await apis.get("ask which APIs are on", "serviceusage", f"{parent}:batchGet?{names}")
+    found = await session.get("ask which APIs are on", "serviceusage", f"{parent}:batchGet?{names}")
     if not found:
         return Check(APIS, None, f"Google does not say which APIs are on in {project}.")
     off = [s["name"].rpartition("/")[2] for s in found["services"] if s.get("state") != "ENABLED"]
@@ -34,20 +34,21 @@ async def apis_on(apis: Apis, project: str, os_login: bool, needs: Needs) -> Che
         return Check(APIS, True, f"{', '.join([*needed, *_OPTIONAL])} are on.")
     uses = [_OPTIONAL.get(api.partition(".")[0]) for api in off]
     detail = [
-        f"{api} is off{f', so no {use}' * bool(use)}." for api, use in zip(off, uses, strict=True)
+        f"{api} is off, so no {use}." if use else f"{api} is off."
+        for api, use in zip(off, uses, strict=True)
     ]
     fix = f"gcloud services enable {' '.join(off)} --project={project}"
     return Check(APIS, None if all(uses) else False, " ".join(detail), fix)
 
 
 async def permissions(
-    apis: Apis, project: str, account: str | None, os_login: bool, iap: bool, needs: Needs
+    session: Session, project: str, account: str | None, os_login: bool, iap: bool, needs: Needs
 ) -> Check:
     roles = needs.roles | {_ACT_AS: "iam.serviceAccountUser"}
     roles |= {"compute.instances.osAdminLogin": "compute.osAdminLogin"} if os_login else {}
     roles |= {"iap.tunnelInstances.accessViaIAP": "iap.tunnelResourceAccessor"} if iap else {}
     request, asked = f"POST projects/{project}:testIamPermissions", {"permissions": list(roles)}
-    reply = await apis.send("ask what you may do", "cloudresourcemanager", request, asked)
+    reply = await session.send("ask what you may do", "cloudresourcemanager", request, asked)
     if not (lacking := [each for each in roles if each not in reply.get("permissions", ())]):
         return Check(PERMISSIONS, True, "You may create, reach and delete slices.")
     fix = " && ".join(
@@ -61,10 +62,12 @@ async def permissions(
     return Check(PERMISSIONS, False, f"You lack {', '.join(lacking)}.", fix)
 
 
-async def bucket_for_you(apis: Apis, url: str, account: str | None, region: str | None) -> Check:
+async def bucket_for_you(
+    session: Session, url: str, account: str | None, region: str | None
+) -> Check:
     bucket, asked = split(url)[0], urlencode([("permissions", each) for each in _OBJECTS])
     path = f"b/{bucket}/iam/testPermissions?{asked}"
-    if (reply := await apis.get(f"ask what you may do in {url}", "storage", path)) is None:
+    if (reply := await session.get(f"ask what you may do in {url}", "storage", path)) is None:
         fix = f"gcloud storage buckets create gs://{bucket} --location={region or 'REGION'}"
         return Check(BUCKET, False, f"There is no gs://{bucket}.", fix)
     if lacking := [each for each in _OBJECTS if each not in reply.get("permissions", ())]:
@@ -74,10 +77,10 @@ async def bucket_for_you(apis: Apis, url: str, account: str | None, region: str 
 
 
 async def bucket_for_hosts(
-    apis: Apis, buckets: Buckets, project: str, url: str, slice: Slice | None
+    session: Session, buckets: Buckets, project: str, url: str, slice: Slice | None
 ) -> Check:
     bucket = split(url)[0]
-    email = await iam.account(apis, project, iam.account_of(slice) if slice else None)
+    email = await iam.account(session, project, iam.account_of(slice) if slice else None)
     held = iam.roles_of(await buckets.policy(url), email)
     if held & {ROLES[0], "roles/storage.objectAdmin", "roles/storage.admin"}:
         return Check(HOSTS, True, f"{email} may read and write gs://{bucket}.")

@@ -50,19 +50,19 @@ class Provider(Protocol):
     async def list_slices(self, project: str) -> Listing: ...
 
     async def get(self, ref: SliceRef) -> Slice | None:
-        """None only when the service says that there is no such slice."""
+        """Read one slice. Returns None only when the service says that there is none."""
 
     async def check_zone(self, project: str, zone: str) -> None:
         """Raise InvalidInput, with the nearest choice, if the project has no such zone."""
 
     async def delete(self, slice: Slice) -> str | None:
-        """With all that was made for it. None if it was gone already."""
+        """Delete a slice with all that was made for it. Returns None if it was gone already."""
 
     async def describe(self, slice: Slice) -> dict[str, Any]:
-        """The service's own records of it, by their kind."""
+        """Return the service's own records of a slice, by their kind."""
 
     async def finished(self, operation: str) -> bool:
-        """Whether the operation has succeeded yet. Raises its error if it failed."""
+        """Return whether the operation has succeeded yet. Raises its error if it failed."""
 
 
 @runtime_checkable
@@ -78,39 +78,39 @@ class HostProvider(Provider, Protocol):
     assembles: bool  # it makes some slices from several resources, and so can leave one half made
 
     def refusal(self, spec: SliceSpec) -> str | None:
-        """Why it cannot create such a slice in any zone, if it cannot."""
+        """Say why it cannot create such a slice in any zone, if it cannot."""
 
     def needs(self, hosts: int) -> Needs: ...
 
     async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
-        """Whether the zone has that type at all. Refuses a zone that does not exist."""
+        """Return whether the zone has that type at all. Refuses a zone that does not exist."""
 
     async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
-        """Whether there is room for it beside the slices that this provider has now."""
+        """Check that there is room for it beside the slices that this provider has now."""
 
     async def warm_up(self) -> None:
         """Load now whatever would otherwise use up the first change's REQUEST_SECONDS."""
 
     async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
-        """The blueprint of a new slice. Refuses what cannot be had."""
+        """Return the blueprint of a new slice. Refuses what cannot be had."""
 
     async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
-        """Its blueprint, with another type. Refuses what cannot be had."""
+        """Return a slice's blueprint, with another type. Refuses what cannot be had."""
 
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:
-        """The blueprint may be from another zone."""
+        """Ask for a slice. The blueprint may be from another zone."""
 
     async def switch(self, slice: Slice, on: bool) -> str:
         """Start or stop a slice that is `stoppable`."""
 
     async def preempted_at(self, slice: Slice, since: float) -> float | None:
-        """When Google last took its hosts, if that was after `since` and the cloud can say."""
+        """Return when Google last took its hosts, if after `since` and the cloud can say."""
 
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
-        """The worker's public keys in OpenSSH's format, or none if the service has none to give."""
+        """Return the worker's public keys in OpenSSH's format, if the service has any."""
 
     async def vm_name(self, slice: Slice, worker: int) -> str | None:
-        """What IAP calls the worker. None if that is not known yet."""
+        """Return what IAP calls the worker, or None if that is not known yet."""
 
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
-        """None if it needed no change."""
+        """Add a key, labels or a script to a slice. Returns None if it needed no change."""

@@ -26,7 +26,13 @@ Json = dict[str, Any]
 Query = dict[str, str]
 
 READ_SECONDS = 20.0
-READ_RETRY = retry.Retry(retry.if_exception_type(*TRANSIENT), initial=0.5, maximum=4, timeout=8)
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, TRANSIENT) and not isinstance(error, exceptions.MethodNotImplemented)
+
+
+READ_RETRY = retry.Retry(_may_pass, initial=0.5, maximum=4, timeout=8)
 
 
 def retried(work: Callable[[], T]) -> T:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 
 from tpudeck.cloud import iam
-from tpudeck.cloud.session import Apis, Json, status_of
+from tpudeck.cloud.session import Json, Session, status_of
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, Exists, InvalidInput, NotFound
 from tpudeck.model.slices import OWNER_LABEL, Slice
@@ -23,9 +23,11 @@ _SHORTEST_TOKEN = 20
 
 
 class Secrets:
-    def __init__(self, settings: Settings, store_id: Callable[[], str]) -> None:
+    def __init__(
+        self, settings: Settings, store_id: Callable[[], str], session: Session | None = None
+    ) -> None:
         """`store_id` stands for the user where the login names no account."""
-        self._settings, self._store_id, self._apis = settings, store_id, Apis()
+        self._settings, self._store_id, self._session = settings, store_id, session or Session()
 
     async def create(self, name: str, value: str, replace: bool = False) -> bool:
         """Store a secret, or a new value of one. Returns whether another value was replaced.
@@ -43,7 +45,7 @@ class Secrets:
         labels, replaced = {LABEL: "true", **await self._owner_labels()}, False
         secret = {"replication": {"automatic": {}}, "labels": labels}
         try:
-            await self._apis.send(doing, _API, f"POST {self._all}", secret, secretId=name)
+            await self._session.send(doing, _API, f"POST {self._all}", secret, secretId=name)
         except CloudError as error:
             if status_of(error) != 409:
                 raise
@@ -55,7 +57,7 @@ class Secrets:
                     " name, or pass replace=True."
                 ) from None
         payload = {"data": base64.b64encode(data).decode()}
-        await self._apis.send(doing, _API, f"POST {path}:addVersion", {"payload": payload})
+        await self._session.send(doing, _API, f"POST {path}:addVersion", {"payload": payload})
         return replaced
 
     async def whose(self, name: str) -> str:
@@ -64,7 +66,7 @@ class Secrets:
 
     async def get(self, name: str) -> str:
         path = f"{self._path(name)}/versions/latest:access"
-        if (found := await self._apis.get(f"read the secret {name}", _API, path)) is None:
+        if (found := await self._session.get(f"read the secret {name}", _API, path)) is None:
             raise _missing(name)
         return base64.b64decode(found["payload"].get("data", "")).decode(errors="surrogateescape")
 
@@ -79,7 +81,7 @@ class Secrets:
                     raise await self._unknown(name)
 
     async def _unknown(self, name: str) -> NotFound:
-        """A long name is cut, since it may be the value, typed in its place."""
+        """Say that there is no such secret. A long name is cut, since it may be the value."""
         shown = name if len(name) < _SHORTEST_TOKEN else f"{name[:6]}..."
         known: dict[str, str] = {}
         with suppress(CloudError):
@@ -101,13 +103,13 @@ class Secrets:
         if not force and _is_anothers(secret, await self._owner_labels()):
             raise Conflict(f"{_whose(name, secret)}. To delete it all the same, pass force=True.")
         request = f"DELETE {self._path(name)}"
-        await self._apis.send(f"delete the secret {name}", _API, request, etag=secret["etag"])
+        await self._session.send(f"delete the secret {name}", _API, request, etag=secret["etag"])
 
     async def grant(self, name: str, account: str | None = None) -> str:
         """Let a service account, by default the slices' usual one, read it. Returns the account."""
         self._settings.require_writable()
         path, project = self._path(name), self._settings.require_project()
-        email = await iam.account(self._apis, project, account)
+        email = await iam.account(self._session, project, account)
         await self._ours(
             name,
             f"Its owner can run: gcloud secrets add-iam-policy-binding {name} --project={project}"
@@ -116,7 +118,7 @@ class Secrets:
         doing = f"let {email} read the secret {name}"
 
         async def write(policy: Json) -> None:
-            await self._apis.send(doing, _API, f"POST {path}:setIamPolicy", {"policy": policy})
+            await self._session.send(doing, _API, f"POST {path}:setIamPolicy", {"policy": policy})
 
         await iam.grant(lambda: self._policy(doing, name), write, [_ROLE], email)
         return email
@@ -126,7 +128,7 @@ class Secrets:
         found = []
         for name in names:
             with suppress(CloudError, NotFound):
-                email = await iam.account(self._apis, slice.ref.project, iam.account_of(slice))
+                email = await iam.account(self._session, slice.ref.project, iam.account_of(slice))
                 policy = await self._policy(f"read who may use the secret {name}", name)
                 if _ROLE in iam.roles_of(policy, email):
                     found.append(name)
@@ -152,18 +154,19 @@ class Secrets:
     async def _policy(self, doing: str, name: str) -> Json:
         version = {"options.requestedPolicyVersion": str(iam.POLICY_VERSION)}
         return (
-            await self._apis.get(doing, _API, f"{self._path(name)}:getIamPolicy", **version) or {}
+            await self._session.get(doing, _API, f"{self._path(name)}:getIamPolicy", **version)
+            or {}
         )
 
     async def _listing(self) -> dict[str, Json]:
-        found = await self._apis.items(
+        found = await self._session.items(
             "list the secrets", _API, self._all, "secrets", filter=f"labels.{LABEL}:*"
         )
         return {each["name"].rpartition("/")[2]: each for each in found if _is_ours(each)}
 
     async def _owner_labels(self) -> dict[str, str]:
         """Name this user. A name alone would not do, as many people are `ubuntu` or `root`."""
-        login = await self._apis.account() or self._store_id()
+        login = await self._session.account() or self._store_id()
         digest = hashlib.sha256(login.encode()).hexdigest()[:16]
         return {OWNER_LABEL: self._settings.owner, _LOGIN_LABEL: digest}
 
@@ -176,7 +179,7 @@ class Secrets:
             return True
 
     async def _look_up(self, name: str) -> Json | None:
-        return await self._apis.get(f"look up the secret {name}", _API, self._path(name))
+        return await self._session.get(f"look up the secret {name}", _API, self._path(name))
 
     async def _ours(self, name: str, instead: str) -> Json:
         if (secret := await self._look_up(name)) is None:
@@ -187,7 +190,7 @@ class Secrets:
 
 
 def check_name(name: str) -> None:
-    """The name is not repeated, since a wrong one may be NAME=VALUE."""
+    """Refuse a bad name without repeating it, since it may be NAME=VALUE."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,255}", name):
         raise InvalidInput(
             "A secret's name has only letters, digits, _ and -, as in HF_TOKEN."
@@ -200,7 +203,7 @@ def _is_ours(secret: Json) -> bool:
 
 
 def _is_anothers(secret: Json, own: dict[str, str]) -> bool:
-    """False too for one that does not say who stored it."""
+    """Return whether a colleague stored it. False for one that does not say who did."""
     return any(secret["labels"].get(key, value) != value for key, value in own.items())
 
 

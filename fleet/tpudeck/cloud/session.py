@@ -4,10 +4,12 @@ This module loads nothing slow. Google's libraries are imported in a thread, at 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tpudeck.concurrency import LOADING, in_thread
+from tpudeck.errors import CloudError
 
 if TYPE_CHECKING:
     from tpudeck.cloud.rest import Rest
@@ -22,6 +24,16 @@ def status_of(error: BaseException) -> int | None:
     """Return the HTTP status behind a CloudError, if Google answered and was not asked again."""
     code = getattr(error.__cause__, "code", None)
     return code if isinstance(code, int) else None
+
+
+@contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for the CloudErrors that have one of these HTTP statuses."""
+    try:
+        yield
+    except CloudError as error:
+        if status_of(error) not in statuses:
+            raise
 
 
 async def each(work: Iterable[Awaitable[T]]) -> list[T]:

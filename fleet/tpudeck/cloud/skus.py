@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from tpudeck.model.accelerators import Accelerator
 
-Rates = dict[
-    str, Decimal
-]  # USD an hour for one chip, core, GiB or GPU, by "product pricing region"
+# USD an hour for one chip, core, GiB or GPU, by "product pricing region".
+Rates = dict[str, Decimal]
 
 
 class Sku(NamedTuple):
@@ -49,7 +48,7 @@ def rates_from(skus: Iterable[Sku]) -> Rates:
 
 
 def _product(words: str) -> tuple[str, int] | None:
-    """What a SKU sells, and how many of them at a time."""
+    """Return what a SKU sells, and how many of them at a time."""
     if found := _CHIP.match(words) or _FLEX_CHIP.match(words):
         return (found[1] if found[1][0] == "v" else f"tpu{found[1]}"), 1
     if found := _FOUR_CHIPS.match(words):
@@ -59,13 +58,13 @@ def _product(words: str) -> tuple[str, int] | None:
     if found := _GPU_WITH_HOST.match(words):
         return found[1], 1
     if found := _GPU.match(words):
-        larger = found[1] == "a100" and found[2] == "80gb"
-        return found[1] + "-80gb" * larger + "-mega" * bool(found[3]), 1
+        gpu = "a100-80gb" if (found[1], found[2]) == ("a100", "80gb") else found[1]
+        return f"{gpu}-mega" if found[3] else gpu, 1
     return None
 
 
 def tpu_rate(rates: Rates, accelerator: Accelerator, pricing: str, region: str) -> Decimal | None:
-    """USD an hour for the whole slice, hosts included. None if the catalogue does not say."""
+    """Return USD an hour for the whole slice, hosts included, if the catalogue says."""
     chip = _chip(accelerator.generation.name, pod=accelerator.hosts > 1)
     rate = rates.get(f"{chip} {pricing} {region}")
     return None if rate is None else rate * accelerator.chips

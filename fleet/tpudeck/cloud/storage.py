@@ -1,14 +1,15 @@
 """A folder of a Cloud Storage bucket, as Blobs. It blocks, and is slow to import."""
 
 import time
+from contextlib import suppress
 from urllib.parse import quote
 
 from google.api_core import exceptions
 
 from tpudeck.cloud.failures import explained
 from tpudeck.cloud.rest import READ_SECONDS, Rest, retried
-from tpudeck.cloud.session import status_of
-from tpudeck.errors import CloudError, InvalidInput
+from tpudeck.cloud.session import suppress_status
+from tpudeck.errors import InvalidInput
 from tpudeck.model.buckets import BucketPath
 
 UPLOADS = "storage/upload/storage/v1"  # the service, with the path at which it takes objects
@@ -23,27 +24,22 @@ class BucketBlobs:
     def listing(self, prefix: str, start: str = "") -> dict[str, int]:
         bucket, root = self._path.bucket, self._path.prefix
         query = {"prefix": root + prefix} | ({"startOffset": root + start} if start else {})
-        try:
+        with suppress_status(404):
             doing = f"list {self.describe(prefix)}"
             pages = self._rest.pages(doing, "storage", self._objects, query)
-        except CloudError as error:
-            if status_of(error) != 404:
-                raise
-            raise InvalidInput(
-                f"There is no bucket gs://{bucket}. Create it in the slices' region:"
-                f" gcloud storage buckets create gs://{bucket} --location=REGION"
-            ) from None
-        items = (item for page in pages for item in page.get("items", ()))
-        return {item["name"].removeprefix(root): int(item["generation"]) for item in items}
+            items = (item for page in pages for item in page.get("items", ()))
+            return {item["name"].removeprefix(root): int(item["generation"]) for item in items}
+        raise InvalidInput(
+            f"There is no bucket gs://{bucket}. Create it in the slices' region:"
+            f" gcloud storage buckets create gs://{bucket} --location=REGION"
+        )
 
     def read(self, name: str) -> tuple[bytes, int] | None:
         request = f"GET {self._objects}/{quote(self._path.prefix + name, safe='')}"
-        with explained(f"read {self.describe(name)}", "storage"):
-            try:
-                reply = self._rest.read("storage", request, {"alt": "media"})
-            except exceptions.NotFound:
-                return None
-        return reply.content, int(reply.headers["x-goog-generation"])
+        with explained(f"read {self.describe(name)}", "storage"), suppress(exceptions.NotFound):
+            reply = self._rest.read("storage", request, {"alt": "media"})
+            return reply.content, int(reply.headers["x-goog-generation"])
+        return None
 
     def write(self, name: str, data: bytes, if_generation: int | None = None) -> int | None:
         query = {"uploadType": "media", "name": self._path.prefix + name}

@@ -6,7 +6,7 @@ An operation is its path. Where more has to follow, it is
 
 from msgspec.structs import replace
 
-from tpudeck.cloud.additions import mustered
+from tpudeck.cloud.additions import with_discovery_token
 from tpudeck.cloud.compute import (
     bodies,
     group_resources,
@@ -22,7 +22,7 @@ from tpudeck.cloud.compute.calls import Calls, deadline, explain
 from tpudeck.cloud.compute.groups import GROUP, MEMBERS
 from tpudeck.cloud.compute.listing import SliceFinder
 from tpudeck.cloud.provider import Listing, Needs
-from tpudeck.cloud.session import Json, Session, status_of
+from tpudeck.cloud.session import Json, Session, suppress_status
 from tpudeck.concurrency import to_the_end
 from tpudeck.errors import CloudError, Conflict, InvalidInput
 from tpudeck.model.checks import Check
@@ -52,8 +52,8 @@ class ComputeEngine:
         return requirements.needs(hosts)
 
     async def offers(self, project: str, zone: str, wanted: Hardware) -> bool:
-        recipe = stored_specs.of(SliceSpec("any", wanted.name))
-        return await offerings.is_offered(self._calls, SliceRef(project, zone, ""), recipe)
+        stored = stored_specs.of(SliceSpec("any", wanted.name))
+        return await offerings.is_offered(self._calls, SliceRef(project, zone, ""), stored)
 
     async def quota(self, project: str, zone: str, wanted: Hardware, held: list[Slice]) -> Check:
         return await requirements.check(self._calls.session, project, region_of(zone), wanted)
@@ -71,42 +71,42 @@ class ComputeEngine:
         await offerings.check_zone(self._calls, project, zone)
 
     async def design(self, ref: SliceRef, spec: SliceSpec) -> Json:
-        recipe = stored_specs.of(spec)
-        await offerings.require(self._calls, ref, recipe)
+        stored = stored_specs.of(spec)
+        await offerings.require(self._calls, ref, stored)
         await offerings.require_free(self._calls, ref)
-        return bodies.blueprint(spec, recipe)
+        return bodies.blueprint(spec, stored)
 
     async def redesign(self, slice: Slice, accelerator: str) -> Json:
         if refusal := self.refusal(SliceSpec(slice.ref.name, accelerator)):
             raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
-        recipe = stored_specs.resized(_recipe(slice.ref, slice.blueprint), accelerator)
-        await offerings.require(self._calls, slice.ref, recipe)
-        return stored_specs.written(slice.blueprint, recipe)
+        stored = stored_specs.resized(_stored_spec(slice.ref, slice.blueprint), accelerator)
+        await offerings.require(self._calls, slice.ref, stored)
+        return stored_specs.written(slice.blueprint, stored)
 
     async def create(self, ref: SliceRef, blueprint: Json, lineage: str) -> str:
-        recipe = _recipe(ref, blueprint)
-        if not recipe.reservation:
-            return await self._create(ref, blueprint, recipe, lineage)
-        bound = await reservations.is_likely_bound(self._calls, ref, recipe)
+        stored = _stored_spec(ref, blueprint)
+        if not stored.reservation:
+            return await self._create(ref, blueprint, stored, lineage)
+        bound = await reservations.is_likely_bound(self._calls, ref, stored)
         try:
-            return await self._create(ref, blueprint, replace(recipe, bound=bound), lineage)
+            return await self._create(ref, blueprint, replace(stored, bound=bound), lineage)
         except CloudError as error:
             if not reservations.refuses_the_model(error):
                 raise
-        return await self._create(ref, blueprint, replace(recipe, bound=not bound), lineage)
+        return await self._create(ref, blueprint, replace(stored, bound=not bound), lineage)
 
     async def _create(
-        self, ref: SliceRef, blueprint: Json, recipe: stored_specs.Recipe, lineage: str
+        self, ref: SliceRef, blueprint: Json, stored: stored_specs.StoredSpec, lineage: str
     ) -> str:
-        blueprint = mustered(blueprint, recipe.hosts)
-        if recipe.topology:
+        blueprint = with_discovery_token(blueprint, stored.hosts)
+        if stored.topology:
             # Once begun it is finished, so that whoever cancels it can see all there is to undo.
-            creating = group_resources.create(self._calls, ref, blueprint, recipe, lineage)
+            creating = group_resources.create(self._calls, ref, blueprint, stored, lineage)
             return _then(await to_the_end(creating), "form", ref)
-        body = bodies.instance(ref, blueprint, recipe, lineage)
+        body = bodies.instance(ref, blueprint, stored, lineage)
         operation = await self._calls.send("insert", paths.instance(ref), deadline(), body=body)
         assert operation
-        return _then(operation, "queue", ref) if recipe.wait else operation
+        return _then(operation, "queue", ref) if stored.wait else operation
 
     async def delete(self, slice: Slice) -> str | None:
         by, ref = deadline(), slice.ref
@@ -147,7 +147,7 @@ class ComputeEngine:
     async def _has_formed(self, ref: SliceRef) -> bool:
         """Return whether a group has its hosts. Its operation ends before a stock-out shows."""
         group = await self._finder.group(ref, paths.group(ref))
-        if group is None or group.recipe is None or group.recipe.wait:
+        if group is None or group.stored is None or group.stored.wait:
             return True
         if obstacle := group.obstacle:
             raise explain(obstacle)
@@ -190,12 +190,9 @@ class ComputeEngine:
 
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         path = f"{paths.instance(slice.ref, await self.vm_name(slice, worker))}/getGuestAttributes"
-        try:
+        found: Json = {}
+        with suppress_status(400, 403, 412):  # switched off, or hidden by a policy
             found = await self._calls.get(path, queryPath="hostkeys/") or {}
-        except CloudError as error:
-            if status_of(error) not in (400, 403, 412):  # switched off, or hidden by a policy
-                raise
-            return []
         items = found.get("queryValue", {}).get("items", ())
         return [
             f"{i['key']} {i.get('value', '')}" for i in items if i.get("namespace") == "hostkeys"
@@ -221,9 +218,9 @@ class ComputeEngine:
         raise CloudError(f"{ref.name} has been deleted or replaced. Look again, then decide.")
 
 
-def _recipe(ref: SliceRef, blueprint: Json) -> stored_specs.Recipe:
-    if recipe := stored_specs.read(blueprint.get("metadata", {})):
-        return recipe
+def _stored_spec(ref: SliceRef, blueprint: Json) -> stored_specs.StoredSpec:
+    if stored := stored_specs.read(blueprint.get("metadata", {})):
+        return stored
     raise Conflict(f"tpudeck did not create {ref.name}, and cannot make the same again.")
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from tpudeck.cloud.compute import bodies, paths
 from tpudeck.cloud.compute.calls import Calls, deadline
-from tpudeck.cloud.compute.stored_specs import Recipe
+from tpudeck.cloud.compute.stored_specs import StoredSpec
 from tpudeck.cloud.session import Json
 from tpudeck.errors import CloudError, CloudUnavailable
 from tpudeck.model.slices import SliceRef
@@ -17,16 +17,18 @@ from tpudeck.model.slices import SliceRef
 _ANOTHER_DELETE_SECONDS = 3.0
 
 
-async def create(calls: Calls, ref: SliceRef, blueprint: Json, recipe: Recipe, lineage: str) -> str:
+async def create(
+    calls: Calls, ref: SliceRef, blueprint: Json, stored: StoredSpec, lineage: str
+) -> str:
     """Create all three, and return the group's operation. A refusal undoes what was made."""
-    by, template = deadline(), bodies.template(ref, blueprint, recipe, lineage)
+    by, template = deadline(), bodies.template(ref, blueprint, stored, lineage)
     await calls.carry_out("insert", paths.template(ref), by, body=template)
     try:
         # There may be one, if someone deleted a template by hand.
         if leftover := await _ours(calls, ref, paths.policy(ref)):
             await _delete(calls, leftover, by)
-        await calls.carry_out("insert", paths.policy(ref), by, body=bodies.policy(ref, recipe))
-        operation = await calls.send("insert", paths.group(ref), by, body=bodies.group(ref, recipe))
+        await calls.carry_out("insert", paths.policy(ref), by, body=bodies.policy(ref, stored))
+        operation = await calls.send("insert", paths.group(ref), by, body=bodies.group(ref, stored))
     except CloudError as error:
         if not isinstance(error, CloudUnavailable):  # else the group may be on its way
             with suppress(CloudError):

@@ -26,24 +26,24 @@ class Group:
     members: list[Json]  # in name order
 
     @property
-    def recipe(self) -> stored_specs.Recipe | None:
-        """None unless tpudeck made it."""
-        return recipe_of(self.ref, self.template) if self.template else None
+    def stored(self) -> stored_specs.StoredSpec | None:
+        """What was asked for. None unless tpudeck made it."""
+        return stored_spec_of(self.ref, self.template) if self.template else None
 
     @property
     def anchor(self) -> Json:
         """What stands for the incarnation. A template of ours is made first and deleted last."""
-        return self.template if self.template and self.recipe else self.manager
+        return self.template if self.template and self.stored else self.manager
 
     @property
     def sample(self) -> Json:
-        """Keys and labels are added to members, since a template cannot be changed."""
+        """A member, or else the template. Only members have the keys and labels added later."""
         return self.members[0] if self.members else (self.template or {}).get("properties", {})
 
     @property
     def hosts(self) -> int:
-        if recipe := self.recipe:
-            return recipe.hosts
+        if stored := self.stored:
+            return stored.hosts
         topology = self._applied.get("acceleratorTopology", "")
         shaped = hardware.chips_in(topology) // 4 if re.fullmatch(r"\d+(x\d+)+", topology) else 0
         return max(self.manager.get("targetSize", 0), len(self.members)) or shaped or 1
@@ -80,28 +80,28 @@ class Group:
 
 
 def has_topology(manager: Json) -> bool:
-    """Without one, its VMs have nothing to do with each other. A policy may only place them."""
+    """Return whether a group's VMs form one slice. A policy alone may only place them."""
     bulk = manager.get("targetSizePolicy", {}).get("mode") == "BULK"
     return bulk and bool(manager.get("resourcePolicies", {}).get("workloadPolicy"))
 
 
-def recipe_of(ref: SliceRef, template: Json) -> stored_specs.Recipe | None:
+def stored_spec_of(ref: SliceRef, template: Json) -> stored_specs.StoredSpec | None:
     ours = paths.marked(ref.project, template) == ref
     return stored_specs.read(instances.metadata_of(template["properties"])) if ours else None
 
 
 def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: float) -> Slice:
-    """Unless it `is_whole`, its own operations and its zone's preemptions are needed."""
-    ref, manager, recipe = group.ref, group.manager, group.recipe
-    slice = instances.base(ref, group.sample, group.anchor, group.hosts, recipe is not None)
+    """Read a group. Unless it `is_whole`, give its operations and its zone's preemptions."""
+    ref, manager, stored = group.ref, group.manager, group.stored
+    slice = instances.base(ref, group.sample, group.anchor, group.hosts, stored is not None)
     state, note = _state(group, history, preemptions, now)
-    if state == "queued" and recipe and recipe.wait:
-        if now - seconds(manager["creationTimestamp"]) > recipe.wait:
+    if state == "queued" and stored and stored.wait:
+        if now - seconds(manager["creationTimestamp"]) > stored.wait:
             state, slice = "failed", replace(slice, ending="expired")
             note = (
                 f"Its wait has run out, but Google goes on trying until `tpudeck down {ref.name}`."
             )
-    elif state == "queued" and recipe and note and len(slice.zones) > 1:
+    elif state == "queued" and stored and note and len(slice.zones) > 1:
         state = "failed"  # it was not to wait while another zone may have room
     if state == "failed" and group.running:
         note += f" It is still billed for {group.running} of its {group.hosts} hosts."
@@ -109,10 +109,9 @@ def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: fl
     placed = len(endpoints) == group.hosts and state not in ("queued", "creating")
     members = [vm["name"] for vm in group.members]
     policy = manager["resourcePolicies"]["workloadPolicy"]
-    theirs = [f"template, {leaf(manager.get('instanceTemplate', ''))},"] * (recipe is None)
-    theirs += [f"workload policy, {leaf(policy)},"] * (
-        recipe is None or leaf(policy) != leaf(paths.policy(ref))
-    )
+    theirs = [] if stored else [f"template, {leaf(manager.get('instanceTemplate', ''))},"]
+    if stored is None or leaf(policy) != leaf(paths.policy(ref)):
+        theirs.append(f"workload policy, {leaf(policy)},")
     return replace(
         slice,
         state=state,
@@ -120,7 +119,7 @@ def to_slice(group: Group, history: list[Json], preemptions: list[Json], now: fl
         hosts_up=0 if state in ("ready", "deleting") else group.running,
         endpoints=endpoints if placed else (),
         blueprint={**slice.blueprint, GROUP: path_of(manager["selfLink"]), MEMBERS: members},
-        has_parts=recipe is not None,
+        has_parts=stored is not None,
         remains=f"Its {' and its '.join(theirs)} will stay, at no cost." if theirs else "",
     )
 
@@ -134,7 +133,7 @@ def _state(
         return "deleting", ""
     if group.formation == "REACTIVATING":  # Google is restarting all its hosts elsewhere
         return "repairing", ""
-    if any(_was_a_hosts(group, op) for op in preemptions):
+    if any(_is_about_a_member(group, op) for op in preemptions):
         return "preempted", ""
     # A preemption or a repair may be told only after its effects show, and a failure ends the run.
     spot, broken = instances.pricing_of(group.sample) == "spot", group.formation == "FAILED"
@@ -156,15 +155,15 @@ def _state(
     if any(op["status"] != "DONE" for op in history):
         return "creating", ""
     size = group.manager.get("targetSize", 0)
-    if not size and not group.recipe:
+    if not size and not group.stored:
         return "stopped", "Its group has been resized to zero."
     if size < group.hosts or (group.formation == "INCOMPLETE" and group.members):
         return "failed", f"Its group has {len(group.members)} of {group.hosts} hosts."
     return "unknown", ""  # the group and its members were read a moment apart
 
 
-def _was_a_hosts(group: Group, operation: Json) -> bool:
-    """A name counts only for a host that has gone, since any VM may have one like theirs."""
+def _is_about_a_member(group: Group, operation: Json) -> bool:
+    """Match by id, or by name for a host that has gone: any VM may have a name like theirs."""
     if any(operation.get("targetId") == vm["id"] for vm in group.members):
         return True
     prefix, _, suffix = leaf(operation["targetLink"]).rpartition("-")
@@ -179,10 +178,10 @@ def _has_just_stopped(vm: Json, now: float) -> bool:
 
 
 def remnant(ref: SliceRef, template: Json, history: list[Json], now: float) -> Slice | None:
-    """A template of ours with no group. `history` has the operations on any group of that name."""
-    if (recipe := recipe_of(ref, template)) is None:
+    """Read a template of ours that has no group. `history` is of any group of that name."""
+    if (stored := stored_spec_of(ref, template)) is None:
         return None
-    slice = instances.base(ref, template["properties"], template, recipe.hosts, ours=True)
+    slice = instances.base(ref, template["properties"], template, stored.hosts, ours=True)
     slice, made = replace(slice, has_parts=True), seconds(template["creationTimestamp"])
     since = [op for op in history if seconds(op["insertTime"]) >= made]
     deleted = any(op["operationType"].endswith("delete") for op in since)

@@ -56,7 +56,7 @@ def metadata_of(vm: Json) -> dict[str, str]:
 
 
 def group_of(vm: Json) -> str | None:
-    """Such as zones/Z/instanceGroupManagers/NAME. Its project is given by number, so is cut."""
+    """Return its group, as zones/Z/instanceGroupManagers/NAME. The project is only a number."""
     creator = metadata_of(vm).get("created-by", "").split("/")[-4:]
     return "/".join(creator) if "instanceGroupManagers" in creator else None
 
@@ -71,7 +71,7 @@ def has_tpus(vm: Json) -> bool:
 
 
 def accelerator_of(vm: Json, hosts: int = 1) -> str | None:
-    """None if it has no accelerator."""
+    """Return the type of a slice of `hosts` such VMs, or None if it has no accelerator."""
     machine = leaf(vm.get("machineType", ""))
     if tpu := _TPU.fullmatch(machine):
         known = accelerators.recognise(f"{_GENERATIONS.get(tpu[1], tpu[1].replace('ct', 'v'))}-8")
@@ -110,7 +110,7 @@ def endpoint_of(vm: Json) -> Endpoint | None:
 def blueprint_of(vm: Json) -> Json:
     interface = _first(vm, "networkInterfaces")
     metadata = {key: value for key, value in metadata_of(vm).items() if key not in _PER_VM}
-    recipe = stored_specs.read(metadata)
+    stored = stored_specs.read(metadata)
     return {
         "labels": vm.get("labels", {}),
         "metadata": metadata,
@@ -121,12 +121,12 @@ def blueprint_of(vm: Json) -> Json:
             "network": interface.get("network", ""),
             "subnetwork": interface.get("subnetwork", ""),
         },
-        **({QUEUE: {}} if recipe and recipe.wait else {}),
+        **({QUEUE: {}} if stored and stored.wait else {}),
     }
 
 
 def base(ref: SliceRef, vm: Json, resource: Json, hosts: int, ours: bool) -> Slice:
-    """What a VM and a group have in common. `vm` may be a template's properties."""
+    """Read what a VM and a group have in common. `vm` may be a template's properties."""
     blueprint = blueprint_of(vm)
     foreign = (
         f"tpudeck did not create {ref.name} as it is, and cannot make the same again."
@@ -149,7 +149,7 @@ def base(ref: SliceRef, vm: Json, resource: Json, hosts: int, ours: bool) -> Sli
 
 
 def _odd_disks(vm: Json) -> list[str]:
-    """A sentence on each that its deletion treats otherwise than a person would expect."""
+    """Describe each disk that the VM's deletion treats otherwise than a person would expect."""
     return [
         f"Its boot disk, {leaf(disk['source'])}, is kept, and billed."
         if disk.get("boot")
@@ -160,15 +160,15 @@ def _odd_disks(vm: Json) -> list[str]:
 
 
 def needs_history(vm: Json) -> bool:
-    """A deletion, a stop and a preemption all give a VM the same status."""
+    """Return whether its status is ambiguous: deletions, stops and preemptions look alike."""
     status = vm.get("status")
     return status in GOING_OFF or (status in OFF and pricing_of(vm) == "spot")
 
 
 def is_off_unexplained(vm: Json, history: list[Json]) -> bool:
-    """Whether it is a spot VM that is off, and its history no longer says why."""
+    """Return whether it is a spot VM that is off, and its history no longer says why."""
     is_off = needs_history(vm) and vm["status"] not in GOING_OFF
-    return is_off and _last_switch(history) is None and "delete" not in _deeds(history)
+    return is_off and _last_switch(history) is None and "delete" not in _operation_types(history)
 
 
 def off_since(vm: Json) -> float:
@@ -178,23 +178,23 @@ def off_since(vm: Json) -> float:
     return max(began, stopped - _LONGEST_STOP)
 
 
-def _deeds(history: list[Json]) -> list[str]:
+def _operation_types(history: list[Json]) -> list[str]:
     # A start that has found no room, or not yet, leaves it as preempted as it was.
     settled = [op for op in history if op["status"] == "DONE" or op["operationType"] != "start"]
     return [op["operationType"] for op in settled if not op.get("error")]
 
 
 def _last_switch(history: list[Json]) -> str | None:
-    return next((deed for deed in reversed(_deeds(history)) if deed in _POWER), None)
+    return next((kind for kind in reversed(_operation_types(history)) if kind in _POWER), None)
 
 
 def to_slice(ref: SliceRef, vm: Json, history: list[Json]) -> Slice:
-    """`history` has the VM's operations, oldest first, if it `needs_history`."""
-    recipe, managed = stored_specs.read(metadata_of(vm)), group_of(vm)
-    ours = recipe is not None and recipe.accelerator == accelerator_of(vm) and not managed
+    """Read a VM as a slice. If it `needs_history`, give its operations, oldest first."""
+    stored, managed = stored_specs.read(metadata_of(vm)), group_of(vm)
+    ours = stored is not None and stored.accelerator == accelerator_of(vm) and not managed
     slice, state = base(ref, vm, vm, 1, ours), state_of(vm)
-    deeds, last = _deeds(history), _last_switch(history)
-    if state == "stopped" and "delete" in deeds:
+    types, last = _operation_types(history), _last_switch(history)
+    if state == "stopped" and "delete" in types:
         state = "deleting"
     elif state == "stopped" and last in TAKEN and (slice.pricing == "spot" or last == TAKEN[0]):
         state = "preempted"

@@ -57,7 +57,7 @@ class SliceFinder:
             [
                 *(self._remnant(project, template) for template in by_link.values()),
                 *(self._of_group(group) for group in found if group),
-                *(self._of_vm(project, vm, remembering=True) for vm in alone if _is_slice(vm)),
+                *(self._of_vm(project, vm, cached=True) for vm in alone if _is_slice(vm)),
             ]
         )
         zones = {place for place in silent if place != region_of(place)}
@@ -68,7 +68,7 @@ class SliceFinder:
     async def get(self, ref: SliceRef) -> Slice | None:
         vm = await self._calls.get(paths.instance(ref))
         if vm and _is_slice(vm):
-            return await self._of_vm(ref.project, vm, remembering=False)
+            return await self._of_vm(ref.project, vm, cached=False)
         if group := await self.group(ref, paths.group(ref)):
             return await self._of_group(group)
         # Ours has its template from before its group until after it, so this is not a gap.
@@ -95,7 +95,7 @@ class SliceFinder:
         return []
 
     async def _group(self, project: str, manager: Json, members: list[Json]) -> Group | None:
-        """None unless it is a TPU slice, and not GKE's."""
+        """Put a group together. Returns None unless it is a TPU slice, and not GKE's."""
         if any(instances.is_gkes(vm) or not instances.has_tpus(vm) for vm in members):
             return None
         key = manager["id"], manager.get("instanceTemplate", "")
@@ -140,13 +140,13 @@ class SliceFinder:
         history = await self._calls.operations(paths.zone(ref), "targetLink", link)
         return groups.remnant(ref, template, history, time.time())
 
-    async def _of_vm(self, project: str, vm: Json, remembering: bool) -> Slice:
+    async def _of_vm(self, project: str, vm: Json, cached: bool) -> Slice:
         ref = SliceRef(project, leaf(vm["zone"]), vm["name"], SOURCE)
         key, now = (vm["id"], vm.get("lastStopTimestamp", "")), time.time()
         read, history = self._histories.get(key, (0.0, []))
         if not instances.needs_history(vm):
             history = []
-        elif not remembering or now - read > _LONG_OFF or vm["status"] in instances.GOING_OFF:
+        elif not cached or now - read > _LONG_OFF or vm["status"] in instances.GOING_OFF:
             history = await self._history(ref, vm, history)
             if key[1] and vm["status"] not in instances.GOING_OFF:
                 is_settled = now - paths.seconds(key[1]) > _LONG_OFF
@@ -154,7 +154,7 @@ class SliceFinder:
         return instances.to_slice(ref, vm, history)
 
     async def _history(self, ref: SliceRef, vm: Json, earlier: list[Json]) -> list[Json]:
-        """Its operations. If those of its stop have expired, as read earlier, or else logged."""
+        """Read its operations. If its stop's have expired, use `earlier`, or else the audit log."""
         history = await self._calls.history(vm)
         if not instances.is_off_unexplained(vm, history):
             return history
@@ -168,7 +168,7 @@ class SliceFinder:
 
 
 def _is_used_by_us(vm: Json) -> bool:
-    """Only these are worth a search of the audit log, which is slow and rationed."""
+    """Return whether it is worth a search of the audit log, which is slow and rationed."""
     return STORE_LABEL in vm.get("labels", {})
 
 
@@ -182,7 +182,7 @@ def _region_of_group(vm: Json) -> str | None:
 
 
 def _is_slice(vm: Json) -> bool:
-    """By itself. A host of one of our groups never is, even while its group is not listed."""
-    recipe = stored_specs.read(instances.metadata_of(vm))
-    a_part = recipe is not None and recipe.topology is not None and instances.group_of(vm)
+    """Return whether a VM is a slice by itself. Our groups' hosts never are, listed or not."""
+    stored = stored_specs.read(instances.metadata_of(vm))
+    a_part = stored is not None and stored.topology is not None and instances.group_of(vm)
     return instances.accelerator_of(vm) is not None and not instances.is_gkes(vm) and not a_part

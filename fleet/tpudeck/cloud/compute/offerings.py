@@ -2,9 +2,9 @@
 
 from tpudeck.cloud.compute import bodies, groups, instances, paths
 from tpudeck.cloud.compute.calls import Calls
-from tpudeck.cloud.compute.stored_specs import Recipe
-from tpudeck.cloud.session import Json, each, status_of
-from tpudeck.errors import CloudError, Conflict, InvalidInput, did_you_mean
+from tpudeck.cloud.compute.stored_specs import StoredSpec
+from tpudeck.cloud.session import Json, each, suppress_status
+from tpudeck.errors import Conflict, InvalidInput, did_you_mean
 from tpudeck.model.slices import SliceRef
 
 
@@ -15,33 +15,30 @@ async def check_zone(calls: Calls, project: str, zone: str) -> None:
         raise InvalidInput(f"{project} has no zone called {zone!r}.{hint}")
 
 
-async def is_offered(calls: Calls, ref: SliceRef, recipe: Recipe) -> bool:
+async def is_offered(calls: Calls, ref: SliceRef, stored: StoredSpec) -> bool:
     async def look_up(path: str) -> Json | None:
-        try:
+        with suppress_status(400):  # its answer to an unknown zone
             return await calls.get(f"{paths.zone(ref)}/{path}")
-        except CloudError as error:
-            if status_of(error) != 400:  # its answer to an unknown zone
-                raise
-            return None
+        return None
 
-    if not await look_up(f"machineTypes/{recipe.machine_type}"):
+    if not await look_up(f"machineTypes/{stored.machine_type}"):
         await check_zone(calls, ref.project, ref.zone)
         return False
-    cards = await look_up("acceleratorTypes") if recipe.chip == "t4" else None
+    cards = await look_up("acceleratorTypes") if stored.chip == "t4" else None
     return cards is None or any(card["name"] == bodies.T4 for card in cards.get("items", ()))
 
 
-async def require(calls: Calls, ref: SliceRef, recipe: Recipe) -> None:
-    if not await is_offered(calls, ref, recipe):
-        others = ", ".join(zone for zone in recipe.hardware.zones if zone != ref.zone)
+async def require(calls: Calls, ref: SliceRef, stored: StoredSpec) -> None:
+    if not await is_offered(calls, ref, stored):
+        others = ", ".join(zone for zone in stored.hardware.zones if zone != ref.zone)
         raise InvalidInput(
-            f"{ref.zone} does not offer {recipe.accelerator} on Compute Engine."
-            + (f" Try {recipe.chip} in {others}." if others else "")
+            f"{ref.zone} does not offer {stored.accelerator} on Compute Engine."
+            + (f" Try {stored.chip} in {others}." if others else "")
         )
 
 
 async def require_free(calls: Calls, ref: SliceRef) -> None:
-    """Of what is not a slice, and so would not be found by a look for one."""
+    """Refuse a name held by something that is not a slice, which `get` would not find."""
     vm, manager = await each(map(calls.get, (paths.instance(ref), paths.group(ref))))
     what = ""
     if vm and instances.is_gkes(vm):

@@ -16,7 +16,7 @@ def leaf(link: str) -> str:
 
 
 def path_of(link: str) -> str:
-    """A resource's URL, from `projects/` on."""
+    """Cut a resource's URL down to its path, from `projects/` on."""
     return link[max(link.find("projects/"), 0) :]
 
 
@@ -37,7 +37,7 @@ def instance(ref: SliceRef, name: str | None = None) -> str:
 
 
 def new_disk_name(vm: str) -> str:
-    """Left to take its VM's name, an existing disk of that name is attached, and later deleted."""
+    """Name a boot disk. Under its VM's name, an old disk would be attached, and later deleted."""
     return f"{vm[:54]}-{secrets.token_hex(4)}"
 
 
@@ -58,18 +58,18 @@ def policy(ref: SliceRef) -> str:
 
 
 def mark(ref: SliceRef) -> str:
-    """The description by which a template or a policy is known to be this slice's."""
+    """Return the description by which a template or a policy is known to be this slice's."""
     return f"Made by tpudeck for {ref.zone}/{ref.name}"
 
 
 def marked(project: str, part: Json) -> SliceRef | None:
-    """The slice that tpudeck made this for, if it did. A copy under another name is not ours."""
+    """Return the slice that tpudeck made this for, if any. A renamed copy is not ours."""
     at, _, name = part.get("description", "").rpartition(" ")[2].partition("/")
     ref = SliceRef(project, at, name, SOURCE)
     return ref if (part.get("description"), part["name"]) == (mark(ref), _part(ref)) else None
 
 
 def _part(ref: SliceRef) -> str:
-    """It follows from the slice's name, so that any machine can find what another left."""
+    """Name a template or a policy after its slice, so any machine can find what another left."""
     digest = hashlib.sha256(f"{ref.zone}/{ref.name}".encode()).hexdigest()[:8]
     return f"{PART_PREFIX}{ref.name[:46]}-{digest}"

@@ -35,7 +35,7 @@ _FAMILY = re.compile(r"([a-z][-a-z0-9.:]*)/([a-z][-a-z0-9]*)")
 _IMAGE = re.compile(r"(?:https://\S+/)?(projects/[-a-z0-9.:]+/global/images/(family/)?[-a-z0-9]+)")
 
 
-class Recipe(Struct, frozen=True, omit_defaults=True):
+class StoredSpec(Struct, frozen=True, omit_defaults=True):
     format: int
     accelerator: str
     pricing: Pricing
@@ -71,24 +71,24 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
         return _image(self.image or _IMAGES.get(self.chip, _GPU_IMAGE))
 
 
-def read(metadata: dict[str, str]) -> Recipe | None:
-    """None for a slice that tpudeck did not make, or that a newer tpudeck did."""
+def read(metadata: dict[str, str]) -> StoredSpec | None:
+    """Decode it. Returns None for a slice that tpudeck did not make, or that a newer one did."""
     try:
-        recipe = msgspec.json.decode(metadata.get(KEY, ""), type=Recipe)
-        return recipe if recipe.format == _FORMAT and recipe.machine_type and recipe.hosts else None
+        stored = msgspec.json.decode(metadata.get(KEY, ""), type=StoredSpec)
+        return stored if stored.format == _FORMAT and stored.machine_type and stored.hosts else None
     except (ValueError, KeyError, InvalidInput):
         return None
 
 
-def written(blueprint: Json, recipe: Recipe) -> Json:
-    metadata = {**blueprint.get("metadata", {}), KEY: msgspec.json.encode(recipe).decode()}
-    return {**blueprint, "metadata": metadata, **({QUEUE: {}} if recipe.wait else {})}
+def written(blueprint: Json, stored: StoredSpec) -> Json:
+    metadata = {**blueprint.get("metadata", {}), KEY: msgspec.json.encode(stored).decode()}
+    return {**blueprint, "metadata": metadata, **({QUEUE: {}} if stored.wait else {})}
 
 
-def of(spec: SliceSpec) -> Recipe:
-    """Refuses what Google would refuse in any zone."""
+def of(spec: SliceSpec) -> StoredSpec:
+    """Work out what to ask for, and refuse what Google would refuse in any zone."""
     wanted, flexible = spec.wanted, spec.pricing == "flex-start"
-    recipe = Recipe(
+    stored = StoredSpec(
         _FORMAT,
         wanted.name,
         spec.pricing,
@@ -101,22 +101,22 @@ def of(spec: SliceSpec) -> Recipe:
     )
     if spec.queued or flexible:
         wait = max(int(spec.max_wait / max(len(spec.zones), 1)), 1)
-        least, most = (1, wait) if recipe.topology else _VM_WAITS
-        recipe = replace(recipe, wait=min(max(wait, least), most))
+        least, most = (1, wait) if stored.topology else _VM_WAITS
+        stored = replace(stored, wait=min(max(wait, least), most))
     if spec.runtime:
         raise InvalidInput("Compute Engine has images, not runtimes. Use --image.")
     if spec.slices > 1:
         raise InvalidInput("On Compute Engine a run has one slice. Leave out --slices.")
-    return _checked(recipe)
+    return _checked(stored)
 
 
-def resized(recipe: Recipe, accelerator: str) -> Recipe:
+def resized(stored: StoredSpec, accelerator: str) -> StoredSpec:
     wanted = hardware.parse(accelerator)
-    other = replace(recipe, accelerator=wanted.name, topology=_topology(wanted, None))
-    if other.chip != recipe.chip and (recipe.image or recipe.reservation):
-        own = "an image" if recipe.image else "a reservation"
-        raise InvalidInput(f"It has {own} chosen for {recipe.chip}. Create another slice.")
-    if recipe.data_disk and bool(other.topology) != bool(recipe.topology):
+    other = replace(stored, accelerator=wanted.name, topology=_topology(wanted, None))
+    if other.chip != stored.chip and (stored.image or stored.reservation):
+        own = "an image" if stored.image else "a reservation"
+        raise InvalidInput(f"It has {own} chosen for {stored.chip}. Create another slice.")
+    if stored.data_disk and bool(other.topology) != bool(stored.topology):
         raise InvalidInput(
             "One host writes to a data disk and several cannot. Create another slice."
         )
@@ -126,24 +126,24 @@ def resized(recipe: Recipe, accelerator: str) -> Recipe:
 
 
 def _topology(wanted: hardware.Hardware, chosen: str | None) -> str | None:
-    """Eight v6e chips are one host, unless a topology asks for two."""
+    """Choose a group's topology, or None for one host. Eight v6e chips can be either."""
     if not isinstance(wanted, Accelerator) or wanted.chips <= 4:
         return None
     return chosen or (hardware.usual_topology(wanted) if wanted.hosts > 1 else None)
 
 
-def _checked(recipe: Recipe) -> Recipe:
-    wanted, name = recipe.hardware, recipe.accelerator
-    if recipe.wait and not recipe.topology and recipe.pricing != "flex-start":
+def _checked(stored: StoredSpec) -> StoredSpec:
+    wanted, name = stored.hardware, stored.accelerator
+    if stored.wait and not stored.topology and stored.pricing != "flex-start":
         raise InvalidInput(f"One {name} VM can wait in line only with --flex-start.")
-    if (recipe.pricing == "reserved") != bool(recipe.reservation):
+    if (stored.pricing == "reserved") != bool(stored.reservation):
         raise InvalidInput("On Compute Engine, --reserved and --reservation NAME go together.")
-    small_h100 = isinstance(wanted, GpuVm) and recipe.chip == "h100" and wanted.machine.gpus < 8
-    if small_h100 and recipe.pricing not in ("spot", "flex-start"):
+    small_h100 = isinstance(wanted, GpuVm) and stored.chip == "h100" and wanted.machine.gpus < 8
+    if small_h100 and stored.pricing not in ("spot", "flex-start"):
         raise InvalidInput(f"Google sells {name} only as --spot or --flex-start. Or try h100:8.")
-    if recipe.disk_gb is not None and not _DISKS[0] <= recipe.disk_gb <= _DISKS[1]:
+    if stored.disk_gb is not None and not _DISKS[0] <= stored.disk_gb <= _DISKS[1]:
         raise InvalidInput(f"A boot disk has {_DISKS[0]} to {_DISKS[1]:,} GB.")
-    return recipe
+    return stored
 
 
 def _image(text: str) -> str:

@@ -13,7 +13,7 @@ _STALE = 412
 
 
 async def refit(calls: Calls, vms: list[Json], fitting: Fitting) -> bool:
-    """Returns whether anything changed. The first VM speaks for the slice, so it goes last."""
+    """Edit the VMs, and return whether any changed. The slice shows the first, so it goes last."""
     changed = await each(_refit(calls, vm, fitting) for vm in vms[1:])
     return await _refit(calls, vms[0], fitting) or any(changed)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tpudeck.cloud.gke import objects
 from tpudeck.cloud.gke.client import Client, Forbidden, Refused
-from tpudeck.cloud.gke.manifest import Manifest, remembering
+from tpudeck.cloud.gke.manifest import Manifest, with_last_applied
 from tpudeck.errors import Conflict, Exists, InvalidInput
 from tpudeck.model.slices import Slice
 
@@ -19,13 +19,13 @@ def path_of(slice: Slice) -> str:
 
 
 async def create(client: Client, manifest: Manifest, dry_run: bool = False) -> None:
-    """The cluster checks it either way, and refuses a field that it does not know."""
+    """Submit a JobSet. Even in a dry run the cluster checks it, and refuses unknown fields."""
     name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
     cluster, query = client.context.cluster, {"fieldValidation": "Strict"}
     try:
         path = objects.path(objects.JOBSET_API, "jobsets", namespace)
         query |= {"dryRun": "All"} if dry_run else {}
-        await client.send("POST", path, query, remembering(manifest))
+        await client.send("POST", path, query, with_last_applied(manifest))
     except Refused as error:
         if error.code == 409:
             raise Exists(
@@ -42,7 +42,7 @@ async def create(client: Client, manifest: Manifest, dry_run: bool = False) -> N
 
 
 async def delete(client: Client, slice: Slice) -> bool:
-    """Whether it was still there. The JobSet stays in sight until its last pod has gone."""
+    """Delete a JobSet, and return whether it was there. It is listed until its pods have gone."""
     options = {"preconditions": {"uid": slice.incarnation}, "propagationPolicy": "Foreground"}
     try:
         await client.send("DELETE", path_of(slice), body=options)
@@ -92,7 +92,7 @@ async def restart(client: Client, slice: Slice) -> int:
 
 
 async def require_creatable(client: Client, manifest: Manifest) -> None:
-    """While the name is still taken. That is the last thing which the cluster checks."""
+    """Check a JobSet whose name is still taken. The cluster checks the name last."""
     with suppress(Exists):
         await create(client, manifest, dry_run=True)
 

@@ -61,8 +61,11 @@ class Client:
                 return None
             raise
 
+    async def items(self, path: str, kind: type[T], **query: str) -> list[T]:
+        return (await self.every(path, kind, query))[0]
+
     async def every(self, path: str, kind: type[T], query: Query) -> tuple[list[T], str]:
-        """The objects, and the version from which to watch. A kind that is unknown has none."""
+        """List the objects, with the version from which to watch. An unknown kind has none."""
         items: list[T] = []
         query = {**query, "limit": str(_PAGE)}
         while page := await self.get(path, Page[kind], query):  # type: ignore[valid-type]
@@ -87,7 +90,7 @@ class Client:
         patience: float = STREAM_SECONDS,
         rest: bytearray | None = None,
     ) -> AsyncGenerator[list[bytes]]:
-        """Whole lines, as they come. What follows the last is left in `rest`."""
+        """Yield whole lines, as they come. What follows the last is left in `rest`."""
         rest = bytearray() if rest is None else rest
         async with self._request("GET", path, query, None, patience) as response:
             async for data in response.content.iter_any():
@@ -104,7 +107,7 @@ class Client:
             ) from None
 
     async def _probe(self) -> None:
-        """A listing may take long, so a small request shows first whether anybody is there."""
+        """Check with a small request that the server is there, since a listing may take long."""
         await self._login.token()
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -194,7 +197,7 @@ class Client:
 
 
 def _trust(server: Server) -> ssl.SSLContext | bool:
-    """Not Python's default context, which since 3.13 can be too strict for a cluster's own."""
+    """Build the TLS context. Since 3.13, Python's default can be too strict for a cluster."""
     if server.insecure_skip_tls_verify:
         return False
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -10,17 +10,25 @@ from tpudeck.cloud.gke import jobset_slices, objects
 from tpudeck.cloud.gke.client import Client, Forbidden
 from tpudeck.cloud.gke.hardware import Labels
 from tpudeck.cloud.gke.kubeconfig import Context
-from tpudeck.cloud.gke.objects import JOBSET_API, JOBSET_NAME, KUEUE, JobSet, Object, Pod, Ticket
+from tpudeck.cloud.gke.objects import (
+    JOBSET_API,
+    JOBSET_NAME,
+    KUEUE,
+    JobSet,
+    KueueWorkload,
+    Object,
+    Pod,
+)
 from tpudeck.cloud.gke.watch_cache import Mirror
 from tpudeck.concurrency import cancel, gathered
 from tpudeck.errors import CloudError
 from tpudeck.model.slices import Slice
 
-_TICKET_SECONDS = 5.0
-_TICKETS_AT_ONCE = 50
+_ADMISSION_SECONDS = 5.0
+_SELECTOR_SIZE = 50
 _MOST_NAMESPACES = 50
 _READS_AT_ONCE = 16
-_CALM = 0.2  # pods change in bursts
+_SETTLE_SECONDS = 0.2  # pods change in bursts
 
 
 class _Version(objects.Part, frozen=True):
@@ -60,7 +68,9 @@ class Cluster:
         self._watches: list[asyncio.Task[None]] = []
         self._listing = asyncio.Lock()
         self._nodes: dict[str, Labels] = {}
-        self._tickets: dict[str, tuple[float, Ticket | None]] = {}  # by JobSet, with their age
+        self._admissions: dict[
+            str, tuple[float, KueueWorkload | None]
+        ] = {}  # by JobSet, with their age
         self._read: dict[str, tuple[object, Slice | None]] = {}  # likewise, with what went in
         self._kueue: str | None = None
 
@@ -77,9 +87,9 @@ class Cluster:
         await cancel(*watches)
 
     async def listing(self, changed: Callable[[], None] | None) -> list[Slice]:
-        """With `changed`, watches are started, and later listings ask the cluster nothing."""
+        """List the workloads. With `changed`, start watches, which then serve later listings."""
         async with self._listing:
-            if any(scope.jobsets.dozed or scope.pods.dozed for scope in self._scopes):
+            if any(scope.jobsets.is_stale or scope.pods.is_stale for scope in self._scopes):
                 await self.stop_watching()
             if not self._watches:
                 self._scopes = await self._permitted()
@@ -97,7 +107,7 @@ class Cluster:
         return await self._slices(scope)
 
     async def follow(self, namespace: str, name: str) -> AsyncGenerator[Slice | CloudError | None]:
-        """Whatever has the name, now and after each change; or why that is not known."""
+        """Yield what has the name, now and after each change; or why that is not known."""
         await (scope := _Scope(self.client, namespace, name)).load()
         changed = asyncio.Event()
         watches = scope.watch(changed.set)
@@ -109,14 +119,14 @@ class Cluster:
                 except CloudError as error:
                     yield error
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_TICKET_SECONDS):
+                    async with asyncio.timeout(_ADMISSION_SECONDS):
                         await changed.wait()
-                await asyncio.sleep(_CALM)
+                await asyncio.sleep(_SETTLE_SECONDS)
         finally:
             await cancel(*watches)
 
     async def kueue_api(self) -> str | None:
-        """None if the cluster has no Kueue."""
+        """Return the version of Kueue's API, or None if the cluster has no Kueue."""
         if not self._kueue and (group := await self.client.get(f"/apis/{KUEUE}", _Group)):
             self._kueue = group.preferred_version.group_version
         return self._kueue
@@ -129,7 +139,7 @@ class Cluster:
             refusal = error
         names = [*self.context.namespaces, "default"]
         with suppress(Forbidden):
-            found, _ = await self.client.every(objects.path("v1", "namespaces"), Object, {})
+            found = await self.client.items(objects.path("v1", "namespaces"), Object)
             names += [each.metadata.name for each in found]
 
         async def load(namespace: str) -> _Scope | None:
@@ -151,52 +161,50 @@ class Cluster:
         own = {
             j.metadata.uid: _own(j, by_name[j.metadata.namespace, j.metadata.name]) for j in jobsets
         }
-        samples = {node for pods in own.values() if (node := _a_node(pods))} - self._nodes.keys()
+        samples = {
+            node for pods in own.values() if (node := _sample_node(pods))
+        } - self._nodes.keys()
         queued = [j.metadata.uid for j in jobsets if j.spec.suspend]
-        await gathered(self._learn_tickets(scope, queued), *map(self._learn_node, samples))
-        slices = []
-        for jobset in jobsets:
-            uid = jobset.metadata.uid
-            ticket = self._tickets[uid][1] if jobset.spec.suspend else None
-            given = jobset, own[uid], ticket, self._nodes.get(_a_node(own[uid]))
-            if uid not in self._read or self._read[uid][0] != given:
-                nodes = {_a_node(own[uid]): given[3] or {}}
-                self._read[uid] = (
-                    given,
-                    jobset_slices.read(self.context, jobset, own[uid], nodes, ticket),
-                )
-            slices.append(self._read[uid][1])
+        await gathered(self._read_admissions(scope, queued), *map(self._read_node, samples))
+        slices = (self._slice(jobset, own[jobset.metadata.uid]) for jobset in jobsets)
         return [slice for slice in slices if slice]
 
-    async def _learn_node(self, name: str) -> None:
-        """Its labels say how it is billed. One who may not read nodes goes by the selectors."""
+    def _slice(self, jobset: JobSet, pods: list[Pod]) -> Slice | None:
+        """Read a JobSet as a slice, or reuse the last reading if nothing has changed."""
+        uid, node = jobset.metadata.uid, _sample_node(pods)
+        admission = self._admissions[uid][1] if jobset.spec.suspend else None
+        given = jobset, pods, {node: self._nodes.get(node, {})}, admission
+        if uid not in self._read or self._read[uid][0] != given:
+            self._read[uid] = given, jobset_slices.read(self.context, *given)
+        return self._read[uid][1]
+
+    async def _read_node(self, name: str) -> None:
+        """Read its labels, which say how it is billed. If forbidden, the pods' selectors do."""
         node = None
         with suppress(Forbidden):
             async with self.readers:
                 node = await self.client.get(objects.path("v1", "nodes", name=name), Object)
         self._nodes[name] = node.metadata.labels if node else {}
 
-    async def _learn_tickets(self, scope: _Scope, uids: list[str]) -> None:
+    async def _read_admissions(self, scope: _Scope, uids: list[str]) -> None:
         now, label = time.monotonic(), f"{KUEUE}/job-uid"
-        due = [
-            u
-            for u in uids
-            if u not in self._tickets or now - self._tickets[u][0] >= _TICKET_SECONDS
-        ]
-        found: dict[str, Ticket] = {}
+        ages = {uid: now - read_at for uid, (read_at, _) in self._admissions.items()}
+        due = [uid for uid in uids if ages.get(uid, _ADMISSION_SECONDS) >= _ADMISSION_SECONDS]
+        found: dict[str, KueueWorkload] = {}
         with suppress(CloudError):  # all that is lost is the queue's reason
-            for at in range(0, len(due) if due and await self.kueue_api() else 0, _TICKETS_AT_ONCE):
-                path = objects.path(self._kueue or "", "workloads", scope.namespace)
-                among = {
-                    "labelSelector": f"{label} in ({','.join(due[at : at + _TICKETS_AT_ONCE])})"
-                }
-                tickets, _ = await self.client.every(path, Ticket, among)
-                found |= {ticket.metadata.labels[label]: ticket for ticket in tickets}
-        self._tickets |= {uid: (now, found.get(uid)) for uid in due}
+            if due and (api := await self.kueue_api()):
+                path = objects.path(api, "workloads", scope.namespace)
+                for at in range(0, len(due), _SELECTOR_SIZE):
+                    among = f"{label} in ({','.join(due[at : at + _SELECTOR_SIZE])})"
+                    for admission in await self.client.items(
+                        path, KueueWorkload, labelSelector=among
+                    ):
+                        found[admission.metadata.labels[label]] = admission
+        self._admissions |= {uid: (now, found.get(uid)) for uid in due}
 
 
 def _own(jobset: JobSet, pods: list[Pod]) -> list[Pod]:
-    """The pods of an earlier namesake may linger. Older controllers give them no uid to go by."""
+    """Drop an earlier namesake's pods: by uid, or by age where old controllers give none."""
     about = jobset.metadata
     born = objects.seconds(about.creation_timestamp) or 0
     return [
@@ -207,6 +215,6 @@ def _own(jobset: JobSet, pods: list[Pod]) -> list[Pod]:
     ]
 
 
-def _a_node(pods: list[Pod]) -> str:
-    powered = (p for p in pods if p.spec.asks_for(objects.TPU) or p.spec.asks_for(objects.GPU))
-    return min((pod.spec.node_name for pod in powered if pod.spec.node_name), default="")
+def _sample_node(pods: list[Pod]) -> str:
+    with_chips = (p for p in pods if p.spec.asks_for(objects.TPU) or p.spec.asks_for(objects.GPU))
+    return min((pod.spec.node_name for pod in with_chips if pod.spec.node_name), default="")

@@ -50,7 +50,7 @@ async def tie(client: Client, jobset: Manifest, uid: str | None) -> None:
 
 
 async def values_in(client: Client, namespace: str, name: str) -> list[str]:
-    """Nothing, if it is gone or this user may not read it."""
+    """Return a Secret's values, or none if it is gone or this user may not read it."""
     try:
         found = await client.get(objects.path("v1", "secrets", namespace, name), dict[str, Any])
     except Forbidden:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpudeck.cloud.gke.objects import GPU, TPU, Pod
-from tpudeck.cloud.machine_prices import MACHINES
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import accelerators
+from tpudeck.model.gpus import MACHINES
 from tpudeck.model.hardware import check_topology, chips_in, usual_topology
 from tpudeck.model.slices import Pricing
 
@@ -68,8 +68,8 @@ class Demand:
         return max(chips_in(self.topology) // self.each, 1)
 
 
-def wishes(pod: Pod) -> dict[str, str]:
-    """The labels that its nodes must have. Of several choices, the first stands for them all."""
+def required_labels(pod: Pod) -> dict[str, str]:
+    """Return the labels that its nodes must have. Of several choices, the first is taken."""
     affinity = (pod.spec.affinity or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
     chosen = {
@@ -89,7 +89,7 @@ def tpu_name(labels: Labels, chips: int) -> str:
 
 
 def gpu_name(labels: Labels, gpus: int) -> str:
-    """The machine type that a pod fills; or the one of its size, if it shares a larger."""
+    """Name the machine type that a pod fills, or the one of its size if it shares a larger."""
     if (machine := MACHINES.get(labels.get(MACHINE, ""))) and machine.gpus == gpus:
         return labels[MACHINE]
     kind = labels.get(GPU_KIND, "gpu")
@@ -110,7 +110,7 @@ def pricing(labels: Labels) -> Pricing:
 
 
 def demand(asked: str, topology: str | None) -> Demand:
-    """From any spelling that xpk, Cluster Toolkit or tpudeck has for an accelerator."""
+    """Parse any spelling that xpk, Cluster Toolkit or tpudeck has for an accelerator."""
     name = asked.strip().lower()
     if gpu := _gpu_demands().get(name):
         if topology:

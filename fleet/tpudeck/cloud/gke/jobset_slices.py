@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tpudeck.cloud.gke import hardware, objects, pods
 from tpudeck.cloud.gke.kubeconfig import Context
-from tpudeck.cloud.gke.objects import GPU, TPU, JobSet, ReplicatedJob, Ticket, seconds
+from tpudeck.cloud.gke.objects import GPU, TPU, JobSet, KueueWorkload, ReplicatedJob, seconds
 from tpudeck.model.credentials import redacted
 from tpudeck.model.hardware import chips_in
 from tpudeck.model.slices import Ability, Slice, SliceRef, SliceState
@@ -27,24 +27,26 @@ def read(
     jobset: JobSet,
     own_pods: Sequence[objects.Pod],
     nodes: Mapping[str, hardware.Labels],
-    ticket: Ticket | None = None,
+    admission: KueueWorkload | None = None,
 ) -> Slice | None:
-    """None for a JobSet that asks for no accelerators. `nodes` are labels, by node."""
+    """Read a JobSet, or return None if it has no accelerators. `nodes` are labels, by node."""
     about = jobset.metadata
     jobs = sorted(jobset.spec.replicated_jobs, key=lambda job: not _accelerators(job))
-    powered = [job for job in jobs if _accelerators(job)]
-    if not (hosts := sum(job.replicas * job.pods_each for job in powered)):
+    with_chips = [job for job in jobs if _accelerators(job)]
+    if not (hosts := sum(job.replicas * job.pods_each for job in with_chips)):
         return None
     placed = _placed(jobs, own_pods)
     current = [(raw, pod) for raw, pod in placed if pod.attempt > jobset.status.restarts]
-    seated = {pod.worker: raw for raw, pod in current if pod.node and pod.worker < hosts}
-    labels = hardware.wishes(powered[0].pod) | next(
+    on_nodes = {pod.worker: raw for raw, pod in current if pod.node and pod.worker < hosts}
+    labels = hardware.required_labels(with_chips[0].pod) | next(
         (dict(nodes[pod.node]) for _, pod in placed if pod.node in nodes and pod.worker < hosts), {}
     )
-    accelerator, count = _hardware(powered, labels)
+    accelerator, count = _hardware(with_chips, labels)
     everyone = sum(job.replicas * job.pods_each for job in jobs)
-    holding = len(seated) == hosts and any(map(pods.holds_a_node, seated.values()))
-    state, doing, reason = _standing(jobset, [pod for _, pod in current], everyone, holding, ticket)
+    holding = len(on_nodes) == hosts and any(map(pods.holds_a_node, on_nodes.values()))
+    state, doing, reason = _states(
+        jobset, [pod for _, pod in current], everyone, holding, admission
+    )
     program = jobs[-1].pod.spec.main[-1:] or (objects.ContainerSpec(""),)  # with Pathways, the head
     ending = jobset.status.having("Completed") or jobset.status.having("Failed")
     own_restarts = max((life.number for _, pod in current for life in pod.lives), default=0)
@@ -58,14 +60,14 @@ def read(
         command=redacted(_command(program[0])),
         secret=about.annotations.get(objects.CREDENTIALS),
         queue=about.labels.get(objects.QUEUE_NAME),
-        priority=powered[0].pod.spec.priority_class_name or None,
+        priority=with_chips[0].pod.spec.priority_class_name or None,
         submitted=seconds(about.creation_timestamp),
         ended=seconds(ending.last_transition_time) if ending else None,
         restarts=jobset.status.restarts + own_restarts,
         max_restarts=jobset.spec.failure_policy.max_restarts,
         workers=everyone,
         pods=tuple(pod for _, pod in placed),
-        eviction=_eviction(ticket) if jobset.spec.suspend else None,
+        eviction=_eviction(admission) if jobset.spec.suspend else None,
     )
     source = source_of(context.cluster, about.namespace)
     return Slice(
@@ -77,9 +79,9 @@ def read(
         count=count,
         state=state,
         pricing=hardware.pricing(labels),
-        created=_since(jobset, list(seated.values())) if holding else workload.submitted,
+        created=_since(jobset, list(on_nodes.values())) if holding else workload.submitted,
         labels=about.labels,
-        unable=_unable(context, about, f"{about.name}-{powered[0].name}-0"),
+        unable=_unable(context, about, f"{about.name}-{with_chips[0].name}-0"),
         remains=_REMAINS,
         workload=workload,
     )
@@ -92,7 +94,7 @@ def _accelerators(job: ReplicatedJob) -> int:
 def _placed(
     jobs: Sequence[ReplicatedJob], own_pods: Sequence[objects.Pod]
 ) -> list[tuple[objects.Pod, Pod]]:
-    """Workers are counted through each slice in turn."""
+    """Read each pod as a worker. Workers are counted through each slice in turn."""
     places, first = {}, 0
     for job in jobs:
         places[job.name] = first, job.pods_each
@@ -112,18 +114,22 @@ def _placed(
 
 
 def _hardware(jobs: Sequence[ReplicatedJob], labels: hardware.Labels) -> tuple[str, int]:
-    """The type of one slice, and how many there are. With GPUs each machine counts as one."""
+    """Return the type of one slice, and their number. With GPUs each machine counts as one."""
     total = sum(job.replicas * job.pods_each * _accelerators(job) for job in jobs)
     each = _accelerators(jobs[0])
     if not jobs[0].pod.spec.asks_for(TPU):
         return hardware.gpu_name(labels, each), total // each
-    shape = chips_in(hardware.wishes(jobs[0].pod).get(hardware.TOPOLOGY))
+    shape = chips_in(hardware.required_labels(jobs[0].pod).get(hardware.TOPOLOGY))
     chips = max(min(shape or total, jobs[0].pods_each * each), 1)
     return hardware.tpu_name(labels, chips), total // chips
 
 
-def _standing(
-    jobset: JobSet, current: list[Pod], everyone: int, holding: bool, ticket: Ticket | None
+def _states(
+    jobset: JobSet,
+    current: list[Pod],
+    everyone: int,
+    holding: bool,
+    admission: KueueWorkload | None,
 ) -> tuple[SliceState, WorkloadState, str]:
     leaving, status = jobset.metadata.deletion_timestamp, jobset.status
     if status.having("Completed"):
@@ -134,7 +140,7 @@ def _standing(
         return "deleting", "stopped", "it is being deleted"
     if jobset.spec.suspend:
         if queue := jobset.metadata.labels.get(objects.QUEUE_NAME):
-            return "queued", "waiting", f"in the queue {queue}" + _held_back(ticket)
+            return "queued", "waiting", f"in the queue {queue}" + _why_queued(admission)
         return "stopped", "waiting", "it is suspended"
     state: SliceState = "ready" if holding else "creating"
     latest = {pod.worker: pod for pod in current}.values()
@@ -142,11 +148,8 @@ def _standing(
         return state, "waiting", hindrance.summary[0].lower() + hindrance.summary[1:]
     if down := [pod for pod in latest if pod.failed and not pod.running]:
         looping = any(life.replaced for life in down[0].lives)
-        return (
-            state,
-            "restarting",
-            f"worker {down[0].worker} " + ("is in a crash loop" if looping else "has failed"),
-        )
+        trouble = "is in a crash loop" if looping else "has failed"
+        return state, "restarting", f"worker {down[0].worker} {trouble}"
     started = sum(pod.running or (bool(pod.lives) and _done(pod)) for pod in latest)
     if started >= everyone:
         return state, "running", ""
@@ -158,17 +161,17 @@ def _done(pod: Pod) -> bool:
     return all(life.code == 0 for life in pod.lives if not life.replaced)
 
 
-def _held_back(ticket: Ticket | None) -> str:
-    if ticket is None:
+def _why_queued(admission: KueueWorkload | None) -> str:
+    if admission is None:
         return ""
-    if ticket.status.having("QuotaReserved"):
-        return "" if ticket.status.having("Admitted") else ", with quota, waiting for capacity"
-    pending = ticket.status.having("QuotaReserved", "False")
+    if admission.status.having("QuotaReserved"):
+        return "" if admission.status.having("Admitted") else ", with quota, waiting for capacity"
+    pending = admission.status.having("QuotaReserved", "False")
     return f": {pending.message}" if pending and pending.message else ""
 
 
-def _eviction(ticket: Ticket | None) -> Verdict | None:
-    if ticket is None or (evicted := ticket.status.having("Evicted")) is None:
+def _eviction(admission: KueueWorkload | None) -> Verdict | None:
+    if admission is None or (evicted := admission.status.having("Evicted")) is None:
         return None
     evidence = (f"{evicted.reason}: {evicted.message}",)
     if evicted.reason.startswith("Deactivated"):  # as after too many tries, or at its time limit
@@ -185,10 +188,10 @@ def _eviction(ticket: Ticket | None) -> Verdict | None:
     )
 
 
-def _since(jobset: JobSet, seated: Sequence[objects.Pod]) -> float | None:
-    """When it got its nodes. Spend is counted from here, and waiting costs nothing."""
+def _since(jobset: JobSet, on_nodes: Sequence[objects.Pod]) -> float | None:
+    """Return when it got its nodes. Spend is counted from then, as waiting costs nothing."""
     if not jobset.status.restarts:
-        times = [pod.status.start_time or pod.metadata.creation_timestamp for pod in seated]
+        times = [pod.status.start_time or pod.metadata.creation_timestamp for pod in on_nodes]
         return max(seconds(when) or 0 for when in times)
     admitted = jobset.status.having("Suspended", "False")
     return seconds(
@@ -199,11 +202,13 @@ def _since(jobset: JobSet, seated: Sequence[objects.Pod]) -> float | None:
 def _tool(labels: hardware.Labels) -> str:
     if labels.get(objects.MANAGED_BY) == "tpudeck":
         return "tpudeck"
-    return "xpk" if objects.XPK_LABEL in labels else "gcluster" * (objects.GCLUSTER_LABEL in labels)
+    if objects.XPK_LABEL in labels:
+        return "xpk"
+    return "gcluster" if objects.GCLUSTER_LABEL in labels else ""
 
 
 def _command(container: objects.ContainerSpec) -> str:
-    """What its author typed, without the shell that a tool has put around it."""
+    """Return what its author typed, without the shell that a tool has put around it."""
     words = [*container.command, *container.args]
     if "-c" not in words[1:2]:
         return " ".join(words)

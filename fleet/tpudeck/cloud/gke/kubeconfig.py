@@ -68,7 +68,7 @@ def credentials_command(project: str, location: str, cluster: str) -> str:
 
 
 def contents() -> dict[Path, bytes]:
-    """Of the files that kubectl would read, in its order; nothing unless one mentions GKE."""
+    """Read the files that kubectl would, in its order. Returns none unless one mentions GKE."""
     found = {}
     for name in (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep):
         path = Path(os.path.expanduser(name))
@@ -80,7 +80,7 @@ def contents() -> dict[Path, bytes]:
 
 
 def parse(files: dict[Path, bytes]) -> list[Context]:
-    """A renamed context still counts, since its cluster entry keeps the name that gcloud gave."""
+    """Find the GKE clusters. A renamed context counts, as its cluster keeps gcloud's name."""
     import yaml
 
     merged: dict[str, dict[str, Any]] = {"cluster": {}, "user": {}, "context": {}}
@@ -115,7 +115,7 @@ def parse(files: dict[Path, bytes]) -> list[Context]:
 
 
 def _anchored(entry: dict[str, Any], file: Path) -> dict[str, Any]:
-    """A relative path is relative to the file that holds it."""
+    """Resolve an entry's relative paths against the file that holds it."""
     paths = {
         key: str(file.parent / entry[key])
         for key in ("certificate-authority", "tokenFile")

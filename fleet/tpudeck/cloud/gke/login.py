@@ -36,7 +36,7 @@ class Login:
         self._good_until = -math.inf
 
     async def token(self, refused: str | None = None) -> str:
-        """`refused` is one that the server has just turned down."""
+        """Return a token. `refused` is one that the server has just turned down."""
         async with self._asking:
             if time.time() >= self._good_until or self._outcome == refused:
                 try:
@@ -52,14 +52,11 @@ class Login:
         if user.exec:
             return self._run(user.exec)
         try:
-            if (
-                token := Path(user.token_file).read_text().strip()
-                if user.token_file
-                else user.token
-            ):
-                return token, math.inf
+            token = Path(user.token_file).read_text().strip() if user.token_file else user.token
         except OSError as error:
             raise AuthError(f"Cannot read {user.token_file}: {error.strerror}.") from None
+        if token:
+            return token, math.inf
         raise AuthError(
             f"The kubeconfig has no token or credential plugin for {self._context.cluster}."
             f" Run: {self._context.renewal}"
@@ -92,9 +89,9 @@ class Login:
         except (subprocess.SubprocessError, msgspec.DecodeError) as error:
             said = (getattr(error, "stderr", None) or b"").decode(errors="replace").splitlines()
             cause = next((line for line in said if "ERROR" in line), said[-1] if said else "")
+            why = f" ({cause.strip()[:200]})" if cause else ""
             raise AuthError(
-                f"{name} gave no token for {cluster}{f' ({cause.strip()[:200]})' * bool(cause)}."
-                " Run: gcloud auth login"
+                f"{name} gave no token for {cluster}{why}. Run: gcloud auth login"
             ) from None
         if status.expiration_timestamp is None:
             return status.token, math.inf

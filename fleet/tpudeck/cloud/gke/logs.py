@@ -27,7 +27,7 @@ async def read(
     last: int | None = None,
     follow: bool = False,
 ) -> AsyncGenerator[list[Line]]:
-    """From the second `since` on. It gives nothing if the log has gone."""
+    """Yield a log's lines from the second `since` on, or nothing if the log has gone."""
     query = {"container": life.container, "timestamps": "true"}
     query |= {"previous": "true"} if life.replaced else {"follow": "true"} if follow else {}
     query |= {"tailLines": str(last)} if last else {}

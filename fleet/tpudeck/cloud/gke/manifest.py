@@ -55,7 +55,7 @@ class Placement:
 
 
 def shape(spec: WorkloadSpec, demand: Demand) -> tuple[int, int]:
-    """How many jobs, of how many pods."""
+    """Return the number of jobs, and of pods in each."""
     if demand.resource == GPU:
         if spec.slices > 1:
             raise InvalidInput(f"{demand.name} has GPUs. Give --num-nodes, not --num-slices.")
@@ -110,7 +110,7 @@ def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
         else {"name": name, "value": _literal(value)}
         for name, value in spec.env.items()
     ]
-    script = _FIND_DRIVER * (demand.resource == GPU) + PASS_ON_SIGTERM
+    script = _FIND_DRIVER + PASS_ON_SIGTERM if demand.resource == GPU else PASS_ON_SIGTERM
     words = shell.prelude(spec.command), spec.command
     container = {
         "name": "gpu-image" if demand.resource == GPU else "jax-tpu",
@@ -169,15 +169,15 @@ def build(spec: WorkloadSpec, place: Placement, owner: str) -> Manifest:
     }
 
 
-def remembering(manifest: Manifest) -> Manifest:
-    """With a copy of itself, where `kubectl apply` keeps one, since Kueue edits the original."""
+def with_last_applied(manifest: Manifest) -> Manifest:
+    """Add a copy of itself where `kubectl apply` keeps one, since Kueue edits the original."""
     about = manifest["metadata"]
     notes = about.get("annotations", {}) | {LAST_APPLIED: json.dumps(manifest)}
     return manifest | {"metadata": about | {"annotations": notes}}
 
 
 def afresh(stored: Manifest) -> Manifest:
-    """A JobSet as it was submitted, from the cluster's record of it."""
+    """Rebuild a JobSet as it was submitted, from the cluster's record of it."""
     about = stored["metadata"]
     notes = dict(about.get("annotations") or {})
     try:
@@ -205,7 +205,7 @@ def _before_admission(admitted: Manifest) -> Manifest:
 
 
 def _job_name(spec: WorkloadSpec) -> str:
-    """It is part of each host's name, which recipes for gcluster and for xpk spell out.
+    """Name the job. It is part of each host's name, which gcluster's and xpk's recipes spell out.
 
     Otherwise it is xpk's, whose links to logs count on that.
     """
@@ -215,7 +215,7 @@ def _job_name(spec: WorkloadSpec) -> str:
 
 
 def _rendezvous(spec: WorkloadSpec, demand: Demand, nodes: int) -> list[Manifest]:
-    """What torchrun and MaxText need to find each other. On TPUs, GKE sets JAX's itself."""
+    """Return the variables by which torchrun and MaxText find peers. GKE sets JAX's on TPUs."""
     first = f"{spec.name}-{_job_name(spec)}-0-0.{spec.name}"
     values = dict.fromkeys(("MASTER_ADDR", "WORKERS_0_HOSTNAME"), first)
     ranks: list[Manifest] = []
@@ -234,7 +234,7 @@ def _rendezvous(spec: WorkloadSpec, demand: Demand, nodes: int) -> list[Manifest
 
 
 def _literal(text: str) -> str:
-    """Kubernetes reads `$$` as `$`."""
+    """Escape text for Kubernetes, which reads `$$` as `$`."""
     return re.sub(r"\${2,}", lambda run: 2 * run[0], text)
 
 

@@ -25,7 +25,7 @@ TPU, GPU = "google.com/tpu", "nvidia.com/gpu"
 
 
 def path(api: str, plural: str, namespace: str | None = None, name: str | None = None) -> str:
-    """Without a namespace, that of the whole cluster's."""
+    """Return the path of an object or a collection. Without a namespace, it is the cluster's."""
     root = "/api/v1" if api == "v1" else f"/apis/{api}"
     within = f"/namespaces/{namespace}" if namespace else ""
     return f"{root}{within}/{plural}" + (f"/{name}" if name else "")
@@ -112,7 +112,7 @@ class PodSpec(Part, frozen=True):
 
     @property
     def main(self) -> tuple[ContainerSpec, ...]:
-        """Those that hold accelerators, as the rest are sidecars. In a pod with none, all."""
+        """The containers that hold accelerators, as the rest are sidecars. If none does, all."""
         holders = tuple(c for c in self.containers if c.asks_for(TPU) or c.asks_for(GPU))
         return holders or self.containers
 
@@ -197,8 +197,8 @@ class JobSet(Object, frozen=True):
     status: JobSetStatus = field(default_factory=JobSetStatus)
 
 
-class Ticket(Object, frozen=True):
-    """What Kueue calls a Workload: a JobSet's place in its queue."""
+class KueueWorkload(Object, frozen=True):
+    """A JobSet's place in its queue."""
 
     status: Conditions = field(default_factory=Conditions)
 

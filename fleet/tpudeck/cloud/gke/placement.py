@@ -6,8 +6,8 @@ from tpudeck.cloud.gke.cluster import Cluster
 from tpudeck.cloud.gke.hardware import Demand
 from tpudeck.cloud.gke.manifest import Placement
 from tpudeck.cloud.gke.objects import Object
-from tpudeck.cloud.gke.pools import Say
 from tpudeck.errors import InvalidInput, did_you_mean
+from tpudeck.model.progress import Say
 from tpudeck.model.workloads import WorkloadSpec
 
 _USUAL_QUEUE = "multislice-queue"
@@ -22,12 +22,12 @@ async def place(cluster: Cluster, spec: WorkloadSpec, demand: Demand, say: Say) 
 
 
 async def _queue(cluster: Cluster, namespace: str, asked: str | None, say: Say) -> str | None:
-    """A JobSet that names a queue which is not there would wait for ever."""
+    """Choose a queue that exists, since a JobSet that names another would wait for ever."""
     where, queues = f"the namespace {namespace} of {cluster.context.cluster}", []
     if api := await cluster.kueue_api():
         try:
             path = objects.path(api, "localqueues", namespace)
-            queues = [q.metadata.name for q in (await cluster.client.every(path, Object, {}))[0]]
+            queues = [q.metadata.name for q in await cluster.client.items(path, Object)]
         except Forbidden:
             return asked or _USUAL_QUEUE
     if asked and asked not in queues:
@@ -45,7 +45,7 @@ async def _queue(cluster: Cluster, namespace: str, asked: str | None, say: Say) 
 async def _priority(cluster: Cluster, asked: str | None) -> str | None:
     try:
         path = objects.path("scheduling.k8s.io/v1", "priorityclasses")
-        names = [each.metadata.name for each in (await cluster.client.every(path, Object, {}))[0]]
+        names = [each.metadata.name for each in await cluster.client.items(path, Object)]
     except Forbidden:
         return asked
     if asked and asked not in names:

@@ -25,7 +25,7 @@ def read(pod: objects.Pod, worker: int, attempt: int) -> Pod:
     broken = [s for s in pod.status.init_container_statuses if _failed_to_prepare(s)]
     staying = pod.status.phase == "Running" and not pod.metadata.deletion_timestamp
     deadline = seconds(pod.metadata.deletion_timestamp)
-    doomed = deadline - pod.metadata.deletion_grace_period_seconds if deadline else math.inf
+    deleted_at = deadline - pod.metadata.deletion_grace_period_seconds if deadline else math.inf
     return Pod(
         name=pod.metadata.name,
         uid=pod.metadata.uid,
@@ -34,7 +34,7 @@ def read(pod: objects.Pod, worker: int, attempt: int) -> Pod:
         node=pod.spec.node_name,
         address=pod.status.pod_ip,
         running=staying and bool(main) and all(status.state.running for status in main),
-        lives=tuple(life for status in (*broken, *main) for life in _lives(status, doomed)),
+        lives=tuple(life for status in (*broken, *main) for life in _lives(status, deleted_at)),
         hindrance=_hindrance(pod, worker),
         disruption=_disruption(pod, worker),
     )
@@ -45,19 +45,19 @@ def holds_a_node(pod: objects.Pod) -> bool:
 
 
 def _failed_to_prepare(status: ContainerStatus) -> bool:
-    """A sidecar is an init container too, and is killed when the rest have ended."""
+    """Return whether an init container failed. A sidecar is one too, and ends by a signal."""
     ending = status.state.terminated or (status.state.waiting and status.last_state.terminated)
     return bool(ending and ending.exit_code not in (0, *_SIGNALLED))
 
 
-def _lives(status: ContainerStatus, doomed: float) -> list[Life]:
-    """`doomed` is when the pod's deletion began. Both times are in whole seconds."""
+def _lives(status: ContainerStatus, deleted_at: float) -> list[Life]:
+    """List a container's known starts. `deleted_at`, like their times, is in whole seconds."""
 
     def life(phase: Phase, number: int, replaced: bool = False) -> Life:
         began, ended = seconds(phase.started_at), seconds(phase.finished_at)
         oom_killed = phase.reason == "OOMKilled"
         signalled = phase.exit_code in _SIGNALLED and not oom_killed
-        stopped = ended is not None and (ended >= doomed if signalled else ended > doomed)
+        stopped = ended is not None and (ended >= deleted_at if signalled else ended > deleted_at)
         code = phase.exit_code
         return Life(status.name, number, began, ended, code, oom_killed, stopped, replaced)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tpudeck.cloud.gke import hardware, objects
@@ -13,10 +13,9 @@ from tpudeck.cloud.gke.manifest import shape
 from tpudeck.cloud.gke.objects import GPU, TPU, ConfigMap, Node
 from tpudeck.errors import Conflict
 from tpudeck.model.hardware import chips_in
+from tpudeck.model.progress import Say
 from tpudeck.model.slices import region_of
 from tpudeck.model.workloads import WorkloadSpec
-
-Say = Callable[[str], None]
 
 _GOOGLE = "cloud.google.com"
 _POLICY = f"{_GOOGLE}/placement-policy-name"
@@ -28,7 +27,7 @@ _CAPACITIES = {"SPOT": hardware.SPOT, "FLEX_START": f"{_GOOGLE}/gke-queued"}
 async def choose(
     cluster: Cluster, spec: WorkloadSpec, demand: Demand, say: Say
 ) -> tuple[Demand, dict[str, str]]:
-    """The demand as the cluster would meet it, and the other labels that its nodes must have."""
+    """Return the demand as the cluster would meet it, and the other labels its nodes need."""
     context, wanted = cluster.context, spec.node_labels
     name, nodes = context.cluster, await _nodes(cluster)
     made = await _xpk_record(cluster, "resources")  # which alone shows a pool without nodes
@@ -52,7 +51,7 @@ async def choose(
     elif adds_pools or (demand.name in made and not any(_fits(n, demand) for n in nodes)):
         say(f"{name} has no {demand.name} nodes now. It was made to add them when asked.")
     elif spec.check_pool:
-        kind = demand.name + f" ({demand.topology})" * bool(demand.topology)
+        kind = f"{demand.name} ({demand.topology})" if demand.topology else demand.name
         kind += "".join(f" with {key}={value}" for key, value in wanted.items())
         raise Conflict(
             f"{name} has no node pool of {kind}. It has {_pools(nodes) or 'no accelerators'}."
@@ -67,13 +66,10 @@ async def choose(
 
 
 async def _nodes(cluster: Cluster) -> list[Node] | None:
-    path, every = objects.path("v1", "nodes"), cluster.client.every
+    path = objects.path("v1", "nodes")
     with suppress(Forbidden):
-        return [
-            node
-            for label in (TPU_KIND, GPU_KIND)
-            for node in (await every(path, Node, {"labelSelector": label}))[0]
-        ]
+        tpus = await cluster.client.items(path, Node, labelSelector=TPU_KIND)
+        return tpus + await cluster.client.items(path, Node, labelSelector=GPU_KIND)
     return None
 
 
@@ -86,7 +82,7 @@ async def _xpk_record(cluster: Cluster, of: str) -> dict[str, str]:
 
 
 def _capacity(record: dict[str, str]) -> dict[str, str]:
-    """Unless its pods ask for what the cluster was made for, GKE adds nodes at the full price."""
+    """Return the labels of the capacity that xpk set up. Without them, nodes cost full price."""
     if label := _CAPACITIES.get(record.get("capacity_type", "")):
         return {label: "true"}
     match record.get("reservation_id", "").split("/"):
@@ -100,7 +96,7 @@ def _capacity(record: dict[str, str]) -> dict[str, str]:
 def _policy(
     cluster: Cluster, demand: Demand, fitting: Sequence[Node], adds_pools: bool, say: Say
 ) -> dict[str, str]:
-    """GKE adds a pool of several TPU7x hosts only for pods that name a workload policy."""
+    """Choose a workload policy, without which GKE adds no pool of several TPU7x hosts."""
     theirs = {node.metadata.labels.get(_POLICY) for node in fitting}
     if theirs:
         return {_POLICY: only} if len(theirs) == 1 and (only := theirs.pop()) else {}

@@ -39,7 +39,7 @@ class Gke:
 
     @asynccontextmanager
     async def watched(self, changed: Callable[[], None]) -> AsyncIterator[None]:
-        """Meanwhile listings come from watches, and wait for no cluster that is slow."""
+        """Serve listings from watches meanwhile, without waiting for a slow cluster."""
         self._listeners.append(changed)
         try:
             yield
@@ -97,7 +97,7 @@ class Gke:
         return await records.describe(await self.cluster_of(slice.ref), slice)
 
     async def contexts(self, project: str) -> list[Context]:
-        """The kubeconfig is read again each time, so that a new cluster needs no new cockpit."""
+        """List a project's clusters. The kubeconfig is read each time, to notice new ones."""
         if (files := kubeconfig.contents()) != self._files:
             self._contexts, self._files = await in_thread(lambda: kubeconfig.parse(files)), files
             for gone in self._clusters.keys() - set(self._contexts):
@@ -119,7 +119,7 @@ class Gke:
         raise AuthError(f"The kubeconfig no longer has the cluster {name}. Run: {command}")
 
     async def named(self, project: str, name: str | None, location: str | None) -> list[Context]:
-        """At least one. A zone finds a cluster that spans its region, as it does for xpk."""
+        """Find at least one cluster. A zone finds one that spans its region, as in xpk."""
         every = await self.contexts(project)
         found = [context for context in every if name in (None, context.cluster)]
         for place in (location, region_of(location)) if location else (None,):
@@ -127,14 +127,12 @@ class Gke:
                 return there
         command = kubeconfig.credentials_command(project, location or "LOCATION", name or "NAME")
         known = ", ".join(f"{context.cluster} in {context.location}" for context in every)
-        raise NotFound(
-            f"The kubeconfig has no cluster{f' {name}' * bool(name)} of {project}"
-            f"{f' in {location}' * bool(location)}{f', only {known}' * bool(known)}."
-            f" Add it: {command}"
-        )
+        wanted = f"cluster {name} of {project}" if name else f"cluster of {project}"
+        where, others = f" in {location}" if location else "", f", only {known}" if known else ""
+        raise NotFound(f"The kubeconfig has no {wanted}{where}{others}. Add it: {command}")
 
     async def _list(self, context: Context) -> list[Slice] | CloudError | None:
-        """None while its first answer is still to come."""
+        """List one cluster. Returns None while its first answer is still to come."""
         cluster, clock = await self.cluster(context), asyncio.get_running_loop().time
         if not self._listeners:
             try:

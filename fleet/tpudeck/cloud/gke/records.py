@@ -20,9 +20,9 @@ async def describe(cluster: Cluster, slice: Slice) -> dict[str, Any]:
     with suppress(Forbidden):
         if api := await cluster.kueue_api():
             path = objects.path(api, "workloads", slice.workload.namespace)
-            its = {"labelSelector": f"{objects.KUEUE}/job-uid={slice.incarnation}"}
-            for ticket in (await cluster.client.every(path, dict[str, Any], its))[0]:
-                found["kueue_workload"] = ticket
+            its = f"{objects.KUEUE}/job-uid={slice.incarnation}"
+            for admission in await cluster.client.items(path, dict[str, Any], labelSelector=its):
+                found["kueue_workload"] = admission
     for record in found.values():  # both repeat the rest at length
         record["metadata"].pop("managedFields", None)
         record["metadata"].get("annotations", {}).pop(objects.LAST_APPLIED, None)
@@ -30,25 +30,22 @@ async def describe(cluster: Cluster, slice: Slice) -> dict[str, Any]:
 
 
 async def warnings(cluster: Cluster, slice: Slice, pods: list[str]) -> list[Event]:
-    """About the JobSet, its jobs and the pods with these uids, oldest first.
+    """List the warnings about the JobSet, its jobs and the pods with these uids, oldest first.
 
     A pod that the cluster refuses never exists, so only its job's events tell of it.
     """
     assert slice.workload
     client, found = cluster.client, []
     path = objects.path("v1", "events", slice.workload.namespace)
-
-    async def events(selector: str) -> list[Event]:
-        return (await client.every(path, Event, {"fieldSelector": selector}))[0]
-
     with suppress(Forbidden):
         for uid in (slice.incarnation, *pods):
-            found += await events(f"involvedObject.uid={uid}")
+            found += await client.items(path, Event, fieldSelector=f"involvedObject.uid={uid}")
         jobset = await client.get(changes.path_of(slice), JobSet) or JobSet()
         jobs = {f"{slice.ref.name}-{job.name}" for job in jobset.spec.replicated_jobs}
+        refusals = "involvedObject.kind=Job,reason=FailedCreate"
         found += [
             event
-            for event in await events("involvedObject.kind=Job,reason=FailedCreate")
+            for event in await client.items(path, Event, fieldSelector=refusals)
             if event.involved_object.name.rpartition("-")[0] in jobs
             and event.time >= (slice.workload.submitted or 0)  # or it was about a namesake's
             and not _ROUTINE.search(event.message)

@@ -37,8 +37,8 @@ class Mirror(Generic[T]):
         self.trouble: CloudError | None = None  # why they may be out of date
 
     @property
-    def dozed(self) -> bool:
-        """The server has been silent for too long, as it seems after this machine has slept."""
+    def is_stale(self) -> bool:
+        """Whether the server has been silent too long, as it seems after this machine slept."""
         return time.time() - self._heard > STREAM_SECONDS
 
     async def load(self) -> None:
@@ -47,7 +47,7 @@ class Mirror(Generic[T]):
         self._heard = time.time()
 
     async def keep(self, changed: Callable[[], None]) -> None:
-        """After `load`, until cancelled.
+        """Keep the copy up to date after `load`, until cancelled.
 
         A watch that breaks is taken up where it was. One that has expired, or breaks again at once,
         is made good by a listing, since nothing else would show what was deleted meanwhile.
@@ -63,7 +63,8 @@ class Mirror(Generic[T]):
                 await asyncio.sleep(0.1 if error.code == _EXPIRED else _WITHOUT_A_WATCH)
             except CloudError:
                 await asyncio.sleep(0.5)
-                if broke_at != (broke_at := self._version) and not self.dozed:
+                is_again, broke_at = broke_at == self._version, self._version
+                if not is_again and not self.is_stale:
                     continue
             while not await self._reload(changed):
                 await asyncio.sleep(_REST)
@@ -77,7 +78,7 @@ class Mirror(Generic[T]):
         return self.trouble is None
 
     async def _watch(self, changed: Callable[[], None]) -> None:
-        """The server is asked to end it before its silence would count as a broken connection."""
+        """Apply one watch's changes. It is to end before its silence would seem a broken link."""
         query = {**self._query, "watch": "true", "allowWatchBookmarks": "true"}
         query |= {"resourceVersion": self._version, "timeoutSeconds": f"{STREAM_SECONDS - 15:.0f}"}
         decode = self._client.decode

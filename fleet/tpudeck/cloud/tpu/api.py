@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from tpudeck.cloud import audit_log
 from tpudeck.cloud.additions import fitted
 from tpudeck.cloud.provider import Listing, Needs
-from tpudeck.cloud.session import Json, Session, status_of
+from tpudeck.cloud.session import Json, Session, suppress_status
 from tpudeck.cloud.tpu import multislice, nodes, queue, requirements
 from tpudeck.cloud.tpu.reads import TpuReads
 from tpudeck.concurrency import LOADING
@@ -153,13 +153,10 @@ class TpuApi:
 
     async def host_keys(self, slice: Slice, worker: int) -> list[str]:
         doing = f"read the host keys of {slice.ref.name}"
-        try:
+        with suppress_status(400, 403, 404):  # never published, or hidden by a policy
             keys = await self._guest_attributes(doing, slice, worker, "hostkeys")
-        except CloudError as error:
-            if status_of(error) not in (400, 403, 404):  # never published, or hidden by a policy
-                raise
-            return []
-        return [f"{kind} {key}" for kind, key in keys.items()]
+            return [f"{kind} {key}" for kind, key in keys.items()]
+        return []
 
     async def vm_name(self, slice: Slice, worker: int) -> str | None:
         doing = "learn its VM's name, which IAP needs"

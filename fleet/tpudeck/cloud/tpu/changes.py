@@ -14,10 +14,10 @@ from google.protobuf import json_format
 from tpudeck.cloud.failures import explained
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.cloud.rest import Rest
-from tpudeck.cloud.session import Json, status_of
+from tpudeck.cloud.session import Json, suppress_status
 from tpudeck.cloud.tpu import nodes, queue
 from tpudeck.cloud.tpu.nodes import BOOT_DISK
-from tpudeck.errors import CloudError, CloudUnavailable
+from tpudeck.errors import CloudUnavailable
 from tpudeck.model.slices import QUEUE, Slice, SliceRef
 
 
@@ -46,17 +46,14 @@ class TpuChanges:
 
     def delete(self, slice: Slice) -> str | None:
         ref, doing = slice.ref, f"delete {slice.ref.name} in {slice.ref.zone}"
-        try:
+        with suppress_status(404):
             if not (slice.queued_resource and QUEUE in slice.blueprint):
                 return _send(doing, self._client.delete_node, name=nodes.path(ref))
             # Unforced where it can be, so that Google refuses if a node has just arrived.
             force = bool(slice.endpoints) or not (slice.state == "queued" or slice.ending)
             name = queue.path(ref, slice.queued_resource)
             return _send(doing, self._client.delete_queued_resource, name=name, force=force)
-        except CloudError as error:
-            if status_of(error) != 404:
-                raise
-            return None
+        return None
 
     def switch(self, slice: Slice, on: bool) -> str:
         verb, call = ("start", self._client.start_node) if on else ("stop", self._client.stop_node)

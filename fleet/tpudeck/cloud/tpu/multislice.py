@@ -29,20 +29,20 @@ def asked_for(request: dict[str, Any]) -> tuple[str, int] | None:
 
 
 def members(ref: SliceRef, count: int) -> list[SliceRef]:
-    """Its nodes, in the order of their workers."""
+    """List a slice's nodes, in the order of their workers."""
     if count == 1:
         return [ref]
     return [replace(ref, name=f"{ref.name}-{index}") for index in range(count)]
 
 
 def home_of(slice: Slice, worker: int) -> tuple[SliceRef, int]:
-    """The worker's node, and its number there."""
+    """Return the worker's node, and its number there."""
     index, number = divmod(worker, max(slice.hosts // slice.count, 1))
     return members(slice.ref, slice.count)[index], number
 
 
 def as_one(ref: SliceRef, nodes: Sequence[Slice], count: int) -> Slice:
-    """It has endpoints only while every node has, since workers are known by their position."""
+    """Join nodes as a slice. It has endpoints only if all have, as workers go by position."""
     first, states = nodes[0], {node.state for node in nodes}
     whole = len(nodes) == count and all(node.endpoints for node in nodes)
     state = next((each for each in _WORST_FIRST if each in states), "repairing")
@@ -63,7 +63,7 @@ def as_one(ref: SliceRef, nodes: Sequence[Slice], count: int) -> Slice:
 
 
 def _in_all(nodes: Sequence[Slice], part: str) -> dict[str, str]:
-    """So that an edit which reached only some of them is seen to be unfinished."""
+    """Return the labels or metadata that all share, so that a partial edit is seen as such."""
     first, *others = (node.blueprint.get(part, {}) for node in nodes)
     shared = {
         key: value for key, value in first.items() if all(o.get(key) == value for o in others)

@@ -5,6 +5,7 @@ import re
 from datetime import datetime
 from typing import Any
 
+from tpudeck.cloud.additions import network_of
 from tpudeck.cloud.tpu.multislice import COUNT
 from tpudeck.errors import Conflict
 from tpudeck.model import accelerators
@@ -58,7 +59,7 @@ def parent(ref: SliceRef) -> str:
 
 
 def from_fields(project: str, fields: dict[str, Any]) -> Slice:
-    """The project is passed in, since a reply may name it by its number."""
+    """Read a node as a slice. The project is passed in, since a reply may give its number."""
     born = fields.get("createTime")
     *_, zone, _, name = fields["name"].split("/")
     # A host with several network interfaces has one endpoint for each.
@@ -98,7 +99,7 @@ def _pricing(scheduling: dict[str, bool]) -> Pricing:
 
 
 def _blueprint(fields: dict[str, Any]) -> dict[str, Any]:
-    """A reply has both of two pairs of fields where a request may have only one."""
+    """Pick the fields that create it again. Of two pairs in a reply, a request takes one each."""
     # A type alone would lose a three-axis topology that someone chose; small ones have no choice.
     axes = fields.get("acceleratorConfig", {}).get("topology", "").split("x")
     shaped = len(axes) == 3 and all(axis.isdecimal() and int(axis) >= 4 for axis in axes)
@@ -125,11 +126,7 @@ def design(ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
             "spot": spec.pricing == "spot",
             "reserved": spec.pricing == "reserved",
         },
-        "networkConfig": {
-            "enableExternalIps": not spec.internal_ips,
-            "network": spec.network or "",
-            "subnetwork": spec.subnetwork or "",
-        },
+        "networkConfig": network_of(spec),
         "serviceAccount": {
             "email": spec.service_account or "",
             "scope": ["https://www.googleapis.com/auth/cloud-platform"],
@@ -153,7 +150,7 @@ def design(ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
 
 
 def resized(slice: Slice, fresh: dict[str, Any]) -> dict[str, Any]:
-    """Its blueprint, with the type of a fresh one."""
+    """Return a slice's blueprint, with the type of a fresh one."""
     wanted, was = (
         accelerators.parse(fresh["acceleratorType"]),
         accelerators.recognise(slice.accelerator),
@@ -173,7 +170,7 @@ def resized(slice: Slice, fresh: dict[str, Any]) -> dict[str, Any]:
 
 def to_fields(ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> dict[str, Any]:
     def here(network: dict[str, Any]) -> dict[str, Any]:
-        """A reply names the subnetwork with its region, which a failover may have changed."""
+        """Move a subnetwork to this region, which a failover may have changed."""
         subnetwork = re.sub(
             r"regions/[^/]+", f"regions/{ref.region}", network.get("subnetwork", "")
         )

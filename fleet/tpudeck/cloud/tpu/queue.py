@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from tpudeck.cloud.additions import mustered
+from tpudeck.cloud.additions import with_discovery_token
 from tpudeck.cloud.session import Json
 from tpudeck.cloud.tpu import multislice
 from tpudeck.cloud.tpu import nodes as tpu_nodes
@@ -47,7 +47,7 @@ def join(project: str, nodes: Iterable[Slice], requests: Iterable[Json], now: fl
         elif node.queued_resource == name:
             slices[ref] = _to_slice(ref, count, request, node, now)
     return [
-        *map(_unless_whole, slices.values()),
+        *map(_marked_if_shared, slices.values()),
         *(alone[ref] for ref in alone if ref not in slices),
     ]
 
@@ -61,7 +61,9 @@ def to_request(ref: SliceRef, blueprint: Json, lineage: str) -> Json:
         field = "multiNodeParams" if is_flex_start(blueprint[QUEUE]) else "multisliceParams"
         spec[field] = {"nodeCount": count, "nodeIdPrefix": ref.name}
         kind = accelerators.recognise(node.get("acceleratorType", ""))
-        node = mustered(node, count * (kind.hosts if kind else tpu_nodes.hosts_of_shape(node)))
+        node = with_discovery_token(
+            node, count * (kind.hosts if kind else tpu_nodes.hosts_of_shape(node))
+        )
     else:
         spec["nodeId"] = ref.name
     spec["node"] = tpu_nodes.to_fields(ref, node, lineage)
@@ -85,7 +87,7 @@ def is_flex_start(request: Json) -> bool:
     return request.get("provisioningModel") == "FLEX_START"
 
 
-def _unless_whole(node: Slice) -> Slice:
+def _marked_if_shared(node: Slice) -> Slice:
     """Mark a node whose request asks for other nodes too."""
     if not (request := node.queued_resource) or QUEUE in node.blueprint:
         return node

@@ -6,7 +6,7 @@ Google's client takes half a second to load, and another to parse a thousand nod
 import time
 
 from tpudeck.cloud.provider import Listing
-from tpudeck.cloud.session import Json, Session, each, status_of
+from tpudeck.cloud.session import Json, Session, each, status_of, suppress_status
 from tpudeck.cloud.tpu import multislice, nodes, queue
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudError, CloudUnavailable
@@ -76,12 +76,9 @@ class TpuReads:
 
     async def _requests(self, doing: str, project: str, zone: str) -> tuple[list[Json], set[str]]:
         """List queued resources. Only v2alpha1 says which are flex-start, so v2 is the fallback."""
-        service = self.queue_service
-        try:
-            return await self._list(doing, service, project, zone, "queuedResources")
-        except CloudError as error:
-            if service == "tpu" or status_of(error) not in (403, 404, 501):
-                raise
+        if self.queue_service == queue.ALPHA:
+            with suppress_status(403, 404, 501):
+                return await self._list(doing, queue.ALPHA, project, zone, "queuedResources")
         found = await self._list(doing, "tpu", project, zone, "queuedResources")
         self.queue_service = "tpu"
         return found
@@ -98,13 +95,11 @@ class TpuReads:
         silent: set[str] = set()
 
         async def add(zone: str) -> None:
-            try:
-                requests.extend((await self._requests(doing, project, zone))[0])
-            except CloudUnavailable:
-                silent.add(zone)
-            except CloudError as error:
-                if status_of(error) not in (400, 403):  # which mean that there is no queueing there
-                    raise
+            with suppress_status(400, 403):  # which mean that there is no queueing there
+                try:
+                    requests.extend((await self._requests(doing, project, zone))[0])
+                except CloudUnavailable:
+                    silent.add(zone)
 
         await each(map(add, await self.zones(project)))
         return requests, silent
