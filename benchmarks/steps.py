@@ -36,6 +36,8 @@ def old_reader(revision):
         archive = subprocess.run(command, capture_output=True, check=True).stdout
         with tarfile.open(fileobj=BytesIO(archive)) as files:
             files.extractall(Path(folder, "old_steps"), filter="data")
+        for path in Path(folder, "old_steps").glob("*.py"):
+            path.write_text(path.read_text().replace("tpudeck_agent.steps", "old_steps"))
         sys.path.insert(0, folder)
         return importlib.import_module("old_steps").StepReader
 
@@ -111,7 +113,7 @@ def microseconds(make_reader, logs):
 
 def main():
     revision = sys.argv[1] if len(sys.argv) > 1 else RELEASE
-    readers = old_reader(revision), StepReader, lambda: StepReader(file=[].append)
+    readers = old_reader(revision), StepReader, lambda: StepReader(on_values=[].append)
     rows = {name: [lines] for name, lines in mixes().items()}
     rows["All of the above"] = [lines for (lines,) in rows.values()]
     rows["The first line of each new shape"] = [log.lines for log in LOGS.values()]

@@ -48,7 +48,7 @@ def test_a_trainers_own_line_may_have_a_whole_loss():
 @pytest.mark.parametrize("note", ["(validation)", "[test]"])
 def test_a_loss_may_be_called_an_evaluations_after_its_number(note):
     filed = []
-    reader = StepReader(file=filed.append)
+    reader = StepReader(on_values=filed.append)
     reader.feed("step 20 loss 2.5 (train)")
     assert reader.feed(f"step 20 loss 9.5 {note}") is None
     assert [(each.loss, each.values) for each in filed] == [(2.5, {}), (None, {"eval_loss": 9.5})]

@@ -62,7 +62,7 @@ def test_torchtitan_saves_the_step_that_it_logged_last():
 def losses(*lines):
     """The training loss by the step under which it is filed."""
     filed = []
-    reader = StepReader(file=filed.append)
+    reader = StepReader(on_values=filed.append)
     for line in lines:
         reader.feed(line)
     return {each.step: each.loss for each in filed + reader.unfiled() if each.loss is not None}
@@ -156,7 +156,7 @@ def test_a_second_trainer_follows_one_that_stopped_early():
 
 def test_an_evaluation_before_the_first_loss_is_at_its_own_step():
     filed = []
-    reader = StepReader(file=filed.append)
+    reader = StepReader(on_values=filed.append)
     for line in bar(47, 500), "{'eval_loss': 3.0, 'epoch': 0.2}", bar(50, 500), bar(60, 500):
         reader.feed(line)
     assert [(each.step, each.values["eval_loss"]) for each in filed] == [(50, 3.0)]

@@ -21,7 +21,7 @@ def test_the_agent_reports_the_step_the_total_and_the_training_loss(name):
 @pytest.mark.parametrize("name", [name for name, log in LOGS.items() if log.values])
 def test_other_numbers_are_filed_under_their_step(name):
     log, filed = LOGS[name], []
-    reader = StepReader(file=filed.append)
+    reader = StepReader(on_values=filed.append)
     for line in log.lines:
         reader.feed(line)
     for step, expected in log.values.items():

@@ -1,20 +1,17 @@
 """Find a progress bar in a line, and tell from its label what it counts."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from .names import HELD_OUT, TRAINING
-from .reading import rate, steps_a_second
+from tpudeck_agent.steps.names import HELD_OUT, TRAINING
+from tpudeck_agent.steps.reading import SCALES, rate, steps_a_second
 
 # "run": steps from the first of the run, also after a resume. "epoch": the steps of one epoch.
 Label = Literal["run", "training", "epoch", "epochs", "held_out", "other", "unknown"]
 
 _SCALED = r"\d{1,15}(?:\.\d{1,3})?[kM]?"
-_SCALES = {"k": 1_000, "M": 1_000_000}
 _PACE = r"(?P<pace>[\d.,]{1,16}|[?-]) ?(?P<unit>[A-Za-z]{1,12}/[A-Za-z]{1,12})?"
 _TQDM = re.compile(
     rf"(?<![\w.])(?P<n>{_SCALED})(?:/(?P<total>{_SCALED}|\?)|it|steps?) "
@@ -62,13 +59,12 @@ class Bar:
 def find_tqdm(text: str) -> Bar | None:
     """tqdm's own drawing, the line that tqdm_loggable logs in its place, or rich's."""
     rest = ""
+    drawing_end = text.find("| ", text.find("%|") + 2) + 1 if "%|" in text else 0
     if "Progress on:" in text and (found := _LOGGED_TQDM.search(text)):
         postfix = text[found.end() :].partition(" (")[0]
     elif "━" in text and (found := _RICH.search(text)):
         postfix = text[found.end() :]
-    elif found := _TQDM.search(
-        text, text.find("| ", text.find("%|") + 2) + 1 if "%|" in text else 0
-    ):
+    elif found := _TQDM.search(text, drawing_end):
         postfix, _, rest = text[found.end() :].partition("]")
     else:
         return None
@@ -91,8 +87,8 @@ def find_tqdm(text: str) -> Bar | None:
         figures + postfix,
         rest,
         in_steps,
-        n[-1] in _SCALES,
-        total[-1] in _SCALES,
+        n[-1] in SCALES,
+        total[-1] in SCALES,
     )
 
 
@@ -148,4 +144,4 @@ def _unscale(text: str) -> int | None:
     if text.isdigit():
         return int(text)
     value = rate(text.rstrip("kM"))
-    return None if value is None else round(value * _SCALES.get(text[-1], 1))
+    return None if value is None else round(value * SCALES.get(text[-1], 1))

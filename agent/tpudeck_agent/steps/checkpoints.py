@@ -1,10 +1,8 @@
-"""Lines that say a checkpoint was saved or restored. Lower case in."""
-
-from __future__ import annotations
+"""Read a line, in lower case, that says that a checkpoint was saved or restored."""
 
 import re
 
-from .reading import COUNT, Reading, count
+from tpudeck_agent.steps.reading import COUNT, Reading, count
 
 _WHAT = r"(?:checkpoint|ckpt|model|state|weights|snapshot)"
 # A save that has only begun does not count: it may never complete.
@@ -29,7 +27,6 @@ _STEP_IN = (
     re.compile(r"/(\d{1,9})/?[`'\".]{0,2}$"),
     re.compile(r"checkpoint (\d{1,15})(?![\w/]|\.\d)"),
 )
-_TORCHTITAN_SAVED = "finished saving the checkpoint"
 
 
 def read_checkpoint(text: str, last_step: int | None) -> Reading | None:
@@ -40,7 +37,7 @@ def read_checkpoint(text: str, last_step: int | None) -> Reading | None:
     if _DOUBT.search(" ".join(word for word in text.split() if "/" not in word)):
         return None
     step = next((count(found[1]) for rule in _STEP_IN if (found := rule.search(text))), None)
-    if step is None and _TORCHTITAN_SAVED in text:
+    if step is None and "finished saving the checkpoint" in text:  # TorchTitan names no step
         step = last_step
     if step is None:
         return None

@@ -1,57 +1,41 @@
 """Say what each number of a line is, from its name and the words around it."""
 
-from __future__ import annotations
-
 import re
-from dataclasses import dataclass
 
-from . import names, tokens
-from .names import HELD_OUT, TRAINING, Counts
-from .tokens import Field
+from tpudeck_agent.steps import names
+from tpudeck_agent.steps.fields import PROSE, Field
+from tpudeck_agent.steps.names import HELD_OUT, TRAINING, Counts
+from tpudeck_agent.steps.reading import SCALES
 
-OTHER_BUSINESS = re.compile(
-    r"error\b|exception\b|checkpoint(?![\w/]{0,60}\.py)|\bckpt|\bsav(?:e|ed|ing)\b|\bresum|\brestor"
-    r"|\bbest\b|(?<![\w/-])config\b(?!\.py)|config\("
-    r"|hparam|namespace\(|\bdownload|\btokeniz|(?:^| )--[a-z]"
-)
 _SETTINGS = re.compile(r"(?:^|/)(?:config|hparams|args|checkpoint|ckpt)/")
 _PROCESS = re.compile(r"(?:^|_)(?:rank|process|pid|host|worker|device|thread|line|eta|v_num)$")
 _AFTER_INDEX = re.compile(r"(?:\]|:) +(?:collection=\S+ )?[A-Za-z][^\s,:=]*(?: \w+)? ?[:=]? ?$")
 _NOTE = re.compile(r" ?[(\[](\w+)[)\]]")  # "loss 3.2 (validation)"
 _LOG_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING)\b")
 REFERS = ("at", "for", "after", "in", "on", "@")
-SCALES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
 
 
-@dataclass
-class Meaning:
-    field: Field
-    name: str  # as it is shown
-    normal: str
-    held_out: bool
-    counts: Counts | None
-    loss_rank: int | None
+def classify(fields: list[Field], held_out: bool) -> list[Field]:
+    """Fill in what each field means, and return those that are no part of the line's prefix.
 
-
-def meanings(fields: list[Field], held_out: bool) -> list[Meaning]:
-    """A word such as "eval" that is not inside a name holds up to the next "train"."""
-    found: list[Meaning] = []
+    A word such as "eval" that is not inside a name holds up to the next "train".
+    """
+    found: list[Field] = []
     scoped = trained = False
     for each in fields:
         if _LOG_LEVEL.search(each.context):
             found = [n for n in found if n.counts or n.loss_rank is not None]  # less the prefix's
         words, before = each.words, found[-1] if found else None
-        if not words and each.assigned and before and before.counts and before.field.lead in REFERS:
-            words = before.field.context.split()[-3:-1]  # "train loss at step 5: 3.2"
+        if not words and each.assigned and before and before.counts and before.lead in REFERS:
+            words = before.context.split()[-3:-1]  # "train loss at step 5: 3.2"
         # The name of a run or a model, as in run=test, says nothing about the line.
         heading = re.sub(r"=[\w/.-]+", "", " ".join([each.context, *words[:-1]]).lower())
         last = names.normal(words[-1]) if words else ""
         counts = _counts(each, last, first=len(found) < 8 and not any(map(is_value, found)))
+        after_loss = before is not None and before.loss_rank is not None
         if HELD_OUT.search(heading) or HELD_OUT.fullmatch(last) or _is_evaluations_counter(last):
             scoped = True
-        elif (
-            TRAINING.search(heading) and len(words) > 1 and before and before.loss_rank is not None
-        ):
+        elif after_loss and len(words) > 1 and TRAINING.search(heading):
             scoped = False
         name = "_".join(words).lstrip("._")
         if "/" in each.unit and (not words or len(words) > 2):  # "7.1 steps/s", after any prose
@@ -59,14 +43,14 @@ def meanings(fields: list[Field], held_out: bool) -> list[Meaning]:
         normal = names.normal(name)
         in_prose = not each.assigned and each.lead in ("a", "the", "of", "is")
         rank = None if counts or in_prose else names.loss_rank(normal)
-        if _SETTINGS.search(name):
-            name, normal, counts, rank = "", "", None, None
-        note = _NOTE.match(each.after) if rank is not None else None
-        is_held_out = held_out or scoped or bool(HELD_OUT.search(normal))
-        is_held_out |= bool(note and HELD_OUT.fullmatch(note[1].lower()))
-        found.append(Meaning(each, name, normal, is_held_out, counts, rank))
-        trained |= rank is not None and not is_held_out
-        if trained and HELD_OUT.search(normal):
+        if not _SETTINGS.search(name):
+            each.name, each.normal, each.counts, each.loss_rank = name, normal, counts, rank
+        note = _NOTE.match(each.after) if each.loss_rank is not None else None
+        each.held_out = held_out or scoped or bool(HELD_OUT.search(each.normal))
+        each.held_out |= bool(note and HELD_OUT.fullmatch(note[1].lower()))
+        found.append(each)
+        trained |= each.loss_rank is not None and not each.held_out
+        if trained and HELD_OUT.search(each.normal):
             scoped = False  # in "loss 3 | val loss 4 | lr 0.1" it goes with one name only
     return found
 
@@ -79,18 +63,15 @@ def _counts(each: Field, last: str, first: bool) -> Counts | None:
         return Counts.STEPS if counts is Counts.AMOUNT and each.total is not None else counts
     if each.total is not None:
         is_date = each.after == " " and each.context.strip() in ("", "[")
-        is_free = (
-            not last or TRAINING.fullmatch(last) or HELD_OUT.fullmatch(last) or "[" in each.opener
-        )
-        return Counts.FRACTION if (is_free or last == "progress") and not is_date else None
+        is_label = last in ("", "progress") or TRAINING.fullmatch(last) or HELD_OUT.fullmatch(last)
+        return Counts.FRACTION if (is_label or "[" in each.opener) and not is_date else None
     if follows_epoch(each):
         return Counts.BATCHES
     if (last and each.opener != ":[") or not first or not _AFTER_INDEX.match(each.after):
         return None
-    opened = (
-        each.opener.rstrip().endswith("[") if each.after[0] == "]" else not each.context.strip()
-    )
-    return Counts.INDEX if opened else None
+    if each.after[0] == "]":
+        return Counts.INDEX if each.opener.rstrip().endswith("[") else None
+    return None if each.context.strip() else Counts.INDEX
 
 
 def follows_epoch(each: Field) -> bool:
@@ -103,21 +84,14 @@ def _is_evaluations_counter(word: str) -> bool:
     return bool(HELD_OUT.fullmatch(owner)) and rest in ("step", "batch", "iter")
 
 
-def is_other_business(each: Meaning) -> bool:
-    heading = " ".join([each.field.context, *each.field.words[:-1]]).lower()
-    return bool(OTHER_BUSINESS.search(heading))
-
-
-def is_value(each: Meaning) -> bool:
+def is_value(each: Field) -> bool:
     if not each.name or each.counts not in (None, Counts.EPOCHS, Counts.AMOUNT, Counts.BATCHES):
         return False
     if _PROCESS.search(each.normal) and "/" not in each.name and "_per_" not in each.normal:
         return False
-    if TRAINING.fullmatch(each.normal) or (
-        HELD_OUT.fullmatch(each.normal) and not each.field.assigned
-    ):
+    if TRAINING.fullmatch(each.normal) or (HELD_OUT.fullmatch(each.normal) and not each.assigned):
         return False
     # A duration such as 3h6m has lost its other digits.
-    if each.field.unit and each.field.after[len(each.field.unit) :][:1].isdigit():
+    if each.unit and each.after[len(each.unit) :][:1].isdigit():
         return False
-    return each.field.assigned or each.field.lead not in tokens.PROSE or each.loss_rank is not None
+    return each.assigned or each.lead not in PROSE or each.loss_rank is not None

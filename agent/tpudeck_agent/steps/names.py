@@ -1,7 +1,5 @@
 """What the name of a number means: a counter, a loss, a rate, or a result on held-out data."""
 
-from __future__ import annotations
-
 import re
 from enum import IntEnum
 
@@ -67,11 +65,12 @@ _RATE = re.compile(r"(?<![a-z])(?:" + "|".join(f"({name})" for _, name in _RATES
 _STEP_TIME = re.compile(
     r"^(?:dt|seconds)$|(?:step_time(?:_seconds)?|s(?:ec)?_(?:per_)?(?:step|it))$"
 )
-_MEASURE = re.compile(
+# Only a training loop would print these beside a step.
+MEASURE = re.compile(
     r"(?<![a-z])(?:lr|learning_rate|g(?:rad)?_?norm|acc(?:uracy)?|ppl|perplexity|bp[bcd]|psnr|mfu"
     r"|train_time)(?![a-z])"
 )
-_SETTING = re.compile(
+SETTING = re.compile(
     r"(?:^|_)(?:seed|batch_size|num_(?:envs|layers|heads|workers|epochs)|epochs|dim|dropout|warmup"
     r"|weight_decay|gamma|every|interval|freq|coeff?)(?:_|$)"
 )
@@ -116,12 +115,3 @@ def rate_unit(name: str) -> str:
 def is_step_time(name: str, unit: str) -> bool:
     # A bare "time" in seconds is often the time since the start.
     return bool(_STEP_TIME.search(name)) or (name == "time" and unit == "ms")
-
-
-def is_measure(name: str) -> bool:
-    """Whether only a training loop would print this beside a step."""
-    return bool(_MEASURE.search(name))
-
-
-def is_setting(name: str) -> bool:
-    return bool(_SETTING.search(name))

@@ -1,23 +1,20 @@
 """Pass over most lines cheaply, and send the rest on as bars or as names and numbers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
-from .bars import Bar, KerasBars, find_tqdm
-from .blocks import Joiner
-from .checkpoints import read_checkpoint
-from .custom import check_pattern, read_custom
-from .layouts import parse
-from .reading import Figures, Reading, count
-from .tracker import Tracker
+from tpudeck_agent.steps.bars import Bar, KerasBars, find_tqdm
+from tpudeck_agent.steps.checkpoints import read_checkpoint
+from tpudeck_agent.steps.layouts import parse
+from tpudeck_agent.steps.multiline import Joiner
+from tpudeck_agent.steps.position import Rank
+from tpudeck_agent.steps.reading import ESCAPE, Figures, Reading, count, number, rate
+from tpudeck_agent.steps.step_pattern import check_pattern
+from tpudeck_agent.steps.tracker import Tracker
 
 _MAX_CHARS = 4096
 _MAX_REDRAWS = 8
 _SHORT = 100  # characters, of a line that may hold numbers of the line before it
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _REDRAW = re.compile(r"[\r\x08]+")
 _CURSOR_UP = "\x1b[A"  # tqdm ends an inner bar with it
 _GLOG = re.compile(r"[IWE]\d{4} [\d:.]{8,18} +\d+ [\w.-]+:\d+\] ")
@@ -46,18 +43,18 @@ _CUES_OF_VALUES = ("val", "acc")
 class StepReader:
     """Reads one worker's lines, in order. When in doubt, a line is not a step.
 
-    `file` is given every number that is logged, with the step that it belongs to. That may be
-    earlier than the step of the line's reading, and may be known only some lines later.
+    `on_values` is given every number that is logged, with the step that it belongs to. That may
+    be earlier than the step of the line's reading, and may be known only some lines later.
     """
 
     def __init__(
-        self, pattern: str | None = None, file: Callable[[Figures], None] | None = None
+        self, pattern: str | None = None, on_values: Callable[[Figures], None] | None = None
     ) -> None:
         if pattern is not None:
             check_pattern(pattern)
         self._pattern = None if pattern is None else re.compile(pattern)
-        self._file, self._tracker = file, Tracker(file)
-        self._cues = _CUES + _CUES_OF_VALUES if file else _CUES
+        self._on_values, self._tracker = on_values, Tracker(on_values)
+        self._cues = _CUES + _CUES_OF_VALUES if on_values else _CUES
         self._keras, self._joiner = KerasBars(), Joiner()
         self._last_step: int | None = None
         self._maxtext_total: int | None = None
@@ -67,17 +64,15 @@ class StepReader:
             return self._drawing(line[:_MAX_CHARS])
         latest = None
         for drawing in _REDRAW.split(line[-_MAX_CHARS:])[-_MAX_REDRAWS:]:
-            if reading := self._drawing(drawing):
-                latest = _merge(latest, reading)
+            latest = _merge(latest, self._drawing(drawing))
         return latest
 
     def unfiled(self) -> list[Figures]:
         """The numbers that wait for a bar's next drawing, under the step of its last."""
-        waiting = self._tracker.unplaced.waiting
-        return [each.figures for each in waiting] if self._last_step is not None else []
+        return [] if self._last_step is None else list(self._tracker.pending.waiting)
 
     def _drawing(self, raw: str) -> Reading | None:
-        text = _ESCAPE.sub("", raw) if "\x1b" in raw else raw
+        text = ESCAPE.sub("", raw) if "\x1b" in raw else raw
         lower = text.lower()
         if not (self._pattern or self._joiner.open or self._tracker.heading):
             for cue in self._cues:
@@ -97,14 +92,23 @@ class StepReader:
             if word in lower:
                 if not (event := read_checkpoint(lower, self._last_step)):
                     break
-                return replace(reading or event, saved=event.saved, resumed=event.resumed)
+                return (reading or event)._replace(saved=event.saved, resumed=event.resumed)
         return reading
 
     def _custom(self, pattern: re.Pattern[str], text: str) -> Reading | None:
-        reading = read_custom(pattern, text)
-        if reading and reading.step is not None:
-            self._tracker.take_custom(reading.step, reading.loss, text)
-        return reading
+        """Read a line by the user's pattern, which decides the step and the loss."""
+        found = pattern.search(text)
+        if not found or (step := count(found["step"])) is None:
+            return None
+        groups = found.groupdict()
+        loss = number(groups.get("loss"))
+        self._tracker.position.rank = Rank.RUN
+        self._tracker.position.move(step)
+        if self._on_values:
+            values = line.values if (line := parse(text, text.lower(), True)) else {}
+            others = {name: value for name, value in values.items() if value not in (step, loss)}
+            self._on_values(Figures(step, loss, others))
+        return Reading(step, loss=loss, throughput=rate(groups.get("throughput")))
 
     def _progress(self, text: str, lower: str, indented: bool, nested: bool) -> Reading | None:
         if self._joiner.open or text.startswith(("{", "|")):
@@ -121,18 +125,12 @@ class StepReader:
         return self._printed(text, lower, indented)
 
     def _bar(self, bar: Bar, nested: bool) -> Reading | None:
-        shape = None
-        numbers: list[str] = []
-        if bar.text:
-            lower = bar.text.lower()
-            shape, numbers = parse(bar.text, lower)
-            if "epoch" in lower and _EPOCH.search(lower):
-                self._tracker.bar.epochs = True
-        reading = self._tracker.drawing(bar, nested, shape, numbers)
-        if rest := bar.rest.strip():
-            printed = self._printed(rest, rest.lower(), False)
-            return _merge(reading, printed) if printed else reading
-        return reading
+        lower = bar.text.lower()
+        if "epoch" in lower and _EPOCH.search(lower):
+            self._tracker.bar.epochs = True
+        line = parse(bar.text, lower, self._on_values is not None) if lower else None
+        reading, rest = self._tracker.drawn(bar, nested, line), bar.rest.strip()
+        return _merge(reading, self._printed(rest, rest.lower(), False)) if rest else reading
 
     def _printed(self, text: str, lower: str, indented: bool) -> Reading | None:
         tracker = self._tracker
@@ -155,13 +153,12 @@ class StepReader:
             if lower.strip("-="):
                 tracker.heading = None
             return None
-        shape, numbers = parse(text, lower)
-        if not shape:
+        if not (line := parse(text, lower, self._on_values is not None)):
             tracker.heading = None
             return None
-        reading = tracker.line(shape, numbers, indented)
+        reading = tracker.printed(line, indented)
         if reading and self._maxtext_total is not None and "completed step" in lower:
-            return replace(reading, total=self._maxtext_total)
+            return reading._replace(total=self._maxtext_total)
         return reading
 
     def _is_wanted(self, text: str, lower: str) -> bool:
@@ -170,7 +167,7 @@ class StepReader:
             return True
         if "reward" in lower or "return=" in lower:
             return True
-        if self._file and ("eval" in lower or "val_" in lower or "acc" in lower):
+        if self._on_values and ("eval" in lower or "val_" in lower or "acc" in lower):
             return self._last_step is not None
         return bool(_INDEX.match(lower) or ("absl" in lower and _INDEX.search(lower)))
 
@@ -178,19 +175,16 @@ class StepReader:
         planned = self._tracker.bar.planned
         if plan := _MAXTEXT_PLAN.match(lower, max(lower.find("config param"), 0)):
             self._maxtext_total = max(0, int(plan[1]) - 1)  # it counts from 0
-        elif len(planned) < _MAX_PLANS and (
-            "max" in lower or "total" in lower or "num" in lower or "#" in lower
-        ):
-            planned.update(
-                count(steps.rstrip(",")) or 0 for steps in _PLAN.findall(lower)[:_MAX_PLANS]
-            )
+        elif "max" in lower or "total" in lower or "num" in lower or "#" in lower:
+            plans = _PLAN.findall(lower)[:_MAX_PLANS] if len(planned) < _MAX_PLANS else []
+            planned.update(count(steps.rstrip(",")) or 0 for steps in plans)
 
 
-def _merge(earlier: Reading | None, later: Reading) -> Reading:
+def _merge(earlier: Reading | None, later: Reading | None) -> Reading | None:
     """One reading for two drawings in one line."""
-    if earlier is None:
-        return later
+    if earlier is None or later is None:
+        return earlier or later
     if later.step is None and earlier.step is not None:
         loss = earlier.loss if later.loss is None else later.loss
-        return replace(earlier, loss=loss, saved=later.saved, resumed=later.resumed)
-    return replace(later, loss=earlier.loss) if later.loss is None else later
+        return earlier._replace(loss=loss, saved=later.saved, resumed=later.resumed)
+    return later._replace(loss=earlier.loss) if later.loss is None else later

@@ -1,18 +1,17 @@
 """What one line says about a trainer's progress, and the numbers that it is written in."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+import re
 from typing import NamedTuple
 
 # Every repeat is bounded, so that a long run of digits costs no more than a short one.
 COUNT = r"(?:\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,15})"
+ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")  # colours and cursor movements
+SCALES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     step: int | None = None
     total: int | None = None  # the last step that the trainer plans, if it says
     loss: float | None = None  # may be nan or inf

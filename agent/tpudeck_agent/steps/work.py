@@ -1,7 +1,5 @@
 """What a line that is no step says about whether work goes on."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from dataclasses import dataclass

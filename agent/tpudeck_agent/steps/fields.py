@@ -4,11 +4,11 @@
 the text between the numbers, which a trainer repeats, so its result can be cached.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from tpudeck_agent.steps.names import Counts
 
 # A digit in a word (l2_norm, top-1, prec@1) is no number. A date or a time is one token.
 _DIGITS = (
@@ -56,10 +56,21 @@ class Field:
     unit: str = ""
     total: int | None = None  # the place of N, in n/N
     after: str = ""  # the text up to the next number
+    # `meanings.classify` fills in the rest.
+    name: str = ""  # as it is shown
+    normal: str = ""  # the same, as `names` spells it
+    held_out: bool = False
+    counts: Counts | None = None
+    loss_rank: int | None = None
 
     @property
     def assigned(self) -> bool:
         return ":" in self.opener or "=" in self.opener
+
+    @property
+    def heading(self) -> str:
+        """All that precedes the last word of its name, in lower case."""
+        return " ".join([self.context, *self.words[:-1]]).lower()
 
 
 def split(text: str, lower: str) -> tuple[tuple[str, ...], list[str]]:
@@ -78,7 +89,7 @@ def outline(gaps: Sequence[str]) -> str:
     return text[: free.start()] if free else text
 
 
-def fields(text: str) -> list[Field]:
+def fields_in(text: str) -> list[Field]:
     """The numbers of an outline."""
     parts = re.split(f"([{_NUMBER}{_IGNORED}])", text)
     found: list[Field] = []

@@ -1,10 +1,6 @@
-"""A user's own pattern, for a trainer whose lines nothing else reads."""
-
-from __future__ import annotations
+"""Check a user's own pattern, for a trainer whose lines nothing else reads."""
 
 import re
-
-from .reading import Reading, count, number, rate
 
 _EXAMPLE = r"'it (?P<step>\d+) cost (?P<loss>\S+)'"
 _GROUPS = ("step", "loss", "throughput")
@@ -32,11 +28,3 @@ def check_pattern(pattern: str) -> None:
             f"The step pattern repeats a repeat, {found[0]}, which can take hours on one line. "
             "Remove the last + or *."
         )
-
-
-def read_custom(pattern: re.Pattern[str], text: str) -> Reading | None:
-    found = pattern.search(text)
-    if not found or (step := count(found["step"])) is None:
-        return None
-    groups = found.groupdict()
-    return Reading(step, loss=number(groups.get("loss")), throughput=rate(groups.get("throughput")))

@@ -1,7 +1,5 @@
 """Join a record that is printed over several lines: a pretty-printed dict, or a table."""
 
-from __future__ import annotations
-
 import re
 
 _MAX_LINES = 300

@@ -4,44 +4,32 @@ tqdm erases its bar for a print and then draws it again, so the next drawing has
 log has kept only some drawings, the step is worked out from the interval between the prints.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from .reading import Figures
+from tpudeck_agent.steps.reading import Figures
 
 _MAX_WAITING = 64
 _ROUND = 10  # people log every 10, 50 or 500 steps
 _MAX_GUESSES = 200
 
 
-class _Waiting(NamedTuple):
-    figures: Figures  # under the step that was last drawn before them
-    epoch: float | None
-
-
-class Unplaced:
+class PendingValues:
     def __init__(self) -> None:
-        self.waiting: deque[_Waiting] = deque(maxlen=_MAX_WAITING)
+        self.waiting: deque[Figures] = deque(maxlen=_MAX_WAITING)  # under the step last drawn
         self._last = self._interval = 0
         self._last_epoch: float | None = 0.0
 
-    def add(self, figures: Figures, epoch: float | None) -> None:
-        self.waiting.append(_Waiting(figures, epoch))
-
     def place(self, drawn: int, total: int | None) -> Iterator[Figures]:
-        """Those that belong to this drawing or an earlier one."""
+        """Yield those that belong to this drawing or an earlier one, each with its step."""
         if drawn < self._last:
             self._last = self._interval = 0
         while self.waiting:
-            figures, epoch = self.waiting[0]
+            figures = self.waiting[0]
+            epoch = figures.values.get("epoch")
             if figures.loss is None:
-                same = (
-                    epoch is not None and epoch == self._last_epoch and figures.step <= self._last
-                )
-                step = self._last if same else drawn
+                same_epoch = epoch is not None and epoch == self._last_epoch
+                step = self._last if same_epoch and figures.step <= self._last else drawn
             elif drawn == self._last:
                 return  # its own drawing is still in the other pipe
             else:
