@@ -1,24 +1,30 @@
 """Say why an attempt failed, from its workers' logs and exit statuses. No I/O.
 
-An `Examiner` reads one worker's lines and gives a small `Testimony`. `conclude` weighs the
-testimonies of all the workers, and `diagnose` does both for whole logs.
+1. `reader` takes one worker's lines, strips their prefixes (`text`) and follows its steps.
+2. `incident_log` keeps the errors that training has not outlived. It finds a line's rule through
+   `matching`, and an exception's through `tracebacks`, `origin` and `exceptions`.
+3. When the worker ends, `cause` picks one incident, and `reader` returns a `Testimony`.
+4. `blame` compares all the workers' results, and gives the `Verdict`.
+
+A new failure, or new wording of a known one, goes in `rules` alone. A launcher's prefix or a
+format of log levels goes in `text`, and a judgement by class or by library in `exceptions`.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .verdict import Action, Kind, Testimony, Verdict
+from tpudeck_agent.diagnosis.verdict import Action, Kind, Testimony, Verdict
 
 if TYPE_CHECKING:
-    from .conclusion import conclude, diagnose
-    from .examiner import Examiner
+    from tpudeck_agent.diagnosis.blame import conclude, diagnose
+    from tpudeck_agent.diagnosis.reader import Examiner
 
 __all__ = ["Action", "Examiner", "Kind", "Testimony", "Verdict", "conclude", "diagnose"]
-_HOMES = {"conclude": "conclusion", "diagnose": "conclusion", "Examiner": "examiner"}
+_HOMES = {"conclude": "blame", "diagnose": "blame", "Examiner": "reader"}
 
 
 def __getattr__(name: str) -> Any:
-    """The rules take 40 ms to compile, and most commands need only the types."""
+    """Import the readers lazily: they take 40 ms, and most commands need only the types."""
     if name not in _HOMES:
         raise AttributeError(name)
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

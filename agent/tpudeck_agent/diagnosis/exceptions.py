@@ -1,16 +1,12 @@
 """Judge one exception by its class, its origin and whether training had begun."""
 
-from __future__ import annotations
-
 import re
-from typing import NamedTuple
 
-from . import machine_signs as machine
-from . import program_signs as program
-from . import symptom_signs as symptom
-from .frames import is_client
-from .signs import Sign
-from .tracebacks import Raised
+from tpudeck_agent.diagnosis import rules
+from tpudeck_agent.diagnosis.matching import believed, find, words_of
+from tpudeck_agent.diagnosis.origin import CLIENTS
+from tpudeck_agent.diagnosis.rules import Rule
+from tpudeck_agent.diagnosis.tracebacks import Raised
 
 # The endings of class names. Before the first step these come from the code or its settings.
 # Later, chance plays a part.
@@ -35,11 +31,11 @@ _REFUSAL = re.compile(
     r"(?![\w.]*(?:Runtime|checkify|StackTrace|Traceback))"
     r"|(?:\w+\.)*(?:\w*Tracer\w*|NonConcrete\w*|Scope\w*|Mosaic\w*|Lowering\w*)(?:Error|Exception)"
 )
-_NO_FAILURE = (symptom.FINISHED, symptom.SERVING, program.BAD_SETTING, program.NAN_LOGGED)
+_NO_FAILURE = (rules.FINISHED, rules.SERVING, rules.BAD_SETTING, rules.NAN_LOGGED)
 # Words alone have not said what these are.
-_OPEN = (None, symptom.RUNTIME_ERROR, program.BAD_INPUT)
-_LOST_CONTACT = (symptom.CONNECTION_LOST, symptom.PEER_GONE, symptom.NEVER_JOINED)
-_SUSPECTS = (program.EXCEPTION, program.BAD_INPUT, program.CHECKPOINTING, program.DATA_ENDED)
+_OPEN = (None, rules.RUNTIME_ERROR, rules.BAD_INPUT)
+_LOST_CONTACT = (rules.CONNECTION_LOST, rules.PEER_GONE, rules.NEVER_JOINED)
+_SUSPECTS = (rules.EXCEPTION, rules.BAD_INPUT, rules.CHECKPOINTING, rules.DATA_ENDED)
 
 _CHECKPOINT = re.compile(r"(?i)(?<!gradient[ _])(?:checkpoints?(?![a-z_])|\bckpt)")
 _STATUS = r"(?i)(?:Runtime|Value)Error: (?:internal|unknown|aborted|cancelled|failed.precond\w+):"
@@ -58,118 +54,111 @@ _BAD_REQUEST = (
 )
 _OUTAGE = r"(?i)timed out|temporar(?:il)y"
 _NETWORK = r"(?i)timeout|unavailable|retries|connect(?:ion)?\b|socket|\b(?:down|up)load(?!ed)"
+# A runtime gives these statuses to sound work that it had to give up.
+_GIVEN_UP = r"\b(?:ABORTED|CANCELLED|UNKNOWN|RESOURCE_EXHAUSTED):"
 # Another process or an earlier attempt may be in the way, or the data may be half written.
 _RACE = r"(?i)exists|\block|busy|unexpected(?:ly| end)|\bdied|corrupt|truncat|Empty$|EOF|Decode"
 
 
-class Judgement(NamedTuple):
-    sign: Sign
-    suspected: bool  # it looks like a mistake, though one worker's word is not enough
+def judge(raised: Raised) -> tuple[Rule, bool]:
+    """Return its rule, and whether it is a mistake provided that every worker makes it."""
+    hits = believed(find(words_of(raised.text)), raised.text, grave=True)
+    worded = hits[0].rule if hits and hits[0].rule not in _NO_FAILURE else None
+    rule = _from_origin(raised, worded) or _from_class(raised, worded)
+    if rule.kind == "user_error" and raised.origin.importing and re.search(_DRIFT, raised.text):
+        rule = rules.VERSIONS
+    # A value of the wrong type in a loader may be in one record alone.
+    odd_record = raised.origin.loading_data and raised.name.endswith(WRONG_TYPES)
+    # The trainer may well have outlived a side thread, and ended for another reason.
+    if rule is rules.BAD_PROGRAM and (raised.in_thread or (raised.under_way and odd_record)):
+        rule = rules.EXCEPTION
+    return rule, not raised.in_thread and rule in _SUSPECTS and _is_likely_mistake(raised, rule)
 
 
-def judge(raised: Raised, worded: Sign | None, *, stepped: bool) -> Judgement:
-    """`worded` is the sign that the exception's text shows, if any."""
-    worded = None if worded in _NO_FAILURE else worded
-    sign = _from_origin(raised, worded, stepped=stepped) or _from_class(
-        raised, worded, stepped=stepped
-    )
-    if sign.kind == "user_error" and raised.origin.importing and re.search(_DRIFT, raised.text):
-        sign = machine.VERSIONS
-    if sign is program.BAD_PROGRAM and stepped and _is_odd_record(raised):
-        sign = program.EXCEPTION
-    if raised.in_thread:
-        # The trainer may well have outlived a side thread, and ended for another reason.
-        return Judgement(program.EXCEPTION if sign is program.BAD_PROGRAM else sign, False)
-    return Judgement(sign, sign in _SUSPECTS and _is_suspect(raised, sign, stepped=stepped))
-
-
-def _from_origin(raised: Raised, worded: Sign | None, *, stepped: bool) -> Sign | None:
-    """The sign, if the code that raised the exception says more than its words do."""
+def _from_origin(raised: Raised, worded: Rule | None) -> Rule | None:
+    """The rule, if the code that raised it says more than its words, whose rule is `worded`."""
     origin, text = raised.origin, raised.text
-    client = origin.client or is_client(text)
+    client = origin.client or bool(CLIENTS.match(text))
     if worded in _LOST_CONTACT or (worded in _OPEN and re.search(_TIMED_OUT, text)):
         return _lost_contact(raised, worded, client=client)
-    if client and worded in (*_OPEN, program.CLIENT_TROUBLE):
-        return _from_client(raised, worded, stepped=stepped)
-    if worded is machine.CHIP_FAULT and re.search(_KERNEL_CHECK, text.partition("HLO:")[0]):
-        return program.BAD_INPUT if stepped else program.BAD_PROGRAM
+    if client and worded in (*_OPEN, rules.CLIENT_TROUBLE):
+        return _from_client(raised, worded)
+    if worded is rules.CHIP_FAULT and re.search(_KERNEL_CHECK, text.partition("HLO:")[0]):
+        return rules.BAD_INPUT if raised.under_way else rules.BAD_PROGRAM
     compiling = origin.compiling or re.search(_COMPILER, text)
-    if worded in _OPEN and (compiling or _REFUSAL.match(text)) and not _is_interrupted(raised):
-        return program.BAD_PROGRAM
-    if origin.checkpointing and worded is program.BAD_PROGRAM:
-        restoring = not stepped and raised.name in ("ValueError", "RuntimeError")
-        return program.WRONG_CHECKPOINT if restoring else None
-    if origin.checkpointing and worded is program.BAD_INPUT:
-        return program.CHECKPOINTING
-    if worded is program.BROKEN_CHECKPOINT and _is_data(raised):
-        return _from_class(raised, program.BAD_INPUT, stepped=stepped)
+    if worded in _OPEN and (compiling or _REFUSAL.match(text)) and not re.search(_GIVEN_UP, text):
+        return rules.BAD_PROGRAM
+    if origin.checkpointing and worded is rules.BAD_PROGRAM:
+        restoring = not raised.under_way and raised.name in ("ValueError", "RuntimeError")
+        return rules.WRONG_CHECKPOINT if restoring else None
+    if origin.checkpointing and worded is rules.BAD_INPUT:
+        return rules.CHECKPOINTING
+    if worded is rules.BROKEN_CHECKPOINT and _is_data(raised):
+        return _from_class(raised, rules.BAD_INPUT)
     return None
 
 
-def _lost_contact(raised: Raised, worded: Sign | None, *, client: bool) -> Sign | None:
+def _lost_contact(raised: Raised, worded: Rule | None, *, client: bool) -> Rule | None:
     """Say whom a broken connection or a timeout was with, unless that was another worker."""
     origin = raised.origin
     if client or re.search(_STORAGE, raised.text):
-        return program.CLIENT_TROUBLE
+        return rules.CLIENT_TROUBLE
     if origin.checkpointing and re.search(_TIMED_OUT, raised.text):
-        return program.CHECKPOINT_STALLED
-    if worded is symptom.CONNECTION_LOST and origin.between_processes:
-        return symptom.CHILD_DIED
-    if worded is symptom.CONNECTION_LOST and origin.loading_data:
-        return program.CLIENT_TROUBLE
+        return rules.CHECKPOINT_STALLED
+    if worded is rules.CONNECTION_LOST and origin.between_processes:
+        return rules.CHILD_DIED
+    if worded is rules.CONNECTION_LOST and origin.loading_data:
+        return rules.CLIENT_TROUBLE
     return None
 
 
-def _from_client(raised: Raised, worded: Sign | None, *, stepped: bool) -> Sign | None:
+def _from_client(raised: Raised, worded: Rule | None) -> Rule | None:
     """A client's exception is the service's fault, unless it says that the request was wrong."""
-    if raised.name.endswith("NotFoundError") and (stepped or worded is program.CLIENT_TROUBLE):
-        return program.CLIENT_TROUBLE
+    if raised.name.endswith("NotFoundError") and (
+        raised.under_way or worded is rules.CLIENT_TROUBLE
+    ):
+        return rules.CLIENT_TROUBLE
     if raised.name.endswith((*MISTAKES, *WRONG_TYPES)):
         return None
     if re.search(_BAD_REQUEST, raised.text):
-        return program.BAD_INPUT if stepped else program.BAD_PROGRAM
-    return program.CLIENT_TROUBLE
+        return rules.BAD_INPUT if raised.under_way else rules.BAD_PROGRAM
+    return rules.CLIENT_TROUBLE
 
 
-def _from_class(raised: Raised, worded: Sign | None, *, stepped: bool) -> Sign:
+def _from_class(raised: Raised, worded: Rule | None) -> Rule:
     name, text = raised.name, raised.text
     mistaken = name.endswith(MISTAKES)
-    if worded is program.BAD_INPUT and mistaken and not stepped:
-        return program.BAD_PROGRAM
+    if worded is rules.BAD_INPUT and mistaken and not raised.under_way:
+        return rules.BAD_PROGRAM
     if worded:
         return worded
     if name.endswith(WRONG_TYPES):
         # None is often what a failed lookup or a lost race has returned.
-        return program.EXCEPTION if "NoneType" in text else program.BAD_PROGRAM
+        return rules.EXCEPTION if "NoneType" in text else rules.BAD_PROGRAM
     if re.search(_STATUS, text) and not raised.origin.checkpointing:
-        return program.CLIENT_TROUBLE if re.search(_STORAGE, text) else symptom.RUNTIME_ERROR
+        return rules.CLIENT_TROUBLE if re.search(_STORAGE, text) else rules.RUNTIME_ERROR
     if _is_checkpoint(raised):
-        return program.CHECKPOINTING
+        return rules.CHECKPOINTING
     prose = re.sub(r"\S*/\S*", "", name + text.partition(name)[2])
     if re.search(_OUTAGE, prose) or (not mistaken and re.search(_NETWORK, prose)):
-        return program.CLIENT_TROUBLE
-    return program.BAD_PROGRAM if mistaken and not stepped else program.EXCEPTION
+        return rules.CLIENT_TROUBLE
+    return rules.BAD_PROGRAM if mistaken and not raised.under_way else rules.EXCEPTION
 
 
-def _is_suspect(raised: Raised, sign: Sign, *, stepped: bool) -> bool:
+def _is_likely_mistake(raised: Raised, rule: Rule) -> bool:
     name, origin = raised.name, raised.origin
-    if sign is program.DATA_ENDED:
+    if rule is rules.DATA_ENDED:
         return True
-    if re.search(_RACE, raised.text) or _is_interrupted(raised):
+    if re.search(_RACE, raised.text) or re.search(_GIVEN_UP, raised.text):
         return False
-    if sign is program.CHECKPOINTING:  # a file that is missing may be from a save cut short
+    if rule is rules.CHECKPOINTING:  # a file that is missing may be from a save cut short
         return origin.checkpointing and name.endswith(("ValueError", "KeyError", "AssertionError"))
     # A program's own RuntimeError may mean anything. A library's is a refusal to be used so.
     refused = origin.library and not origin.coordinating and "[Errno" not in raised.text
-    if not stepped:
+    if not raised.under_way:
         return refused or name.endswith(WRONG_TYPES)
     from_outside = origin.loading_data or origin.client or "NotFound" in name
     return not from_outside and (name.endswith(MISTAKES) or (refused and name == "RuntimeError"))
-
-
-def _is_odd_record(raised: Raised) -> bool:
-    """Whether a loader has met a value of the wrong type, which may be in one record alone."""
-    return raised.origin.loading_data and raised.name.endswith(WRONG_TYPES)
 
 
 def _is_checkpoint(raised: Raised) -> bool:
@@ -181,10 +170,3 @@ def _is_data(raised: Raised) -> bool:
     array_store = bool(raised.frame) and " driver" in raised.text  # tensorstore's word
     named = _is_checkpoint(raised) or re.search(r"(?i)checkpoint|ckpt|restore", raised.frame)
     return (raised.origin.loading_data or array_store) and not named
-
-
-def _is_interrupted(raised: Raised) -> bool:
-    """Whether the status is one that a runtime gives to sound work that it had to give up."""
-    return (
-        re.search(r"\b(?:ABORTED|CANCELLED|UNKNOWN|RESOURCE_EXHAUSTED):", raised.text) is not None
-    )

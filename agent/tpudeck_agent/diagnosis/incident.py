@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
 
-from . import program_signs as program
-from . import symptom_signs as symptom
-from .catalogue import SIGNS
-from .exceptions import MISTAKES, WRONG_TYPES, judge
-from .signs import Hit, Sign
-from .text import clip, message_of
-from .tracebacks import Raised
-
-Force = Literal[
-    "fatal",  # nothing carries on after it
-    "error",
-    "warning",  # also an exception that was handled
-]
+from tpudeck_agent.diagnosis import rules
+from tpudeck_agent.diagnosis.exceptions import MISTAKES, WRONG_TYPES, judge
+from tpudeck_agent.diagnosis.matching import Hit
+from tpudeck_agent.diagnosis.text import Level, clip, message_of
+from tpudeck_agent.diagnosis.tracebacks import Raised
 
 _MAX_EVIDENCE = 4
-_RANKS = {sign: rank for rank, sign in enumerate(SIGNS)}
 # Programs catch these as a matter of course, so what follows them is the real error.
 _ROUTINE = ("KeyError", "AttributeError", "StopIteration", "Empty", "ImportError", "IndexError")
 _WRAPPERS = (
@@ -30,15 +20,15 @@ _WRAPPERS = (
     "ProcessRaisedException",
 )
 _UNSPECIFIC = (
-    program.EXCEPTION,
-    program.BAD_INPUT,
-    program.DATA_ENDED,
-    symptom.RUNTIME_ERROR,
-    symptom.UNEXPLAINED,
-    symptom.CHILD_DIED,
-    symptom.CRASHED,
-    symptom.CONNECTION_LOST,
-    program.GAVE_UP,
+    rules.EXCEPTION,
+    rules.BAD_INPUT,
+    rules.DATA_ENDED,
+    rules.RUNTIME_ERROR,
+    rules.UNEXPLAINED,
+    rules.CHILD_DIED,
+    rules.CRASHED,
+    rules.CONNECTION_LOST,
+    rules.GAVE_UP,
 )
 _SIZE = r"(\d[\d.]{0,20} ?(?:[KMGT]i?B?|B|bytes))"
 _SIZES = (
@@ -49,25 +39,22 @@ _SIZES = (
 
 
 class Incident:
-    def __init__(self, sign: Sign, line: str, force: Force, position: int) -> None:
-        self.sign = sign
-        self.force = force
+    def __init__(self, rule: rules.Rule, line: str, level: Level, position: int) -> None:
+        self.rule = rule
+        self.level = level
         self.position = position  # the number of its latest line
         self.detail = message_of(line)[:900]
         self.evidence = [clip(line)]
         self.exception = ""
-        self.suspected = sign is program.DATA_ENDED  # see Testimony.suspected
+        self.suspected = rule is rules.DATA_ENDED  # see Testimony.suspected
         self.at: float | None = None
         self.logged_at: float | None = None
         self.steps_since = 0
 
     @classmethod
-    def of_exception(
-        cls, raised: Raised, hit: Hit | None, line: str, position: int, *, stepped: bool
-    ) -> Incident:
-        forces: dict[str, Force] = {"uncaught": "fatal", "raised": "error"}
-        sign, suspected = judge(raised, hit.sign if hit else None, stepped=stepped)
-        incident = cls(sign, line, forces.get(raised.fate, "warning"), position)
+    def of_exception(cls, raised: Raised, line: str, position: int) -> Incident:
+        rule, suspected = judge(raised)
+        incident = cls(rule, line, raised.level, position)
         incident.exception, incident.suspected = raised.name, suspected
         incident.detail = (raised.name + raised.text.partition(raised.name)[2])[:900]
         if raised.frame:
@@ -76,30 +63,30 @@ class Incident:
 
     @property
     def unspecific(self) -> bool:
-        return self.sign in _UNSPECIFIC
+        return self.rule in _UNSPECIFIC
 
     @property
     def summary(self) -> str:
         detail = self.detail
-        if self.sign.kind == "oom_device":
+        if self.rule.kind == "oom_device":
             for pattern in _SIZES:
                 if sizes := re.search(pattern, detail):
-                    return f"{self.sign.title}: it needed {sizes[1]} and had {sizes[2]}"
-        if self.sign.kind == "device_busy" and (pid := re.search(r"pid:? (\d{1,9})", detail)):
+                    return f"{self.rule.title}: it needed {sizes[1]} and had {sizes[2]}"
+        if self.rule.kind == "device_busy" and (pid := re.search(r"pid:? (\d{1,9})", detail)):
             return f"Process {pid[1]} holds the TPU"
-        return f"{self.sign.title}: {detail}" if self.sign.title else detail
+        return f"{self.rule.title}: {detail}" if self.rule.title else detail
 
     def add_message(self, line: str, hit: Hit | None) -> None:
         """A further line of the same message, which may be the one that says what happened."""
-        if hit and hit.sign is program.BAD_SETTING:
+        if hit and hit.rule is rules.BAD_SETTING:
             return
-        if hit and hit.sign.standing not in ("killed", "exited", "hint"):
+        if hit and hit.rule.strength not in ("killed", "exited", "hint"):
             # The peers' complaints follow a mistake in the program without being part of it.
             mistaken = self.exception.endswith((*MISTAKES, *WRONG_TYPES))
-            aftermath = mistaken and hit.sign.standing != "cause"
-            if hit.rank < _RANKS.get(self.sign, len(SIGNS)) and not aftermath:
-                self.sign, self.detail = hit.sign, line.strip()[:900]
-                self.suspected &= hit.sign.kind == "user_error"
+            aftermath = mistaken and hit.rule.strength != "cause"
+            if hit.rank < rules.RANKED.index(self.rule) and not aftermath:
+                self.rule, self.detail = hit.rule, line.strip()[:900]
+                self.suspected &= hit.rule.kind == "user_error"
                 self._quote(clip(line))
         elif self.detail.endswith(":") and line.strip():
             self.detail = f"{self.detail} {line.strip()}"[:900]
@@ -109,34 +96,34 @@ class Incident:
         """`later` was raised because of this one, or while this one was being handled."""
         if self._yields_to(later, while_handling=while_handling):
             self._adopt(later)
-        if later.force == "fatal" and self.force != "warning":
-            self.force = "fatal"
+        if later.level == "fatal" and self.level != "warning":
+            self.level = "fatal"
         self.position = later.position
         self._quote(later.evidence[-1])
 
     def unwrap(self, child: Incident) -> None:
         """This one only passed on what a loader or a spawned process had raised."""
-        if self.sign.kind in ("user_error", "unknown") or not child.unspecific:
+        if self.rule.kind in ("user_error", "unknown") or not child.unspecific:
             self._adopt(child)
         self.position = child.position
         for line in child.evidence:
             self._quote(line)
 
     def _adopt(self, other: Incident) -> None:
-        self.sign, self.detail = other.sign, other.detail
+        self.rule, self.detail = other.rule, other.detail
         self.exception, self.suspected = other.exception, other.suspected
 
     def _yields_to(self, later: Incident, *, while_handling: bool) -> bool:
-        if later.sign.standing == "exited":
+        if later.rule.strength == "exited":
             return False
-        plain = self.sign.kind == "user_error" and self.sign is not program.DIVERGED
+        plain = self.rule.kind == "user_error" and self.rule is not rules.DIVERGED
         routine = while_handling and self.exception in (*_ROUTINE, "ModuleNotFoundError")
         if (self.unspecific and self.exception in _WRAPPERS) or (plain and routine):
-            return later.sign.standing != "echo" or not plain
+            return later.rule.strength != "echo" or not plain
         if later.unspecific or not (plain or self.unspecific):
             return False
         # Saves and barriers in a `finally` fail because of the first exception.
-        cleaning_up = later.sign.kind in ("peer_lost", "checkpoint", "user_error")
+        cleaning_up = later.rule.kind in ("peer_lost", "checkpoint", "user_error")
         return not (plain and while_handling and cleaning_up)
 
     def _quote(self, line: str) -> None:

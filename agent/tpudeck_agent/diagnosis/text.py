@@ -1,16 +1,17 @@
 """What a single line looks like: its level, its time, and its text without the prefix."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Literal
 
+from tpudeck_agent.steps.reading import ESCAPE
+
+# Of an exception: "fatal" ended the main thread; "error" ended another, or the log does not say;
+# "warning" was handled by the program; "info" is noise from cleaning up.
 Level = Literal["fatal", "error", "warning", "info", ""]
 
 _MAX_CHARS = 3000
 _SHOWN_CHARS = 300
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # torchrun, Ray, xla_dist, mpirun and accelerate put these before a process's own words.
 _LAUNCHER = re.compile(
     r"\[rank\d{1,6}\]: ?|\([\w.]{0,60} ?pid=[^)]{1,60}\) |[\d :.-]{27,36}\[\d{1,4}\] "
@@ -33,13 +34,22 @@ _STATUS_LINE = (
     r"|unimplemented|unauthenticated|internal|aborted): "
 )
 _RELAYED = ("OP_REQUIRES failed", "Error reported to Coordinator", "Error recorded from", "what():")
+# As often a remark as an error.
+COMPLAINTS = frozenset(
+    b"cannot could couldn unable denied timed unauthorized forbidden mismatch unexpected"
+    b" unexpectedly unsupported incompatible exceeded refused corrupted unhealthy".split()
+)
+_TROUBLE = COMPLAINTS.union(
+    b"error errors failed failure fatal critical exception what aborted unavailable unimplemented"
+    b" unauthenticated internal invalid deadline exhausted".split()
+)
 _TIME = re.compile(r"(?:[IWEF]|\d{4}-)(\d\d)-?(\d\d)[ T](\d\d):(\d\d):(\d\d(?:[.,]\d{1,9})?)")
 _SOURCE = re.compile(r"\.(?:py|cc|cpp|h|inc):\d{1,6}\] ")
 
 
 def plain(line: str) -> str:
     line = line[:_MAX_CHARS]
-    line = _ESCAPE.sub("", line) if "\x1b" in line else line
+    line = ESCAPE.sub("", line) if "\x1b" in line else line
     launcher = _LAUNCHER.match(line)
     return (line[launcher.end() :] if launcher else line).rstrip()
 
@@ -51,6 +61,17 @@ def level_of(line: str) -> Level:
     if not found:
         return "fatal" if FATAL_LINE.search(line) and ".cc:" in line else ""
     return _LEVELS.get(found[found.lastindex or 0][0], "info")
+
+
+def looks_troubled(line: str, words: list[bytes]) -> bool:
+    """A quick test that every error line passes, and few others."""
+    return (
+        not _TROUBLE.isdisjoint(words)
+        or ": E " in line
+        or "Data loss" in line
+        or (line[0] == "E" and line[1:5].isdigit())
+        or ("F" in line and FATAL_LINE.search(line) is not None)
+    )
 
 
 def relays_failure(line: str) -> bool:

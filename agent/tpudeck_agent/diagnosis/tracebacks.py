@@ -1,19 +1,10 @@
 """Follow Python's tracebacks through launcher prefixes, notebooks and interleaved lines."""
 
-from __future__ import annotations
-
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from .frames import Frames, Origin
-from .text import level_of
-
-Fate = Literal[
-    "uncaught",  # it ended the main thread
-    "raised",  # it ended another thread, or the log does not say
-    "handled",  # the program logged it and meant to go on
-    "ignored",  # clean-up noise
-]
+from tpudeck_agent.diagnosis.origin import Origin
+from tpudeck_agent.diagnosis.text import Level, level_of
 
 HEADER = "Traceback (most recent call last)"
 GOES_ON = re.compile(
@@ -40,16 +31,16 @@ _THREAD = re.compile(r"Exception in thread|exception was never retrieved")
 _COMPLAINT = re.compile(r"(?i)fail|error|exception|could not|caught")
 # A caught exception's traceback starts where it was caught; an uncaught one's at the very top.
 _OUTERMOST = ("<module>", "_run_module_as_main", "main", "_bootstrap", "_start_fn", "_mp_start_fn")
-_PATIENCE = 40  # lines that are no part of a traceback, before it is taken to be cut off
 
 
 class Raised(NamedTuple):
     name: str  # the class, without its module
     text: str  # the line, from the class on
-    fate: Fate
+    level: Level
     frame: str = ""  # the innermost frame in the user's own code, or else the innermost of all
     origin: Origin = Origin()
     in_thread: bool = False
+    under_way: bool = False  # the program had got past its start
 
 
 def exception_in(line: str) -> Raised | None:
@@ -57,7 +48,7 @@ def exception_in(line: str) -> Raised | None:
     found = _NAMED_CLASS.search(line, 0, 600)
     if not found or "except " in line[: found.start()]:
         return None
-    return Raised(found[0].rpartition(".")[2], line[found.start() :], "raised")
+    return Raised(found[0].rpartition(".")[2], line[found.start() :], "error")
 
 
 def unfolded(line: str) -> list[str]:
@@ -77,19 +68,13 @@ class Traceback:
         # An excerpt may start among the frames. So does a dump of stacks, which ends in no error.
         prefix, header, _ = first.partition(HEADER)
         self.has_header = bool(header)
-        self._fate = _announced_fate(prefix, before) if header else "raised"
-        self._margin = 0
-        self._indented = False
-        self._outermost = ""
-        self._frame = ""
-        self._innermost = ""
-        self._frames = Frames(from_the_top=self.has_header)
+        self._level = _announced_level(prefix, before) if header else "error"
+        self._margin, self._indented = 0, False
+        self._outermost = ""  # the first frame's function
+        self._frame = self._innermost = ""  # the last of the user's own, and the last of all
+        self._origin = Origin(in_module=not header)
         self._in_thread = "Exception in thread" in before
-        self._strays = 0
-
-    @property
-    def cut_off(self) -> bool:
-        return self._strays > _PATIENCE
+        self.strays = 0  # lines since the last frame that are no part of it
 
     def read(self, line: str) -> Raised | bool:
         """The exception if this line has it; else whether the line is part of the traceback."""
@@ -100,48 +85,43 @@ class Traceback:
             self._innermost = line
             if "-packages/" not in frame[1] and "/lib/python" not in frame[1]:
                 self._frame = line
-            return self._enter(frame)
-        if frame := _NOTEBOOK_FRAME.match(line):
-            return self._enter(frame)
+        if frame := frame or _NOTEBOOK_FRAME.match(line):
+            self.strays = 0
+            self._origin.enter(frame[1], frame[2] or "")
+            return True
         for body in (line[self._margin :], line):
             if (found := _ANY_CLASS.match(body)) and ("." in found[0] or self.has_header):
-                return self._ended(found[0].rpartition(".")[2], body)
-        if self._indented and not self._strays and (found := _ODD_CLASS.match(line, self._margin)):
-            return self._ended(found[0].rpartition(".")[2], line[self._margin :])
+                return self._ended(found[0], body)
+        if self._indented and not self.strays and (found := _ODD_CLASS.match(line, self._margin)):
+            return self._ended(found[0], line[self._margin :])
         if line[self._margin :].startswith("  ") or _NOTEBOOK_SOURCE.match(line):
             found_alone = exception_in(line)
             if not found_alone or line.strip() != found_alone.text:
                 return True
         if named := exception_in(line):
             return self._ended(named.name, named.text)
-        self._strays += 1
+        self.strays += 1
         return line.lstrip().startswith("raise ")
-
-    def _enter(self, frame: re.Match[str]) -> bool:
-        self._strays = 0
-        self._frames.enter(frame[1], frame[2] or "")
-        return True
 
     def _ended(self, name: str, text: str) -> Raised:
         from_the_top = not self._outermost or self._outermost in _OUTERMOST
-        fate = self._fate or ("uncaught" if from_the_top else "raised")
+        level = self._level or ("fatal" if from_the_top else "error")
         if self.has_header and self._outermost == "_run_module_as_main":
-            fate = "uncaught"  # nothing stands above `python -m` to catch it
+            level = "fatal"  # nothing stands above `python -m` to catch it
         frame = self._frame or self._innermost
-        return Raised(name, text, fate, frame, self._frames.origin, self._in_thread)
+        return Raised(name.rpartition(".")[2], text, level, frame, self._origin, self._in_thread)
 
 
-def _announced_fate(prefix: str, before: str) -> Fate | None:
+def _announced_level(prefix: str, before: str) -> Level:
     before = before[:600]
     if _NOISE.search(before):
-        return "ignored"
+        return "info"
     if _THREAD.search(before) or "Reraising" in before:
-        return "raised"
+        return "error"
     if ".cc:" in before and not level_of(prefix):
-        return None  # native code logs no Python tracebacks
+        return ""  # native code logs no Python tracebacks
     level = level_of(prefix) or level_of(before)
-    if GOES_ON.search(before) and _COMPLAINT.search(before):
-        return "handled"
-    if level == "warning" and "Warning: " not in before and _COMPLAINT.search(before):
-        return "handled"
-    return "raised" if level == "error" else None
+    warned = level == "warning" and "Warning: " not in before
+    if (warned or GOES_ON.search(before)) and _COMPLAINT.search(before):
+        return "warning"
+    return "error" if level == "error" else ""

@@ -1,6 +1,4 @@
-"""The values that travel between hosts."""
-
-from __future__ import annotations
+"""The values that travel between hosts. Their field names are JSON keys, and cannot change."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -25,7 +23,7 @@ Kind = Literal[
 ]
 Action = Literal["restart", "recreate", "wait", "stop", "none"]
 
-# How well a worker's account explains the whole gang's failure, from best to worst.
+# How well a worker's result explains the whole gang's failure, from best to worst.
 Standing = Literal[
     "cause",  # a recognised failure of its own
     "killed",  # ended from outside, with nothing to say
@@ -49,10 +47,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Testimony:
-    """One worker's account of one attempt. The default is that of a worker never heard from."""
+    """How one attempt ended on one worker. The default is that of a worker never heard from."""
 
     succeeded: bool = False
-    standing: Standing = "silent"
+    standing: Standing = "silent"  # its strength
     kind: Kind = "none"
     summary: str = ""
     evidence: tuple[str, ...] = ()

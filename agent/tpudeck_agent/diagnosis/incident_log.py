@@ -1,47 +1,49 @@
 """Turn lines into a short list of incidents, and forget those that training has outlived."""
 
-from __future__ import annotations
-
 import re
 
-from . import machine_signs as machine
-from . import program_signs as program
-from . import symptom_signs as symptom
-from .catalogue import NOTICES, PHRASEBOOK
-from .incident import Force, Incident
-from .signs import Hit, words_of
-from .suspicion import believed, complains, looks_troubled, stated
-from .text import Level, level_of, logged_at, relays_failure
-from .tracebacks import GOES_ON, HEADER, Fate, Raised, Traceback, exception_in, unfolded
+from tpudeck_agent.diagnosis import rules, text
+from tpudeck_agent.diagnosis.incident import Incident
+from tpudeck_agent.diagnosis.matching import Hit, believed, find, without_guesses, words_of
+from tpudeck_agent.diagnosis.tracebacks import (
+    GOES_ON,
+    HEADER,
+    Raised,
+    Traceback,
+    exception_in,
+    unfolded,
+)
 
 _MAX_INCIDENTS = 24
+_STRAY_LINES = 40  # that are no part of a traceback, before it is taken to be cut off
 _MESSAGE_LINES = 40  # TensorFlow gives the reason a long way below the exception
 _LATE_STEPS = 2  # buffered metrics and closing bars print a step or two after the end
 _START_SECONDS = 1800.0  # after this it has probably been training, in steps that cannot be read
-_ACCUSATION = r"(?i)(?:culprit|bad TPU|following host).{0,200}?([\w-]{1,60}-w-\d{1,5})\b"
+_BLAMED_HOST = r"(?i)(?:culprit|bad TPU|following host).{0,200}?([\w-]{1,60}-w-\d{1,5})\b"
 _GAVE_UP = "Training stopped:"  # MaxText, before it returns normally
 _ERROR_OPENINGS = ("Error:", "error:", "fatal:", "Exception in device")
 _CHILD = "child"  # the link from a parent's exception to the traceback that it quotes
 _OTHERS = (".cc:", "wandb", "Command execution on worker")  # their going on is not the trainer's
 _TENSORFLOWS = ("InvalidArgumentError", "NotFoundError", "PermissionDeniedError")
-_FORCES: dict[Level, Force] = {"fatal": "fatal", "error": "error", "": "error"}
 
 
-class Casebook:
+class IncidentLog:
     def __init__(self) -> None:
         self.incidents: list[Incident] = []  # since the last step, and the fatal ones just before
         self.notice: Incident | None = None  # of a preemption
         self.gave_up: Incident | None = None
         self.on_cpu: Incident | None = None
+        self.diverged: Incident | None = None  # where the loss stopped being finite, while it is so
+        self.started_over: Incident | None = None
         self.finished = ""  # the line that says so
-        self.accused = ""  # the one host that the runtime's report of a failure names
+        self.blamed_host = ""  # the one host that the runtime's report of a failure names
         self.serving = False  # it has said that it takes requests
         self.position = 0
         self.last_line = ""
         self._stepped = False
         self._began: float | None = None
         self._at: float | None = None
-        self._stamped = ""
+        self._dated_line = ""
         self._traceback: Traceback | None = None
         self._latest: Incident | None = None  # the exception that the next one may be chained to
         self._link = ""
@@ -52,14 +54,14 @@ class Casebook:
         self._latest = self._message = self._traceback = None
         if not (self.incidents or self.notice or self.gave_up):
             return
-        self.accused = ""
+        self.blamed_host = ""
         for incident in (*self.incidents, self.notice, self.gave_up):
             if incident:
                 incident.steps_since += 1
         self.incidents = [
             incident
             for incident in self.incidents
-            if incident.force == "fatal" and incident.steps_since <= _LATE_STEPS
+            if incident.level == "fatal" and incident.steps_since <= _LATE_STEPS
         ]
         if self.gave_up and self.gave_up.steps_since > _LATE_STEPS:
             self.gave_up = None
@@ -70,7 +72,7 @@ class Casebook:
             self._began = at
         self.position += 1
         if line[5:6] == " " or line[4:5] == "-":  # where glog and ISO timestamps have them
-            self._stamped = line
+            self._dated_line = line
         if line[0] in " \t" or line.startswith("wandb: "):
             self._extend_last()
         if HEADER in line:
@@ -84,8 +86,12 @@ class Casebook:
             self._traceback.read(line)
         elif not (self._traceback and self._read_traceback(self._traceback, line)):
             self._read_line(line)
-            if self.incidents and line.count("-w-") == 1 and (host := re.search(_ACCUSATION, line)):
-                self.accused = host[1]
+            if (
+                self.incidents
+                and line.count("-w-") == 1
+                and (host := re.search(_BLAMED_HOST, line))
+            ):
+                self.blamed_host = host[1]
         self.last_line = line
 
     @property
@@ -104,8 +110,8 @@ class Casebook:
         if last and last is not self._message and last.position == self.position - 1:
             last.position = self.position
 
-    def _record(self, incident: Incident) -> Incident:
-        incident.at, incident.logged_at = self._at, logged_at(self._stamped)
+    def _stamp(self, incident: Incident) -> Incident:
+        incident.at, incident.logged_at = self._at, text.logged_at(self._dated_line)
         return incident
 
     def _read_traceback(self, traceback: Traceback, line: str) -> bool:
@@ -113,7 +119,7 @@ class Casebook:
         if isinstance(result, Raised):
             self._traceback = None
             self._raised(result, line)
-        elif traceback.cut_off:
+        elif traceback.strays > _STRAY_LINES:
             self._traceback = None
         return bool(result)
 
@@ -123,15 +129,15 @@ class Casebook:
             return
         words = words_of(line)
         named = "Error" in line or "xception" in line or "BrokenProcessPool" in line
-        marked = _GAVE_UP in line or looks_troubled(line, words)
-        hits = PHRASEBOOK.hits(words, in_error=named or marked or self._message is not None)
+        marked = _GAVE_UP in line or text.looks_troubled(line, words)
+        hits = find(words, in_error=named or marked or self._message is not None)
         if self._message and self._continues(self._message, line, hits):
             return
         raised = exception_in(line) if named or (marked and ".errors." in line) else None
-        if hits and hits[0].sign is symptom.HARMLESS and not raised:
+        if hits and hits[0].rule is rules.HARMLESS and not raised:
             return
         if raised or hits or marked:
-            self._suspect(line, hits, raised)
+            self._classify(line, hits, raised)
 
     def _continues(self, incident: Incident, line: str, hits: list[Hit]) -> bool:
         # An exception group lists its members behind a bar.
@@ -140,104 +146,107 @@ class Casebook:
             return True
         since = self.position - incident.position
         if since == 1 and GOES_ON.search(line) and not any(mark in line for mark in _OTHERS):
-            incident.force = "warning"
-        if since > _MESSAGE_LINES or (level_of(line) and level_of(incident.evidence[-1]) == ""):
+            incident.level = "warning"
+        if since > _MESSAGE_LINES or (
+            text.level_of(line) and text.level_of(incident.evidence[-1]) == ""
+        ):
             self._message = None
         elif _has_long_messages(incident):
             native_frame = "::" in line and line[0] in " \t" and "what()" not in line
-            hits = stated(hits, line)
+            hits = without_guesses(hits, line)
             hit = hits[0] if hits and not native_frame else None
-            if not hit or (hit.sign.kind != "none" and hit.sign not in NOTICES):
+            if not hit or (hit.rule.kind != "none" and hit.rule not in rules.NOTICES):
                 incident.add_message(line, hit)
         return False
 
-    def _suspect(self, line: str, hits: list[Hit], raised: Raised | None) -> None:
-        level = level_of(line) or ("error" if line.startswith(_ERROR_OPENINGS) else "")
-        gave_up = _GAVE_UP in line
-        relayed = relays_failure(line)
-        in_error = bool(
-            raised or gave_up or relayed or level in ("fatal", "error") or _says_error(line, level)
-        )
+    def _classify(self, line: str, hits: list[Hit], raised: Raised | None) -> None:
+        """Take in a line outside any traceback that has a phrase, an exception or a bad word."""
+        level = text.level_of(line) or ("error" if line.startswith(_ERROR_OPENINGS) else "")
+        gave_up, relayed = _GAVE_UP in line, text.relays_failure(line)
+        failed = gave_up or relayed or level in ("fatal", "error")
+        in_error = raised or failed or (not level and _says_error(line))
         thrown = raised is not None and line.startswith(raised.text)
         hits = believed(hits, line, grave=thrown or gave_up or level == "fatal")
-        hit = next((hit for hit in hits if in_error or not hit.needs_error), None)
-        if remark := bool(hits and not hit and not level and complains(line)):
-            hit = hits[0]
-        sign = hit.sign if hit else None
-        if sign is program.BAD_SETTING and (level or gave_up):
-            sign = None
+        rule = next((hit.rule for hit in hits if in_error or not hit.needs_error), None)
+        remark = hits and not (rule or level or text.COMPLAINTS.isdisjoint(words_of(line)))
+        rule = hits[0].rule if remark else rule
+        if rule is rules.BAD_SETTING and (level or gave_up):
+            rule = None
         retried = level != "fatal" and GOES_ON.search(line) is not None
-        if sign is symptom.FINISHED and not raised:
+        if rule is rules.FINISHED and not raised:
             if "epoch " not in line.lower():
                 self.finished = line
-        elif sign is symptom.SERVING and not raised:
+        elif rule is rules.SERVING and not raised:
             self._stepped = self.serving = True
-        elif sign is symptom.ROUTINE:
+        elif rule is rules.ROUTINE:
             return
-        elif raised and not gave_up and sign not in NOTICES:
-            quiet = retried or level in ("warning", "info")
-            fate: Fate = "uncaught" if level == "fatal" else "handled" if quiet else "raised"
-            self._raised(raised._replace(fate=fate), line)
-        elif sign is not symptom.HARMLESS and (
-            sign or gave_up or relayed or level in ("fatal", "error")
-        ):
-            sign = sign or (program.GAVE_UP if gave_up else symptom.UNEXPLAINED)
-            force = "warning" if retried or remark else _FORCES.get(level, "warning")
-            if sign is symptom.CRASHED and level in ("", "error"):
-                force = "fatal"
-            elif relayed and sign is machine.DEVICE_MEMORY and not retried:
-                force = "fatal" if level == "fatal" else "error"  # an operation has failed of it
-            elif force == "error" and (sign is symptom.UNEXPLAINED or sign.standing == "hint"):
-                force = "warning"  # healthy trainers log errors too
-            incident = self._record(Incident(sign, line, force, self.position))
+        elif raised and not gave_up and rule not in rules.NOTICES:
+            level = "warning" if retried or level == "info" else level or "error"
+            self._raised(raised._replace(level=level), line)
+        elif rule is not rules.HARMLESS and (rule or failed):
+            rule = rule or (rules.GAVE_UP if gave_up else rules.UNEXPLAINED)
+            level = _severity(rule, level, retried, relayed, bool(remark))
+            incident = self._stamp(Incident(rule, line, level, self.position))
             if gave_up or "terminating training" in line:
-                incident.force, self.gave_up = "error", incident
-            self._file(incident)
+                incident.level, self.gave_up = "error", incident
+            self._keep(incident)
 
     def _raised(self, raised: Raised, line: str) -> None:
-        hits = believed(PHRASEBOOK.hits(words_of(raised.text)), raised.text, grave=True)
-        hit = hits[0] if hits else None
         link, self._link = self._link, ""
-        incident = Incident.of_exception(raised, hit, line, self.position, stepped=self.under_way)
+        raised = raised._replace(under_way=self.under_way)
+        incident = Incident.of_exception(raised, line, self.position)
         if link == _CHILD and self._latest and self._latest in self.incidents:
             self._latest.unwrap(incident)
         elif link and link != _CHILD and self._latest:
             self._latest.chain(incident, while_handling="During handling" in link)
         else:
-            self._latest = self._record(incident)
-            if raised.fate != "ignored" and incident.sign is not symptom.HARMLESS:
-                self._file(incident)
+            self._latest = self._stamp(incident)
+            if raised.level != "info":
+                self._keep(incident)
         self._message = self._latest
 
-    def _file(self, incident: Incident) -> None:
-        if incident.sign in NOTICES:
+    def _keep(self, incident: Incident) -> None:
+        if incident.rule in rules.NOTICES:
             if not self.notice or self.notice.steps_since > _LATE_STEPS:
                 self.notice = incident
-        elif incident.sign is machine.ON_CPU:
+        elif incident.rule is rules.ON_CPU:
             self.on_cpu = incident
-        elif incident.sign.kind != "none":
+        elif incident.rule.kind != "none":
             self.incidents.append(incident)
             if len(self.incidents) > _MAX_INCIDENTS:
                 self.incidents.remove(self._most_expendable())
 
     def _most_expendable(self) -> Incident:
-        """The oldest warning or repeat. The first of each sign stays, since causes come first."""
+        """The oldest warning or repeat. The first of each rule stays, since causes come first."""
         seen = set()
         for incident in self.incidents:
-            key = (incident.sign.title, incident.sign.action, incident.force)
-            if incident.force == "warning" or key in seen:
+            key = (incident.rule.title, incident.rule.action, incident.level)
+            if incident.level == "warning" or key in seen:
                 return incident
             seen.add(key)
         return self.incidents[-2]
 
 
-def _says_error(line: str, level: Level) -> bool:
-    """Tools without log levels, and excerpts that have lost theirs."""
+def _severity(
+    rule: rules.Rule, level: text.Level, retried: bool, relayed: bool, remark: bool
+) -> text.Level:
+    """How serious a line is, given the level that it was logged at."""
+    if level == "fatal" or (rule is rules.CRASHED and level in ("", "error")):
+        return "fatal"
+    if relayed and rule is rules.DEVICE_MEMORY and not retried:
+        return "error"  # an operation has failed of it
+    if rule is rules.UNEXPLAINED or rule.strength == "hint":
+        return "warning"  # healthy trainers log errors too
+    return "warning" if retried or remark or level in ("warning", "info") else "error"
+
+
+def _says_error(line: str) -> bool:
+    """Whether a line with no level is an error's, as from a tool or in an excerpt."""
     start = line[:200].replace("Error)", "").lower()  # an aside names what it has caught
-    return not level and ("error" in start or "failed" in start or "exception" in start)
+    return "error" in start or "failed" in start or "exception" in start
 
 
 def _has_long_messages(incident: Incident) -> bool:
     """What follows an ordinary exception's one line is someone else's output."""
-    ordinary = incident.sign.kind == "user_error" and not incident.detail.endswith((":", "{", "."))
+    ordinary = incident.rule.kind == "user_error" and not incident.detail.endswith((":", "{", "."))
     return not ordinary or incident.exception in _TENSORFLOWS

@@ -1,12 +1,10 @@
 """Work out from a traceback's frames whose code raised the exception, and during what."""
 
-from __future__ import annotations
-
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 # Packages whose only job is to talk to a service.
-_CLIENTS = re.compile(
+CLIENTS = re.compile(
     r"(?:wandb|mlflow|neptune|comet_ml|clearml|huggingface_hub|hf_xet|hf_transfer|kagglehub"
     r"|gcsfs|s3fs|fsspec|botocore|boto3|requests|urllib3|httpx|httpcore|httplib2|aiohttp"
     r"|googleapiclient|google[./](?:auth|oauth2|cloud|api_core|resumable_media))[./]"
@@ -31,7 +29,12 @@ _LOADER = re.compile(
 )
 
 
-class Origin(NamedTuple):
+@dataclass
+class Origin:
+    """What the frames so far have shown, from the outermost in."""
+
+    in_module: bool = False  # the module that is being run has been passed
+    own_package: str = ""  # the installed package of that module
     library: bool = False  # the innermost frame, Python's own aside, is not the program's
     client: bool = False  # it is a service's client
     coordinating: bool = False  # it is one that joins hosts together
@@ -41,44 +44,25 @@ class Origin(NamedTuple):
     compiling: bool = False  # or tracing
     loading_data: bool = False
 
-
-def is_client(module: str) -> bool:
-    return _CLIENTS.match(module) is not None
-
-
-class Frames:
-    """Follows one traceback's frames, from the outermost in."""
-
-    def __init__(self, *, from_the_top: bool) -> None:
-        self.origin = Origin()
-        self._in_module = not from_the_top
-        self._own_package = ""
-
     def enter(self, path: str, function: str) -> None:
-        origin, where = self.origin, f"{path} {function}"
         _, installed, module = path.rpartition("-packages/")
         package, importing = module.partition("/")[0], function == "<module>"
         if installed:
             # The outermost module is the one being run, wherever it is installed.
-            if importing and not self._in_module:
-                self._own_package = package
-            origin = origin._replace(
-                library=package != self._own_package,
-                client=is_client(module),
-                coordinating=bool(_COORDINATOR.match(module)),
-                importing=origin.importing or (importing and self._in_module),
-            )
+            if importing and not self.in_module:
+                self.own_package = package
+            self.library = package != self.own_package
+            self.client = bool(CLIENTS.match(module))
+            self.coordinating = bool(_COORDINATOR.match(module))
+            self.importing |= importing and self.in_module
         elif "/lib/python" not in path and not path.startswith("<frozen"):
-            origin = origin._replace(
-                library=False, client=False, coordinating=False, importing=False
-            )
-        self._in_module |= importing
-        self.origin = origin._replace(
-            between_processes=not installed and "/multiprocessing/" in path,
-            checkpointing=origin.checkpointing or (not importing and _moves_checkpoint(where)),
-            compiling=origin.compiling or (not importing and bool(_COMPILER.search(where))),
-            loading_data=origin.loading_data or (not importing and _loads_data(module, function)),
-        )
+            self.library = self.client = self.coordinating = self.importing = False
+        self.in_module |= importing
+        self.between_processes = not installed and "/multiprocessing/" in path
+        if not importing:
+            self.checkpointing = self.checkpointing or _moves_checkpoint(f"{path} {function}")
+            self.compiling = self.compiling or bool(_COMPILER.search(f"{path} {function}"))
+            self.loading_data = self.loading_data or _loads_data(module, function)
 
 
 def _moves_checkpoint(where: str) -> bool:

@@ -1,21 +1,17 @@
-"""Read one worker's lines as they arrive, and testify to how its attempt went."""
-
-from __future__ import annotations
+"""Read one worker's lines as they arrive, and say how its attempt ended."""
 
 import math
 import re
 from dataclasses import replace
 
+from tpudeck_agent.diagnosis import rules
+from tpudeck_agent.diagnosis.cause import Ending, choose, interruption, revised
+from tpudeck_agent.diagnosis.incident import Incident
+from tpudeck_agent.diagnosis.incident_log import IncidentLog
+from tpudeck_agent.diagnosis.text import FATAL_LINE, after_bar, clip, one_line, plain
+from tpudeck_agent.diagnosis.tracebacks import HEADER
+from tpudeck_agent.diagnosis.verdict import Testimony
 from tpudeck_agent.steps import Reading
-
-from . import program_signs as program
-from .account import Account, Ending, choose, interruption
-from .casebook import Casebook
-from .earlier_work import revised
-from .incident import Incident
-from .text import FATAL_LINE, after_bar, clip, one_line, plain
-from .tracebacks import HEADER
-from .verdict import Testimony
 
 _MAX_REDRAWS = 4
 _LAST_WORDS = 10  # lines that a shell or a logger may print after a crash
@@ -25,7 +21,7 @@ _DIED = re.compile(r": line \d+: +\d+ (Segmentation fault|Abort|Bus error|Illega
 
 class Examiner:
     def __init__(self) -> None:
-        self._book = Casebook()
+        self._log = IncidentLog()
         self._step: int | None = None
         self._loss: float | None = None
         self._total: int | None = None
@@ -33,8 +29,6 @@ class Examiner:
         self._stride = 1
         self._saved: int | None = None
         self._resumed: int | None = None
-        self._diverged: Incident | None = None
-        self._started_over: Incident | None = None
         self._died: tuple[str, int] | None = None  # how and where in the log, since the last step
 
     def feed(self, line: str, at: float | None = None, reading: Reading | None = None) -> None:
@@ -46,29 +40,29 @@ class Examiner:
             if not (text := plain(drawing)):
                 continue
             if tail := after_bar(text):
-                self._book.read(tail, at)
+                self._log.read(tail, at)
             elif not reading or reading.step is None or _is_more_than_a_step(text):
-                self._book.read(text, at)
+                self._log.read(text, at)
             elif text.endswith("Killed"):
-                self._book.read("Killed", at)
+                self._log.read("Killed", at)
             else:
-                self._book.last_line = text
+                self._log.last_line = text
         if ": line " in line and (died := _DIED.search(line)):
-            self._died = died[1], self._book.position
+            self._died = died[1], self._log.position
 
     def forget_notice(self) -> None:
         """Take what the log said of a SIGTERM to be about another process."""
-        self._book.notice = None
+        self._log.notice = None
 
     @property
     def fatal(self) -> bool:
         """Its log ends in something after which a trainer does not go on."""
-        book = self._book
+        log = self._log
         return any(
-            incident.force == "fatal"
+            incident.level == "fatal"
             and not incident.steps_since
-            and book.position - incident.position <= _LAST_WORDS
-            for incident in book.incidents
+            and log.position - incident.position <= _LAST_WORDS
+            for incident in log.incidents
         )
 
     def testimony(
@@ -81,7 +75,7 @@ class Examiner:
         raised: bool = False,
         by_epoch: bool = False,
     ) -> Testimony:
-        """Its account so far.
+        """How its attempt has gone so far.
 
         `code` is the exit status, negative or 128+N for a signal. `stopped` says that tpudeck
         signalled it, and `oom_killed` that the kernel's OOM counter rose (None if unknown).
@@ -89,11 +83,9 @@ class Examiner:
         `by_epoch` says that its steps may count one epoch, so that their total is not the end.
         """
         ending = Ending(code, exited or code is not None, stopped, oom_killed)
-        account = choose(self._book, ending, self._diverged)
-        if not account and (again := self._started_over):
-            account = Account(again.sign, again.summary, again)
-        finished = bool(self._book.finished) or (self._is_at_the_end() and not by_epoch)
-        testimony = Testimony(
+        cause = choose(self._log, ending)
+        finished = bool(self._log.finished) or (self._is_at_the_end() and not by_epoch)
+        result = Testimony(
             succeeded=not raised and self._succeeded(ending),
             finished=finished,
             code=code,
@@ -102,54 +94,54 @@ class Examiner:
             step=self._step,
             saved=self._saved,
             resumed=self._resumed,
-            last_line=clip(self._book.finished or self._book.last_line),
-            serving=self._book.serving and self._step is None,
+            last_line=clip(self._log.finished or self._log.last_line),
+            serving=self._log.serving and self._step is None,
         )
-        if not account or (testimony.succeeded and account.sign.kind != "nan"):
-            return testimony
-        sign, summary, incident = account
-        # A sign that is not the incident's own has been doubted.
-        suspected = incident is not None and incident.suspected and sign is incident.sign
+        if not cause or (result.succeeded and cause.rule.kind != "nan"):
+            return result
+        rule, summary, incident = cause
+        # A rule that is not the incident's own has been doubted.
+        suspected = incident is not None and incident.suspected and rule is incident.rule
         if incident:
-            stepped, saved = self._book.under_way, self._saved is not None
-            title, sign = sign.title, revised(sign, incident.detail, stepped=stepped, saved=saved)
-            summary = sign.title + summary.removeprefix(title) if sign.title != title else summary
-        last_words = (testimony.last_line,) if testimony.last_line else ()
+            stepped, saved = self._log.under_way, self._saved is not None
+            title, rule = rule.title, revised(rule, incident.detail, stepped=stepped, saved=saved)
+            summary = rule.title + summary.removeprefix(title) if rule.title != title else summary
+        last_words = (result.last_line,) if result.last_line else ()
         return replace(
-            testimony,
-            standing=sign.standing,
-            kind=sign.kind,
+            result,
+            standing=rule.strength,
+            kind=rule.kind,
             summary=one_line(summary),
             evidence=tuple(incident.evidence) if incident else last_words,
-            action=sign.action,
-            advice=sign.advice,
+            action=rule.action,
+            advice=rule.advice,
             at=incident.at if incident else None,
             logged_at=incident.logged_at if incident else None,
-            suspected=suspected or sign is program.ACCESS_LOST,
-            under_way=self._book.under_way,
-            accused=self._book.accused,
+            suspected=suspected or rule is rules.ACCESS_LOST,
+            under_way=self._log.under_way,
+            accused=self._log.blamed_host,
         )
 
     def _progress(self, reading: Reading, line: str) -> None:
-        step, loss, position = reading.step, reading.loss, self._book.position
+        step, loss, log = reading.step, reading.loss, self._log
         # A bar is drawn once more as the process dies: the same numbers again are not progress.
         new_loss = loss is not None and math.isfinite(loss) and loss != self._loss
         if step is not None and (step != self._step or new_loss):
             went_back = step <= 1 < min(self._step or 0, self._saved or 0)
             if went_back and not reading.per_epoch:
-                self._started_over = Incident(program.STARTED_OVER, plain(line), "error", position)
+                log.started_over = Incident(rules.STARTED_OVER, plain(line), "error", log.position)
             self._stride = max(step - (step if self._step is None else self._step), 1)
             self._first, self._step = step if self._first is None else self._first, step
             self._died = None
-            self._book.step()
+            log.step()
         if step is not None:
             self._total = None if reading.rounded else reading.total
         if loss is not None:
             self._loss = loss
             if math.isfinite(loss):
-                self._diverged = None
-            elif not self._diverged:
-                self._diverged = Incident(program.NOT_FINITE, plain(line), "error", position)
+                log.diverged = None
+            elif not log.diverged:
+                log.diverged = Incident(rules.NOT_FINITE, plain(line), "error", log.position)
         if reading.saved is not None:
             self._saved = reading.saved
         if reading.resumed is not None:
@@ -163,7 +155,7 @@ class Examiner:
 
     def _has_died(self, ending: Ending) -> bool:
         """Whether the log ends in bash's word that a signal ended the trainer."""
-        if not self._died or self._book.position - self._died[1] > _LAST_WORDS:
+        if not self._died or self._log.position - self._died[1] > _LAST_WORDS:
             return False
         # A script also ends its helpers with SIGKILL, once the trainer has finished.
         unfinished = self._total is not None and not self._is_at_the_end()
@@ -171,21 +163,21 @@ class Examiner:
 
     def _succeeded(self, ending: Ending) -> bool:
         """The log can overrule a status of 0, and stands in only for one that is not known."""
-        book = self._book
+        log = self._log
         if not ending.exited or ending.code:
             return False
-        notice = interruption(book, ending)
+        notice = interruption(log, ending)
         cut_short = bool(notice or ending.stopped)
         # The last step is not the end: its checkpoint may still have been on its way.
         saved_the_end = self._saved is not None and self._saved >= (self._total or 0)
-        finished = bool(book.finished) or (
+        finished = bool(log.finished) or (
             self._is_at_the_end() and (saved_the_end or not cut_short)
         )
-        if book.gave_up is not None and not (finished and cut_short):
+        if log.gave_up is not None and not (finished and cut_short):
             return False
         if ending.code is None:
             return finished and not self.fatal
-        if self._has_died(ending) and not (book.finished or (self._total and saved_the_end)):
+        if self._has_died(ending) and not (log.finished or (self._total and saved_the_end)):
             return False
         interrupted = ending.stopped or (notice is not None and self._step is not None)
         # A script, or a later command after a semicolon, hides the trainer's own status.
