@@ -157,6 +157,11 @@ def test_a_program_that_is_installed_is_not_a_library():
     assert "job/train.py" in verdict.evidence[0]
 
 
+def test_a_label_that_ends_in_a_dot_inside_a_traceback_is_no_exception():
+    log = through(raising="Loading...: 5\nValueError: odd")
+    assert verdict_on(log, exits={0: 1}).summary == "ValueError: odd"
+
+
 @pytest.mark.parametrize(("seconds", "action"), [(60, "stop"), (7200, "restart")])
 def test_hours_without_a_readable_step_are_not_the_start(seconds, action):
     examiner = Examiner()

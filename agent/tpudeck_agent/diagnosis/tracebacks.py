@@ -20,7 +20,7 @@ _ANY_CLASS = re.compile(
     r"|(?:\w{1,60}\.){1,9}(?:\w{0,9}error|timeout))(?=: |:?$)"
 )
 # Only where the indentation has survived can these be told from a line of source.
-_ODD_CLASS = re.compile(r"(?!wandb|INFO|WARN|ERROR|DEBUG)[A-Za-z_][\w.]{0,200}(?=: )")
+_ODD_CLASS = re.compile(r"(?!wandb|INFO|WARN|ERROR|DEBUG)[A-Za-z_][\w.]{0,200}(?<!\.)(?=: )")
 _NAMED_CLASS = re.compile(
     r"(?<![\w.'\"(=/-])(?:\w{1,60}\.){0,9}"
     r"(?:_?[A-Z]\w{0,60}(?:Error|Exception)|Exception|BrokenProcessPool)(?=: |:$| \(see above)"
