@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tpudeck import environment
-from tpudeck.hosts import program_loader
+from tpudeck.code import environment
+from tpudeck.hosts import programs
+from tpudeck.hosts.bundle import bundle
 
 PYTHON = f"3.{sys.version_info.minor}"
 
@@ -83,9 +84,15 @@ class Host:
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_OFFLINE": "1",
         }
+        unpack = ["bash", "-c", bundle().unpack_command()]
+        subprocess.run(unpack, cwd=home, input=bundle().data, check=True)
 
-    def start(self, command, cwd=None, stdin=subprocess.DEVNULL):
-        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    def start(self, command, cwd=None):
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
         folder = cwd or self.home
         return subprocess.Popen(
             ["bash", "-c", command], cwd=folder, env=self.env, text=True, **pipes
@@ -102,10 +109,8 @@ class Host:
         return self.run(script, spec.sync, expect)
 
     def pins(self):
-        packed = program_loader.pack("tpudeck_agent.environment.replay", {})
-        return self.start(f"{program_loader.COMMAND} read", stdin=subprocess.PIPE).communicate(
-            packed
-        )[0]
+        archive = f"{bundle().folder}/agent.pyz"
+        return self.run(f"{programs.COMMAND} {archive} environment.pins:read <<< '{{}}'")
 
     def versions(self, *modules):
         program = f"for name in {modules}: print(__import__(name).__version__)"

@@ -9,7 +9,9 @@ import subprocess
 import pytest
 
 from tests.environment.conftest import PYTHON, Wheels
-from tpudeck import InvalidInput, RunSpec, environment
+from tpudeck import InvalidInput, RunSpec
+from tpudeck.code import environment
+from tpudeck.hosts.bundle import bundle
 
 PYPROJECT = '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
 LOOSE = PYPROJECT + 'dependencies = [\n  "jax",\n]\n'
@@ -143,7 +145,7 @@ def test_a_python_that_cannot_be_had_leaves_the_old_environment(project, new_hos
 
 
 @pytest.mark.parametrize("wrong", [{"python": "latest"}, {"pip": "'jax"}])
-def test_a_mistyped_wish_is_refused_before_any_host_is_asked(wrong):
+def test_a_mistyped_requirement_is_refused_before_any_host_is_asked(wrong):
     with pytest.raises(InvalidInput):
         environment.check(RunSpec("x", **wrong))
 
@@ -167,3 +169,19 @@ def test_a_wheel_that_is_built_anew_under_its_name_is_installed_anew(new_host, w
         (wheel,) = wheels.folder.glob("own-*")
         host.prepare(RunSpec("true", pip=f"--no-deps ./{wheel.name}", sync=str(wheels.folder)))
         assert host.versions("own") == [content]
+
+
+def test_a_runs_packages_are_those_asked_for_until_they_are_pinned(project, new_host):
+    assert environment.packages("") == environment.packages('{"pins": {}}') == ()
+    assert environment.packages(environment.plan(RunSpec("x", pip="a b==2"))) == ("a", "b==2")
+    assert "flax" in environment.packages(environment.plan(RunSpec("x", python=PYTHON)))
+    spec = project({"requirements.txt": "jax"})
+    assert environment.packages(environment.plan(spec)) == (".",)
+    (host := new_host()).prepare(spec)
+    assert environment.packages(held_to(host, spec)) == ("jax==0.9", "libtpu==9")
+
+
+def test_a_run_that_sets_its_own_home_is_still_set_up(new_host, tmp_path):
+    host = new_host()
+    host.env |= {"HOME": str(tmp_path), "PYTHONPATH": f"src:{host.home}/{bundle().folder}/lib"}
+    assert "done" in host.prepare(RunSpec("x", python=PYTHON, setup="echo done"))

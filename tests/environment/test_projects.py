@@ -11,8 +11,8 @@ from uv import find_uv_bin
 
 from tests.environment.conftest import PYTHON, Wheels
 from tests.environment.test_installing import PYPROJECT, held_to
-from tpudeck import InvalidInput, RunSpec, environment
-from tpudeck.code import pyproject
+from tpudeck import InvalidInput, RunSpec
+from tpudeck.code import environment, pyproject
 
 # A build back end that needs no index. The wheel's version and needs come from the project.
 BACKEND = """\

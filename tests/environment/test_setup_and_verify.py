@@ -3,6 +3,8 @@ from contextlib import chdir
 import pytest
 
 from tpudeck import Conflict, HostError, RunSpec, environment
+from tpudeck.hosts import programs
+from tpudeck.hosts.bundle import Bundle, bundle
 
 PYTHON = "~/.tpudeck/env/bin/python"
 
@@ -47,3 +49,18 @@ async def test_neither_disturbs_a_trainer(box, fleet):
         await environment.setup(fleet, "box", "anything")
     with pytest.raises(Conflict, match="has a live run"):
         await environment.verify(fleet, "box")
+
+
+async def test_a_host_is_sent_the_programs_and_keeps_the_agent_that_it_has(box, fleet, monkeypatch):
+    await environment.setup(fleet, "box")
+    roots = list(box.emulator.directory.glob("hosts/*/home/*/.tpudeck"))
+    assert [root.stat().st_mode & 0o777 for root in roots] == [0o700] * 2
+    assert not any((root / "current").exists() for root in roots)
+
+    await fleet.run("box", RunSpec("sleep 600", recover=False))
+    newer = Bundle("0123456789abcdef", bundle().data)
+    monkeypatch.setattr(programs, "bundle", lambda: newer)
+    await environment.setup(fleet, "box")
+    for root in roots:
+        assert (root.parent / newer.folder / "agent.pyz").exists()
+        assert (root / "current").resolve().name == bundle().digest

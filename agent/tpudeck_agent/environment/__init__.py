@@ -1,1 +1,1 @@
-"""Programs that are sent to a host and run by its own Python: 3.10, and the standard library."""
+"""Install the trainer's packages on a host. `programs` says how the library calls this code."""

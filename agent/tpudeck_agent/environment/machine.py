@@ -1,7 +1,5 @@
 """The host: its hardware, its commands and its system packages."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil
@@ -9,24 +7,16 @@ import subprocess
 import time
 from pathlib import Path
 
+from tpudeck_agent.environment.programs import Failed, say
+from tpudeck_agent.protocol import layout
+
+ROOT = Path.home() / layout.ROOT
 _GOOGLE, _NVIDIA = "0x1ae0", "0x10de"
 # The vendor alone proves nothing: any Compute Engine VM has Google's disks and network cards.
 _TPU_CHIPS = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
 _APT_LOCKS = "/var/lib/dpkg/lock-frontend:/var/lib/dpkg/lock:/var/lib/apt/lists/lock"
 _APT_PATIENCE = 1200
 _APT_SETTING = "/etc/apt/apt.conf.d/80tpudeck"
-
-
-class Failed(Exception):
-    """Its text is for the user."""
-
-
-def root() -> Path:
-    return Path.home() / ".tpudeck"
-
-
-def say(text: str) -> None:
-    print(f"tpudeck: {text}", flush=True)
 
 
 def succeeds(*command: str | Path, quietly: bool = False) -> bool:
@@ -39,7 +29,7 @@ def succeeds(*command: str | Path, quietly: bool = False) -> bool:
 
 
 def hardware() -> str:
-    """tpu, gpu or cpu, by the PCI bus, which needs neither a driver nor the chips to be free."""
+    """Return tpu, gpu or cpu by the PCI bus, which needs neither a driver nor free chips."""
     if named := os.environ.get("TPUDECK_HARDWARE"):
         if named not in ("tpu", "gpu", "cpu"):
             raise Failed(f"TPUDECK_HARDWARE cannot be {named!r}. Use tpu, gpu or cpu.")
@@ -54,7 +44,7 @@ def hardware() -> str:
 
 
 def wait_for_apt() -> None:
-    """Ubuntu upgrades itself in the minutes after its first boot, which is when setup runs."""
+    """Wait for apt's locks. Ubuntu upgrades itself after its first boot, just as setup runs."""
     if os.path.isdir(os.path.dirname(_APT_SETTING)) and not os.path.exists(_APT_SETTING):
         # The upgrade lets go between its steps, so apt itself has to be patient as well.
         with contextlib.suppress(OSError):
@@ -63,7 +53,8 @@ def wait_for_apt() -> None:
     deadline, told = time.monotonic() + _APT_PATIENCE, ""
     while holder := _apt_holder():
         if holder != told:
-            say(f"waiting for the apt lock, which process {(told := holder)} holds")
+            say(f"waiting for the apt lock, which process {holder} holds")
+            told = holder
         if time.monotonic() > deadline:
             raise Failed(
                 f"Process {holder} has held the apt lock for {_APT_PATIENCE // 60} minutes."
@@ -73,7 +64,7 @@ def wait_for_apt() -> None:
 
 
 def _apt_holder() -> str:
-    """Only root may open the lock files, but anyone may read who has them locked."""
+    """Return the pid that holds a lock of apt's, from /proc, as only root may open the files."""
     files = set()
     for path in os.environ.get("TPUDECK_APT_LOCKS", _APT_LOCKS).split(":"):
         with contextlib.suppress(OSError):

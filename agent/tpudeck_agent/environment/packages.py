@@ -1,7 +1,5 @@
 """What is installed in a folder, as requirements that would install the same again."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable
@@ -13,11 +11,11 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def installed(folders: Iterable[Path]) -> dict[str, str]:
-    """By name. The names of the folders say enough, and reading metadata takes far longer."""
+def installed(folders: Iterable[str | Path]) -> dict[str, str]:
+    """Return a pin for each package, from its folder's name. Reading metadata takes far longer."""
     found: dict[str, str] = {}
-    for folder in folders:
-        for info in sorted(folder.glob("*.dist-info")):
+    for folder in filter(None, folders):
+        for info in sorted(Path(folder).glob("*.dist-info")):
             name, _, version = info.stem.rpartition("-")
             name = canonical(name)
             found.setdefault(name, _origin(name, info) or f"{name}=={version}")
@@ -35,14 +33,11 @@ def _origin(name: str, info: Path) -> str | None:
     elif url.startswith("file:"):  # the next host's home may lie elsewhere
         path, home = Path(unquote(urlsplit(url).path)).resolve(), Path.home().resolve()
         place = f"~/{path.relative_to(home)}" if path.is_relative_to(home) else str(path)
-        return "-e " * bool(origin.get("dir_info", {}).get("editable")) + place
+        return f"-e {place}" if origin.get("dir_info", {}).get("editable") else place
     return f"{name} @ {url}" + (f"#subdirectory={s}" if (s := origin.get("subdirectory")) else "")
 
 
-def as_arguments(requirements: Iterable[str]) -> list[str]:
-    words = []
-    for requirement in requirements:
-        words += ["-e"] * requirement.startswith("-e ")
-        place = requirement.removeprefix("-e ")
-        words.append(str(Path(place).expanduser()) if place.startswith("~/") else place)
-    return words
+def as_arguments(pin: str) -> list[str]:
+    place = pin.removeprefix("-e ")
+    place = str(Path(place).expanduser()) if place.startswith("~/") else place
+    return ["-e", place] if pin.startswith("-e ") else [place]

@@ -1,18 +1,16 @@
 """`verify` on one worker: first what it has, and then, with all the others, what JAX sees."""
 
-from __future__ import annotations
-
 import json
 import subprocess
-import sys
-from pathlib import Path
 from typing import Any
 
 from tpudeck_agent.environment import packages
-from tpudeck_agent.environment.machine import Failed, hardware
+from tpudeck_agent.environment.machine import hardware
+from tpudeck_agent.environment.programs import Failed
 from tpudeck_agent.environment.venvs import Venv
 from tpudeck_agent.system import chips
 
+_JOIN_SECONDS = 180
 _DESCRIBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.path]))"
 _COUNT = """
 import json, sys
@@ -25,15 +23,9 @@ print("COUNTED", json.dumps(dict(seen, kind=first.device_kind)), flush=True)
 """
 
 
-def main(wishes: dict[str, Any]) -> None:
-    venv = Venv()
-    python = str(venv.python) if venv.exists else sys.executable
-    print(json.dumps(_count(python, wishes) if "coordinator" in wishes else _look(python)))
-
-
-def _look(python: str) -> dict[str, Any]:
-    version, path = json.loads(subprocess.check_output([python, "-c", _DESCRIBE]))
-    found = packages.installed(map(Path, filter(None, path)))
+def describe() -> dict[str, Any]:
+    version, path = json.loads(subprocess.check_output([Venv().python_to_run, "-c", _DESCRIBE]))
+    found = packages.installed(path)
     holders = chips.holders()
     return {
         "hardware": hardware(),
@@ -44,21 +36,21 @@ def _look(python: str) -> dict[str, Any]:
     }
 
 
-def _count(python: str, wishes: dict[str, Any]) -> object:
-    options: dict[str, Any] = {"initialization_timeout": wishes["seconds"]}
+def count_devices(coordinator: str, workers: int, worker: int) -> object:
+    options: dict[str, Any] = {"initialization_timeout": _JOIN_SECONDS}
     if hardware() != "tpu":  # a TPU's hosts find each other through the metadata server
         options |= {
-            "coordinator_address": wishes["coordinator"],
-            "coordinator_bind_address": wishes["coordinator"],
-            "num_processes": wishes["workers"],
-            "process_id": wishes["worker"],
+            "coordinator_address": coordinator,
+            "coordinator_bind_address": coordinator,
+            "num_processes": workers,
+            "process_id": worker,
             "cluster_detection_method": "deactivate",
         }
-    command = [python, "-c", _COUNT, json.dumps(options if wishes["workers"] > 1 else None)]
+    command = [Venv().python_to_run, "-c", _COUNT, json.dumps(options if workers > 1 else None)]
     try:
-        done = subprocess.run(command, capture_output=True, timeout=wishes["seconds"] + 30)
+        done = subprocess.run(command, capture_output=True, timeout=_JOIN_SECONDS + 30)
     except subprocess.TimeoutExpired:
-        raise Failed(f"JAX had not started after {wishes['seconds']} seconds.") from None
+        raise Failed(f"JAX had not started after {_JOIN_SECONDS} seconds.") from None
     for line in done.stdout.decode(errors="replace").splitlines():
         if line.startswith("COUNTED "):
             return json.loads(line.removeprefix("COUNTED "))

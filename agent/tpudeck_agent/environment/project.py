@@ -1,18 +1,22 @@
-"""What the project in the current folder says that it needs. Python 3.10 cannot read TOML."""
+"""Find and install the packages that a project's files list.
 
-from __future__ import annotations
+Python 3.10 cannot read TOML, so what needs a parser comes from the user's machine, as `facts`.
+"""
 
 import collections
 import itertools
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from tpudeck_agent.environment import uv
-from tpudeck_agent.environment.machine import Failed, hardware, say, succeeds
-from tpudeck_agent.environment.venvs import Unsolved, Venv
+from tpudeck_agent.environment.machine import hardware, succeeds
+from tpudeck_agent.environment.programs import Failed, say
+from tpudeck_agent.environment.requirements import Requirements
+from tpudeck_agent.environment.text_files import open_text
+from tpudeck_agent.environment.venvs import InstallFailed, Venv
 
 LOCKS = "uv.lock", "pylock.toml", "poetry.lock", "pdm.lock"
 _BUILD_FILES = "pyproject.toml", "setup.py", "setup.cfg"
@@ -47,16 +51,14 @@ _LOCKED = re.compile(r'^\[\[package\]\]\s+name = "(.+)"\s+version = "(.+)"', re.
 
 def read(path: Path) -> str:
     try:
-        raw = path.read_bytes()
+        with open_text(path, "replace") as file:
+            return "\n".join(file.read().splitlines())
     except OSError:
         return ""
-    # PowerShell saves `pip freeze > requirements.txt` as UTF-16.
-    encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return "\n".join(raw.decode(encoding, errors="replace").splitlines())
 
 
 def sources(folder: Path, chips: str, unsent: Collection[str] = ()) -> list[str]:
-    """The files to install from: a lock file alone, or else those that list anything."""
+    """Return the files to install from: a lock file alone, or else those that list anything."""
     for lock in LOCKS:
         if lock not in unsent and (folder / lock).is_file():
             return [lock]
@@ -97,28 +99,25 @@ def _requirements(folder: Path, chips: str) -> list[str]:
 
 
 def parts(names: list[str], own: dict[str, Any]) -> list[str]:
-    """In words, the extras and groups that are installed with these sources."""
+    """Name the extras and groups that are installed with these sources."""
     if names == ["pylock.toml"]:
         return []
     return [f"the {kind} {name}" for kind in ("extra", "group") for name in own.get(f"{kind}s", [])]
 
 
-def lists(folder: Path, wishes: dict[str, Any], chips: str) -> list[str]:
-    """The files that say what this install is to bring."""
-    named = [word for word in wishes.get("pip", []) if word.endswith(".txt")]
-    if not wishes.get("project"):
-        return named
-    unsent = wishes.get("facts", {}).get("unsent", ())
-    return [*named, *sources(folder, chips, unsent), "pyproject.toml", "setup.cfg"]
+def package_lists(folder: Path, asked: Requirements, chips: str) -> list[Path]:
+    """Return the files that say what this install is to bring."""
+    names = [word for word in asked.pip if word.endswith(".txt")]
+    if asked.project:
+        found = sources(folder, chips, asked.facts.get("unsent", ()))
+        names += [*found, "pyproject.toml", "setup.cfg"]
+    return [folder / name for name in names]
 
 
-def read_by_build(folder: Path, wishes: dict[str, Any]) -> list[str]:
-    """The texts of the lists that the project's build may take its dependencies from."""
-    if not wishes.get("project"):
-        return []
-    text = "\n".join(read(folder / name) for name in _BUILD_FILES)
-    names = re.findall(r"[\w./-]+\.(?:txt|in)\b", text)
-    return list(texts([str(folder / name.lstrip("/")) for name in names]).values())
+def read_by_build(folder: Path, asked: Requirements) -> list[str]:
+    """Read the lists that the project's build may take its dependencies from."""
+    text = "\n".join(read(folder / name) for name in _BUILD_FILES if asked.project)
+    return texts(folder / name.lstrip("/") for name in re.findall(r"[\w./-]+\.(?:txt|in)\b", text))
 
 
 def indexes(text: str) -> list[str]:
@@ -133,27 +132,30 @@ def installs_a_copy(pip: list[str]) -> bool:
     )
 
 
-def texts(names: list[str]) -> dict[Path, str]:
-    """These files, and those that they include."""
+def texts(files: Iterable[Path]) -> list[str]:
+    """Read these files, and those that they include."""
     found: dict[Path, str] = {}
-    waiting = [Path(name) for name in names]
+    waiting = list(files)
     while waiting:
         if (path := waiting.pop().resolve()) not in found:
             found[path] = read(path)
             waiting += [path.parent / name for name in _INCLUDES.findall(found[path])]
-    return found
+    return list(found.values())
 
 
-def python() -> tuple[str | None, str]:
-    """The version that it asks for, and those that it allows."""
-    asked = re.search(r"(?m)^\s*[a-z@-]*(3\.\d+)", read(Path(".python-version")))
+def pythons(asked: Requirements) -> tuple[str | None, str]:
+    """Return the version that the user or the project names, and those that the project allows."""
+    if not asked.project:
+        return asked.python, ""
+    named = re.search(r"(?m)^\s*[a-z@-]*(3\.\d+)", read(Path(".python-version")))
     pattern = r"""(?m)^\s*requires-python\s*=\s*["'](.+?)["']"""
     allowed = re.search(pattern, read(Path("pyproject.toml")))
-    return asked[1] if asked else None, allowed[1] if allowed else ""
+    python = asked.python or (named[1] if named else None)
+    return python, allowed[1] if allowed else asked.facts.get("pythons", "")
 
 
 def install(venv: Venv, facts: dict[str, Any], indexes: list[str]) -> list[str]:
-    """`facts` were read on the user's machine. Returns the indexes as later installs need them."""
+    """Install the project in this folder. Returns the indexes as later installs need them."""
     if not (names := sources(Path(), hardware())):
         return indexes
     own = facts.get(hardware(), {})
@@ -197,7 +199,7 @@ def install(venv: Venv, facts: dict[str, Any], indexes: list[str]) -> list[str]:
         files, indexes = [], [_MAIN_INDEX.sub("--extra-index-url", line) for line in indexes]
     try:
         venv.install(*package, *files, *locked, lines=lines)
-    except Unsolved as error:
+    except InstallFailed as error:
         # Many a setup.py beside a requirements.txt is stale, and its README never runs it.
         if error.python or declared or not (files and package):
             raise
@@ -212,7 +214,7 @@ def _try_itself(venv: Venv) -> None:
 
 
 def _constraints(lock: str) -> str:
-    """A package that is locked at several versions is left to the markers that choose one."""
+    """Turn a lock into constraints. A package with several versions is left to its markers."""
     versions = collections.defaultdict(set)
     for name, version in _LOCKED.findall(lock):
         versions[name].add(version)

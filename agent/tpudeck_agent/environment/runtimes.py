@@ -1,10 +1,9 @@
 """See that the installed framework can use the host's chips."""
 
-from __future__ import annotations
-
 import re
 
-from tpudeck_agent.environment.machine import Failed, hardware, say
+from tpudeck_agent.environment.machine import hardware
+from tpudeck_agent.environment.programs import Failed, say
 from tpudeck_agent.environment.venvs import Venv
 
 # By chips: the runtime's packages, and the extra that brings them to each framework. Where there
@@ -16,8 +15,8 @@ _RUNTIMES = {
 _OTHER_RUNTIMES = r"torch.tpu|tensorflow.tpu|nvidia.cuda.runtime.*"
 
 
-def fit(venv: Venv, had: dict[str, str], asked: str, indexes: list[str]) -> None:
-    """A pin written on a laptop says `jax==X`, with which a TPU host would train on its CPU."""
+def ensure(venv: Venv, had: dict[str, str], asked: str, indexes: list[str]) -> None:
+    """Add the chips' runtime. With a laptop's pin, `jax==X`, a TPU host would train on its CPU."""
     now = venv.installed()
     runtime, extras = _RUNTIMES.get(hardware(), ("", {}))
     if not (framework := next((name for name in extras if name in now), None)):

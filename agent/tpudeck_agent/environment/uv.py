@@ -1,7 +1,5 @@
 """uv, which fetches Pythons and installs packages, pointed wherever the host's pip points."""
 
-from __future__ import annotations
-
 import configparser
 import contextlib
 import functools
@@ -10,9 +8,11 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from tpudeck_agent.environment.machine import Failed, apt_install, root, say, succeeds
+from tpudeck_agent.environment.machine import ROOT, apt_install, succeeds
+from tpudeck_agent.environment.programs import Failed, say
 
 _REQUIREMENT = "uv>=0.8,<1"
 WAY_OUT = "A host without an external address needs Cloud NAT, or a package mirror in pip.conf."
@@ -20,7 +20,7 @@ WAY_OUT = "A host without an external address needs Cloud NAT, or a package mirr
 
 @functools.cache
 def program() -> str:
-    tools = root() / "tools"
+    tools = ROOT / "tools"
     folders = [str(tools / "bin"), str(Path.home() / ".local/bin"), *os.get_exec_path()]
     _follow_pip()
     if found := shutil.which(os.environ.get("UV", "uv"), path=os.pathsep.join(folders)):
@@ -34,24 +34,34 @@ def program() -> str:
     return str(tools / "bin/uv")
 
 
-def install(python: Path, *arguments: str, quietly: bool = False) -> str | None:
-    """Returns what uv said if it failed."""
+def install(
+    python: str | Path, *arguments: str, lines: Sequence[str] = (), quietly: bool = False
+) -> str | None:
+    """Run `uv pip install`, and return what it said if it failed.
+
+    `lines` are read like a requirements.txt in this folder, with its variables and relative paths.
+    """
+    command, said = [program(), "pip", "install", "--python", str(python), *arguments], ""
     offline = _pip_settings().get("no-index", "").lower() in ("1", "true", "yes", "on")
-    options = ["--no-index"] * (offline and "--no-index" not in arguments)
-    command = [program(), "pip", "install", "--python", str(python), *options, *arguments]
-    said = ""
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
-    ) as process:
-        for line in process.stderr or ():
-            said += line
-            if not quietly:
-                print(line, end="", file=sys.stderr, flush=True)
+    if offline and "--no-index" not in arguments:
+        command.append("--no-index")
+    with contextlib.ExitStack() as cleanup:
+        if lines:
+            (file := Path(".tpudeck-requirements.txt")).write_text("\n".join(lines))
+            cleanup.callback(file.unlink)
+            command += ["-r", file.name]
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
+        ) as process:
+            for line in process.stderr or ():
+                said += line
+                if not quietly:
+                    print(line, end="", file=sys.stderr, flush=True)
     return said if process.returncode else None
 
 
 def _follow_pip() -> None:
-    """Through variables, since an index's URL may carry a password. uv's own come first."""
+    """Give uv pip's settings where it has none, in variables since a URL may hold a password."""
     pip = _pip_settings()
     translated = {
         "UV_INDEX_URL": pip.get("index-url", ""),

@@ -1,9 +1,8 @@
 """A virtual environment of tpudeck's, and the Python under it."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
+import functools
 import importlib.util
 import json
 import os
@@ -17,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from tpudeck_agent.environment import packages, uv
-from tpudeck_agent.environment.machine import Failed, hardware, root, say, succeeds
+from tpudeck_agent.environment.machine import ROOT, hardware, succeeds
+from tpudeck_agent.environment.programs import Failed, say
 
-TRAINER = "env"
 _OLDEST = 3, 11  # that JAX runs on
 _PREFERRED = "==3.12.*"
 _BACK_ENDS = {"tpu": "libtpu", "gpu": "jax_plugins", "cpu": "jaxlib"}
@@ -35,7 +34,9 @@ _GOOGLES_PAGES = (
 )
 
 
-class Unsolved(Failed):
+class InstallFailed(Failed):
+    """`python` is another version, for which the packages can be had."""
+
     def __init__(self, python: str | None) -> None:
         self.python = python
         advice = (
@@ -48,8 +49,8 @@ class Unsolved(Failed):
 
 
 class Venv:
-    def __init__(self, name: str = TRAINER) -> None:
-        self.folder = root() / name
+    def __init__(self, name: str = "env") -> None:
+        self.folder = ROOT / name
         self.python = self.folder / "bin/python"
         self._notes = self.folder / "tpudeck.json"
         self.options: list[str] = []  # for each install
@@ -57,8 +58,12 @@ class Venv:
 
     @property
     def exists(self) -> bool:
-        """The notes are written last, so one that was cut short does not count."""
+        """Whether it was made completely, which is so once its notes are written."""
         return self._notes.exists() and self.python.exists()
+
+    @property
+    def python_to_run(self) -> str:
+        return str(self.python) if self.exists else sys.executable
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -80,61 +85,50 @@ class Venv:
     def installed(self) -> dict[str, str]:
         return packages.installed([self.site]) if self.exists else {}
 
-    def has(self, module: str) -> bool:
-        probe = f"import importlib.util as u; exit(not u.find_spec({module!r}))"
-        return self.exists and succeeds(self.python, "-I", "-c", probe, quietly=True)
-
     def install(self, *arguments: str, lines: Sequence[str] = ()) -> None:
-        """`lines` are those of a requirements file, with its variables and relative paths."""
-        if (said := self._try(arguments, lines)) is None:
+        """Install as `uv.install` does, with a second try on Google's pages of old builds."""
+        attempt = functools.partial(uv.install, self.python, *self.options, *arguments)
+
+        def fits(version: str) -> bool:
+            trial = "--dry-run", f"--python-version={version}"
+            return attempt(*trial, lines=lines, quietly=True) is None
+
+        if (said := attempt(lines=lines)) is None:
             return
         if pages := [f"-f {page}" for word, page in _GOOGLES_PAGES if re.search(word, said)]:
             say("looking on Google's own pages too, where old builds are")
             self.pages += pages
-            if self._try(arguments, lines := [*lines, *pages]) is None:
+            lines = [*lines, *pages]
+            if attempt(lines=lines) is None:
                 return
-        raise Unsolved(self._other_python(arguments, lines) if "ython" in said else None)
-
-    def _try(
-        self, arguments: Sequence[str], lines: Sequence[str], quietly: bool = False
-    ) -> str | None:
-        with listing(lines) as listed:
-            return uv.install(self.python, *self.options, *arguments, *listed, quietly=quietly)
-
-    def _other_python(self, arguments: Sequence[str], lines: Sequence[str]) -> str | None:
-        """A Python that has all these packages, if this one's version is what they lack."""
-
-        def fits(version: str) -> bool:
-            trial = "--dry-run", f"--python-version={version}", *arguments
-            return self._try(trial, lines, quietly=True) is None
-
-        return None if fits(self.version) else next(filter(fits, _PYTHONS), None)
+        wrong_python = "ython" in said and not fits(self.version)
+        raise InstallFailed(next(filter(fits, _PYTHONS), None) if wrong_python else None)
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        root().mkdir(exist_ok=True, mode=0o700)
+    def locked(self) -> Iterator["Venv"]:
+        ROOT.mkdir(exist_ok=True, mode=0o700)
         with open(f"{self.folder}.lock", "w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 say("waiting for another setup on this host to end")
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+            yield self
 
     def ensure(self, python: str | None = None, allowed: str = "") -> None:
         """Keep it if its Python is the one asked for, or one of those allowed; else make it."""
         if self.exists and self._suits(python, allowed):
             return
-        if not python and _host_has_jax() and (not allowed or _is(sys.executable, allowed)):
-            self.borrow()
+        if not python and _host_has_jax() and _satisfies(sys.executable, allowed):
+            self._build_on_host()
             return
-        both = [",".join(filter(None, (ours, allowed))) for ours in (">=3.11", _PREFERRED)]
-        wishes = [python] if python else [both[1], *filter(None, [allowed])]
+        any_new, best = (",".join(filter(None, (ours, allowed))) for ours in (">=3.11", _PREFERRED))
+        choices = [python] if python else [best, *filter(None, [allowed])]
         # The old one is kept until it is certain that there is a Python for the new.
-        found = _find(python or both[0]) or next(filter(None, map(_fetch, wishes)), None)
+        found = _find(python or any_new) or next(filter(None, map(_fetch, choices)), None)
         if not found:
             raise Failed(
-                f"There is no Python {wishes[-1]} here, and uv could not download one from GitHub."
+                f"There is no Python {choices[-1]} here, and uv could not download one from GitHub."
                 " Check the version, and that the host has a way out to the internet, or give"
                 " --python the path of an interpreter on the host."
             )
@@ -146,7 +140,7 @@ class Venv:
             say("pip is missing from it, so use `uv pip`")
         self.note(python=python if python and "/" in python else self.version)
 
-    def borrow(self) -> None:
+    def _build_on_host(self) -> None:
         """Build on the host's Python and its packages. What is added stays in the environment."""
         self._clear()
         if not succeeds(sys.executable, "-m", "venv", "--without-pip", self.folder):
@@ -162,9 +156,8 @@ class Venv:
     def _suits(self, python: str | None, allowed: str) -> bool:
         if python and "/" in python:
             return os.path.realpath(python) == os.path.realpath(self.python)
-        if python == self.version or not (python or allowed):
-            return True
-        return _is(str(self.python), f"=={python}.*" if python else allowed)
+        allowed = f"=={python}.*" if python else allowed
+        return python == self.version or _satisfies(str(self.python), allowed)
 
     def _clear(self) -> None:
         if self.exists:
@@ -172,26 +165,15 @@ class Venv:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def listing(lines: Sequence[str]) -> Iterator[list[str]]:
-    """Arguments for these lines, written as in a requirements.txt of this folder."""
-    if not lines:
-        yield []
-        return
-    (file := Path(".tpudeck-requirements.txt")).write_text("\n".join(lines))
-    try:
-        yield ["-r", file.name]
-    finally:
-        file.unlink()
-
-
 def _host_has_jax() -> bool:
     modules = "jax", _BACK_ENDS[hardware()]
     return sys.version_info >= _OLDEST and all(map(importlib.util.find_spec, modules))
 
 
-def _is(python: str, allowed: str) -> bool:
+def _satisfies(python: str, allowed: str) -> bool:
     """Whether its version meets a `requires-python`."""
+    if not allowed:
+        return True
     probe = [python, "-I", "-S", "-c", "import sys; print(*sys.version_info[:3])"]
     version = tuple(map(int, subprocess.run(probe, capture_output=True).stdout.split()))
     for clause in allowed.replace(" ", "").split(","):
@@ -210,13 +192,13 @@ def _is(python: str, allowed: str) -> bool:
     return True
 
 
-def _find(wish: str) -> str:
-    command = [uv.program(), "python", "find", "--system", "--no-project", wish]
+def _find(python: str) -> str:
+    command = [uv.program(), "python", "find", "--system", "--no-project", python]
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
-def _fetch(wish: str) -> str:
-    if found := _find(wish):
+def _fetch(python: str) -> str:
+    if found := _find(python):
         return found
-    say(f"downloading Python {wish}")
-    return _find(wish) if succeeds(uv.program(), "python", "install", "--no-bin", wish) else ""
+    say(f"downloading Python {python}")
+    return _find(python) if succeeds(uv.program(), "python", "install", "--no-bin", python) else ""

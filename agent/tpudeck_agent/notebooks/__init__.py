@@ -1,1 +1,1 @@
-"""Programs that are sent to a host and run by its own Python: 3.10, and the standard library."""
+"""Start and stop JupyterLab and TensorBoard on a host, through `environment.programs`."""

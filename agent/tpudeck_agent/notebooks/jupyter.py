@@ -1,16 +1,14 @@
 """JupyterLab. Its token and the user's secrets are in its environment, and nowhere else."""
 
-from __future__ import annotations
-
 import importlib.util
-import json
 import secrets
 from pathlib import Path
 from typing import Any
 
-from tpudeck_agent.environment.machine import Failed, root, say
+from tpudeck_agent.environment.machine import ROOT
+from tpudeck_agent.environment.programs import Failed, say
 from tpudeck_agent.notebooks import kernels
-from tpudeck_agent.notebooks.servers import Server, loopback
+from tpudeck_agent.notebooks.servers import Server
 from tpudeck_agent.protocol.layout import WORKDIR
 
 _START = """
@@ -26,9 +24,9 @@ jupyterlab.labapp.main()
 """
 
 
-def main(wishes: dict[str, Any]) -> None:
+def start(address: str, variables: dict[str, str], fresh: dict[str, Any] | None) -> dict[str, Any]:
+    """Start it unless it is running. `fresh` describes a kernel with an environment of its own."""
     (folder := Path.home() / WORKDIR).mkdir(exist_ok=True)
-    variables = wishes["variables"]
     with (server := Server("jupyterlab")).venv.locked():
         running = server.running()
         if running and (new := variables.items() - running["variables"].items()):
@@ -36,31 +34,28 @@ def main(wishes: dict[str, Any]) -> None:
                 f"JupyterLab is running without this {min(new)[0]}. Save your notebooks, end it"
                 " with --stop, and start it again."
             )
-        kernel = kernels.fresh(wishes["fresh"], folder) if wishes["fresh"] else kernels.trainers()
+        kernel = kernels.add_fresh(fresh, folder) if fresh else kernels.add_trainer()
         if running:
             say("JupyterLab is running already")
-            port, token = running["port"], running["variables"]["JUPYTER_TOKEN"]
-        else:
-            address, token = loopback(wishes["address"]), secrets.token_hex(24)
-            options = [
-                f"--ip={address}",
-                "--no-browser",
-                "--allow-root",
-                "--ServerApp.port_retries=0",
-                # Over TCP, any user of the host could subscribe to a kernel's code and output.
-                "--KernelManager.transport=ipc",
-                f"--ServerApp.root_dir={folder}",
-                f"--MappingKernelManager.default_kernel_name={kernel}",
-            ]
-            command = [server.python(), "-c", _START, *options]
-            (runtime := root() / "jupyter-runtime").mkdir(mode=0o700, exist_ok=True)
-            own = {"JUPYTER_TOKEN": token, "JUPYTER_RUNTIME_DIR": str(runtime)}
-            port = server.start(command, address, variables | _pages() | own)
-    print(json.dumps({"port": port, "token": token}))
+            return {"port": running["port"], "token": running["variables"]["JUPYTER_TOKEN"]}
+        options = [
+            f"--ip={address}",
+            "--no-browser",
+            "--allow-root",
+            "--ServerApp.port_retries=0",
+            # Over TCP, any user of the host could subscribe to a kernel's code and output.
+            "--KernelManager.transport=ipc",
+            f"--ServerApp.root_dir={folder}",
+            f"--MappingKernelManager.default_kernel_name={kernel}",
+        ]
+        command, token = [server.python(), "-c", _START, *options], secrets.token_hex(24)
+        (runtime := ROOT / "jupyter-runtime").mkdir(mode=0o700, exist_ok=True)
+        own = {"JUPYTER_TOKEN": token, "JUPYTER_RUNTIME_DIR": str(runtime)}
+        return {"port": server.start(command, address, variables | _pages() | own), "token": token}
 
 
 def _pages() -> dict[str, str]:
-    """A JupyterLab that the host's Python sees from another prefix has its pages under that."""
+    """Point JupyterLab at its pages, in case the host's Python sees it from another prefix."""
     spec = importlib.util.find_spec("jupyterlab")
     prefixes = Path(spec.origin).resolve().parents if spec and spec.origin else ()
     found = [pages for prefix in prefixes if (pages := prefix / "share/jupyter/lab").is_dir()]

@@ -1,16 +1,14 @@
 """Jupyter kernels: the trainer's environment, and a fresh one for MaxText's post-training."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
 from tpudeck_agent.environment import uv
-from tpudeck_agent.environment.machine import Failed, apt_install, require_git, root, say, succeeds
+from tpudeck_agent.environment.machine import ROOT, apt_install, require_git, succeeds
+from tpudeck_agent.environment.programs import Failed, say
 from tpudeck_agent.environment.venvs import Venv
 
 # What the environment has comes first, and the folder only adds what a kernel needs besides.
@@ -20,53 +18,51 @@ _START = (
 )
 
 
-def trainers() -> str:
-    venv = Venv()
-    python = venv.python if venv.exists else Path(sys.executable)
-    return _register("tpudeck", "Trainer (tpudeck)", python, {})
+def add_trainer() -> str:
+    return _register("tpudeck", "Trainer (tpudeck)", Path(Venv().python_to_run), {})
 
 
-def fresh(wish: dict[str, Any], folder: Path) -> str:
-    """`wish` has the packages, the program that completes them, and the notebooks to copy."""
-    with (venv := Venv(wish["name"])).locked():
-        venv.ensure(wish["python"])
-        if venv.notes.get("installed") != wish["pip"]:
-            _install(venv, wish)
+def add_fresh(plan: dict[str, Any], folder: Path) -> str:
+    """Install the packages, run the program that completes them, and copy their notebooks."""
+    with Venv(plan["name"]).locked() as venv:
+        venv.ensure(plan["python"])
+        if venv.notes.get("installed") != plan["pip"]:
+            _install(venv, plan)
     # The notebooks look for files where a checkout has them.
     checkout = venv.folder / "checkout"
     checkout.mkdir(exist_ok=True)
     if not (checkout / "src").is_symlink():
         (checkout / "src").symlink_to(venv.site)
-    name = _register(wish["name"], wish["title"], venv.python, {wish["root"]: str(checkout)})
+    name = _register(plan["name"], plan["title"], venv.python, {plan["root"]: str(checkout)})
     (folder := folder / name).mkdir(exist_ok=True)
-    for original in (path for glob in wish["notebooks"] for path in venv.site.glob(glob)):
+    for original in (path for glob in plan["notebooks"] for path in venv.site.glob(glob)):
         if not (copy := folder / original.name).exists():  # it may have been edited
             notebook = json.loads(original.read_bytes())
-            kernel = {"name": name, "display_name": wish["title"], "language": "python"}
+            kernel = {"name": name, "display_name": plan["title"], "language": "python"}
             notebook.setdefault("metadata", {})["kernelspec"] = kernel
             copy.write_text(json.dumps(notebook, indent=1))
     return name
 
 
-def _install(venv: Venv, wish: dict[str, Any]) -> None:
+def _install(venv: Venv, plan: dict[str, Any]) -> None:
     require_git()
     if not shutil.which("g++"):
         apt_install("build-essential")
-    os.environ.update(wish["variables"])
-    say(f"installing {wish['pip'][-1]}, which takes many minutes")
-    venv.install(*wish["pip"])
-    say(f"running {wish['then']}")
+    os.environ.update(plan["variables"])
+    say(f"installing {plan['pip'][-1]}, which takes many minutes")
+    venv.install(*plan["pip"])
+    say(f"running {plan['then']}")
     path = os.pathsep.join(
         [str(venv.python.parent), os.path.dirname(uv.program()), *os.get_exec_path()]
     )
-    if not succeeds("env", f"PATH={path}", f"VIRTUAL_ENV={venv.folder}", wish["then"]):
-        raise Failed(f"{wish['then']} failed, and says why above. It needs to reach GitHub.")
-    venv.note(installed=wish["pip"])
+    if not succeeds("env", f"PATH={path}", f"VIRTUAL_ENV={venv.folder}", plan["then"]):
+        raise Failed(f"{plan['then']} failed, and says why above. It needs to reach GitHub.")
+    venv.note(installed=plan["pip"])
 
 
 def _register(name: str, title: str, python: Path, variables: dict[str, str]) -> str:
-    """ipykernel goes beside the environment, which must stay as it is on the other workers."""
-    beside = root() / "kernels" / os.path.realpath(python).strip("/").replace("/", "-")
+    """Register a kernel. ipykernel goes beside the environment, which must match other workers'."""
+    beside = ROOT / "kernels" / os.path.realpath(python).strip("/").replace("/", "-")
     probe = "import importlib.util as u; exit(not u.find_spec('ipykernel'))"
     if not (beside / "ipykernel").exists() and not succeeds(python, "-c", probe):
         say("installing ipykernel")

@@ -1,7 +1,5 @@
 """A web server on this host's loopback that outlives the connection that started it."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import json
@@ -14,7 +12,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tpudeck_agent.environment.machine import Failed, root, say
+from tpudeck_agent.environment.machine import ROOT
+from tpudeck_agent.environment.programs import Failed, say
 from tpudeck_agent.environment.venvs import Venv
 
 _MARK = "TPUDECK_SERVER"
@@ -24,10 +23,10 @@ _START_SECONDS, _STOP_SECONDS = 180, 20
 class Server:
     def __init__(self, name: str) -> None:
         self.name, self.venv = name, Venv(name)
-        self._record, self._log = root() / f"{name}.json", root() / f"{name}.log"
+        self._record, self._log = ROOT / f"{name}.json", ROOT / f"{name}.log"
 
     def python(self, *packages: str) -> str:
-        """One that has the server and these packages. It is kept apart from the trainer's."""
+        """Find or make a Python, apart from the trainer's, with the server and these packages."""
         if all(importlib.util.find_spec(each.partition("<")[0]) for each in (self.name, *packages)):
             return sys.executable
         self.venv.ensure(sys.executable)
@@ -38,7 +37,7 @@ class Server:
         return str(self.venv.python)
 
     def running(self) -> dict[str, Any] | None:
-        """Its `pid`, `port` and `variables`. The mark tells it from a later owner of the pid."""
+        """Return its `pid`, `port` and `variables`. The mark tells it from a pid's later owner."""
         try:
             record = json.loads(self._record.read_text())
             environ = os.fsdecode(Path(f"/proc/{record['pid']}/environ").read_bytes())
@@ -49,7 +48,7 @@ class Server:
         return {**record, "variables": variables} if ours else None
 
     def start(self, command: list[str], address: str, variables: dict[str, str]) -> int:
-        """The command is given `--port`. Returns that port once it listens."""
+        """Run the command with a free `--port`, and return that port once it listens."""
         with socket.socket() as probe:
             probe.bind((address, 0))
             port: int = probe.getsockname()[1]
@@ -87,11 +86,6 @@ class Server:
         return True
 
 
-def loopback(own_address: str) -> str:
-    """Hosts that share a machine have loopback addresses, and each keeps to its own."""
-    return own_address if own_address.startswith("127.") else "127.0.0.1"
-
-
-def main(wishes: dict[str, Any]) -> None:
-    with (server := Server(wishes["stop"])).venv.locked():
-        print(json.dumps({"stopped": server.stop()}))
+def stop(name: str) -> dict[str, bool]:
+    with (server := Server(name)).venv.locked():
+        return {"stopped": server.stop()}

@@ -1,16 +1,13 @@
 """TensorBoard, behind a token. It holds nothing of the user's, so another folder replaces it."""
 
-from __future__ import annotations
-
 import contextlib
 import http.client
-import json
 import secrets
 from pathlib import Path
 from typing import Any
 
-from tpudeck_agent.environment.machine import Failed
-from tpudeck_agent.notebooks.servers import Server, loopback
+from tpudeck_agent.environment.programs import Failed
+from tpudeck_agent.notebooks.servers import Server
 from tpudeck_agent.protocol.layout import WORKDIR
 
 # TensorBoard has no login, so the check goes into the standard library's handler, on which its
@@ -50,33 +47,25 @@ runpy.run_module("tensorboard.main", run_name="__main__", alter_sys=True)
 """
 
 
-def main(wishes: dict[str, Any]) -> None:
-    logdir = wishes["logdir"]
+def start(address: str, logdir: str) -> dict[str, Any]:
     if "://" not in logdir:
         logdir = str(Path.home() / WORKDIR / Path(logdir).expanduser())
     with (server := Server("tensorboard")).venv.locked():
         running = server.running() or {"variables": {}}
         token = running["variables"].get("TPUDECK_TOKEN")
         if token and running["variables"].get("TPUDECK_LOGDIR") == logdir:
-            port = running["port"]
-        else:
-            token = secrets.token_hex(24)
-            port = _start(server, loopback(wishes["address"]), logdir, token)
-    print(json.dumps({"port": port, "token": token}))
-
-
-def _start(server: Server, address: str, logdir: str, token: str) -> int:
-    # gcsfs reads gs:// folders, and TensorBoard imports what later setuptools have dropped.
-    python = server.python("gcsfs", "setuptools<81")
-    server.stop()
-    # The fast loader is a second server, which would give the same data to anyone on the host.
-    options = f"--logdir={logdir}", f"--host={address}", "--load_fast=false"
-    variables = {"TPUDECK_LOGDIR": logdir, "TPUDECK_TOKEN": token}
-    port = server.start([python, "-c", _START, *options], address, variables)
-    if not _refuses_strangers(address, port):
+            return {"port": running["port"], "token": token}
+        # gcsfs reads gs:// folders, and TensorBoard imports what later setuptools have dropped.
+        python, token = server.python("gcsfs", "setuptools<81"), secrets.token_hex(24)
+        server.stop()
+        # The fast loader is a second server, which would give the same data to anyone on the host.
+        options = f"--logdir={logdir}", f"--host={address}", "--load_fast=false"
+        variables = {"TPUDECK_LOGDIR": logdir, "TPUDECK_TOKEN": token}
+        port = server.start([python, "-c", _START, *options], address, variables)
+        if _refuses_strangers(address, port):
+            return {"port": port, "token": token}
         server.stop()
         raise Failed("This TensorBoard did not ask for its token, so it was stopped. Report this.")
-    return port
 
 
 def _refuses_strangers(address: str, port: int) -> bool:

@@ -1,4 +1,8 @@
-"""The environment of a run: what its setup installs, and how that is replayed."""
+"""Plan a run's environment, and write the setup script that installs it.
+
+A run's record stores the plan as JSON. Once the run has started, `pinned` adds the versions that
+worker 0 got, and from then on the script installs those.
+"""
 
 import hashlib
 import json
@@ -9,26 +13,28 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from tpudeck.config.requirements import pip_arguments, python_version
-from tpudeck.errors import InvalidInput
-from tpudeck.hosts import program_loader, programs
+from tpudeck.hosts import programs
+from tpudeck.hosts.bundle import bundle
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import Slice
+from tpudeck_agent.environment.requirements import USUAL, Requirements
 
 if TYPE_CHECKING:
     from tpudeck.hosts.ssh import SshPool
 
 BIN = "~/.tpudeck/env/bin"
-_REPLAY = "tpudeck_agent.environment.replay"
 _MAY_USE_APT = re.compile(r"\b(apt|apt-get|dpkg)\b|\.sh\b")
 _MAY_USE_PIP = re.compile(r"\bpip3? +install\b|\.sh\b")
-_SCRIPT = """\
+# A run may set its own HOME. The agent puts its bundle's `lib` last on PYTHONPATH in any case.
+_DEFINITION = """\
 tpudeck_environment() {{
-{program} "$1" <<'TPUDECK'
-{packed}
-TPUDECK
+  local archive=~/{folder}/agent.pyz
+  [ -f "$archive" ] || archive=${{PYTHONPATH##*:}}/../agent.pyz
+  {command} "$archive" "environment.pins:$1"
 }}
-tpudeck_environment before || exit
 """
 # In a subshell, so that its `cd`, `exec` or `exit 0` does not keep the last step from running.
 # With `||` after it, bash would ignore a `set -e` inside.
@@ -48,147 +54,129 @@ _SKIP = 'case "$TPUDECK_DISK" in {disks}) echo "tpudeck: skipped, as asked"; exi
 _HAS_PACKAGES = f"[ -d {BIN} ] || ls -d ~/.local/lib/python*/site-packages > /dev/null 2>&1"
 
 
+class _Plan(msgspec.Struct, frozen=True, omit_defaults=True):
+    install: Requirements | None = None
+    pins: dict[str, Any] | None = None
+    variables: dict[str, str] = {}  # for the project's build
+
+    @classmethod
+    def decode(cls, environment: str) -> "_Plan":
+        return msgspec.json.decode(environment or "{}", type=cls)
+
+    def encode(self) -> str:
+        return "" if self == _Plan() else json.dumps(msgspec.to_builtins(self))
+
+
 def check(spec: RunSpec) -> None:
     pip_arguments(spec.pip)
     python_version(spec.python)
 
 
 def plan(spec: RunSpec, sent: Collection[str] | None = None) -> str:
-    """`sent` names the files that the sync takes, where that is known."""
+    """Return the environment, or "" if none is needed. `sent` names the synced files, if known."""
     if spec.sync is None:
-        return _written(_plan(spec, None), {})
+        return _Plan(_requirements(spec, None)).encode()
     from tpudeck.code import pyproject
-    from tpudeck_agent.environment.project import LOCKS
 
-    folder, facts = Path(os.path.expanduser(spec.sync)), None
-    if not (spec.setup or spec.pip) and (lists := _sources(folder)):
-        # A lock may be ignored on purpose, and the host then reads the lists that it does get.
-        unsent = [name for name in lists if name in LOCKS and sent is not None and name not in sent]
-        usable = _sources(folder, unsent) or ["pyproject.toml"]
-        if sent is not None and not set(usable).intersection(sent):
-            raise InvalidInput(
-                f"{lists[0]} is ignored, so the hosts would not get it and would install nothing."
-                " Take it out of .gitignore, or name the packages with --pip."
-            )
-        facts = pyproject.facts(folder) | {"unsent": unsent}
-    installs = spec.setup or spec.pip or facts
-    return _written(_plan(spec, facts), pyproject.version_variables(folder) if installs else {})
+    folder = Path(os.path.expanduser(spec.sync))
+    facts = None if spec.setup or spec.pip else pyproject.project_facts(folder, sent)
+    variables = pyproject.version_variables(folder) if spec.setup or spec.pip or facts else {}
+    return _Plan(_requirements(spec, facts), None, variables).encode()
 
 
 def plan_again(spec: RunSpec, earlier: RunSpec, environment: str, moved: bool) -> str:
-    """For an earlier run's stored code. On other hosts it gets the versions that it had."""
-    wishes = _wishes(environment)
-    install = wishes.get("install", {})
-    fresh = _plan(spec, install.get("facts", {}) if install.get("project") else None)
+    """Plan for an earlier run's stored code. On other hosts it gets the versions that it had."""
+    old = _Plan.decode(environment)
+    facts = old.install.facts if old.install and old.install.project else None
     same = (spec.pip, spec.python, spec.setup) == (earlier.pip, earlier.python, earlier.setup)
-    if moved and same and "pins" in wishes and not spec.rerun_setup:
-        fresh["pins"] = wishes["pins"]
-    return _written(fresh, wishes.get("variables", {}))
+    pins = old.pins if moved and same and not spec.rerun_setup else None
+    return _Plan(_requirements(spec, facts), pins, old.variables).encode()
 
 
-def _plan(spec: RunSpec, facts: dict[str, Any] | None) -> dict[str, Any]:
+def _requirements(spec: RunSpec, facts: dict[str, Any] | None) -> Requirements | None:
     """`facts` are those of a project that lists packages."""
     pip, python = pip_arguments(spec.pip), python_version(spec.python)
-    project = facts is not None and not (spec.setup or pip)
-    if not (pip or python or project):
-        return {}
-    usual = not project and bool(pip or not spec.setup)
-    install: dict[str, Any] = {"pip": pip, "python": python, "project": project, "usual": usual}
-    install |= {"facts": facts} if project else {}
-    return {"install": install | ({"again": True} if spec.rerun_setup else {})}
-
-
-def _written(wishes: dict[str, Any], variables: dict[str, str]) -> str:
-    wishes |= {"variables": variables} if variables else {}
-    return json.dumps(wishes) if wishes else ""
-
-
-def _sources(folder: Path, unsent: Collection[str] = ()) -> list[str]:
-    """For any kind of chip."""
-    from tpudeck_agent.environment import project
-
-    found = (project.sources(folder, chips, unsent) for chips in project.CHIP_NAMES)
-    return list(dict.fromkeys(name for names in found for name in names))
+    if facts is not None and not (spec.setup or pip):
+        return Requirements(python=python, project=True, facts=facts, again=spec.rerun_setup)
+    if pip or python:
+        return Requirements(pip, python, usual=bool(pip or not spec.setup), again=spec.rerun_setup)
+    return None
 
 
 def describe(spec: RunSpec, environment: str, chips: str) -> str:
-    """One line on what the hosts will install. It is empty where the user has said so."""
-    from tpudeck_agent.environment import project
-
+    """Say in one line what the hosts will install, unless the user has named that."""
     if spec.only_watches or spec.setup or spec.pip:
         return ""
-    install = _wishes(environment).get("install", {})
-    if install.get("usual"):
+    asked = _Plan.decode(environment).install
+    if asked and asked.usual:
         return "The hosts install JAX, Flax, Optax, Orbax and gcsfs."
     if spec.sync is None:
-        return "The hosts install the project's packages." if install else ""
-    folder = Path(os.path.expanduser(spec.sync))
-    facts = install.get("facts", {})
-    unsent = facts.get("unsent", ())
-    if install and (names := project.sources(folder, chips, unsent)):
-        names += project.parts(names, facts.get(chips, {}))
-        return f"The hosts install from {', '.join(names)}."
-    why = "the folder has no list of packages"
-    if others := _sources(folder, unsent):
-        why = f"{others[0]} is for other chips"
-    elif conda := next(folder.glob("environment.y*ml"), None):
-        why = f"{conda.name} is for conda"
-    return f"Nothing is installed, since {why}. --pip or --setup installs some."
+        return "The hosts install the project's packages." if asked else ""
+    from tpudeck.code import pyproject
+
+    return pyproject.describe(Path(os.path.expanduser(spec.sync)), asked, chips)
+
+
+def packages(environment: str) -> tuple[str, ...]:
+    """Return the pinned versions; until there are any, pip's arguments, with "." for a project."""
+    planned = _Plan.decode(environment)
+    if planned.pins is not None:
+        return tuple(pin for _, pin in sorted(planned.pins.get("packages", {}).items()))
+    asked = planned.install or Requirements()
+    return (".",) if asked.project else tuple(asked.pip or (USUAL if asked.usual else ()))
 
 
 def setup_key(spec: RunSpec, environment: str) -> str:
-    """A host skips the setup script if its last one had the same key. An empty key never skips.
+    """Return a key by which a host skips a setup that it has just done. An empty key never skips.
 
     There is a key only where the script just installs packages, from lists that are in sight here.
     """
-    from tpudeck_agent.environment import project
-
-    wishes = _wishes(environment).get("install", {})
     if spec.sync is None or spec.rerun_setup or (spec.setup and not spec.skip_setup):
         return ""
-    if project.installs_a_copy(wishes.get("pip", [])):
-        return ""
+    from tpudeck_agent.environment import project
+
     folder = Path(os.path.expanduser(spec.sync))
-    names = [name for chips in project.CHIP_NAMES for name in project.lists(folder, wishes, chips)]
-    names.append(".python-version")
-    texts = list(project.texts([str(folder / name) for name in names]).values())
-    texts += project.read_by_build(folder, wishes)
+    asked = _Plan.decode(environment).install or Requirements()
+    if project.installs_a_copy(asked.pip):
+        return ""
+    lists = [f for chips in project.CHIP_NAMES for f in project.package_lists(folder, asked, chips)]
+    texts = project.texts([*lists, folder / ".python-version"])
+    texts += project.read_by_build(folder, asked)
     return hashlib.sha256(json.dumps([environment, spec.env, texts]).encode()).hexdigest()[:32]
 
 
 def setup_script(spec: RunSpec, environment: str, skipped_on: Sequence[str] = ()) -> str | None:
-    """The user's own setup is left out on the hosts whose disks `skipped_on` names."""
-    wishes, own = _wishes(environment), spec.setup
+    """Return a bash script that installs the environment and runs `spec.setup`, if there is any.
+
+    The user's own setup is left out on the hosts whose disks `skipped_on` names.
+    """
+    planned, own = _Plan.decode(environment), spec.setup or ""
+    pins = planned.pins or {}
+    has_pins = pins.get("python") or pins.get("packages")
+    uses = {"uses_apt": bool(_MAY_USE_APT.search(own)), "uses_pip": bool(_MAY_USE_PIP.search(own))}
     if own and skipped_on:
         own = _SKIP.format(disks="|".join(map(shlex.quote, skipped_on))) + own
-    pins = wishes.get("pins", {})
-    replays = pins.get("python") or pins.get("packages")
-    wishes["apt"] = bool(_MAY_USE_APT.search(spec.setup or ""))
-    wishes["uses_pip"] = bool(_MAY_USE_PIP.search(spec.setup or ""))
-    script = "".join(
-        f"export {k}={shlex.quote(v)}\n" for k, v in wishes.get("variables", {}).items()
-    )
-    if not (replays or wishes["apt"] or wishes["uses_pip"] or "install" in wishes):
+    script = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in planned.variables.items())
+    if not (has_pins or planned.install or any(uses.values())):
         return script + own if own else None
-    script += _SCRIPT.format(
-        program=program_loader.COMMAND, packed=program_loader.pack(_REPLAY, wishes)
-    )
+    script += _DEFINITION.format(folder=bundle().folder, command=programs.COMMAND)
+    script += _call("before_setup", requirements=planned.install, pins=pins, **uses)
     script += _OWN_SETUP.format(setup=f":\n{own}") if own else ""
-    return script + "tpudeck_environment after\n" * bool(replays)
+    return script + _call("after_setup", pins=pins) if has_pins else script
+
+
+def _call(function: str, **arguments: object) -> str:
+    text = json.dumps(msgspec.to_builtins(arguments))
+    return f"tpudeck_environment {function} <<'TPUDECK' || exit\n{text}\nTPUDECK\n"
 
 
 def is_pinned(environment: str) -> bool:
-    return "pins" in _wishes(environment)
+    return _Plan.decode(environment).pins is not None
 
 
 async def pinned(pool: "SshPool", slice: Slice, spec: RunSpec, environment: str) -> str:
-    """The same environment, held to the versions that worker 0 has now."""
+    """Return the same environment, held to the versions that worker 0 has now."""
     # A plain run on a bare host does not pay for starting Python.
-    ask = f"{program_loader.COMMAND} read"
-    ask = ask if spec.setup else f"if {_HAS_PACKAGES}; then {ask}; else echo {{}}; fi"
-    pins = await programs.ask(pool, slice, 0, _REPLAY, {}, command=ask)
-    return json.dumps(_wishes(environment) | {"pins": pins})
-
-
-def _wishes(environment: str) -> dict[str, Any]:
-    return dict(json.loads(environment or "{}"))
+    only_if = "true" if spec.setup else _HAS_PACKAGES
+    pins = await programs.call(pool, slice, 0, "environment.pins:read", {}, only_if=only_if)
+    return json.dumps(json.loads(environment or "{}") | {"pins": pins})

@@ -1,8 +1,10 @@
 """Ask git about the repository that a folder is in."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from tpudeck.errors import InvalidInput
 
@@ -10,17 +12,39 @@ from tpudeck.errors import InvalidInput
 _ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 
+class Revision(NamedTuple):
+    commit: str
+    uncommitted: bool  # whether the folder has changed or untracked files
+
+
 def listed(folder: Path) -> set[str] | None:
     """Return the paths below the folder that git tracks or does not ignore; None outside git.
 
     A submodule or a nested repository is one path. A tracked file may have been deleted.
     """
-    if not any((above / ".git").exists() for above in (folder, *folder.parents)):
-        return None
     printed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if printed is None:
         return None
     return {path.rstrip("/") for path in printed.split("\0")} - {"", "."}
+
+
+def revision(folder: Path) -> Revision | None:
+    """Ask git once. Returns None outside git, before a first commit, and in an ignored folder."""
+    status = "--no-optional-locks", "-c", "status.relativePaths=true", "status", "--porcelain=v2"
+    shown = "--branch", "--no-ahead-behind", "--untracked-files=normal", "--ignored=matching"
+    printed = _git(folder, *status, *shown, "--", ".") or ""
+    commit = re.search(r"(?m)^# branch\.oid ([0-9a-f]+)$", printed)
+    if not commit or re.search(r"(?m)^! (\.\.?/)+$", printed):
+        return None
+    return Revision(commit[1], bool(re.search(r"(?m)^[^#!]", printed)))
+
+
+def last_tag(folder: Path) -> str:
+    """Return what `git describe` says of the last tag with a digit in it, or "" without one."""
+    try:
+        return _git(folder, "describe", "--tags", "--long", "--match", "*[0-9]*") or ""
+    except InvalidInput:
+        return ""
 
 
 def top(folder: Path) -> Path:
@@ -39,6 +63,8 @@ def exclude_files(top: Path) -> list[Path]:
 
 def _git(folder: Path, *words: str) -> str | None:
     """Return what git prints, or None if it finds no repository there."""
+    if not any((above / ".git").exists() for above in (folder, *folder.parents)):
+        return None
     env = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
     try:
         done = subprocess.run(

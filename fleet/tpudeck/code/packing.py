@@ -11,14 +11,16 @@ import os
 import stat
 import tarfile
 import time
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from tpudeck.code.folders import walk
-from tpudeck.errors import InvalidInput, did_you_mean
+from tpudeck.errors import InvalidInput, TpudeckError, did_you_mean
 from tpudeck.store.files import write_private
 from tpudeck.store.runs import RunStore
 from tpudeck_agent.protocol import code_layers
@@ -26,18 +28,19 @@ from tpudeck_agent.protocol import code_layers
 MAX_BYTES = 256 * 1024 * 1024
 MAX_FILES = 50_000
 MAX_LAYERS = 64
+_DAMAGED = EOFError, LookupError, TypeError, ValueError, tarfile.TarError, zlib.error
 _COARSEST_TIMES = 2 * 10**9  # a file this fresh can change again and keep its times
 
 
-class _Seen(msgspec.Struct, frozen=True, array_like=True):
+class _File(msgspec.Struct, frozen=True, array_like=True):
     name: bytes
-    look: tuple[int, ...]  # what a change to the file changes, short of reading it
+    signature: tuple[int, ...]  # its mode, size and times; empty if it must be read again
     content: str
 
 
-class _Last(msgspec.Struct, frozen=True):
+class _LastPack(msgspec.Struct, frozen=True):
     stack: list[str] = []
-    files: list[_Seen] = []
+    files: list[_File] = []
 
 
 class Packed(NamedTuple):
@@ -67,13 +70,13 @@ def pack(folder: Path, store: RunStore, leave_out: Collection[str] = ()) -> Pack
         found, settled = _within_limits(folder, leave_out), time.time_ns() - _COARSEST_TIMES
         files, changed = {}, {}
         for name, status in found.items():
-            look = status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            if (seen := known.get(name)) is None or seen.look != look:
+            now = status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if (seen := known.get(name)) is None or seen.signature != now:
                 data = _read(folder / name, status)
                 content = f"{status.st_mode:o} {hashlib.sha256(data).hexdigest()[:32]}"
                 if seen is None or seen.content != content:
                     changed[name] = data
-                seen = _Seen(os.fsencode(name), look if max(look[2:]) < settled else (), content)
+                seen = _File(os.fsencode(name), now if max(now[2:]) < settled else (), content)
             files[name] = seen
         stack, removed = last.stack, sorted(known.keys() - found.keys())
         if changed or removed or not stack:
@@ -85,24 +88,73 @@ def pack(folder: Path, store: RunStore, leave_out: Collection[str] = ()) -> Pack
         raise InvalidInput(
             f"Cannot read {error.filename}: {error.strerror}. Fix that, or list it in .gitignore."
         ) from error
-    write_private(memo, msgspec.msgpack.encode(_Last(stack, list(files.values()))))
+    write_private(memo, msgspec.msgpack.encode(_LastPack(stack, list(files.values()))))
     return Packed(stack[-1], {name: seen.content for name, seen in files.items()})
 
 
 def archives(store: RunStore, digest: str) -> list[Path]:
-    """All that a host needs, lowest first."""
+    """Return the layers that a host needs, lowest first."""
     try:
         return [store.code(layer) for layer in code_layers.stack(str(store.code(digest)), digest)]
     except (OSError, tarfile.TarError):
         return [store.code(digest)]  # which is missed only if a worker turns out to lack it
 
 
-def _recall(memo: Path, store: RunStore) -> _Last:
+def unpack(store: RunStore, digest: str, folder: Path) -> None:
+    """Put the stored code in a new or empty folder, as a host gets it. Every layer must be here.
+
+    A teammate may have written the archives, so only what `pack` could have stored is accepted.
+    """
     try:
-        last = msgspec.msgpack.decode(memo.read_bytes(), type=_Last)
+        if folder.exists() and any(folder.iterdir()):
+            raise InvalidInput(f"{folder} is not empty. Name a new folder for the code.")
+        with ExitStack() as opened:
+            members: dict[str, tuple[tarfile.TarFile, tarfile.TarInfo]] = {}
+            for path in archives(store, digest):
+                archive = opened.enter_context(tarfile.open(path, "r:gz"))
+                for name in code_layers.header(archive)["removed"]:
+                    members.pop(name, None)
+                members |= {m.name: (archive, m) for m in archive if m.name != code_layers.HEADER}
+            _check_members([member for _, member in members.values()])
+            _extract(members.values(), folder)
+    except (OSError, *_DAMAGED) as error:
+        raise TpudeckError(f"The stored code cannot be unpacked into {folder}: {error}") from error
+
+
+def _check_members(members: list[tarfile.TarInfo]) -> None:
+    if len(members) > MAX_FILES or sum(member.size for member in members) > MAX_BYTES:
+        raise ValueError("it is larger than a sync may be")
+    for member in members:
+        # Git would run the hooks in a `.git`, however a Mac's disk spells that name.
+        leads_out = {"", "..", ".git"}.intersection(member.name.lower().split("/"))
+        if leads_out or not (member.isreg() or member.isdir() or member.issym()):
+            raise ValueError(f"it holds {member.name!r}, which no sync stores")
+
+
+def _extract(members: Iterable[tuple[tarfile.TarFile, tarfile.TarInfo]], folder: Path) -> None:
+    """Make the links last, so that nothing is written through one."""
+    folder.mkdir(parents=True, exist_ok=True)
+    links = {}
+    for archive, member in sorted(members, key=lambda pair: pair[1].offset):
+        (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+        if member.issym():
+            links[path] = member.linkname
+        elif file := archive.extractfile(member):
+            path.write_bytes(file.read())
+            path.chmod(member.mode & 0o777)
+        else:
+            path.mkdir(exist_ok=True)
+            path.chmod(member.mode & 0o777 | stat.S_IRWXU)
+    for path, target in links.items():
+        path.symlink_to(target)
+
+
+def _recall(memo: Path, store: RunStore) -> _LastPack:
+    try:
+        last = msgspec.msgpack.decode(memo.read_bytes(), type=_LastPack)
     except (OSError, msgspec.DecodeError):
-        return _Last()
-    return last if all(store.code(layer).exists() for layer in last.stack) else _Last()
+        return _LastPack()
+    return last if all(store.code(layer).exists() for layer in last.stack) else _LastPack()
 
 
 def _read(path: Path, status: os.stat_result) -> bytes:

@@ -1,15 +1,17 @@
-"""What a project's files say that a host cannot read for itself: TOML, and the version in git."""
+"""Read what a host cannot read of a project: its TOML, and its version in git."""
 
 import re
-import subprocess
 import tomllib
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tpudeck.code import git
 from tpudeck.errors import InvalidInput
 from tpudeck_agent.environment.packages import canonical
-from tpudeck_agent.environment.project import CHIP_NAMES, read
+from tpudeck_agent.environment.project import CHIP_NAMES, LOCKS, parts, read, sources
+from tpudeck_agent.environment.requirements import Requirements
 
 Table = dict[str, Any]
 
@@ -24,8 +26,42 @@ _VERSION_VARIABLES = {
 }
 
 
+def project_facts(folder: Path, sent: Collection[str] | None) -> Table | None:
+    """Return `facts` and the `unsent` lock files, or None if the folder lists no packages."""
+    if not (lists := _all_sources(folder)):
+        return None
+    # A lock may be ignored on purpose, and the host then reads the lists that it does get.
+    unsent = [name for name in lists if name in LOCKS and sent is not None and name not in sent]
+    usable = _all_sources(folder, unsent) or ["pyproject.toml"]
+    if sent is not None and not set(usable).intersection(sent):
+        raise InvalidInput(
+            f"{lists[0]} is ignored, so the hosts would not get it and would install nothing."
+            " Take it out of .gitignore, or name the packages with --pip."
+        )
+    return facts(folder) | {"unsent": unsent}
+
+
+def describe(folder: Path, asked: Requirements | None, chips: str) -> str:
+    """Say which of the folder's files the hosts will install from, or why from none."""
+    unsent = asked.facts.get("unsent", ()) if asked else ()
+    if asked and (names := sources(folder, chips, unsent)):
+        names += parts(names, asked.facts.get(chips, {}))
+        return f"The hosts install from {', '.join(names)}."
+    why = "the folder has no list of packages"
+    if others := _all_sources(folder, unsent):
+        why = f"{others[0]} is for other chips"
+    elif conda := next(folder.glob("environment.y*ml"), None):
+        why = f"{conda.name} is for conda"
+    return f"Nothing is installed, since {why}. --pip or --setup installs some."
+
+
+def _all_sources(folder: Path, unsent: Collection[str] = ()) -> list[str]:
+    found = (name for chips in CHIP_NAMES for name in sources(folder, chips, unsent))
+    return list(dict.fromkeys(found))
+
+
 def facts(folder: Path) -> Table:
-    """Its Pythons, and by kind of chip its `extras`, its `groups` and what Poetry `lists`."""
+    """Return its Pythons, and by kind of chip its `extras`, `groups` and what Poetry `lists`."""
     table, legacy = _load(folder), _legacy(folder)
     poetry = table.get("tool", {}).get("poetry", {})
     extras = {*map(canonical, [*_extras(table), *_legacy_extras(legacy)])}
@@ -58,7 +94,7 @@ def facts(folder: Path) -> Table:
 
 
 def version_variables(folder: Path) -> dict[str, str]:
-    """What lets the project be built without `.git`, which is never synced."""
+    """Return the variable that lets the project be built without `.git`, which is never synced."""
     text = read(folder / "pyproject.toml") + _legacy(folder)
     variable = next((v for tool, v in _VERSION_VARIABLES.items() if re.search(tool, text)), None)
     if variable is None:
@@ -73,11 +109,7 @@ def version_variables(folder: Path) -> dict[str, str]:
 
 
 def _version(folder: Path) -> str:
-    ask = ["git", "-C", str(folder), "describe", "--tags", "--long", "--match", "*[0-9]*"]
-    try:
-        said = subprocess.run(ask, capture_output=True, text=True).stdout
-    except OSError:
-        said = ""
+    said = git.last_tag(folder.resolve())
     if not (found := re.search(r"(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?).*-(\d+)-(g\w+)$", said)):
         return "0.0"
     return found[1] if found[2] == "0" else f"{found[1]}.post{found[2]}+{found[3]}"
@@ -91,7 +123,7 @@ def _load(folder: Path) -> Table:
 
 
 def _extras(table: Table) -> list[str]:
-    """Those of `[project]`, and those that a build tool's own table fills from files."""
+    """List the extras of `[project]`, and those that a build tool's table fills from files."""
     inner = (_extras(each) for each in table.values() if isinstance(each, dict))
     return [*table.get("optional-dependencies", ()), *(name for names in inner for name in names)]
 
@@ -101,67 +133,68 @@ def _legacy(folder: Path) -> str:
 
 
 def _legacy_extras(text: str) -> list[str]:
-    """A setup.py is not run here. To ask for an extra that it lacks costs only a warning."""
+    """Guess a setup.py's extras without running it. A wrong guess costs only a warning."""
     if "extras_require" not in text:
         return []
     return re.findall(r"""(?m)(?:["']|^\s*|dict\()(\w+)["']?\]?\s*[:=]""", text)
 
 
 def _poetry_lines(poetry: Table, names: tuple[str, ...]) -> list[str]:
-    """Poetry's dependencies, with those of the chips' group and extra, as a requirements file."""
+    """Write Poetry's dependencies, with the chips' group and extra, as a requirements file."""
     extra = {each for name in names for each in poetry.get("extras", {}).get(name, ())}
     wanted = {
-        name: wish
-        for name, wish in poetry.get("dependencies", {}).items()
-        if name in extra or not (isinstance(wish, dict) and wish.get("optional"))
+        name: entry
+        for name, entry in poetry.get("dependencies", {}).items()
+        if name in extra or not (isinstance(entry, dict) and entry.get("optional"))
     }
     for name in names:
         wanted |= poetry.get("group", {}).get(name, {}).get("dependencies", {})
     wanted.pop("python", None)
-    wishes = [
+    entries = [
         (name, each if isinstance(each, dict) else {"version": each})
-        for name, wish in wanted.items()
-        for each in (wish if isinstance(wish, list) else [wish])
+        for name, entry in wanted.items()
+        for each in (entry if isinstance(entry, list) else [entry])
     ]
-    used = {wish.get("source") for _, wish in wishes}
-    sources = [
+    used = {entry.get("source") for _, entry in entries}
+    indexes = [
         f"{'-f' if source['url'].endswith('.html') else '--extra-index-url'} {source['url']}"
         for source in poetry.get("source", ())
         if source.get("name") in used and "url" in source
     ]
-    return [*sources, *(_requirement(name, wish) for name, wish in wishes)]
+    return [*indexes, *(_requirement(name, entry) for name, entry in entries)]
 
 
-def _requirement(name: str, wish: Table) -> str:
-    extras = f"[{','.join(wish['extras'])}]" if wish.get("extras") else ""
-    if "path" in wish:
-        return f"{'-e ' if wish.get('develop') else ''}./{wish['path']}{extras}"
-    if "git" in wish:
-        revision = wish.get("rev") or wish.get("tag") or wish.get("branch")
-        line = f"{name}{extras} @ git+{wish['git']}" + (f"@{revision}" if revision else "")
-        line += f"#subdirectory={wish['subdirectory']}" if "subdirectory" in wish else ""
-    elif "url" in wish:
-        line = f"{name}{extras} @ {wish['url']}"
+def _requirement(name: str, entry: Table) -> str:
+    extras = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
+    if "path" in entry:
+        return f"{'-e ' if entry.get('develop') else ''}./{entry['path']}{extras}"
+    if "git" in entry:
+        revision = entry.get("rev") or entry.get("tag") or entry.get("branch")
+        line = f"{name}{extras} @ git+{entry['git']}" + (f"@{revision}" if revision else "")
+        line += f"#subdirectory={entry['subdirectory']}" if "subdirectory" in entry else ""
+    elif "url" in entry:
+        line = f"{name}{extras} @ {entry['url']}"
     else:
-        line = name + extras + ",".join(_specifiers(wish.get("version", "")))
-    markers = [f"({wish['markers']})"] if "markers" in wish else []
-    markers += [f"sys_platform == '{wish['platform']}'"] if "platform" in wish else []
-    for specifier in _specifiers(wish.get("python", "")):
+        line = name + extras + ",".join(_specifiers(entry.get("version", "")))
+    markers = [f"({entry['markers']})"] if "markers" in entry else []
+    markers += [f"sys_platform == '{entry['platform']}'"] if "platform" in entry else []
+    for specifier in _specifiers(entry.get("python", "")):
         version = specifier.lstrip("<>=!~")
         markers.append(f"python_version {specifier.removesuffix(version)} '{version}'")
     return f"{line} ; {' and '.join(markers)}" if markers else line
 
 
 def _specifiers(constraint: str) -> list[str]:
-    """Poetry's constraint as pip's. Of alternatives, it takes the last."""
+    """Write Poetry's constraint as pip's. Of alternatives, it takes the last."""
     specifiers = []
     pattern = r"(\^|~=?|[<>!=]=?)?\s*(\d[\w.*+!]*)"
     for operator, version in re.findall(pattern, constraint.rpartition("|")[2]):
         if operator not in ("^", "~"):
             specifiers.append(f"{'==' if operator in ('', '=') else operator}{version}")
             continue
-        parts = [int(part) for part in re.findall(r"(?:^|\.)(\d+)", version)]
-        nonzero = next((at for at, part in enumerate(parts) if part), len(parts) - 1)
-        last = nonzero if operator == "^" else min(1, len(parts) - 1)
-        specifiers += [f">={version}", "<" + ".".join(map(str, [*parts[:last], parts[last] + 1]))]
+        numbers = [int(part) for part in re.findall(r"(?:^|\.)(\d+)", version)]
+        nonzero = next((at for at, part in enumerate(numbers) if part), len(numbers) - 1)
+        last = nonzero if operator == "^" else min(1, len(numbers) - 1)
+        ceiling = ".".join(map(str, [*numbers[:last], numbers[last] + 1]))
+        specifiers += [f">={version}", f"<{ceiling}"]
     return specifiers

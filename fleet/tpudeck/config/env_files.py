@@ -1,13 +1,17 @@
-"""Read variables from a file of KEY=VALUE lines, however it was saved."""
+"""Read variables from a file of KEY=VALUE lines.
 
-import codecs
+python-dotenv would change values unasked: it reads `\\\\` in single quotes as one backslash, and
+keeps the backslash of `\\$` and the curly quotes around a pasted token.
+"""
+
 import os
 import re
 from pathlib import Path
 
 from tpudeck.errors import InvalidInput
+from tpudeck_agent.environment.text_files import open_text
 
-_MAX_BYTES = 1024 * 1024
+_MAX_CHARS = 1024 * 1024
 _GAP = re.compile(r"(?:[\s\ufeff\u200b]+|#.*)*")
 _ENTRY = re.compile(
     r"""(?:export[^\S\n]+)?(?P<key>[A-Za-z_][A-Za-z0-9_]*)[^\S\n]*=
@@ -20,7 +24,7 @@ _ESCAPES = {"n": "\n", '"': '"', "\\": "\\", "$": "$"}
 
 
 def read(path: str | Path) -> dict[str, str]:
-    """Nothing is expanded. A mistake is named by its line, which is not shown: it may be secret."""
+    """Read it, expanding nothing. An error never quotes a line, which may be secret."""
     text, variables, at = _text(Path(os.path.expanduser(path))), {}, 0
     while (gap := _GAP.match(text, at)) and gap.end() < len(text):
         if not (found := _ENTRY.match(text, gap.end())):
@@ -41,13 +45,12 @@ def read(path: str | Path) -> dict[str, str]:
 
 def _text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise InvalidInput(f"{path} is over 1 MiB. Is it a file of variables?")
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's default
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
+        with open_text(path) as file:
+            text = file.read(_MAX_CHARS + 1)
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
         raise InvalidInput(f"{path} is not UTF-8. Save it as that.") from None
+    if len(text) > _MAX_CHARS:
+        raise InvalidInput(f"{path} is over 1 MiB. Is it a file of variables?")
+    return text

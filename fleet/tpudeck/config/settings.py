@@ -5,13 +5,13 @@ import getpass
 import os
 import re
 import shlex
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from tpudeck.config.toml_files import hint, read_toml
 from tpudeck.errors import Conflict, InvalidInput, did_you_mean
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import is_webhook
@@ -46,14 +46,6 @@ _CHOICES = {
 }
 _PROJECT = re.compile(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]*")
 _USER = re.compile(r"[a-z_][a-z0-9_.-]{0,31}", re.I)
-_NUMBERS = ("format", "ssh_port")  # taken in quotes too
-_PASTED = re.compile(
-    r"(?P<kept>"  # texts and comments
-    r'"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\\n]|\\.)*"'
-    r"|'''[\s\S]*?'{3,5}|'[^'\n]*'|#.*"
-    r")|[^\S\n\t ]|[\u200b\ufeff]|^```\w*[^\S\n]*$",
-    re.MULTILINE,
-)
 
 
 @dataclass(frozen=True)
@@ -89,17 +81,7 @@ class Settings:
         user = own.get("ssh_user") or _local_user()
         if not _USER.fullmatch(user) or user == "root":
             raise InvalidInput(f"ssh_user cannot be {user!r}. Name an ordinary Linux user.")
-        named = (
-            project.split(",")
-            if project
-            else [_default(own, "core", "project") or "", *own.get("projects", ())]
-        )
-        project, *others = [*dict.fromkeys(filter(None, map(str.strip, named)))] or [""]
-        for each in filter(None, (project, *others)):
-            if not _PROJECT.fullmatch(each):
-                raise InvalidInput(
-                    f"{each!r} is not a project id. `gcloud projects list` has yours."
-                )
+        project, *others = _projects(own, project) or [""]
         if (theme := own.get("theme", "dark").lower()) not in ("dark", "light"):
             raise InvalidInput(
                 f'The theme cannot be {theme!r}. In settings.toml, write "dark" or "light".'
@@ -108,23 +90,21 @@ class Settings:
         if notify and not is_webhook(notify):
             raise InvalidInput("TPUDECK_NOTIFY, or notify in settings.toml, is not an http(s) URL.")
         bucket = os.environ.get("TPUDECK_BUCKET") or own.get("bucket")
-        bucket = parse_bucket(bucket).url if bucket else None
-        owner = label_value((gcloud_property("core", "account") or user).partition("@")[0])
         return cls(
-            home,
-            project or None,
-            _default(own, "compute", "zone"),
-            user,
-            int(port),
-            notify,
-            bucket,
-            owner,
-            tuple(others),
-            theme,
-            own.get("keys", {}),
-            route := _choice(own, "ssh_route"),
-            _bastion(own, needed=route == "bastion"),
-            _choice(own, "ssh_login"),
+            home=home,
+            project=project or None,
+            projects=tuple(others),
+            zone=_default(own, "compute", "zone"),
+            bucket=parse_bucket(bucket).url if bucket else None,
+            owner=label_value((gcloud_property("core", "account") or user).partition("@")[0]),
+            notify=notify,
+            theme=theme,
+            keys=own.get("keys", {}),
+            ssh_user=user,
+            ssh_port=int(port),
+            ssh_route=_choice(own, "ssh_route"),
+            ssh_login=_choice(own, "ssh_login"),
+            ssh_bastion=_bastion(own),
         )
 
     @property
@@ -148,7 +128,7 @@ def gcloud_folder() -> Path:
 
 
 def gcloud_property(section: str, key: str) -> str | None:
-    """What `gcloud config get SECTION/KEY` would print, without the second that it takes."""
+    """Return what `gcloud config get SECTION/KEY` would, without the second that it takes."""
     if value := os.environ.get(f"CLOUDSDK_{section}_{key}".upper()):
         return value
     active = gcloud_folder() / "active_config"
@@ -168,6 +148,18 @@ def _default(own: dict[str, Any], section: str, key: str) -> str | None:
     return variable or own.get(key) or gcloud_property(section, key)
 
 
+def _projects(own: dict[str, Any], typed: str | None) -> list[str]:
+    if typed:
+        named = typed.split(",")
+    else:
+        named = [_default(own, "core", "project") or "", *own.get("projects", ())]
+    projects = list(dict.fromkeys(filter(None, map(str.strip, named))))
+    for each in projects:
+        if not _PROJECT.fullmatch(each):
+            raise InvalidInput(f"{each!r} is not a project id. `gcloud projects list` has yours.")
+    return projects
+
+
 def _choice(own: dict[str, Any], key: str) -> str:
     variable, choices = f"TPUDECK_{key.upper()}", _CHOICES[key]
     written: str = os.environ.get(variable) or own.get(key) or choices[0]
@@ -179,12 +171,13 @@ def _choice(own: dict[str, Any], key: str) -> str:
     return word
 
 
-def _bastion(own: dict[str, Any], needed: bool) -> str | None:
+def _bastion(own: dict[str, Any]) -> str | None:
     written: str = os.environ.get("TPUDECK_SSH_BASTION", "").strip() or own.get("ssh_bastion", "")
     try:
         host = shlex.split(written)[-1]
     except (ValueError, IndexError):
         host = ""
+    needed = _choice(own, "ssh_route") == "bastion"
     if (written or needed) and (not host or host.startswith("-")):
         raise InvalidInput(
             "ssh_bastion in settings.toml, or TPUDECK_SSH_BASTION, must end with a host,"
@@ -194,7 +187,7 @@ def _bastion(own: dict[str, Any], needed: bool) -> str | None:
 
 
 def _local_user() -> str:
-    """As gcloud chooses it, except that hosts refuse root."""
+    """Choose the user as gcloud does, except that hosts refuse root."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
@@ -202,41 +195,11 @@ def _local_user() -> str:
     return user if _USER.fullmatch(user) and user != "root" else "tpudeck"
 
 
-def read_toml(path: Path, example: str) -> dict[str, Any]:
-    """A file that a person wrote, with any BOM or line ending. A missing one is empty."""
-    try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        content = parse_toml(raw.decode("utf-16" if utf16 else "utf-8-sig"))
-        if "\\x00" in repr(content).replace("\\\\", ""):  # repr also refuses an endless number
-            raise ValueError("a text in it has a NUL")
-        return content
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError, RecursionError) as error:
-        raise InvalidInput(
-            f"Cannot read {path}: {error}. It is TOML in UTF-8, such as: {example}"
-        ) from None
-
-
-def parse_toml(text: str) -> dict[str, Any]:
-    """It may have been pasted from a web page, with that page's spaces and its code fence."""
-    content = tomllib.loads(_PASTED.sub(lambda x: x["kept"] or " ", "\n".join(text.splitlines())))
-    return content | {key: int(content[key]) for key in _NUMBERS if _is_digits(content.get(key))}
-
-
-def _is_digits(value: object) -> bool:
-    return isinstance(value, str) and bool(re.fullmatch(r" *[0-9]{1,9} *", value))
-
-
 def _read_file(path: Path) -> dict[str, Any]:
-    content = read_toml(path, 'project = "my-project"')
-    if isinstance(version := content.get("format"), int) and version > FORMAT:
-        raise InvalidInput(f"{path} was written for a newer tpudeck. Upgrade tpudeck.")
+    content = read_toml(path, 'project = "my-project"', FORMAT)
     for key, value in content.items():
         if key not in _KEYS:
-            hint = did_you_mean(key, _KEYS) or f" The keys are {', '.join(_KEYS)}."
-            raise InvalidInput(f"{path} has an unknown key, {key}.{hint}")
+            raise InvalidInput(f"{path} has an unknown key, {key}.{hint(key, _KEYS)}")
         parts = (
             value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
         )

@@ -10,6 +10,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpudeck_agent.protocol.layout import ROOT, Layout
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -17,6 +19,17 @@ class Bundle:
 
     digest: str  # of the sources, so the same for every kind of install
     data: bytes
+
+    @property
+    def folder(self) -> str:
+        """Where a host keeps it, under the home. It stays when another version is installed."""
+        return Layout(ROOT).bundle(self.digest)
+
+    def unpack_command(self, then: str = "true") -> str:
+        """Return a shell command that unpacks `data` from its input, and runs `then`."""
+        # A keeper may do this at the same moment, and would unpack over the running `then`.
+        unpack = f"flock -o {self.folder} sh -c 'tar -xzmf - -C {self.folder} && {then}'"
+        return f"mkdir -p -m 700 {ROOT} && mkdir -p {self.folder} && {unpack}"
 
 
 @functools.cache

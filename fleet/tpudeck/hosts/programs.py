@@ -1,64 +1,80 @@
-"""Run the programs of `host/` on workers, over SSH."""
+"""Call functions of the agent's bundle on workers, over SSH. The daemon need not be running."""
 
 import asyncio
 import contextlib
 import json
+import shlex
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 from tpudeck.concurrency import cancel
 from tpudeck.errors import HostError
-from tpudeck.hosts import program_loader
+from tpudeck.hosts.bundle import bundle
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck.model.wording import worker_ranges
+from tpudeck_agent.environment.programs import PROGRESS
 
 if TYPE_CHECKING:
     from tpudeck.hosts.ssh import SshPool
 
-T = TypeVar("T")
-
-_PROGRESS = "tpudeck: "
 _LINES_KEPT = 25
+_NO_BUNDLE = 97  # an exit status that no program has
+_START = (
+    "import sys; sys.path.insert(0, sys.argv[1]);"
+    " from tpudeck_agent.environment.programs import main; main(sys.argv[2])"
+)
+# The host's own Python, even where the trainer's is first on the PATH: that one may be replaced.
+# It takes the path of agent.pyz, and the name of a function.
+COMMAND = f'PATH="${{PATH//"$HOME/.tpudeck/env/bin:"/}}" python3 -I -c {shlex.quote(_START)}'
 
 
-class Refused(HostError):
-    """The program failed on the worker. `said` is the end of its output."""
+class ProgramFailed(HostError):
+    """`said` is the end of its output."""
 
     def __init__(self, who: str, said: str) -> None:
         super().__init__(f"On {who}: {said}")
         self.said = said
 
 
-async def ask(
+async def call(
     pool: "SshPool",
     slice: Slice,
     worker: int,
-    module: str,
-    wishes: dict[str, Any],
+    function: str,
+    arguments: dict[str, Any],
     say: Say = quiet,
-    command: str = program_loader.COMMAND,
+    only_if: str = "true",
 ) -> Any:
-    """The JSON object that the program printed, if any. The wishes travel on its input alone."""
+    """Return the function's result, or {} where the shell test `only_if` fails.
+
+    A worker that lacks this version's bundle is sent it first. Its agent stays as it is.
+    """
     import asyncssh
 
     connection, who = await pool.connection(slice, worker), f"worker {worker} of {slice.ref.name}"
+    ours = bundle()
+    # `lib` is unpacked after agent.pyz, so it shows that the latter is whole.
+    script = (
+        f"{only_if} || exit 0; [ -d {ours.folder}/lib ] || exit {_NO_BUNDLE};"
+        f" {COMMAND} {ours.folder}/agent.pyz {function}"
+    )
     last: deque[str] = deque(maxlen=_LINES_KEPT)
-    answer = {}
+    result = {}
     try:
         process = await connection.create_process(
-            command, stderr=asyncssh.STDOUT, encoding="utf-8", errors="replace"
+            script, stderr=asyncssh.STDOUT, encoding="utf-8", errors="replace"
         )
         with contextlib.closing(process):
             with contextlib.suppress(BrokenPipeError):  # it has ended without reading
-                process.stdin.write(program_loader.pack(module, wishes))
+                process.stdin.write(json.dumps(arguments))
                 process.stdin.write_eof()
             async for line in process.stdout:
-                if line.startswith(_PROGRESS):
-                    say(line.removeprefix(_PROGRESS).strip())
+                if line.startswith(PROGRESS):
+                    say(line.removeprefix(PROGRESS).strip())
                 elif (found := _object(line)) is not None:
-                    answer = found
+                    result = found
                 elif line.strip():
                     last.append(line.rstrip().removeprefix("Error: ")[:500])
             await process.wait_closed()
@@ -66,9 +82,15 @@ async def ask(
         raise HostError(f"Lost the connection to {who} ({error}). Try again.") from error
     if process.returncode is None:
         raise HostError(f"Lost the connection to {who}. Try again.")
+    if process.returncode == _NO_BUNDLE:
+        sent = await pool.run(slice, worker, ours.unpack_command(), ours.data)
+        if not sent.returncode:
+            return await call(pool, slice, worker, function, arguments, say, only_if)
+        said = sent.stderr.decode(errors="replace") if isinstance(sent.stderr, bytes) else ""
+        raise ProgramFailed(who, f"Could not unpack tpudeck's programs: {said.strip()[-800:]}")
     if process.returncode:
-        raise Refused(who, "\n".join(last) or f"It ended with status {process.returncode}.")
-    return answer
+        raise ProgramFailed(who, "\n".join(last) or f"It ended with status {process.returncode}.")
+    return result
 
 
 def _object(line: str) -> Any:
@@ -78,15 +100,22 @@ def _object(line: str) -> Any:
         return None
 
 
-async def on_all(
-    slice: Slice, work: Callable[[int, Say], Awaitable[T]], say: Say
-) -> list[T | HostError]:
-    """By worker. What several workers say within a second is said once, naming them."""
+async def call_all(
+    pool: "SshPool",
+    slice: Slice,
+    function: str,
+    arguments: Callable[[int], dict[str, Any]],
+    say: Say,
+) -> list[Any]:
+    """Return each worker's result or HostError. What several say within a second is said once."""
     heard: dict[str, list[int]] = defaultdict(list)
 
-    async def one(worker: int) -> T | HostError:
+    async def one(worker: int) -> Any:
+        def hear(text: str) -> None:
+            heard[text].append(worker)
+
         try:
-            return await work(worker, lambda text: heard[text].append(worker))
+            return await call(pool, slice, worker, function, arguments(worker), hear)
         except HostError as error:
             return error
 
@@ -102,15 +131,15 @@ async def on_all(
 
 
 def failures(results: Iterable[object]) -> list[str]:
-    """One text for each different failure."""
+    """Return one text for each different failure."""
     groups: dict[str, list[int]] = defaultdict(list)
     for worker, result in enumerate(results):
         if isinstance(result, HostError):
-            groups[result.said if isinstance(result, Refused) else str(result)].append(worker)
+            groups[result.said if isinstance(result, ProgramFailed) else str(result)].append(worker)
     return [f"On {named(workers)}: {text}" for text, workers in groups.items()]
 
 
 def named(workers: Iterable[int]) -> str:
-    """Such as `workers 0-7,12`."""
+    """Name them, as in `workers 0-7,12`."""
     numbers = sorted(set(workers))
-    return f"worker{'s' * (len(numbers) != 1)} {worker_ranges(numbers)}"
+    return f"{'worker' if len(numbers) == 1 else 'workers'} {worker_ranges(numbers)}"

@@ -1,6 +1,5 @@
 """Diagnose logs that came from anywhere."""
 
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from tpudeck.errors import InvalidInput
 from tpudeck.model.views import Why
 from tpudeck_agent.diagnosis import diagnose
+from tpudeck_agent.environment.text_files import open_text
 from tpudeck_agent.runner.lines import MAX_CHARS
 
 _NAME = re.compile(r"worker[-_]?(\d{1,6})\.(log|exit)", re.I)
@@ -16,7 +16,7 @@ _EXPECTED = "worker-0.log, worker-1.log and so on, and worker-N.exit where the s
 
 
 def diagnose_folder(folder: str | Path) -> Why:
-    """The folder holds worker-N.log and, optionally, worker-N.exit. One log file will do too."""
+    """Diagnose a folder of worker-N.log and, optionally, worker-N.exit; or one log file."""
     folder = Path(os.path.expanduser(folder))
     logs: dict[int, Iterator[str]] = {}
     exits: dict[int, int] = {}
@@ -49,8 +49,6 @@ def _files(folder: Path) -> list[tuple[int, str, Path]]:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    with path.open("rb") as raw:
-        utf16 = raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")  # what PowerShell's `>` writes
-        text = io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig", "replace")
+    with open_text(path, "replace") as text:
         while line := text.readline(MAX_CHARS):
             yield line

@@ -10,12 +10,13 @@ from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
 from tpudeck.cloud.machine_prices import MACHINES
-from tpudeck.config.settings import parse_toml, read_toml
+from tpudeck.config.toml_files import parse_toml, read_toml
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.slices import Pricing
 from tpudeck.spend.terms import Clause, Terms
 from tpudeck.store.files import write_private
+from tpudeck_agent.environment.text_files import open_text
 
 NAME = "spend.toml"
 FORMAT = 1
@@ -25,9 +26,7 @@ _PLACE = re.compile(r"[a-z]+-[a-z]+\d+(-[a-z0-9]+)?")
 
 
 def read(path: Path) -> Terms:
-    content = read_toml(path, "daily_budget = 500")
-    if isinstance(version := content.get("format"), int) and version > FORMAT:
-        raise InvalidInput(f"{path} was written for a newer tpudeck. Upgrade tpudeck.")
+    content = read_toml(path, "daily_budget = 500", FORMAT)
     try:
         top = _fields(content, _TOP)
         rates, grants, reservations = (
@@ -55,8 +54,10 @@ def add_grant(path: Path, table: Mapping[str, str]) -> None:
         if words := getattr(grant, key):
             lines.append(f"{key} = {list(words)}".replace("'", '"'))
     lines += [f"{key} = {day}" for key in ("starts", "ends") if (day := getattr(grant, key))]
-    raw = path.read_bytes() if path.exists() else f"format = {FORMAT}\n".encode()
-    text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    text = f"format = {FORMAT}\n"
+    if path.exists():
+        with open_text(path, newline="") as file:
+            text = file.read()
     ending = "\r\n" if "\r\n" in text else "\n"
     text = ending.join([text.rstrip("\r\n"), *lines, ""])
     try:

@@ -19,9 +19,9 @@ _WITH_OPTIONS = "command", "setup", "pip"
 
 
 def load(path_or_recipe: str | Path, overrides: Sequence[str] = ()) -> RunSpec:
-    """An override sets one of the file's options, or else an argument of its command."""
+    """Load a run file. An override sets one of its options, or else an argument of its command."""
     files, given = read(path_or_recipe), dict(map(_pair, overrides))
-    run = _settled(files, given)
+    run = _combined(files, given)
     options, arguments = run["options"], run["arguments"]
     for key, value in options.items():
         cases = {case for file in files for case in file.get("when", {}).get(key, ())}
@@ -39,8 +39,8 @@ def load(path_or_recipe: str | Path, overrides: Sequence[str] = ()) -> RunSpec:
         raise InvalidInput(f'{path_or_recipe} has no command. Add: command = "python train.py"')
     for field in filter(run.get, _WITH_OPTIONS):
         for key, value in options.items():
-            word = value if field == "pip" else _word(value) * bool(value)
-            run[field] = re.sub(rf"(?<!\$)\{{{re.escape(key)}\}}", _literally(word), run[field])
+            word = value if field == "pip" else _word(value)
+            run[field] = word.join(re.split(rf"(?<!\$)\{{{re.escape(key)}\}}", run[field]))
     prefix = run.get("argument_prefix", "")
     words = (_word(f"{prefix}{key}={value}") for key, value in arguments.items())
     run["command"] = " ".join([run["command"].rstrip(), *words])
@@ -59,8 +59,8 @@ def _holds_a_credential(file: Table) -> bool:
     return any(credentials.among(layer.get("env", {})) for layer in (file, *cases))
 
 
-def _settled(files: list[Table], given: dict[str, str]) -> Table:
-    """Each file, then those of its cases that apply, then the command line."""
+def _combined(files: list[Table], given: dict[str, str]) -> Table:
+    """Merge each file, then those of its cases that apply, then the command line."""
     plain = _merged(files)
     values = plain["arguments"] | plain["options"] | given
     layers = []
@@ -89,13 +89,9 @@ def _pair(override: str) -> tuple[str, str]:
 
 
 def _word(text: str) -> str:
-    """One word for bash, in which only $NAME, in capitals, means anything. It must be set."""
+    """Quote it for bash, so that only $NAME, in capitals, is expanded, and must be set."""
     word, at = "", 0
     for found in _VARIABLE.finditer(text):
         before, at = text[at : found.start()], found.end()
         word += (before and shlex.quote(before)) + f'"${{{found[1] or found[2]}?}}"'
     return word + (text[at:] and shlex.quote(text[at:]))
-
-
-def _literally(replacement: str) -> str:
-    return replacement.replace("\\", "\\\\")

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tpudeck.config.run_files.values import converted, text
-from tpudeck.config.settings import read_toml
+from tpudeck.config.toml_files import hint, read_toml
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model.runs import RunSpec
 
@@ -36,7 +36,7 @@ class Recipe(msgspec.Struct, frozen=True):
 
 def recipes() -> list[Recipe]:
     return [
-        Recipe(path.stem, read_toml(path, "")["description"], path.read_text(encoding="utf-8"))
+        Recipe(path.stem, read_toml(path, "", FORMAT)["description"], path.read_text("utf-8"))
         for path in sorted(_RECIPES.glob("*.toml"))
     ]
 
@@ -44,19 +44,16 @@ def recipes() -> list[Recipe]:
 def recipe(name: str) -> Recipe:
     known = {each.name: each for each in recipes()}
     if (found := known.get(name.strip().lower())) is None:
-        raise InvalidInput(f"There is no recipe {name}.{_hint(name, list(known), 'recipes')}")
+        raise InvalidInput(f"There is no recipe {name}.{hint(name, known, 'recipes')}")
     return found
 
 
 def read(name: str | Path, beside: Path = Path(), seen: tuple[Path, ...] = ()) -> list[Table]:
-    """The file's content, after that of those that it extends."""
+    """Return the file's content, after that of the files that it extends."""
     path = _find(str(name).strip(), beside)
     if path.resolve() in seen:
         raise InvalidInput(f"{path} extends itself. Remove an `extends`.")
-    content = read_toml(path, 'command = "python train.py"')
-    version = content.get("format", FORMAT)
-    if isinstance(version, int) and version > FORMAT:
-        raise InvalidInput(f"{path} was written for a newer tpudeck. Upgrade tpudeck.")
+    content = read_toml(path, 'command = "python train.py"', FORMAT)
     layer = _checked(content, _FILE, path)
     layer["path"] = str(path.resolve())
     for key, cases in layer.get("when", {}).items():
@@ -74,18 +71,16 @@ def _find(name: str, beside: Path) -> Path:
         return path
     if name.lower() in names:
         return _RECIPES / f"{name.lower()}.toml"
-    nearby = glob.glob(os.path.join(glob.escape(str(path.parent)), "*.toml"))
-    nearby = [str(Path(each)) for each in nearby]
-    hint = did_you_mean(name, names + nearby, 0.7) or f" The recipes are {', '.join(names)}."
-    raise InvalidInput(f"{path} is neither a file nor a recipe.{hint}")
+    nearby = [str(path.parent / each) for each in glob.glob("*.toml", root_dir=path.parent)]
+    advice = did_you_mean(name, names + nearby, 0.7) or f" The recipes are {', '.join(names)}."
+    raise InvalidInput(f"{path} is neither a file nor a recipe.{advice}")
 
 
 def _checked(content: Table, types: dict[str, Any], path: Path) -> Table:
     layer: Table = {}
     for written, value in content.items():
         if (key := written.strip().lower().replace("-", "_")) not in types:
-            hint = _hint(key, list(types), "keys")
-            raise InvalidInput(f"{path} has an unknown key, {written}.{hint}")
+            raise InvalidInput(f"{path} has an unknown key, {written}.{hint(key, types)}")
         if key in layer:
             raise InvalidInput(f"{path} gives {key} twice. Remove one.")
         try:
@@ -101,13 +96,9 @@ def _checked(content: Table, types: dict[str, Any], path: Path) -> Table:
 
 
 def _flat(table: Table, prefix: str = "") -> dict[str, str]:
-    """TOML makes a table of `training.steps = 10`, and the trainer wants the dots back."""
+    """Put back the dots of `training.steps = 10`, which TOML reads as a table."""
     flat: dict[str, str] = {}
     for key, value in table.items():
         name = prefix + key.strip()
         flat |= _flat(value, f"{name}.") if isinstance(value, dict) else {name: text(value)}
     return flat
-
-
-def _hint(word: str, choices: list[str], what: str) -> str:
-    return did_you_mean(word, choices) or f" The {what} are {', '.join(choices)}."

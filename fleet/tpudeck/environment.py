@@ -1,5 +1,7 @@
-"""`tpudeck verify`: whether JAX sees the whole slice, with the same packages everywhere."""
+"""Set up the trainer's Python and packages on a slice's workers, and verify them."""
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -7,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tpudeck.environment.installing import has_live_run
-from tpudeck.errors import Conflict, HostError
+from tpudeck.config.requirements import pip_arguments, python_version
+from tpudeck.errors import Conflict, HostError, InvalidInput
 from tpudeck.hosts import programs
 from tpudeck.model import accelerators, gpus
+from tpudeck.model.credentials import redacted
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import SliceView
@@ -19,8 +22,9 @@ from tpudeck_agent.protocol.wire import COORDINATOR_PORT
 if TYPE_CHECKING:
     from tpudeck.fleet import Fleet
 
-_PROBE = "tpudeck_agent.environment.probe"
-_JOIN_SECONDS = 180
+_SETUP = "environment.install:setup"
+_DESCRIBE, _COUNT = "environment.probe:describe", "environment.probe:count_devices"
+_FAILURES_SHOWN = 2
 _CORE = "python", "jax", "jaxlib", "libtpu", "flax", "optax", "orbax-checkpoint"
 _DIFFERENCES_SHOWN = 8
 _TWO_DEVICES_A_CHIP = "v2", "v3", "tpu7x"
@@ -42,8 +46,53 @@ class Verification(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
 
+async def setup(
+    fleet: "Fleet",
+    target: str | SliceView,
+    pip: str = "",
+    python: str | None = None,
+    say: Say = quiet,
+) -> None:
+    """Give every worker a Python with JAX for its chips, Flax, Optax, Orbax and `pip`.
+
+    Packages that are there stay, unless `python` asks for another version.
+    """
+    if redacted(pip) != pip:
+        raise InvalidInput(
+            "There seems to be a credential in the packages, and every later run would store it."
+            " Install them with the run: tpudeck run NAME 'COMMAND' --pip PACKAGE"
+            " --env UV_EXTRA_INDEX_URL=URL."
+        )
+    asked = {"pip": pip_arguments(pip), "python": python_version(python), "usual": True}
+    view = await fleet.status(target, prices=False)
+    asked["in_use"] = has_live_run(view)
+    pool, slice = await fleet.hosts.enter(view, say)
+    results = await programs.call_all(pool, slice, _SETUP, lambda _: asked, say)
+    if failures := programs.failures(results):
+        failed = programs.named(worker for worker, result in enumerate(results) if result)
+        heading = f"Setup failed on {failed} of {slice.ref.name}. It is safe to run again."
+        raise HostError("\n".join([heading, *failures[:_FAILURES_SHOWN], *_local_file_hint(pip)]))
+
+
+def _local_file_hint(pip: str) -> list[str]:
+    return [
+        f"{word} is on this machine, and setup sends no files. `tpudeck run --sync` sends a"
+        " project, and installs its requirements."
+        for word in pip_arguments(pip)
+        if re.search(r"\.(txt|whl|toml)$|^\.", word) and os.path.exists(word)
+    ][:1]
+
+
+def has_live_run(view: SliceView) -> bool:
+    """A run that only watches does not count, as the chips show whether anything trains."""
+    return bool(view.run and view.run.command and not view.run.ended)
+
+
 async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> Verification:
-    """Raises Conflict while the chips are in use. Whatever else is wrong is in `problems`."""
+    """Check that every worker has the same packages, and that JAX sees the whole slice.
+
+    Raises Conflict while the chips are in use. Whatever else is wrong is in `problems`.
+    """
     view = await fleet.status(target, prices=False)
     if has_live_run(view):
         raise Conflict(
@@ -51,7 +100,7 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
             f" Wait for it, or stop it: tpudeck kill {view.name}"
         )
     pool, slice = await fleet.hosts.enter(view, say)
-    looks = await programs.on_all(slice, lambda w, _: programs.ask(pool, slice, w, _PROBE, {}), say)
+    looks = await programs.call_all(pool, slice, _DESCRIBE, lambda _: {}, say)
     seen = {w: look for w, look in enumerate(looks) if not isinstance(look, HostError)}
     if held := [w for w, look in seen.items() if look["holder"]]:
         raise Conflict(
@@ -65,28 +114,23 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
         for w in range(slice.hosts)
     ]
     # A worker that cannot join would leave all the others waiting for it.
-    if problems := (*programs.failures(looks), *_unfit(slice, seen)):
+    if problems := (*programs.failures(looks), *_problems_before_jax(slice, seen)):
         return Verification(False, tuple(checks), problems)
-    say(f"Starting JAX on {programs.named(seen)}{' together' * (slice.hosts > 1)}.")
-    gang = {
-        "coordinator": f"{slice.endpoints[0].internal}:{COORDINATOR_PORT}",
-        "workers": slice.hosts,
-        "seconds": _JOIN_SECONDS,
-    }
-    counts = await programs.on_all(
-        slice, lambda w, _: programs.ask(pool, slice, w, _PROBE, gang | {"worker": w}), say
-    )
+    say(f"Starting JAX on {programs.named(seen)}{' together' if slice.hosts > 1 else ''}.")
+    coordinator = f"{slice.endpoints[0].internal}:{COORDINATOR_PORT}"
+    gang = {"coordinator": coordinator, "workers": slice.hosts}
+    counts = await programs.call_all(pool, slice, _COUNT, lambda w: gang | {"worker": w}, say)
     checks = [
         check if isinstance(count, HostError) else replace(check, **count)
         for check, count in zip(checks, counts, strict=True)
     ]
     hardware = seen[0]["hardware"]
-    problems = tuple(programs.failures(counts) or _miscounts(slice, hardware, checks))
+    problems = tuple(programs.failures(counts) or _device_problems(slice, hardware, checks))
     notes = ("These hosts have no TPU or GPU on their PCI bus, so JAX uses the CPU.",)
-    return Verification(not problems, tuple(checks), problems, notes * (hardware == "cpu"))
+    return Verification(not problems, tuple(checks), problems, notes if hardware == "cpu" else ())
 
 
-def _unfit(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
+def _problems_before_jax(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
     name = slice.ref.name
     if bare := [w for w, look in seen.items() if "jax" not in look["versions"]]:
         yield f"JAX is missing on {programs.named(bare)}. Install it: tpudeck setup {name}"
@@ -111,10 +155,10 @@ def _unfit(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
         yield f"Make them alike: tpudeck setup {name} --pip 'PACKAGE==VERSION'"
 
 
-def _miscounts(slice: Slice, hardware: str, checks: list[WorkerCheck]) -> Iterator[str]:
-    if astray := [check.worker for check in checks if hardware not in ("cpu", check.platform)]:
+def _device_problems(slice: Slice, hardware: str, checks: list[WorkerCheck]) -> Iterator[str]:
+    if on_cpu := [check.worker for check in checks if hardware not in ("cpu", check.platform)]:
         yield (
-            f"JAX does not use the {hardware.upper()} on {programs.named(astray)}. Unset"
+            f"JAX does not use the {hardware.upper()} on {programs.named(on_cpu)}. Unset"
             f" JAX_PLATFORMS there, or install its plug-in: tpudeck setup {slice.ref.name}"
         )
         return

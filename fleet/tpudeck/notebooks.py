@@ -1,4 +1,4 @@
-"""Start a server on a worker, or find it running, and hold a tunnel to it."""
+"""Start JupyterLab or TensorBoard on a worker, or find it running, and hold a tunnel to it."""
 
 import contextlib
 import os
@@ -7,14 +7,15 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tpudeck import environment
+from tpudeck.code.environment import BIN
 from tpudeck.config.requirements import python_version
-from tpudeck.environment.installing import has_live_run
+from tpudeck.environment import has_live_run, setup
 from tpudeck.errors import InvalidInput
 from tpudeck.hosts import programs
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import SliceView
+from tpudeck_agent.environment.text_files import open_text
 
 if TYPE_CHECKING:
     from tpudeck.fleet import Fleet
@@ -60,17 +61,17 @@ async def notebook(
     if has_live_run(view):
         say(f"{view.name} has a live run, so a kernel cannot have the chips until that ends.")
     elif not post_training:
-        (look,) = await fleet.hosts.execute(view, f"test -d {environment.BIN}", [worker], say=say)
+        (look,) = await fleet.hosts.execute(view, f"test -d {BIN}", [worker], say=say)
         if look.status or python:
-            await environment.setup(fleet, view, python=python, say=say)
+            await setup(fleet, view, python=python, say=say)
     if view.slice.hosts > 1:
         say(f"{view.name} has {view.slice.hosts} hosts, and JAX in one kernel waits for the rest.")
     fresh = _POST_TRAINING | ({"python": python} if python else {}) if post_training else None
-    wishes = {"fresh": fresh, "variables": variables}
-    found = await _ask(fleet, view, worker, "jupyter", wishes, say)
+    page = f"lab/tree/{_POST_TRAINING['name']}" if post_training else "lab"
+    arguments = {"fresh": fresh, "variables": variables}
+    found = await _start(fleet, view, worker, "jupyter", arguments, say)
     async with fleet.hosts.tunnel(view, found["port"], port, worker, say) as local:
-        page = f"/tree/{_POST_TRAINING['name']}" if post_training else ""
-        yield f"http://127.0.0.1:{local}/lab{page}?token={found['token']}"
+        yield f"http://127.0.0.1:{local}/{page}?token={found['token']}"
 
 
 @contextlib.asynccontextmanager
@@ -88,7 +89,7 @@ async def tensorboard(
     output = _OUTPUT.search(view.run.command) if view.run else None
     logdir = logdir or (output[1] if output else "~/workdir")
     say(f"TensorBoard reads {logdir}.")
-    found = await _ask(fleet, view, worker, "tensorboard", {"logdir": logdir}, say)
+    found = await _start(fleet, view, worker, "tensorboard", {"logdir": logdir}, say)
     async with fleet.hosts.tunnel(view, found["port"], port, worker, say) as local:
         yield f"http://127.0.0.1:{local}/?token={found['token']}"
 
@@ -100,33 +101,32 @@ async def stop(
     worker: int = 0,
 ) -> bool:
     """End it, and with JupyterLab its kernels. Returns whether it was running."""
-    return bool((await _ask(fleet, target, worker, "servers", {"stop": server}, quiet))["stopped"])
+    pool, slice = await fleet.hosts.enter(target, quiet, [worker])
+    result = await programs.call(pool, slice, worker, "notebooks.servers:stop", {"name": server})
+    return bool(result["stopped"])
 
 
 def local_hf_token() -> str:
-    """This machine's, from where Hugging Face's own tools look for it."""
+    """Read this machine's token from where Hugging Face's own tools look for it."""
     cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     home = os.environ.get("HF_HOME") or f"{cache}/huggingface"
     file = Path(os.environ.get("HF_TOKEN_PATH") or f"{home}/token").expanduser()
     token = os.environ.get("HF_TOKEN", "").strip()
-    with contextlib.suppress(OSError, UnicodeError):
-        token = token or file.read_text(encoding="utf-8-sig").strip()
+    with contextlib.suppress(OSError, UnicodeError), open_text(file) as saved:
+        token = token or saved.read().strip()
     if not token or not token.isprintable():
         raise InvalidInput("There is no Hugging Face token here. Set HF_TOKEN, or: hf auth login")
     return token
 
 
-async def _ask(
-    fleet: "Fleet",
-    target: str | SliceView,
-    worker: int,
-    program: str,
-    wishes: dict[str, Any],
-    say: Say,
+async def _start(
+    fleet: "Fleet", view: SliceView, worker: int, server: str, arguments: dict[str, Any], say: Say
 ) -> Any:
-    pool, slice = await fleet.hosts.enter(target, say, [worker])
-    wishes = wishes | {"address": slice.endpoints[worker].internal}
-    module = f"tpudeck_agent.notebooks.{program}"
-    return await programs.ask(
-        pool, slice, worker, module, wishes, lambda text: say(f"worker {worker}: {text}")
+    pool, slice = await fleet.hosts.enter(view, say, [worker])
+    # Hosts that share a machine have loopback addresses, and each keeps to its own.
+    own = slice.endpoints[worker].internal
+    arguments = arguments | {"address": own if own.startswith("127.") else "127.0.0.1"}
+    function = f"notebooks.{server}:start"
+    return await programs.call(
+        pool, slice, worker, function, arguments, lambda text: say(f"worker {worker}: {text}")
     )
