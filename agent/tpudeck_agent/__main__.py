@@ -1,7 +1,25 @@
 """`agent.pyz VERB ROOT`. Each verb imports only what it needs, to start fast and stay small."""
 
+import importlib
 import os
 import sys
+
+# Each verb's function, which takes a Layout. Units, stored orders and older libraries name the
+# verbs, so their spelling is fixed.
+_VERBS = {
+    "install": ("tasks.install", "install"),
+    "join": ("tasks.join", "join"),
+    "serve": ("daemon.process", "serve"),
+    "run": ("runner.process", "run"),
+    "relay": ("protocol.relay", "relay"),
+    "follow": ("attach.follow", "main"),
+    "notify": ("tasks.notify", "main"),
+    "courier": ("tasks.upload", "main"),
+    "newest": ("tasks.newest_checkpoint", "main"),
+    "warden": ("limits.enforce", "main"),
+    "may-release": ("limits.delete_slice", "print_permission"),
+    "withdraw": ("limits.delete_slice", "delete_request"),
+}
 
 
 def main() -> None:
@@ -13,60 +31,13 @@ def main() -> None:
     from tpudeck_agent.protocol.layout import Layout
 
     verb, root = sys.argv[1:]
-    layout = Layout(os.path.abspath(root))
-    # Sockets are named relative to the root, because their paths are limited to 108 bytes.
-    archive = os.path.realpath(sys.argv[0])
-    os.chdir(layout.root)
-    if verb == "install":
-        from tpudeck_agent.tasks.install import install
-
-        install(layout, archive)
-    elif verb == "serve":
-        from tpudeck_agent.daemon.process import serve
-
-        serve(layout, archive)
-    elif verb == "run":
-        from tpudeck_agent.runner.process import run
-
-        run(layout)
-    elif verb == "relay":
-        from tpudeck_agent.daemon.relay import relay
-
-        relay()
-    elif verb == "notify":
-        from tpudeck_agent.tasks import notify
-
-        notify.main()
-    elif verb == "join":
-        from tpudeck_agent.tasks.join import join
-
-        join(layout, archive)
-    elif verb == "courier":
-        from tpudeck_agent.tasks import upload
-
-        upload.main(layout)
-    elif verb == "warden":
-        from tpudeck_agent.limits import enforce
-
-        enforce.main(layout)
-    elif verb == "may-release":
-        from tpudeck_agent.limits import delete_slice
-
-        delete_slice.main()
-    elif verb == "withdraw":
-        from tpudeck_agent.tasks import delete_request
-
-        delete_request.main()
-    elif verb == "newest":
-        from tpudeck_agent.tasks import newest_checkpoint
-
-        newest_checkpoint.main()
-    elif verb == "follow":
-        from tpudeck_agent.attach import follow
-
-        follow.main(layout)
-    else:
+    if verb not in _VERBS:
         sys.exit(f"Unknown verb {verb!r}. The agent is started by tpudeck, and not by hand.")
+    layout = Layout(os.path.abspath(root), os.path.realpath(sys.argv[0]))
+    # Sockets are named relative to the root, because their paths are limited to 108 bytes.
+    os.chdir(layout.root)
+    module, function = _VERBS[verb]
+    getattr(importlib.import_module(f"tpudeck_agent.{module}"), function)(layout)
 
 
 if __name__ == "__main__":

@@ -13,12 +13,12 @@ def test_a_host_is_idle_only_with_no_job_and_with_chips_that_are_free(tmp_path, 
     probe = HealthProbe(str(tmp_path))
 
     def idle_after(seconds, busy):
-        probe.attend(busy)
+        probe.update(busy)
         now[0] += seconds
         return probe.read().idle_seconds
 
     assert idle_after(100, busy=False) is None  # it finds no chips
     (tmp_path / "accel0").touch()
     assert idle_after(100, busy=True) == 0
-    probe.attend(True)
+    probe.update(True)
     assert idle_after(100, busy=False) == 100

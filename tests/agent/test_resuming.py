@@ -2,7 +2,7 @@
 
 import pytest
 
-from tpudeck_agent.protocol.wire import Assignment, Newest, Resume
+from tpudeck_agent.protocol.wire import Assignment, NewestCheckpoint, Resume
 from tpudeck_agent.tasks import checkpoints, newest_checkpoint
 
 
@@ -15,7 +15,7 @@ def newest(folder):
 
 def test_the_folder_may_use_the_runs_name_but_no_unknown_variable(tmp_path):
     (tmp_path / "box/5").mkdir(parents=True)
-    assert newest(f"{tmp_path}/$TPUDECK_RUN") == Newest(5)
+    assert newest(f"{tmp_path}/$TPUDECK_RUN") == NewestCheckpoint(5)
     assert "uses $NO_SUCH" in newest(f"{tmp_path}/$NO_SUCH").trouble
     assert "neither" in newest("${RUN:-box}").trouble
 
@@ -34,7 +34,7 @@ def test_only_a_whole_checkpoint_counts(tmp_path, whole, unfinished):
     for name, text in {whole: "{}", whole.replace("20", "9"): "{}", **unfinished}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert newest(str(tmp_path)) == Newest(20)
+    assert newest(str(tmp_path)) == NewestCheckpoint(20)
 
 
 def test_in_a_bucket_a_folder_needs_its_last_file():

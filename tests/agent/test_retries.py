@@ -179,6 +179,6 @@ def test_a_service_is_given_time_to_come_back():
         failure = Failure(Verdict(kind, 0, "", (), "restart", ""), 1, 1)
         plan = Plan(Order(1, "waiting", 1, 0), Outlook(failure=failure))
         trouble = Trouble("exit", 0, 1, 1.0)
-        return [retry_policy.pause(replace(plan, crashes=n), trouble) for n in (1, 2, 3)]
+        return [retry_policy.backoff(replace(plan, crashes=n), trouble) for n in (1, 2, 3)]
 
     assert (waits("transient"), waits("unknown")) == ([2, 8, 32], [0, 1, 3])

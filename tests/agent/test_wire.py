@@ -11,12 +11,12 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tpudeck_agent.gang import link
-from tpudeck_agent.gang.worker import Memory
+from tpudeck_agent.gang.worker import SavedState
 from tpudeck_agent.protocol import wire
 
 RUN = wire.Assignment("run1", "box", "inc1", 0, ("127.0.0.1", "127.0.0.2"), "secret", "true")
 ORDER = wire.Order(3, "running", 2)
-KINDS = wire.Assignment, wire.Status, wire.Bulletin, wire.Post, Memory
+KINDS = wire.Assignment, wire.Status, wire.Bulletin, wire.LimitReport, SavedState
 JSON = st.recursive(
     st.none()
     | st.booleans()

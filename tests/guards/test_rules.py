@@ -8,20 +8,22 @@ import pytest
 
 from tpudeck import InvalidInput, RunSpec
 from tpudeck.limits.disks import on_the_boot_disk
-from tpudeck_agent.gang.worker import REMIND_AFTER, Memory, Worker
+from tpudeck_agent.gang.worker import REMIND_AFTER, SavedState, Worker
 from tpudeck_agent.gang.worker_decisions import JobState
 from tpudeck_agent.limits import logins, rules
 from tpudeck_agent.limits.logins import Process
-from tpudeck_agent.limits.rules import Scene
-from tpudeck_agent.protocol.wire import Assignment, Guard, Order, Report, Reprieve, Standing
+from tpudeck_agent.limits.rules import LimitView
+from tpudeck_agent.protocol.wire import Assignment, Guard, Order, Report, Standing, TeardownSkipped
 from tpudeck_tui.cli.run_options import Dollars
 
 RUN = Assignment("run1", "box", "inc1", 0, ("127.0.0.1", "127.0.0.2"), "key", "train")
 GUARD = Guard("lab", "box", "", "", budget=5, teardown=True, idle=60)
 SAFE = Report(0, job=2, standing=Standing(secured=2))
-DONE = Scene(Order(3, "succeeded", 1), SAFE, [replace(SAFE, worker=1)])
+DONE = LimitView(Order(3, "succeeded", 1), SAFE, [replace(SAFE, worker=1)])
 LONG = 2 * rules.ABSENCE_SECONDS
-SPARED = replace(SAFE, standing=Standing(secured=2, reprieve=Reprieve(0, "its chips were held")))
+SPARED = replace(
+    SAFE, standing=Standing(secured=2, reprieve=TeardownSkipped(0, "its chips were held"))
+)
 
 
 def other(**changes):
@@ -29,7 +31,7 @@ def other(**changes):
 
 
 @pytest.mark.parametrize(
-    ("scene", "rule"),
+    ("view", "rule"),
     [
         (DONE, "teardown"),
         (replace(DONE, order=Order(3, "failed", 1)), "teardown"),
@@ -45,7 +47,7 @@ def other(**changes):
         (replace(DONE, own=SPARED, others=[], ended_for=LONG, unheard_for=LONG), None),
         (other(standing=SPARED.standing), None),
         (
-            other(standing=Standing(secured=2, reprieve=Reprieve(-1, "before a restart"))),
+            other(standing=Standing(secured=2, reprieve=TeardownSkipped(-1, "before a restart"))),
             "teardown",
         ),
         (other(stopped=True), None),
@@ -55,8 +57,8 @@ def other(**changes):
         (replace(DONE, others=[], capped_for=GUARD.grace - 1), None),
     ],
 )
-def test_a_slice_is_deleted_only_on_every_workers_word_or_after_the_stated_wait(scene, rule):
-    assert rules.due(RUN, GUARD, scene) == rule
+def test_a_slice_is_deleted_only_on_every_workers_word_or_after_the_stated_wait(view, rule):
+    assert rules.due(RUN, GUARD, view) == rule
 
 
 @pytest.mark.parametrize("worker", [0, 1])
@@ -72,8 +74,8 @@ def test_teardown_waits_for_a_silent_worker_no_longer_than_the_join_timeout(
     own = replace(SAFE, worker=worker, standing=Standing(secured=2, missing=collect))
 
     def after(seconds, **changes):
-        scene = Scene(DONE.order, own, [], bool(worker), None, seconds, seconds)
-        return rules.due(run, guard, replace(scene, **changes))
+        view = LimitView(DONE.order, own, [], bool(worker), None, seconds, seconds)
+        return rules.due(run, guard, replace(view, **changes))
 
     assert (after(deadline - 1), after(deadline)) == (None, "teardown")
     assert after(LONG * 9, own=replace(own, standing=Standing())) is None  # its own are not safe
@@ -85,11 +87,11 @@ def test_teardown_waits_for_a_silent_worker_no_longer_than_the_join_timeout(
 def test_a_silent_worker_is_idle_only_after_both_timeouts(worker, idle_timeout, deadline):
     run, guard = replace(RUN, worker=worker), replace(GUARD, idle=idle_timeout)
     idle, deadline = replace(SAFE, standing=Standing(idle=True)), deadline + 2 * worker
-    scene = Scene(Order(3, "stopped", 1), idle, [], bool(worker), ended_for=1e6)
-    assert rules.due(run, guard, replace(scene, unheard_for=deadline - 1)) is None
-    assert rules.due(run, guard, replace(scene, unheard_for=deadline)) == "idle"
-    assert rules.due(run, guard, replace(scene, own=SAFE, unheard_for=deadline)) is None
-    assert rules.due(RUN, guard, replace(scene, others=[replace(idle, worker=1)])) == "idle"
+    view = LimitView(Order(3, "stopped", 1), idle, [], bool(worker), ended_for=1e6)
+    assert rules.due(run, guard, replace(view, unheard_for=deadline - 1)) is None
+    assert rules.due(run, guard, replace(view, unheard_for=deadline)) == "idle"
+    assert rules.due(run, guard, replace(view, own=SAFE, unheard_for=deadline)) is None
+    assert rules.due(RUN, guard, replace(view, others=[replace(idle, worker=1)])) == "idle"
 
 
 def test_an_editor_or_a_shell_is_a_login_and_a_watcher_or_a_forgotten_tmux_is_not():
@@ -109,8 +111,8 @@ def test_an_editor_or_a_shell_is_a_login_and_a_watcher_or_a_forgotten_tmux_is_no
 
 def test_a_slice_that_bills_on_after_its_run_raises_one_notice():
     class Host:
-        recall, remember, record = Memory, lambda *_: None, lambda *_: None
-        look, holder = lambda *_: JobState(), lambda _: ""
+        recall, save_state, record = SavedState, lambda *_: None, lambda *_: None
+        poll, holder = lambda *_: JobState(), lambda _: ""
         is_set_up = lambda *_: True  # noqa: E731
 
     worker = Worker(Host())

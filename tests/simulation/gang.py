@@ -14,7 +14,7 @@ from dataclasses import replace
 from tests.simulation.batch import run_all
 from tests.simulation.hosts import Killed, SimulatedHost
 from tpudeck_agent.gang.link import HEARTBEAT
-from tpudeck_agent.gang.worker import Memory
+from tpudeck_agent.gang.worker import SavedState
 from tpudeck_agent.protocol.wire import ENDED, Assignment, Guard, Order, Standing
 
 STORM, STEPS = 70.0, 30
@@ -163,9 +163,9 @@ class World:
         for _, _, message in self.random.sample(due, len(due)):
             if host.memory.run and self.now >= host.cut_until:
                 if isinstance(message, Order):
-                    host.worker.hear_order(message, self.now)
+                    host.worker.on_order(message, self.now)
                 else:
-                    host.worker.hear_report(message, self.now)
+                    host.worker.on_report(message, self.now)
 
     def _send(self, host):
         message = host.worker.report if host.index else host.worker.memory.order
@@ -235,7 +235,7 @@ class World:
 
     def wipe(self, host):
         self.power_cut(host)
-        host.memory, host.job, host.started = Memory(), None, set()
+        host.memory, host.job, host.started = SavedState(), None, set()
         self.assigned_at[host.index] = host.up_at
 
     def lose(self, host):

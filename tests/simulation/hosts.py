@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from tpudeck_agent.daemon.observer import Observer
-from tpudeck_agent.gang.worker import Memory, Worker
+from tpudeck_agent.gang.worker import SavedState, Worker
 from tpudeck_agent.gang.worker_decisions import JobState
 from tpudeck_agent.system.usage import Usage
 
@@ -54,7 +54,7 @@ class Job:
 class SimulatedHost:
     def __init__(self, world, index):
         self.world, self.index = world, index
-        self.memory, self.job, self.worker = Memory(), None, None
+        self.memory, self.job, self.worker = SavedState(), None, None
         self.started, self.events = set(), []
         self.agent_returns = self.up_at = self.disk_full_until = self.cut_until = 0.0
         self.held_until = 0.0
@@ -83,7 +83,7 @@ class SimulatedHost:
     def recall(self):
         return self.memory
 
-    def remember(self, memory):
+    def save_state(self, memory):
         self._write()
         self.memory = memory
         self._may_die()
@@ -120,13 +120,13 @@ class SimulatedHost:
     def is_set_up(self, run):
         return not run.setup
 
-    def note_set_up(self, run):
+    def mark_set_up(self, run):
         pass
 
     def holder(self):
         return "process 1 of someone" if self.world.now < self.held_until else ""
 
-    def look(self, run):
+    def poll(self, run):
         if (job := self.job) is None:
             return JobState()
         if self._observed is None or self._observed[0] is not job:

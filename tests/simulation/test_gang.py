@@ -7,7 +7,7 @@ import pytest
 
 from tests.simulation.gang import outcome
 from tpudeck_agent.gang import stalls, warnings, worker
-from tpudeck_agent.gang.plan import Roll
+from tpudeck_agent.gang.plan import GangView
 
 
 @pytest.mark.parametrize("first", range(0, 600, 200))
@@ -22,24 +22,24 @@ def test_a_stop_reaches_a_worker_that_holds_a_lost_leaders_order_of_the_same_num
     assert outcome(seed)[0] == "stopped"
 
 
-def forgetful(run, order, job, duty=worker.duty, **state):
-    return duty(run, order, replace(job, busy=False), **state)
+def forgetful(run, order, job, next_action=worker.next_action, **state):
+    return next_action(run, order, replace(job, busy=False), **state)
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "mistake", "finding"),
     [
-        (Roll, "complete", property(lambda roll: True), "mixed attempts"),
-        (warnings, "pace", lambda run, roll: "stepping", "stuck"),
+        (GangView, "complete", property(lambda gang: True), "mixed attempts"),
+        (warnings, "pace", lambda run, gang: "stepping", "stuck"),
         (
             warnings,
             "pace",
-            lambda run, roll: "hung" if roll.absent else "stepping",
+            lambda run, gang: "hung" if gang.absent else "stepping",
             "healthy trainer",
         ),
         (worker, "gives_up", lambda *_: False, "stuck"),
         (stalls, "ceiling", lambda run: math.inf, "stuck"),
-        (worker, "duty", forgetful, "stuck"),
+        (worker, "next_action", forgetful, "stuck"),
     ],
 )
 def test_a_planted_mistake_is_found(monkeypatch, owner, name, mistake, finding):

@@ -4,8 +4,6 @@ That process is never signalled, and nothing that it writes to can fill up on ou
 stdout becomes the run's log, and our stderr tpudeck's own notes in it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -15,8 +13,8 @@ import sys
 import time
 
 from tpudeck_agent.attach import outputs
-from tpudeck_agent.attach.outputs import File, Outlet, Pane
-from tpudeck_agent.daemon.observer import HAS_ENDED
+from tpudeck_agent.attach.outputs import File, Output, Pane
+from tpudeck_agent.protocol.journal import HAS_ENDED
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.system import chips, files, processes
 
@@ -39,28 +37,27 @@ read -r _ <&4
 
 
 def main(layout: Layout) -> None:
-    wishes = json.load(sys.stdin)
+    request = json.load(sys.stdin)
     signal.signal(signal.SIGALRM, lambda *_: sys.exit())
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_LINGER))
     # What an earlier watcher of this run was following, if it or its host was restarted.
     notes = f"{layout.root}/watched.json"
-    before = (files.read(notes) or {}).get(wishes["run"])
-    files.write(notes, {wishes["run"]: before or []})
+    before = files.read(notes).get(request["run"])
+    files.write(notes, {request["run"]: before or []})
     lines = BACKLOG_LINES if before is None else 0
-    if before and wishes["once"] and not chips.holders():
+    if before and request["once"] and not chips.holders():
         return _note(f"process {before[0]} {HAS_ENDED}")
     with contextlib.ExitStack() as readers:
-        if paths := [
-            os.path.join(os.path.expanduser("~"), os.path.expanduser(p)) for p in wishes["files"]
-        ]:
+        home = os.path.expanduser("~")
+        if paths := [os.path.join(home, os.path.expanduser(path)) for path in request["files"]]:
             _note(f"following {', '.join(paths)}")
             _start(readers, [*_TAIL, f"--lines={lines}", "-F", "--", *paths])
         while True:
             process = [pid := _next_holder(), processes.started(pid)]
             with contextlib.suppress(OSError):
-                files.write(notes, {wishes["run"]: process})
+                files.write(notes, {request["run"]: process})
             _watch(pid, not paths, 0 if process == before else BACKLOG_LINES)
-            if wishes["once"]:
+            if request["once"]:
                 return None
 
 
@@ -80,16 +77,16 @@ def _watch(pid: int, read: bool, lines: int) -> None:
     who, started = str(chips.describe(pid)), processes.started(pid)
     with contextlib.ExitStack() as readers:
         with contextlib.suppress(OSError):  # it has just ended
-            for outlet in outputs.find(pid) if read else ():
-                _read(readers, pid, who, outlet, lines)
+            for output in outputs.find(pid) if read else ():
+                _read(readers, pid, who, output, lines)
         while started and processes.started(pid) == started:
             time.sleep(0.2)
         time.sleep(_LAST_LINES)
     _note(f"{who} {HAS_ENDED}")
 
 
-def _read(readers: contextlib.ExitStack, pid: int, who: str, outlet: Outlet, lines: int) -> None:
-    match outlet:
+def _read(readers: contextlib.ExitStack, pid: int, who: str, output: Output, lines: int) -> None:
+    match output:
         case File(path, handle):
             _note(f"following {path}, the output of {who}")
             command = [*_TAIL, f"--lines={lines}", f"--pid={pid}", "-f", handle]
@@ -97,14 +94,12 @@ def _read(readers: contextlib.ExitStack, pid: int, who: str, outlet: Outlet, lin
             _note(f"following tmux pane {id}, the output of {who}")
             command = ["sh", "-c", _PANE, "sh", socket, id, str(lines)]
         case _:
-            return _note(
-                f"no log for {who}: {outlet.reason}. Name a file with `tpudeck attach --log`"
-            )
+            return _note(f"no log for {who}: {output}. Name a file with `tpudeck attach --log`")
     return _start(readers, [*outputs.as_owner(pid), *command])
 
 
 def _start(readers: contextlib.ExitStack, command: list[str]) -> None:
-    """In a session of its own, so that it outlasts a SIGTERM for as long as we do."""
+    """Start a reader in a session of its own, so that it outlasts a SIGTERM as long as we do."""
     reader = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
     def end() -> None:

@@ -1,58 +1,54 @@
 """The agent's side of the runner: ask for a job, ask it to stop, and see how it stands."""
 
-from __future__ import annotations
-
 import asyncio
 import fcntl
 import os
 import time
-from typing import Any
 
 from tpudeck_agent.gang.worker_decisions import Stop
 from tpudeck_agent.protocol.journal import NOTE, Writer
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.runner import standby
 from tpudeck_agent.system import files, units
-from tpudeck_agent.system.wakeup import Bell
+from tpudeck_agent.system.wakeup import Wakeup
 
 _START_AGAIN = 1.0  # `start` does nothing while the last runner's unit is still winding down
-_START_PATIENCE = 30.0
-_STOP_PATIENCE = 10.0
+_START_TIMEOUT = 30.0
+_STOP_TIMEOUT = 10.0
 
 
 class Jobs:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._bell = Bell(layout.runner_bell)
+        self._wakeup = Wakeup(layout.runner_wakeup)
         self._lock = os.open(layout.runner_lock, os.O_RDWR | os.O_CREAT, 0o600)
-        self.job: dict[str, Any] = files.read(layout.job) or {}
-        self.outcome: dict[str, Any] = {}
+        self.job = files.read(layout.job)
+        self.outcome: files.Json = {}
         self._settled = not self.job
         self._asked = time.monotonic()
         self._systemctl: asyncio.Task[None] | None = None
         self._next_call = 0.0
-        self._complaint = ""
+        self._error = ""
 
-    def start(self, job: dict[str, Any]) -> None:
+    def start(self, job: files.Json) -> None:
         self._request(job)
         self.outcome, self._settled, self._next_call = {}, False, 0.0
-        self._bell.ring()
 
-    def dismiss(self) -> None:
-        standby.dismiss(self._layout, self._bell)
+    def dismiss_runner(self) -> None:
+        standby.dismiss(self._layout, self._wakeup)
 
     def stop(self, stop: Stop) -> None:
         asked = self.job.get("stop", {}).get("grace", float("inf"))
         if stop.grace < asked and not self._settled:
             self._request({**self.job, "stop": vars(stop)})
-            self._bell.ring()
 
-    def _request(self, job: dict[str, Any]) -> None:
+    def _request(self, job: files.Json) -> None:
         files.write(self._layout.job, job)
         self.job, self._asked = job, time.monotonic()
+        self._wakeup.wake()
 
-    def look(self) -> bool:
-        """Whether the job may be alive. Presses systemd if the runner is late to start or stop."""
+    def poll(self) -> bool:
+        """Return whether the job may be alive. Call systemd if its runner starts or stops late."""
         if self._settled:
             return False
         waited = time.monotonic() - self._asked
@@ -60,13 +56,13 @@ class Jobs:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._read_outcome()
-            if "stop" in self.job and waited > self.job["stop"]["grace"] + _STOP_PATIENCE:
+            if "stop" in self.job and waited > self.job["stop"]["grace"] + _STOP_TIMEOUT:
                 self._call("kill", "--signal=SIGKILL")
             return True
         try:  # no runner can begin the job while we hold the lock
             self._read_outcome()
-            if not self.outcome and "stop" not in self.job and waited < _START_PATIENCE:
-                if not standby.is_manned(self._layout):
+            if not self.outcome and "stop" not in self.job and waited < _START_TIMEOUT:
+                if not standby.is_standing_by(self._layout):
                     self._call("start")
                 return True
             if not self.outcome:
@@ -77,7 +73,7 @@ class Jobs:
         return False
 
     def _read_outcome(self) -> None:
-        outcome = files.read(self._layout.outcome) or {}
+        outcome = files.read(self._layout.outcome)
         self.outcome = outcome if outcome.get("id") == self.job["id"] else {}
 
     def _abandon(self) -> None:
@@ -85,7 +81,7 @@ class Jobs:
         if "stop" not in self.job:
             outcome["code"] = 127
             journal = Writer(self._layout.journal(self.job["run_id"]), self.job["attempt"])
-            journal.append(NOTE, [f"systemd did not start {units.RUNNER}. {self._complaint}"])
+            journal.append(NOTE, [f"systemd did not start {units.RUNNER}. {self._error}"])
             journal.close()
         files.write(self._layout.outcome, outcome)
         self.outcome = outcome
@@ -100,6 +96,6 @@ class Jobs:
             process = await asyncio.create_subprocess_exec(
                 *("sudo", "-n", "systemctl", *verb, units.RUNNER), stderr=asyncio.subprocess.PIPE
             )
-            self._complaint = (await process.communicate())[1].decode(errors="replace").strip()
+            self._error = (await process.communicate())[1].decode(errors="replace").strip()
         except OSError as error:
-            self._complaint = str(error)
+            self._error = str(error)

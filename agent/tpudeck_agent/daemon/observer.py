@@ -1,7 +1,5 @@
 """Follow one job: its steps, its other work, and what went wrong. No I/O."""
 
-from __future__ import annotations
-
 import math
 import re
 import socket
@@ -12,16 +10,14 @@ from typing import Any
 
 from tpudeck_agent.diagnosis import Examiner, Testimony
 from tpudeck_agent.gang.stalls import QUIET_SECONDS, Pacer
-from tpudeck_agent.protocol.journal import NOTE, Record
+from tpudeck_agent.protocol.journal import HAS_ENDED, LEFTOVERS_FOLLOW, NOTE, STACKS_FOLLOW, Record
 from tpudeck_agent.protocol.wire import Assignment, Exit, Past, Progress
 from tpudeck_agent.runner import shell
-from tpudeck_agent.runner.process import LEFTOVERS_FOLLOW, STACKS_FOLLOW
 from tpudeck_agent.runner.uncaught import Uncaught
 from tpudeck_agent.steps import Reading, StepReader
 from tpudeck_agent.steps.work import WorkReader
 from tpudeck_agent.system.usage import Usage
 
-HAS_ENDED = "no longer holds the chips"  # how a watcher's note ends
 _LINE_CHARS = 300
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _FRAMES = 4
@@ -30,7 +26,7 @@ _LONE_LOSS = re.compile(
     r"(?i)(?!.*(?:val|test|best|skip))(?:.*[]:|,] *)?(?:(?:final|train|training)[ _/]){0,2}"
     r"loss(?: is)?[:= ]+-?(?:(nan|inf)\b|\d)"
 )
-_SAMPLE_LINES, _SAMPLE_SECONDS = 32, 0.5  # of lines that are no steps, the last few are weighed
+_SAMPLE_LINES, _SAMPLE_SECONDS = 32, 0.5  # of lines that are no steps, the last few are read
 _SAME_LOSS = 0.2  # a model begins within this share of the same loss, whatever its seed
 _IN_THE_PIPE = 1.0  # seconds between the printing of a line and its time in the journal
 _LAST_LINES = 12
@@ -54,14 +50,14 @@ class Observer:
         self._command, self._past = run.command, past
         self._reader = StepReader(run.step_pattern) if training else None
         self._work, self._examiner = WorkReader(), Examiner()
-        self._unweighed: deque[tuple[str, float, float]] = deque(maxlen=_SAMPLE_LINES)
-        self._weigh_at = 0.0
+        self._samples: deque[tuple[str, float, float]] = deque(maxlen=_SAMPLE_LINES)
+        self._sample_at = 0.0
         self._pacer = Pacer(run, past.longest_gap if training else 0.0, now)
         self._watching = training and run.watches(attempt)  # then nothing is ours to stop
         self._progress = Progress(attempt if training else 0)
         self._laps = 0  # how often the step has gone back, as at a new epoch or stage
-        self._filed = StepReader(run.step_pattern)  # for what it writes to files
-        self._filed_step: int | None = None
+        self._file_reader = StepReader(run.step_pattern)  # for what it writes to files
+        self._file_step: int | None = None
         self._stepped_at: float | None = None  # by the wall clock
         self._last_times = deque([-math.inf], maxlen=_LAST_LINES)  # the note of its end included
         self._holds_chips = False
@@ -69,7 +65,7 @@ class Observer:
         self._dumps: int | None = None  # of stacks, counted once they have been asked for
         self._stack: list[str] = []
         self._is_over = False  # only its helpers still print, as they are stopped
-        self._lone_nan = ""  # the line, while it is the last word on the loss
+        self._nan_line = ""  # the line, while it is the last word on the loss
         self.characters = 0  # of its output so far
 
     def feed(self, records: list[Record], now: float) -> None:
@@ -86,12 +82,11 @@ class Observer:
                 self._read(text, at, now)
 
     def wants_measure(self, now: float, last: float) -> bool:
-        """Whether it is time to look at its processes, given the time of the last look."""
+        """Whether it is time to measure its processes, given the time of the last measurement."""
         every = self._pacer.measure_every
         every = min(every, QUIET_SECONDS / 4) if self._raised_at is not None else every
-        return (
-            not self._watching and now - max(last, self._pacer.progressed_at - every / 2) >= every
-        )
+        since = max(last, self._pacer.progressed_at - every / 2)
+        return not self._watching and now - since >= every
 
     def measure(self, usage: Usage, now: float) -> None:
         """Take in what its processes have done since the last look."""
@@ -101,40 +96,40 @@ class Observer:
             pacer.take("life", _COMPUTES, math.inf, now)
         for text in usage.printed:
             pacer.take(self._work.feed(text), _PRINTS, math.inf, now)
-        step = self._filed_step
-        for reading in map(self._filed.feed, (*usage.printed, *usage.logged)):
+        step = self._file_step
+        for reading in map(self._file_reader.feed, (*usage.printed, *usage.logged)):
             step = reading.step if reading and reading.step is not None else step
-        if usage.moved_data or step != self._filed_step:
-            self.excuse(now)
-        self._filed_step = step
+        if usage.moved_data or step != self._file_step:
+            self.count_as_progress(now)
+        self._file_step = step
 
     def read_redirected(self, lines: list[str]) -> None:
         """Take the last loss from the end of its redirected output, if its log has none."""
         if self._reader and self._progress.loss is None:
             for text in lines:
-                if (reading := self._filed.feed(text)) and reading.loss is not None:
-                    self._lone_nan = "" if math.isfinite(reading.loss) else text[:_LINE_CHARS]
+                if (reading := self._file_reader.feed(text)) and reading.loss is not None:
+                    self._nan_line = "" if math.isfinite(reading.loss) else text[:_LINE_CHARS]
 
-    def excuse(self, now: float) -> None:
+    def count_as_progress(self, now: float) -> None:
         """Count this moment as progress, though no line shows it."""
         self._pacer.take("progress", "", math.inf, now)
 
     def ended(self, now: float) -> None:
-        """Its end is progress too, so its peers get the whole timeout to follow."""
+        """Count its end as progress, so that its peers get the whole timeout to follow."""
         self._pacer.end(now)
         self._holds_chips = False
 
     def progress(self, now: float, raised: bool = False) -> Progress:
-        """`raised` says that one of its Pythons lives on after an exception ended its program."""
+        """Return its progress. `raised` means that one of its Pythons outlives an exception."""
         pacer, work = self._pacer, self._work
-        if self._unweighed and now - self._unweighed[0][2] >= _SAMPLE_SECONDS:
-            self._weigh()
+        if self._samples and now - self._samples[0][2] >= _SAMPLE_SECONDS:
+            self._read_samples()
         self._raised_at = (self._raised_at or now) if raised else None
         pace, doubt = pacer.pace(now, self._holds_chips)
         marks = {"epoch": work.epoch, "laps": self._laps or None, **work.counters}
         progress = replace(
             self._progress,
-            nan=self._progress.nan or self._lone_nan,
+            nan=self._progress.nan or self._nan_line,
             longest_gap=pacer.longest_gap,
             checkpointed=work.checkpointed,
             marks={name: value for name, value in marks.items() if value is not None},
@@ -146,7 +141,7 @@ class Observer:
         return replace(progress, pace=pace, doubt=doubt, lingering=now - since >= QUIET_SECONDS)
 
     def exit(self, outcome: dict[str, Any], uncaught: Sequence[Uncaught] = ()) -> Exit:
-        self._weigh()
+        self._read_samples()
         code, interrupted = outcome.get("code"), outcome.get("interrupted", False)
         if refusal := outcome.get("refusal"):
             kind, summary, action, advice = refusal
@@ -198,19 +193,19 @@ class Observer:
         reading = self._reader.feed(text) if self._reader else None
         self._work.note(text)
         if not reading or reading.step is None:
-            self._unweighed.append((text, at, now))
-        if at >= self._weigh_at:
-            self._weigh_at = at + _SAMPLE_SECONDS
-            self._weigh()
+            self._samples.append((text, at, now))
+        if at >= self._sample_at:
+            self._sample_at = at + _SAMPLE_SECONDS
+            self._read_samples()
         self._examiner.feed(text, at, reading)
         if reading:
             self._take(reading, text[:_LINE_CHARS], at, now)
         elif "oss" in text and self._reader and (lone := _LONE_LOSS.match(text[:_LINE_CHARS])):
-            self._lone_nan = text[:_LINE_CHARS] if lone[1] else ""
+            self._nan_line = text[:_LINE_CHARS] if lone[1] else ""
 
-    def _weigh(self) -> None:
-        while self._unweighed:
-            text, at, now = self._unweighed.popleft()
+    def _read_samples(self) -> None:
+        while self._samples:
+            text, at, now = self._samples.popleft()
             self._pacer.take(self._work.feed(text), _PRINTS, at, now)
 
     def _take(self, reading: Reading, line: str, at: float, now: float) -> None:
@@ -225,14 +220,12 @@ class Observer:
         if reading.unit:
             news["unit"] = reading.unit
         if loss is not None:
-            self._lone_nan = ""
+            self._nan_line = ""
             news["nan"] = "" if math.isfinite(loss) else before.nan or line
         # A bar is drawn at 0 before anything is compiled, and redrawn while nothing happens.
         begun = step is not None and (step > 0 or loss is not None)
-        moved = (
-            step != before.step or reading.rounded or repr(loss) not in ("None", repr(before.loss))
-        )
-        if begun and moved:
+        new_loss = repr(loss) not in ("None", repr(before.loss))  # as text, a NaN equals itself
+        if begun and (step != before.step or reading.rounded or new_loss):
             news.update(step=step, line=line)
             self._laps += (step or 0) < (before.step or 0)
             if not self._pacer.steps:
@@ -256,7 +249,7 @@ class Observer:
         return math.isclose(first.loss, past.origin_loss, rel_tol=_SAME_LOSS)
 
     def _read_stack(self, text: str) -> None:
-        """Python lists its main thread last. The first dump is that of the oldest process."""
+        """Keep the top frames of the first dump's last thread: the oldest process's main one."""
         assert self._dumps is not None
         self._dumps += text.startswith("Fatal Python error")
         if self._dumps != 1:

@@ -7,47 +7,60 @@ clock, so that the library can tell how far off it is. A frame that is no reques
 error with a null id, and ends its connection.
 """
 
-from __future__ import annotations
-
 import asyncio
+import base64
+import hashlib
 import json
 import os
 import socket
 import struct
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from dataclasses import dataclass
 
 from tpudeck_agent.protocol import journal, wire
 from tpudeck_agent.protocol.layout import Layout
+from tpudeck_agent.system import files
 
 MAX_WAITING = 256  # requests of one connection; the next is read when one has been answered
 _MAX_WAIT = 60.0
-_MAX_COMPLAINT = 1000
+_MAX_ERROR_CHARS = 1000
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
+class _Connection:
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self.writer = writer
+        self.answering: dict[asyncio.Task[None], int | str | None] = {}  # with each request's id
+        self.cursors: list[journal.Reader] = []
+
+    def take_cursor(self, folder: str, after: int) -> journal.Reader:
+        """Carry on from where the last request ended, rather than search the segment again."""
+        for cursor in self.cursors:
+            if (cursor.folder, cursor.after) == (folder, after):
+                self.cursors.remove(cursor)
+                return cursor
+        return journal.Reader(folder, after)
+
+
+@dataclass
 class Server:
-    def __init__(
-        self,
-        layout: Layout,
-        status: Callable[[], wire.Status],
-        assign: Callable[[wire.Assignment], None],
-        news: Callable[[float], Awaitable[None]],
-        roll: Callable[[], list[wire.Report]],
-    ) -> None:
-        self._layout, self._status, self._assign, self._news = layout, status, assign, news
-        self._roll = roll
+    layout: Layout
+    status: Callable[[], wire.Status]
+    assign: Callable[[wire.Assignment], None]
+    wait_for_news: Callable[[float], Awaitable[None]]
+    reports: Callable[[], list[wire.Report]]
 
     async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        answering: set[asyncio.Task[None]] = set()
-        cursors: list[journal.Reader] = []
+        connection = _Connection(writer)
+        answering = connection.answering
         try:
             _require_owner(writer)
             while (request := await _next_request(reader)) is not None:
-                task = asyncio.create_task(self._answer(request, cursors, writer))
-                answering.add(task)
-                task.add_done_callback(answering.discard)
+                id = request["id"] if isinstance(request.get("id"), int | str) else None
+                task = asyncio.create_task(self._answer(id, request, connection))
+                answering[task] = id
+                task.add_done_callback(answering.pop)
                 if len(answering) >= MAX_WAITING:
                     await asyncio.wait(answering, return_when=asyncio.FIRST_COMPLETED)
                 await writer.drain()  # a caller that reads no replies is not read from either
@@ -60,74 +73,69 @@ class Server:
                 task.cancel()
             writer.close()
 
-    async def _answer(
-        self, request: dict[str, Any], cursors: list[journal.Reader], writer: asyncio.StreamWriter
-    ) -> None:
-        came = time.time()
-        number = request.get("id")
-        reply: dict[str, object] = {"id": number if isinstance(number, int | str) else None}
+    async def _answer(self, id: object, request: files.Json, connection: _Connection) -> None:
+        came, reply = time.time(), {"id": id}
         try:
-            reply["result"] = await self._perform(request, cursors)
+            reply["result"] = await self._perform(request, connection)
         except KeyError as error:
             reply["error"] = f"the request has no {error}"
         except (OSError, ValueError, TypeError, RecursionError) as error:
-            reply["error"] = str(error)[:_MAX_COMPLAINT]
+            reply["error"] = str(error)[:_MAX_ERROR_CHARS]
         reply["clock"] = came, time.time()
-        if not writer.is_closing():
-            writer.write(wire.encode(reply) + b"\n")
+        if not connection.writer.is_closing():
+            connection.writer.write(wire.encode(reply) + b"\n")
 
-    async def _perform(self, request: dict[str, Any], cursors: list[journal.Reader]) -> object:
+    async def _perform(self, request: files.Json, connection: _Connection) -> object:
         if request["v"] != wire.VERSION:
             raise ValueError(f"the agent speaks version {wire.VERSION}, not {request['v']}")
         deadline = time.monotonic() + min(wire.decode(float, request.get("wait", 0)), _MAX_WAIT)
         match request["op"]:
             case "assign":
-                self._assign(_assignment(request["run"]))
-                return self._status()
+                self.assign(_assignment(request["run"]))
+                return self.status()
             case "status":
-                while self._status().change == request.get("since"):
-                    if not await self._wait(deadline):
-                        break
-                return self._status()
-            case "roll":
-                return self._roll()
+                while self.status().change == request.get("since") and await self._wait(deadline):
+                    pass
+                return self.status()
+            case "roll":  # the reports that the leader hears
+                return self.reports()
             case "journal_end":
-                return journal.last_number(self._folder(request))
+                return journal.last_number(self.layout.journal(_run_id(request["run_id"])))
             case "journal":
                 after = wire.decode(int, request["after"])
-                cursor = self._cursor(cursors, self._folder(request), after)
+                folder = self.layout.journal(_run_id(request["run_id"]))
+                cursor = connection.take_cursor(folder, after)
                 while not (records := cursor.read()) and await self._wait(deadline):
                     pass
-                cursors[:] = [*cursors[-3:], cursor]
+                connection.cursors = [*connection.cursors[-3:], cursor]
                 return records
+            case "code":  # a small layer, so that a relaunch after an edit starts no process
+                archive = base64.b64decode(request["data"])
+                if hashlib.sha256(archive).hexdigest() != request["digest"]:
+                    raise ValueError("the code does not match its checksum")
+                os.makedirs(os.path.dirname(self.layout.code("")), exist_ok=True)
+                files.replace(self.layout.code(request["digest"]), archive)
+                return True
+            case "forget":  # a waiting request, which each step of the next run would wake
+                which, waiting = request["which"], connection.answering.items()
+                return any(task.cancel() for task, id in waiting if id == which)
         raise ValueError(f"the agent does not know the request {request['op']!r}")
-
-    def _folder(self, request: dict[str, Any]) -> str:
-        return self._layout.journal(_run_id(request["run_id"]))
-
-    def _cursor(self, cursors: list[journal.Reader], folder: str, after: int) -> journal.Reader:
-        """Carry on from where the last request ended, rather than search the segment again."""
-        for cursor in cursors:
-            if (cursor.folder, cursor.after) == (folder, after):
-                cursors.remove(cursor)
-                return cursor
-        return journal.Reader(folder, after)
 
     async def _wait(self, deadline: float) -> bool:
         if (left := deadline - time.monotonic()) > 0:
-            await self._news(left)
+            await self.wait_for_news(left)
         return left > 0
 
 
 def _require_owner(writer: asyncio.StreamWriter) -> None:
-    """The modes of the socket and its folder keep others out too, until someone loosens them."""
+    """Refuse other users, in case someone has loosened the modes of the socket and folder."""
     caller = writer.get_extra_info("socket")
     credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     if _CREDENTIALS.unpack(credentials)[1] not in (0, os.getuid()):
         raise ValueError("the agent answers only its own user; others need sudo")
 
 
-async def _next_request(reader: asyncio.StreamReader) -> dict[str, Any] | None:
+async def _next_request(reader: asyncio.StreamReader) -> files.Json | None:
     try:
         frame = await reader.readline()
     except ValueError:
@@ -144,14 +152,14 @@ async def _next_request(reader: asyncio.StreamReader) -> dict[str, Any] | None:
 
 
 def _run_id(named: object) -> str:
-    """It becomes part of a path."""
+    """Check a run's id, since it becomes part of a path."""
     if not (isinstance(named, str) and named.isalnum()):
         raise ValueError(f"{named!r} is not a run's id")
     return named
 
 
 def _assignment(data: object) -> wire.Assignment:
-    """It is saved before it is acted on, so a senseless one would stop the agent at every start."""
+    """Decode and check an assignment. A bad one, once saved, would stop every start."""
     run = wire.decode(wire.Assignment, data)
     _run_id(run.run_id)
     if not 0 <= run.worker < len(run.peers):

@@ -4,18 +4,24 @@ One rule keeps attempts from overlapping: an attempt is ordered only after every
 the order to stop the last one and has reported that nothing of it is left.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tpudeck_agent.gang import outcome, warnings
-from tpudeck_agent.gang.plan import CRASH_GRACE, NOTICE_GRACE, SAVE_GRACE, Plan, Roll, Sign, Trouble
+from tpudeck_agent.gang.plan import (
+    CRASH_GRACE,
+    NOTICE_GRACE,
+    SAVE_GRACE,
+    GangView,
+    Plan,
+    Sign,
+    Trouble,
+)
 from tpudeck_agent.protocol.exits import describe_exit
 from tpudeck_agent.protocol.wire import CAPPED, ENDED, Assignment, Order, Outlook, Phase, Report
 
 
-def opening(run: Assignment) -> Plan:
+def initial_plan(run: Assignment) -> Plan:
     phase: Phase = "waiting" if run.watches(run.first_attempt) else "setup"
     order = Order(1, phase, run.first_attempt - 1, run.epoch, past=run.past)
     if run.stopped:  # hosts that only keep an ended run's budget add no ending to its history
@@ -30,32 +36,32 @@ def decide(
     silence: Mapping[int, float],
     elapsed: float,
 ) -> Plan:
-    roll = Roll(plan.order, reports, silence, elapsed)
-    noted = _with_progress(plan, roll)
-    decided = _transition(run, noted, roll)
+    gang = GangView(plan.order, reports, silence, elapsed)
+    noted = _with_progress(plan, gang)
+    decided = _transition(run, noted, gang)
     if decided.order != plan.order:
         return replace(decided, outlook=replace(decided.outlook, worry=None))
     # A step alone is not worth a write to the disk; it is saved along with the next real change.
     past, old = decided.outlook.past, plan.outlook.past
-    outlook = replace(decided.outlook, worry=warnings.worry(run, roll))
+    outlook = replace(decided.outlook, worry=warnings.warning(run, gang))
     decided = replace(decided, outlook=outlook)
     routine = replace(past, step=old.step, longest_gap=old.longest_gap)
     return plan if replace(decided, outlook=replace(outlook, past=routine)) == plan else decided
 
 
-def _with_progress(plan: Plan, roll: Roll) -> Plan:
-    plan = replace(plan, outlook=replace(plan.outlook, past=roll.past(plan.outlook.past)))
-    firsts = [progress.first for progress in roll.progress.values() if progress.first is not None]
+def _with_progress(plan: Plan, gang: GangView) -> Plan:
+    plan = replace(plan, outlook=replace(plan.outlook, past=gang.past(plan.outlook.past)))
+    firsts = [progress.first for progress in gang.progress.values() if progress.first is not None]
     if plan.first_step is not None or not firsts or plan.order.phase != "running":
         return plan
-    resumed = [progress.resumed for progress in roll.progress.values() if progress.resumed]
+    resumed = [progress.resumed for progress in gang.progress.values() if progress.resumed]
     kept = max(resumed, default=max(min(firsts) - 1, 0))
     lost = max((plan.order.past.step or 0) - kept, 0)
     return replace(plan, first_step=min(firsts), steps_lost=lost)
 
 
-def _transition(run: Assignment, plan: Plan, roll: Roll) -> Plan:
-    order, heard = plan.order, roll.reports.values()
+def _transition(run: Assignment, plan: Plan, gang: GangView) -> Plan:
+    order, heard = plan.order, gang.reports.values()
     if ahead := [report for report in heard if _is_from_a_lost_leader(report, order)]:
         latest = max(ahead, key=lambda report: report.serial)
         # Well past it, as a worker not yet heard may hold a later order of the lost leader's.
@@ -67,7 +73,7 @@ def _transition(run: Assignment, plan: Plan, roll: Roll) -> Plan:
             plan = replace(plan, order=replace(plan.order, epoch=epoch))
             if order.phase in ENDED and epoch == order.epoch:
                 return plan.then(order.phase, order.reason, order.grace)
-            return outcome.given_up(run, plan, latest.phase == "stopped")
+            return outcome.end_without_leader(run, plan, latest.phase == "stopped")
         lost = "worker 0 lost its disk" if latest.gave_up is None else order.reason
         return plan.then("restarting", lost, CRASH_GRACE)
 
@@ -85,17 +91,17 @@ def _transition(run: Assignment, plan: Plan, roll: Roll) -> Plan:
     if stopped and epoch == order.epoch:
         return plan.then("stopped", "it was stopped on request", SAVE_GRACE)
 
-    if order.phase == "running" and (decided := _while_running(plan, roll)):
+    if order.phase == "running" and (decided := _while_running(plan, gang)):
         return decided
     if warned := [report for report in heard if report.notice]:
-        plan = outcome.warned(plan, warned)
+        plan = outcome.record_notice(plan, warned)
         if order.phase != "draining":
             # Survivors of a preemption can crash before the notice arrives; that was no bug.
             plan = replace(plan, trouble=None)
             return plan.then("draining", "a host is going down", NOTICE_GRACE)
-    elif decided := _without_notice(run, plan, roll):
+    elif decided := _without_notice(run, plan, gang):
         return decided
-    return outcome.out_of_patience(run, plan, roll) or plan
+    return outcome.fail_if_overdue(run, plan, gang) or plan
 
 
 def _is_from_a_lost_leader(report: Report, order: Order) -> bool:
@@ -104,42 +110,43 @@ def _is_from_a_lost_leader(report: Report, order: Order) -> bool:
     return report.serial > order.serial or (report.serial == order.serial and differs)
 
 
-def _while_running(plan: Plan, roll: Roll) -> Plan | None:
-    """What counts even when a host is going down."""
-    for worker, progress in roll.progress.items():
+def _while_running(plan: Plan, gang: GangView) -> Plan | None:
+    """Decide what must be decided even when a host is going down."""
+    for worker, progress in gang.progress.items():
         if progress.started_over:  # no SIGTERM, since that would make it save
-            return _stop(plan, roll, "started_over", worker, "it began again from zero", grace=0)
-    ended = [r for r in roll.current if r.job == r.serial and r.exit and r.exit.succeeded]
-    if len(ended) == len(roll.silence):
-        return outcome.finished(plan, roll)
+            return _stop(plan, gang, "started_over", worker, "it began again from zero", grace=0)
+    exits = gang.exits(plan.order.serial).values()
+    if sum(exit.succeeded for exit in exits) == len(gang.silence):
+        return outcome.finished(plan, gang)
     return None
 
 
-def _without_notice(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
-    phase, current = plan.order.phase, roll.current
-    for report in current:
-        if report.job == report.serial and report.exit and not report.exit.succeeded:
-            what = f"{'setup on ' * (phase == 'setup')}worker {report.worker}"
-            reason = f"{what} {describe_exit(report.exit.code)}"
+def _without_notice(run: Assignment, plan: Plan, gang: GangView) -> Plan | None:
+    """Decide the next order while no host is going down, or return None to wait."""
+    phase, current = plan.order.phase, gang.current
+    for failed, exit in gang.exits(plan.order.serial).items():
+        if not exit.succeeded:
+            what = f"setup on worker {failed}" if phase == "setup" else f"worker {failed}"
+            reason = f"{what} {describe_exit(exit.code)}"
             if phase == "running" and run.watches(plan.order.attempt):
                 reason = f"the process watched on {what} ended"
-            return _stop(plan, roll, "setup" if phase == "setup" else "exit", report.worker, reason)
-    if phase in ("setup", "running") and warnings.pace(run, roll) == "hung":
-        return _stop(plan, roll, "hang", None, "it stopped making progress")
+            return _stop(plan, gang, "setup" if phase == "setup" else "exit", failed, reason)
+    if phase in ("setup", "running") and warnings.pace(run, gang) == "hung":
+        return _stop(plan, gang, "hang", None, "it stopped making progress")
     if phase == "running":
-        if (worker := warnings.lingering(roll)) is not None:
+        if (worker := warnings.lingering(gang)) is not None:
             reason = f"an exception ended the program on worker {worker}"
-            return _stop(plan, roll, "lingering", worker, reason)
+            return _stop(plan, gang, "lingering", worker, reason)
         return None
-    if not roll.complete:
+    if not gang.complete:
         return None
     if phase == "draining":
-        return outcome.rebooted(plan).then("restarting", "a host was restarted", CRASH_GRACE)
+        return outcome.record_reboot(plan).then("restarting", "a host was restarted", CRASH_GRACE)
     if any(report.busy for report in current):
         return None
     if plan.trouble:  # only now, since a host that never confirms may have been preempted
-        return outcome.sentence(run, plan, plan.trouble, roll)
-    if roll.elapsed < plan.pause:
+        return outcome.judge_failure(run, plan, plan.trouble, gang)
+    if gang.elapsed < plan.pause:
         return None
     adopted = run.watches(max(plan.order.attempt, 1))
     if adopted and not plan.taken_over:  # with no setup, which could disturb it
@@ -162,8 +169,13 @@ def _without_notice(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
 
 
 def _stop(
-    plan: Plan, roll: Roll, sign: Sign, worker: int | None, reason: str, grace: float = CRASH_GRACE
+    plan: Plan,
+    gang: GangView,
+    sign: Sign,
+    worker: int | None,
+    reason: str,
+    grace: float = CRASH_GRACE,
 ) -> Plan:
     order = plan.order
-    trouble = Trouble(sign, worker, order.serial, roll.elapsed, in_setup=order.phase == "setup")
+    trouble = Trouble(sign, worker, order.serial, gang.elapsed, in_setup=order.phase == "setup")
     return replace(plan, trouble=trouble).then("restarting", reason, grace, stacks=sign == "hang")

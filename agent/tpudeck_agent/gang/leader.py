@@ -1,7 +1,5 @@
 """What worker 0 has heard from the gang. It is rebuilt from heartbeats after a restart."""
 
-from __future__ import annotations
-
 from tpudeck_agent.gang import decide
 from tpudeck_agent.gang.plan import ABSENT_AFTER, Plan
 from tpudeck_agent.protocol.wire import Assignment, Report
@@ -13,8 +11,8 @@ class Leader:
         self._heard_at = dict.fromkeys(range(len(run.peers)), now)
         self._serial, self._since = 0, now
 
-    def hear(self, report: Report, now: float) -> bool:
-        """Returns whether it was news."""
+    def add(self, report: Report, now: float) -> bool:
+        """Take in a worker's report, and return whether it was news."""
         known = self._reports.get(report.worker)
         known = known if known and known.disk == report.disk else None
         if report.worker not in self._heard_at or (known and report.tick < known.tick):

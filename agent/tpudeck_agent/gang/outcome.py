@@ -1,18 +1,18 @@
 """Name the cause of a failed job, and end the run or go on. Pure functions."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 
 from tpudeck_agent import diagnosis
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang import retry_policy, warnings
-from tpudeck_agent.gang.plan import ABSENT_AFTER, CRASH_GRACE, Plan, Roll, Trouble
+from tpudeck_agent.gang.plan import ABSENT_AFTER, CRASH_GRACE, GangView, Plan, Trouble
 from tpudeck_agent.protocol.exits import describe_exit, describe_seconds
 from tpudeck_agent.protocol.wire import Assignment, Exit, Failure, Report
 
 LONG_ATTEMPT = 3600.0  # for a keeper, it stands for progress where no step can be read
+_RECOVERY = "With recovery on, the keeper recreates it. Otherwise, `tpudeck restart --recreate`."
+PREEMPTED = Verdict("preempted", None, "Google took the slice back", (), "recreate", _RECOVERY)
 
 
 def headline(verdict: Verdict) -> str:
@@ -20,23 +20,26 @@ def headline(verdict: Verdict) -> str:
     return f"{verdict.kind}{where}: {verdict.summary}"
 
 
-def sentence(run: Assignment, plan: Plan, trouble: Trouble, roll: Roll) -> Plan:
-    exits = {r.worker: r.exit for r in roll.current if r.job == trouble.job and r.exit}
+def judge_failure(run: Assignment, plan: Plan, trouble: Trouble, gang: GangView) -> Plan:
+    """Name the cause once every worker has stopped the job, and fail the run or set a pause."""
+    exits = gang.exits(trouble.job)
     if trouble.sign == "exit" and run.watches(plan.order.attempt):
-        return _take_over(run, plan, trouble, exits, roll)
-    verdict = retry_policy.doubted(plan, trouble, _verdict(plan, trouble, exits, roll), roll)
-    if retry_policy.is_past_the_end(trouble, roll) and verdict.kind != "nan":
+        return _take_over(run, plan, trouble, exits, gang)
+    verdict = retry_policy.retry_if_it_started_before(
+        plan, trouble, _verdict(plan, trouble, exits, gang), gang
+    )
+    if retry_policy.is_past_the_end(trouble, gang) and verdict.kind != "nan":
         verdict = replace(verdict, summary=f"After its last step: {verdict.summary}")
-    plan = replace(retry_policy.counted(plan, trouble, roll), trouble=None)
-    limited = retry_policy.limited(run, plan, trouble, verdict, roll)
-    plan = _blame(plan, limited)
-    if run.replaceable and _needing_new_hosts(plan):  # until `out_of_patience` ends the wait
-        return replace(plan, pause=roll.elapsed + 2 * run.join_timeout)
+    plan = replace(retry_policy.count_failure(plan, trouble, gang), trouble=None)
+    limited = retry_policy.limit_retries(run, plan, trouble, verdict, gang)
+    plan = _with_failure(plan, limited)
+    if run.replaceable and _needing_new_hosts(plan):  # until `fail_if_overdue` ends the wait
+        return replace(plan, pause=gang.elapsed + 2 * run.join_timeout)
     if limited.action == "stop" or limited is not verdict:
         return plan.then("failed", headline(limited))
     # The same order stands, so that nobody has to confirm again that it has stopped.
-    pause = retry_policy.pause(plan, trouble)
-    return replace(plan, pause=pause and roll.elapsed + pause)
+    pause = retry_policy.backoff(plan, trouble)
+    return replace(plan, pause=pause and gang.elapsed + pause)
 
 
 def _needing_new_hosts(plan: Plan) -> Verdict | None:
@@ -46,45 +49,50 @@ def _needing_new_hosts(plan: Plan) -> Verdict | None:
 
 
 def _take_over(
-    run: Assignment, plan: Plan, trouble: Trouble, exits: dict[int, Exit], roll: Roll
+    run: Assignment, plan: Plan, trouble: Trouble, exits: dict[int, Exit], gang: GangView
 ) -> Plan:
-    """The exit status of someone else's process cannot be had, so only its log can clear it."""
+    """Judge the end of a watched process by its log, since its exit status cannot be had."""
     plan = replace(plan, trouble=None)
     first = exits.get(trouble.worker or 0)
     if not (run.command and first and first.code == 0 and not first.interrupted):
         # It was the watcher itself that went. The next one sees whether the process did too.
-        return replace(plan, pause=roll.elapsed + 1)
+        return replace(plan, pause=gang.elapsed + 1)
     plan = replace(plan, taken_over=True)
     if any(exit.testimony.succeeded for exit in exits.values()):
-        return finished(plan, roll)
+        return finished(plan, gang)
     verdict = diagnosis.conclude({worker: exit.testimony for worker, exit in exits.items()})
     if verdict.kind in ("none", "unknown") and not verdict.evidence:
         verdict = Verdict("unknown", trouble.worker, "The watched process ended", (), "none", "")
-    return _blame(plan, replace(verdict, action="restart", advice="Nothing: tpudeck takes over."))
+    return _with_failure(
+        plan, replace(verdict, action="restart", advice="Nothing: tpudeck takes over.")
+    )
 
 
-def _blame(plan: Plan, verdict: Verdict) -> Plan:
+def _with_failure(plan: Plan, verdict: Verdict) -> Plan:
     failure = Failure(verdict, plan.order.attempt, plan.order.serial)
     return replace(plan, outlook=replace(plan.outlook, failure=failure))
 
 
-def _verdict(plan: Plan, trouble: Trouble, exits: dict[int, Exit], roll: Roll) -> Verdict:
+def _fail(plan: Plan, verdict: Verdict, grace: float = 0.0) -> Plan:
+    return _with_failure(plan, verdict).then("failed", headline(verdict), grace)
+
+
+def _verdict(plan: Plan, trouble: Trouble, exits: dict[int, Exit], gang: GangView) -> Verdict:
     if trouble.sign == "started_over":
-        return _started_over(plan, trouble, roll)
+        return _started_over(plan, trouble, gang)
     verdict = diagnosis.conclude({worker: exit.testimony for worker, exit in exits.items()})
     if trouble.sign == "hang":
         fatal = any(exit.testimony.standing == "cause" for exit in exits.values())
         if not fatal or verdict.kind == "nan":
-            return _hang(trouble, exits, roll)
+            return _hang(trouble, exits, gang)
         # The error may have been a side program's, which the trainer outlived.
         return replace(verdict, action="restart") if verdict.kind == "user_error" else verdict
     assert trouble.worker is not None
     first = exits.get(trouble.worker, Exit(None))
     if trouble.sign == "exit" and first.code is None and first.testimony.standing != "cause":
         summary = "Its host or its runner died without warning"
-        return Verdict(
-            "peer_lost", trouble.worker, summary, (), "restart", "Nothing, if it is rare."
-        )
+        advice = "Nothing, if it is rare."
+        return Verdict("peer_lost", trouble.worker, summary, (), "restart", advice)
     if verdict.kind == "none":
         summary = f"It {describe_exit(first.code)} without finishing"
         verdict = Verdict("unknown", trouble.worker, summary, (), "restart", "Read its log.")
@@ -97,8 +105,8 @@ def _verdict(plan: Plan, trouble: Trouble, exits: dict[int, Exit], roll: Roll) -
     return verdict
 
 
-def _started_over(plan: Plan, trouble: Trouble, roll: Roll) -> Verdict:
-    lines = tuple(p.line for worker, p in roll.progress.items() if worker == trouble.worker)
+def _started_over(plan: Plan, trouble: Trouble, gang: GangView) -> Verdict:
+    lines = tuple(p.line for worker, p in gang.progress.items() if worker == trouble.worker)
     return Verdict(
         "checkpoint",
         None,
@@ -111,9 +119,8 @@ def _started_over(plan: Plan, trouble: Trouble, roll: Roll) -> Verdict:
     )
 
 
-def _hang(trouble: Trouble, exits: dict[int, Exit], roll: Roll) -> Verdict:
-    read = {} if trouble.in_setup else roll.progress
-    steps = {worker: p.step for worker, p in read.items() if p.step is not None}
+def _hang(trouble: Trouble, exits: dict[int, Exit], gang: GangView) -> Verdict:
+    steps = {} if trouble.in_setup else gang.steps
     stuck = [worker for worker, exit in exits.items() if not exit.succeeded]
     tops = {worker: exit.stack[0] for worker, exit in exits.items() if exit.stack}
     usual = Counter(tops.values())
@@ -139,28 +146,27 @@ def _hang(trouble: Trouble, exits: dict[int, Exit], roll: Roll) -> Verdict:
     elif stack:
         summary += f": it waited at {stack[0]}"
     if steps:
-        last = read[max(steps, key=steps.__getitem__)].line
+        last = gang.progress[max(steps, key=steps.__getitem__)].line
     else:
         last = exits[stuck[0] if worker is None else worker].testimony.last_line if stuck else ""
     advice = "Every worker's log ends with its stacks. If this was no hang, raise --hang-timeout."
     return Verdict("hang", worker, summary, (last, *stack) if last else stack, "restart", advice)
 
 
-def finished(plan: Plan, roll: Roll) -> Plan:
-    if verdict := warnings.not_finite(roll):
-        return _blame(plan, verdict).then("failed", headline(verdict))
+def finished(plan: Plan, gang: GangView) -> Plan:
+    if verdict := warnings.not_finite(gang):
+        return _fail(plan, verdict)
     return plan.then("succeeded", "every worker finished")
 
 
-def unresumable(plan: Plan, trouble: str) -> Plan:
-    """A failed look is not an empty folder, and a start from zero could overwrite everything."""
+def fail_to_resume(plan: Plan, trouble: str) -> Plan:
+    """Fail a run whose checkpoints cannot be listed: a start from zero could overwrite them."""
     advice = "Check --checkpoints, and that the hosts may read it. Then `tpudeck restart`."
-    verdict = Verdict("checkpoint", None, trouble, (), "stop", advice)
-    return _blame(plan, verdict).then("failed", headline(verdict))
+    return _fail(plan, Verdict("checkpoint", None, trouble, (), "stop", advice))
 
 
-def warned(plan: Plan, reports: list[Report]) -> Plan:
-    known = plan.outlook.failure if plan.order.phase == "draining" else None
+def record_notice(plan: Plan, reports: list[Report]) -> Plan:
+    known = plan.verdict if plan.order.phase == "draining" else None
     if any(report.notice == "preempted" for report in reports):
         verdict = PREEMPTED
     elif known:
@@ -169,65 +175,49 @@ def warned(plan: Plan, reports: list[Report]) -> Plan:
         worker = reports[0].worker if len(reports) == 1 else None
         advice = "Nothing: the run starts again when the host, or a new slice, is up."
         verdict = Verdict("preempted", worker, "Its host is shutting down", (), "wait", advice)
-    return plan if known and known.verdict == verdict else _blame(plan, verdict)
+    return plan if known == verdict else _with_failure(plan, verdict)
 
 
-PREEMPTED = Verdict(
-    "preempted",
-    None,
-    "Google took the slice back",
-    (),
-    "recreate",
-    "With recovery on, the keeper recreates it. Otherwise, `tpudeck restart --recreate`.",
-)
+def record_reboot(plan: Plan) -> Plan:
+    worker = plan.verdict.worker if plan.verdict else None
+    summary, advice = "Its host was restarted", "Nothing: it does not count as a crash."
+    return _with_failure(plan, Verdict("preempted", worker, summary, (), "restart", advice))
 
 
-def rebooted(plan: Plan) -> Plan:
-    worker = plan.outlook.failure.verdict.worker if plan.outlook.failure else None
-    advice = "Nothing: it does not count as a crash."
-    return _blame(
-        plan, Verdict("preempted", worker, "Its host was restarted", (), "restart", advice)
-    )
-
-
-def given_up(run: Assignment, plan: Plan, stopped: bool) -> Plan:
-    """End a run whose leader has stayed away. Its followers do so, and the leader if it returns."""
+def end_without_leader(run: Assignment, plan: Plan, stopped: bool) -> Plan:
+    """End a run whose leader stays silent. Followers do so, and the leader if it returns."""
     if stopped:
         return plan.then("stopped", "it was stopped, and worker 0 did not answer", CRASH_GRACE)
-    verdict = _never_came(run, [0])
-    return _blame(plan, verdict).then("failed", headline(verdict), CRASH_GRACE)
+    return _fail(plan, _absence_verdict(run, [0]), CRASH_GRACE)
 
 
-def _never_came(run: Assignment, late: list[int]) -> Verdict:
+def _absence_verdict(run: Assignment, late: list[int]) -> Verdict:
     verdict = replace(warnings.missing(late), action="recreate", advice=retry_policy.RECREATE)
     summary = "It did not answer" if len(late) == 1 else verdict.summary
     return replace(verdict, summary=f"{summary} for {describe_seconds(run.join_timeout)}")
 
 
-def out_of_patience(run: Assignment, plan: Plan, roll: Roll) -> Plan | None:
+def fail_if_overdue(run: Assignment, plan: Plan, gang: GangView) -> Plan | None:
     """Fail a run that has waited too long for a worker or for the chips."""
-    order, current = plan.order, roll.current
-    if (fault := _needing_new_hosts(plan)) and roll.elapsed >= run.join_timeout:
-        fault = replace(
-            fault, advice=f"No keeper came to replace the slice. {retry_policy.RECREATE}"
-        )
-        return _blame(plan, fault).then("failed", headline(fault))
-    gone = [worker for worker, seconds in roll.silence.items() if seconds >= run.join_timeout]
-    gone = [worker for worker in gone if worker in roll.absent]
+    order, current = plan.order, gang.current
+    if (fault := _needing_new_hosts(plan)) and gang.elapsed >= run.join_timeout:
+        advice = f"No keeper came to replace the slice. {retry_policy.RECREATE}"
+        return _fail(plan, replace(fault, advice=advice))
+    gone = [worker for worker, seconds in gang.silence.items() if seconds >= run.join_timeout]
+    gone = [worker for worker in gone if worker in gang.absent]
     if order.phase == "running":  # lost heartbeats alone never stop a trainer
         late = [] if any(r.busy and r.worker not in gone for r in current) else gone
-    elif gone and roll.elapsed >= order.grace + ABSENT_AFTER:
+    elif gone and gang.elapsed >= order.grace + ABSENT_AFTER:
         late = gone
-    elif roll.elapsed < run.join_timeout + order.grace + plan.pause:
+    elif gang.elapsed < run.join_timeout + order.grace + plan.pause:
         return None
     elif order.phase == "setup":
         late = gone
     else:
-        late = sorted(roll.silence.keys() - {r.worker for r in current if not (r.busy or r.notice)})
+        late = sorted(gang.silence.keys() - {r.worker for r in current if not (r.busy or r.notice)})
     if late:
-        verdict = _never_came(run, late)
-    elif order.phase == "waiting" and (held := warnings.held(roll)):
-        verdict = replace(held, action="stop", advice="End that process, then `tpudeck restart`.")
-    else:
-        return None
-    return _blame(plan, verdict).then("failed", headline(verdict), CRASH_GRACE)
+        return _fail(plan, _absence_verdict(run, late), CRASH_GRACE)
+    if order.phase == "waiting" and (held := warnings.held(gang)):
+        advice = "End that process, then `tpudeck restart`."
+        return _fail(plan, replace(held, action="stop", advice=advice), CRASH_GRACE)
+    return None

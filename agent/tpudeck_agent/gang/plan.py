@@ -1,4 +1,4 @@
-"""What the leader remembers, and what it has heard."""
+"""What the leader saves of its decisions, and what it has heard from the workers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from tpudeck_agent.protocol.wire import Order, Outlook, Past, Phase, Progress, Report
+from tpudeck_agent.diagnosis import Verdict
+from tpudeck_agent.protocol.wire import Exit, Order, Outlook, Past, Phase, Progress, Report
 
 SAVE_GRACE = 30.0  # a person stopped it, so let the trainer save
 CRASH_GRACE = 3.0  # a peer is gone, so no collective save can finish
@@ -18,18 +19,18 @@ Sign = Literal["exit", "setup", "lingering", "hang", "started_over"]
 
 @dataclass(frozen=True)
 class Trouble:
-    """Why a job is being stopped. It is judged once every worker has given its account."""
+    """Why a job is being stopped. It is judged once every worker has reported its exit."""
 
     sign: Sign
     worker: int | None
-    job: int
+    job: int  # the serial of the order that it was for
     lasted: float
     in_setup: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
-    """It is saved before its order is sent."""
+    """The leader's state, which is saved before its order is sent. Field names are keys on disk."""
 
     order: Order
     outlook: Outlook = Outlook()
@@ -37,30 +38,26 @@ class Plan:
     crashes: int = 0  # in a row, without progress
     best_step: int | None = None
     best: dict[str, int] = field(default_factory=dict)  # of the other counters
-    pause: float = 0.0
+    pause: float = 0.0  # no attempt starts until the order is this many seconds old
     first_step: int | None = None  # of the present attempt
     steps_lost: int = 0  # how far behind the last attempt it began
     taken_over: bool = False  # the process that an attached run watched is known to have ended
 
+    @property
+    def verdict(self) -> Verdict | None:
+        """The verdict on the latest failure."""
+        return self.outlook.failure.verdict if self.outlook.failure else None
+
     def then(self, phase: Phase, reason: str, grace: float = 0.0, stacks: bool = False) -> Plan:
-        before = self.order
-        attempt = before.attempt + (phase == "running")
-        order = Order(
-            before.serial + 1,
-            phase,
-            attempt,
-            before.epoch,
-            reason,
-            grace,
-            stacks,
-            self.outlook.past,
-        )
+        last, past = self.order, self.outlook.past
+        attempt = last.attempt + 1 if phase == "running" else last.attempt
+        order = Order(last.serial + 1, phase, attempt, last.epoch, reason, grace, stacks, past)
         plan = replace(self, order=order, pause=0.0)
         return replace(plan, first_step=None, steps_lost=0) if phase == "running" else plan
 
 
 @dataclass(frozen=True)
-class Roll:
+class GangView:
     """The workers' latest reports, seen from one order."""
 
     order: Order
@@ -82,12 +79,20 @@ class Roll:
 
     @property
     def progress(self) -> dict[int, Progress]:
-        """Of the workers that have started this order's attempt."""
+        """The progress of each worker that has started this order's attempt."""
         reports, attempt = self.reports.items(), self.order.attempt
         return {w: r.progress for w, r in reports if r.progress.attempt == attempt}
 
+    @property
+    def steps(self) -> dict[int, int]:
+        """The last step of each worker that has logged one in this attempt."""
+        return {worker: p.step for worker, p in self.progress.items() if p.step is not None}
+
+    def exits(self, job: int) -> dict[int, Exit]:
+        return {r.worker: r.exit for r in self.current if r.job == job and r.exit}
+
     def past(self, before: Past) -> Past:
-        """With this attempt added."""
+        """Return what earlier attempts have shown, with this attempt added."""
         read = self.progress.values()
         stepped = [progress for progress in read if progress.step is not None]
         fresh = not any(progress.resumed for progress in read)
@@ -101,7 +106,7 @@ class Roll:
         return Past(
             origin=origin,
             origin_loss=loss,
-            step=max((progress.step or 0 for progress in stepped), default=before.step),
+            step=max(self.steps.values(), default=before.step),
             saved=max(saves, default=None),
             longest_gap=max([before.longest_gap, *(p.longest_gap for p in read)]),
         )

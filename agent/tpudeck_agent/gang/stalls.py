@@ -1,7 +1,5 @@
 """How long a job has gone without progress, and what that means. No I/O."""
 
-from __future__ import annotations
-
 import math
 
 from tpudeck_agent.protocol.wire import HOLDS_CHIPS, Assignment, Pace
@@ -16,14 +14,14 @@ _ONE_STEP = "its one step so far does not show how long a step takes"
 
 
 def ceiling(run: Assignment) -> float:
-    """The longest that a job may go without progress, whatever signs of life it gives."""
-    return (
-        (run.hang_ceiling or CEILING_TIMEOUTS * run.hang_timeout) if run.hang_timeout else math.inf
-    )
+    """Return the longest that a job may go without progress, whatever signs of life it gives."""
+    if not run.hang_timeout:
+        return math.inf
+    return run.hang_ceiling or CEILING_TIMEOUTS * run.hang_timeout
 
 
 class Pacer:
-    """Times are on a clock that cannot jump, but for `at`: when a line was printed."""
+    """Times a job's progress. `now` is a monotonic time, and `at` is when a line was printed."""
 
     def __init__(self, run: Assignment, longest_gap: float, now: float) -> None:
         self._timeout, self._ceiling = run.hang_timeout or math.inf, ceiling(run)
@@ -38,7 +36,7 @@ class Pacer:
         self.steps += 1
 
     def take(self, evidence: Evidence, doubt: str, at: float, now: float) -> None:
-        """`doubt` names the sign of life. `at` is infinite for what was not printed."""
+        """Record progress, or the sign of life named `doubt`. `at` is infinite if not printed."""
         if evidence == "progress" and now >= self.progressed_at:
             if self.steps and math.isfinite(gap := at - self._logged_at):
                 self.longest_gap = max(self.longest_gap, round(gap, 1))
@@ -58,7 +56,7 @@ class Pacer:
         return min(self._timeout / 4, _MEASURE_EVERY)
 
     def pace(self, now: float, holds_chips: bool) -> tuple[Pace, str]:
-        """The pace, and why a job that is past its timeout is not called hung, if it is not."""
+        """Return the pace and, if a job past its timeout is not called hung, the reason."""
         silence, gap = now - self.progressed_at, self.longest_gap
         limit = max(self._timeout, 3 * gap)
         if silence >= self._ceiling:

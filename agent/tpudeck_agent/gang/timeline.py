@@ -1,8 +1,6 @@
-"""The events that a change of plan amounts to. A pure function."""
+"""Build the events of a run's history, most of them from a change of plan. Pure functions."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tpudeck_agent.diagnosis import Verdict
@@ -31,9 +29,16 @@ def still_billed(slice: str, order: Order, seconds: float, now: float) -> Event:
     return Event(f"{now:.6f}-idle", "idle", text, order.attempt, now)
 
 
-def _is_news(worry: Verdict, before: Verdict) -> bool:
-    """A stall is told again when it passes the hang timeout, which changes the advice."""
-    return worry.kind != before.kind or (worry.kind == "hang" and worry.advice != before.advice)
+def missed(notice: Event, problems: Sequence[str | None], now: float) -> Iterator[Event]:
+    for number, problem in enumerate(problems, 1):
+        if problem:
+            text = f"Webhook {number} missed a notice: {problem}"
+            yield Event(f"{now:.6f}-{number}", "unsent", text, notice.attempt, now)
+
+
+def _is_new_warning(now: Verdict, before: Verdict) -> bool:
+    """Whether to announce a warning. A stall is announced again at the hang timeout."""
+    return now.kind != before.kind or (now.kind == "hang" and now.advice != before.advice)
 
 
 def _changes(before: Plan, after: Plan) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -42,7 +47,7 @@ def _changes(before: Plan, after: Plan) -> Iterator[tuple[str, str, dict[str, An
     if before.first_step is None and (step := after.first_step) is not None:
         yield "stepped", f"The first step was {step}", {"step": step}
         if lost := after.steps_lost:
-            text = f"At least {lost} step{'s' * (lost > 1)} had to be done again"
+            text = f"At least {lost} {'steps' if lost > 1 else 'step'} had to be done again"
             yield "steps_lost", text, {"step": step, "steps_lost": lost}
     if now.past.saved != was.past.saved:
         yield "saved", f"Saved step {now.past.saved}", {"step": now.past.saved}
@@ -54,19 +59,16 @@ def _changes(before: Plan, after: Plan) -> Iterator[tuple[str, str, dict[str, An
         else:
             outcome = "The run has ended" if phase == "failed" else "Restarting"
             yield "failed", f"{headline(verdict)}. {outcome}", {"verdict": verdict}
-    if now.worry and (not was.worry or _is_news(now.worry, was.worry)):
+    if now.worry and (not was.worry or _is_new_warning(now.worry, was.worry)):
         stalled = "waiting" if order.phase == "setup" and now.worry.kind != "hang" else "stalled"
-        yield (
-            "nan" if now.worry.kind == "nan" else stalled,
-            headline(now.worry),
-            {"verdict": now.worry},
-        )
+        kind = "nan" if now.worry.kind == "nan" else stalled
+        yield kind, headline(now.worry), {"verdict": now.worry}
     if was.worry and not now.worry and not phase:
         yield "cleared", f"No longer so: {headline(was.worry)}", {}
     if phase in ("running", "waiting") and before.order.phase == "setup":
         yield "set_up", "Every worker is set up", {"step": None}
     if phase == "running":
-        since = f" from step {order.resume_from}" * (order.resume_from is not None)
+        since = "" if order.resume_from is None else f" from step {order.resume_from}"
         yield "started", f"Attempt {order.attempt} started{since}", {"step": None}
     elif phase == "succeeded":
         yield "finished", f"The run succeeded: {order.reason}", {}

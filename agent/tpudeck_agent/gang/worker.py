@@ -1,31 +1,19 @@
-"""Converge one host on its assignment: the loop around `gang.decide` and `duty.duty`.
+"""Converge one host on its assignment: the loop around `decide` and `worker_decisions`.
 
 All its I/O goes through `Host`, and it is told the time, so that it can be simulated as it is.
 """
 
-from __future__ import annotations
-
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tpudeck_agent.gang import decide, outcome, timeline
 from tpudeck_agent.gang.leader import Leader
 from tpudeck_agent.gang.plan import Plan
-from tpudeck_agent.gang.worker_decisions import JobState, Start, Stop, duty, gives_up
-from tpudeck_agent.protocol.wire import (
-    ENDED,
-    Assignment,
-    Event,
-    Exit,
-    Newest,
-    Notice,
-    Order,
-    Outlook,
-    Report,
-    Standing,
-)
+from tpudeck_agent.gang.worker_decisions import JobState, Start, Stop, gives_up, next_action
+from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.wire import ENDED, Assignment, Event, Notice, Order, Outlook, Report
 
 # A SIGTERM to the runner counts as a notice. If the host is still up this much later, it was none.
 NOTICE_SECONDS = 60.0
@@ -35,8 +23,8 @@ _MAX_UNSENT = 50
 
 
 @dataclass(frozen=True)
-class Memory:
-    """What survives a restart of the agent or of the host."""
+class SavedState:
+    """What survives a restart of the agent or of the host. Field names are keys on disk."""
 
     life: int = 0  # counts the agent's starts, so that its new reports supersede its old ones
     disk: str = ""  # random; a host that comes back with another has lost its state and journals
@@ -53,33 +41,33 @@ class Memory:
 
 
 class Host(Protocol):
-    def recall(self) -> Memory: ...
-    def remember(self, memory: Memory) -> None: ...
+    def recall(self) -> SavedState: ...
+    def save_state(self, memory: SavedState) -> None: ...
     def record(self, run: Assignment, events: Iterable[Event]) -> None: ...
-    def look(self, run: Assignment) -> JobState: ...
+    def poll(self, run: Assignment) -> JobState: ...
     def start(self, run: Assignment, order: Order) -> None: ...
     def stop(self, stop: Stop) -> None: ...
     def holder(self) -> str: ...
-    def newest(self, run: Assignment, serial: int) -> Newest | None: ...
+    def newest(self, run: Assignment, serial: int) -> wire.NewestCheckpoint | None: ...
     def is_set_up(self, run: Assignment) -> bool: ...
-    def note_set_up(self, run: Assignment) -> None: ...
+    def mark_set_up(self, run: Assignment) -> None: ...
 
 
 class Worker:
     def __init__(self, host: Host) -> None:
         self._host = host
         self.memory = host.recall()
-        self._remember(life=self.memory.life + 1, disk=self.memory.disk or os.urandom(8).hex())
+        self._save(life=self.memory.life + 1, disk=self.memory.disk or os.urandom(8).hex())
         if self.memory.run and self.memory.latest:
             host.record(self.memory.run, self.memory.latest)
         self.job = JobState()
         self.report: Report | None = None
         self.preempted = False
-        self.standing = Standing()
+        self.standing = wire.Standing()
         self.spent: float | None = None
         self._live_at: float | None = None
         self._leader: Leader | None = None
-        self._led_at: float | None = None  # when a follower last heard the leader
+        self._leader_heard_at: float | None = None  # when a follower last heard the leader
         self._notice_until = float("-inf")
         self._chips: tuple[int, float, str] | None = None  # for which order, when, and who
 
@@ -87,87 +75,92 @@ class Worker:
         held = self.memory.run
         if held and held.run_id == run.run_id and held.incarnation == run.incarnation:
             if (run.epoch, run.stopped) > (held.epoch, held.stopped):
-                self._remember(run=replace(held, epoch=run.epoch, stopped=run.stopped))
-                self._led_at = None if run.epoch > held.epoch else self._led_at
+                self._save(run=replace(held, epoch=run.epoch, stopped=run.stopped))
+                self._leader_heard_at = None if run.epoch > held.epoch else self._leader_heard_at
         elif held and held.run_id not in (run.run_id, *run.replaces):
             raise ValueError("this host has been given another run since")
         else:
-            plan = decide.opening(run) if run.worker == 0 else None
+            plan = decide.initial_plan(run) if run.worker == 0 else None
             plan = plan and replace(plan, order=replace(plan.order, serial=run.first_serial))
             order, prepared = plan.order if plan else None, self._host.is_set_up(run)
-            fresh = Memory(self.memory.life, self.memory.disk, run, order, prepared, plan=plan)
-            self._remember(**vars(fresh))
-            self._leader = self._chips = self.spent = self._led_at = None
-            self.standing = Standing()
+            fresh = SavedState(self.memory.life, self.memory.disk, run, order, prepared, plan=plan)
+            self._save(**vars(fresh))
+            self._leader = self._chips = self.spent = self._leader_heard_at = None
+            self.standing = wire.Standing()
 
-    def hear_order(self, order: Order, now: float) -> bool:
-        """Returns whether it was news, as `hear_report` does."""
-        self._led_at = now
+    def on_order(self, order: Order, now: float) -> bool:
+        """Take in the leader's order, and return whether it was news."""
+        self._leader_heard_at = now
         if news := order.serial > (self.memory.order.serial if self.memory.order else 0):
             # An attempt is ordered only to workers that recorded the order before it.
             missed = order.serial if order.phase == "running" and not self.memory.order else 0
-            self._remember(order=order, missed=missed, gave_up=None)
+            self._save(order=order, missed=missed, gave_up=None)
         elif order.reprieve and (held := self.memory.order):
-            self._remember(order=replace(held, reprieve=order.reprieve))
+            self._save(order=replace(held, reprieve=order.reprieve))
         return news
 
-    def hear_report(self, report: Report, now: float) -> bool:
-        return self._leader is not None and self._leader.hear(report, now)
+    def on_report(self, report: Report, now: float) -> bool:
+        return self._leader is not None and self._leader.add(report, now)
 
-    def roll(self, now: float) -> list[Report]:
+    def reports(self, now: float) -> list[Report]:
         return self._leader.present(now) if self._leader else []
 
-    def sent(self, event: Event, failures: list[Event]) -> None:
-        if self.memory.run and failures:
-            self._host.record(self.memory.run, failures)
-        self._remember(unsent=tuple(other for other in self.memory.unsent if other != event))
+    def mark_sent(self, event: Event, problems: Sequence[str | None], wall_time: float) -> None:
+        """Take a notice off the queue, and record the problem of each webhook that missed it."""
+        if self.memory.run and any(problems):
+            self._host.record(self.memory.run, timeline.missed(event, problems, wall_time))
+        self._save(unsent=tuple(other for other in self.memory.unsent if other != event))
 
     def announce(self, event: Event) -> None:
         if run := self.memory.run:
             self._host.record(run, [event])
-            self._remember(unsent=self._with_notices(run, [event]))
+            self._save(unsent=self._queued(run, [event]))
 
     def converge(self, now: float, wall_time: float) -> bool:
         """Take one step. Returns whether to look again at once rather than wait for news."""
         run, order, before = self.memory.run, self.memory.order, self.memory
         if run is None:
             return False
-        self._look(run, now)
-        self._led_at = now if self._led_at is None else self._led_at
-        if run.worker and gives_up(run, order, self.job, now - self._led_at):
+        self._poll(run, now)
+        self._leader_heard_at = now if self._leader_heard_at is None else self._leader_heard_at
+        if run.worker and gives_up(run, order, self.job, now - self._leader_heard_at):
             order = self._give_up(run, order, wall_time)
         notice: Notice = "shutdown" if now < self._notice_until else ""
         notice = "preempted" if self.preempted else notice
         prepared, capped = self.memory.prepared, self.standing.capped
-        match duty(run, order, self.job, prepared=prepared, notice=bool(notice), capped=capped):
+        match next_action(
+            run, order, self.job, prepared=prepared, notice=bool(notice), capped=capped
+        ):
             case Start() if order:
                 self._host.start(run, order)
-                self._look(run, now)
+                self._poll(run, now)
             case Stop() as stop:
                 self._host.stop(stop)
         report = self._update_report(run, notice, now)
         if plan := self.memory.plan:
             self._leader = self._leader or Leader(run, now)
-            self._leader.hear(report, now)
-            if (decided := self._resuming(run, plan, self._leader.decide(run, plan, now))) != plan:
-                self._adopt(run, decided, timeline.events(plan, decided, wall_time))
-            self._remind(run, decided.order, now, wall_time)
+            self._leader.add(report, now)
+            if (
+                decided := self._with_checkpoint(run, plan, self._leader.decide(run, plan, now))
+            ) != plan:
+                self._save_plan(run, decided, timeline.events(plan, decided, wall_time))
+            self._remind_of_bill(run, decided.order, now, wall_time)
         return self.job.unsettled or self.memory is not before
 
     def _give_up(self, run: Assignment, last: Order | None, wall_time: float) -> Order:
         """Record an ending that supersedes whatever the leader can have ordered unheard."""
-        last = last or decide.opening(run).order
+        last = last or decide.initial_plan(run).order
         before = Plan(last, Outlook(last.past))
         ahead = replace(before, order=replace(last, serial=last.serial + 100, epoch=run.epoch))
-        plan = outcome.given_up(run, ahead, run.stopped or self.standing.capped)
-        self._remember(order=plan.order, gave_up=plan.outlook)
+        plan = outcome.end_without_leader(run, ahead, run.stopped or self.standing.capped)
+        self._save(order=plan.order, gave_up=plan.outlook)
         if run.worker == 1:  # one notice is enough
             for event in timeline.events(before, plan, wall_time):
                 self.announce(event)
         return plan.order
 
-    def _resuming(self, run: Assignment, plan: Plan, decided: Plan) -> Plan:
-        """The leader alone looks, once every worker has stopped, so that all get one step."""
+    def _with_checkpoint(self, run: Assignment, plan: Plan, decided: Plan) -> Plan:
+        """Add the checkpoint to a new attempt. Only the leader looks, so all get one step."""
         order = decided.order
         starts = order.phase == "running" and order.serial != plan.order.serial
         if not (run.resume and starts) or run.watches(order.attempt):
@@ -175,40 +168,40 @@ class Worker:
         if (newest := self._host.newest(run, plan.order.serial)) is None:
             return plan
         if newest.trouble:
-            return outcome.unresumable(plan, newest.trouble)
+            return outcome.fail_to_resume(plan, newest.trouble)
         return replace(decided, order=replace(order, resume_from=newest.step))
 
-    def _remind(self, run: Assignment, order: Order, now: float, wall_time: float) -> None:
-        """That this host is still up is the proof that the slice is still billed."""
+    def _remind_of_bill(self, run: Assignment, order: Order, now: float, wall_time: float) -> None:
+        """Announce, once, that the slice is still billed some time after its run has ended."""
         detached = order.phase == "stopped" and run.watches(max(order.attempt, 1))
         if self._live_at is None or order.phase not in ENDED or detached:
             self._live_at = now
         elif now - self._live_at >= REMIND_AFTER and self.memory.reminded != order.serial:
-            self._remember(reminded=order.serial)
+            self._save(reminded=order.serial)
             self.announce(timeline.still_billed(run.slice, order, now - self._live_at, wall_time))
 
-    def _with_notices(self, run: Assignment, events: Iterable[Event]) -> tuple[Event, ...]:
+    def _queued(self, run: Assignment, events: Iterable[Event]) -> tuple[Event, ...]:
         notices = [event for event in events if run.notify and event.kind in timeline.NOTIFIED]
         return (*self.memory.unsent, *notices)[-_MAX_UNSENT:]
 
-    def _adopt(self, run: Assignment, plan: Plan, events: tuple[Event, ...]) -> None:
-        unsent = self._with_notices(run, events)
-        self._remember(plan=plan, order=plan.order, latest=events, unsent=unsent)
+    def _save_plan(self, run: Assignment, plan: Plan, events: tuple[Event, ...]) -> None:
+        unsent = self._queued(run, events)
+        self._save(plan=plan, order=plan.order, latest=events, unsent=unsent)
         if events:
             self._host.record(run, events)
 
-    def _look(self, run: Assignment, now: float) -> None:
-        was_alive, self.job = self.job.pid is not None, self._host.look(run)
+    def _poll(self, run: Assignment, now: float) -> None:
+        was_alive, self.job = self.job.pid is not None, self._host.poll(run)
         if self.memory.missed and not self.job.busy:
-            self.job = JobState(serial=self.memory.missed, exit=Exit(None))
+            self.job = JobState(serial=self.memory.missed, exit=wire.Exit(None))
         job = self.job
         if job.notice and (was_alive or job.pid):  # and so is not from before a reboot
             self._notice_until = now + NOTICE_SECONDS
         if job.training and job.began:
-            self._remember(started=job.progress.attempt)
+            self._save(started=job.progress.attempt)
         elif not job.training and job.exit and job.exit.succeeded and not self.memory.prepared:
-            self._host.note_set_up(run)
-            self._remember(prepared=True)
+            self._host.mark_set_up(run)
+            self._save(prepared=True)
 
     def _holder(self, order: Order | None, now: float) -> str | None:
         if not order or order.phase not in ("setup", "restarting", "waiting") or self.job.busy:
@@ -245,7 +238,7 @@ class Worker:
             self.report = replace(report, tick=(report.tick[0], report.tick[1] + 1))
         return self.report
 
-    def _remember(self, **changes: Any) -> None:
+    def _save(self, **changes: Any) -> None:
         if any(getattr(self.memory, name) != value for name, value in changes.items()):
-            self._host.remember(memory := replace(self.memory, **changes))
+            self._host.save_state(memory := replace(self.memory, **changes))
             self.memory = memory

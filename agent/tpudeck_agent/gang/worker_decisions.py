@@ -1,7 +1,5 @@
 """A worker's decisions, as a pure function of its order and of the job that it has."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tpudeck_agent.gang.plan import ABSENT_AFTER, CRASH_GRACE, NOTICE_GRACE, SAVE_GRACE
@@ -50,14 +48,8 @@ def gives_up(run: Assignment, order: Order | None, job: JobState, silence: float
     return silence >= max(run.join_timeout * (CEILING_TIMEOUTS if done else 1), ABSENT_AFTER)
 
 
-def duty(
-    run: Assignment,
-    order: Order | None,
-    job: JobState,
-    *,
-    prepared: bool,
-    notice: bool,
-    capped: bool,
+def next_action(
+    run: Assignment, order: Order | None, job: JobState, prepared: bool, notice: bool, capped: bool
 ) -> Start | Stop | None:
     stop = None
     if job.busy and job.progress.started_over:

@@ -1,21 +1,20 @@
 """Delete the slice that this host belongs to, and find out beforehand whether it may."""
 
-from __future__ import annotations
-
 import json
 import sys
 
+from tpudeck_agent.cloud import api
+from tpudeck_agent.cloud.api import ApiError
 from tpudeck_agent.limits import instances
 from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.protocol.wire import Assignment, Guard
-from tpudeck_agent.system import api
-from tpudeck_agent.system.api import ApiError
 
 _NEEDED = ["tpu.nodes.get", "tpu.nodes.delete"]
 
 
 def target(run: Assignment, guard: Guard) -> str | None:
-    """The URL to send DELETE to; None if the slice is going already.
+    """Return the URL to send DELETE to, or None if the slice is going already.
 
     A node that lists this host's own address, while this host is alive, is this very incarnation.
     """
@@ -42,13 +41,14 @@ def target(run: Assignment, guard: Guard) -> str | None:
 
 
 def permission(guard: Guard) -> tuple[bool | None, str]:
-    """Whether this host may, or None if that cannot be told; and what to do about it."""
+    """Return whether this host may delete its slice, None if unknown, and what to do if not."""
     needed = _NEEDED
     try:
         if guard.compute_api:
             needed = instances.own(guard)[1]
         else:
-            api.call("GET", f"{_place(guard)}/nodes/{guard.name}{'-0' * (guard.slices > 1)}")
+            name = f"{guard.name}-0" if guard.slices > 1 else guard.name
+            api.call("GET", f"{_place(guard)}/nodes/{name}")
     except ApiError as error:
         if error.lasting:
             return False, f"{error}. {remedy(guard)}"
@@ -75,6 +75,18 @@ def _place(guard: Guard) -> str:
     return f"{guard.tpu_api}/v2/projects/{guard.project}/locations/{api.zone()}"
 
 
-def main() -> None:
-    """For a launch, which asks over SSH."""
-    print(json.dumps(permission(wire.decode(Guard, json.load(sys.stdin)))))
+def print_permission(_: Layout) -> None:
+    """Answer a launch, which asks over SSH."""
+    print(json.dumps(permission(wire.loads(Guard, sys.stdin.read()))))
+
+
+def delete_request(_: Layout) -> None:
+    """Delete a queued request from one of its new hosts, for a user who asked while Google refused.
+
+    It fails on any refusal, so that the startup script reads its orders again and retries.
+    """
+    url = json.load(sys.stdin)["request"]
+    try:
+        api.call("DELETE", f"{url}?force=true")
+    except ApiError as error:
+        sys.exit(f"tpudeck: could not delete {url}: {error}")

@@ -1,45 +1,29 @@
-"""The process that holds a run's guards, on every worker.
-
-It is a child of the agent, which reads a Post from each line that it prints.
-"""
-
-from __future__ import annotations
+"""Enforce a run's limits: a child of the agent on every worker, which prints what it finds."""
 
 import contextlib
-import http.client
-import json
 import sys
 import time
 from dataclasses import replace
 
+from tpudeck_agent.cloud import api
+from tpudeck_agent.cloud.api import ApiError
+from tpudeck_agent.cloud.bucket import ERRORS, RunBucket
 from tpudeck_agent.daemon.client import LocalClient
 from tpudeck_agent.limits import delete_slice, logins, rules
-from tpudeck_agent.limits.collect import Salvage
+from tpudeck_agent.limits.collect import Collector
 from tpudeck_agent.limits.meter import Meter
-from tpudeck_agent.limits.rules import Rule, Scene
+from tpudeck_agent.limits.rules import LimitView, Rule
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.layout import Layout
-from tpudeck_agent.protocol.wire import (
-    Assignment,
-    Bulletin,
-    Event,
-    Order,
-    Post,
-    Report,
-    Reprieve,
-    Standing,
-    Status,
-)
-from tpudeck_agent.standalone.bucket import Bucket
-from tpudeck_agent.system import api, chips
-from tpudeck_agent.system.api import ApiError
+from tpudeck_agent.protocol.wire import Assignment, Event, Order, Report, Standing, TeardownSkipped
+from tpudeck_agent.system import chips
 
 _TICK, _EAGER_TICK, _EAGER_FOR = 5.0, 0.5, 60.0
-_LAST_WORDS = 1.5  # seconds for a watcher to copy the event, and for a notice to leave
-_AGAIN = 20.0
-_BULLETIN_EVERY = 10.0
+_DELETE_DELAY = 1.5  # seconds for a watcher to copy the event, and for a notice to leave
+_RETRY_AFTER = 20.0
+_READ_STATUS_EVERY = 10.0
 _SILENCE_WORTH_A_NOTICE = 60.0
-_BECAUSE = {
+_EVENTS = {
     "budget": ("budget", "its budget is spent"),
     "teardown": ("deleted", "its run has ended, and had --teardown"),
     "idle": ("idle", "nothing has used it for the time that --idle-timeout allows"),
@@ -48,17 +32,17 @@ _BECAUSE = {
 
 def main(layout: Layout) -> None:
     with contextlib.suppress(ConnectionError):  # the agent has gone
-        Warden(layout, wire.decode(Assignment, json.load(sys.stdin))).serve()
+        Enforcer(layout, wire.loads(Assignment, sys.stdin.read())).serve()
 
 
-class Warden:
+class Enforcer:
     def __init__(self, layout: Layout, run: Assignment) -> None:
         assert run.guard
         self._layout, self._run, self._guard = layout, run, run.guard
         self._agent, self._meter = LocalClient(), Meter(layout, run)
         self._rates = list(run.guard.rates.values())
-        self._standing, self._attempt = Standing(), 0
-        self._salvage: Salvage | None = None
+        self._limits, self._attempt = Standing(), 0
+        self._collector: Collector | None = None
         self._used = self._live = self._uncapped = self._heard = time.monotonic()
         self._next_try = self._next_reading = 0.0
         self._leader_wrote: float | None = None
@@ -66,19 +50,19 @@ class Warden:
     def serve(self) -> None:
         change, wait = None, 0.0
         while True:
-            status = wire.decode(Status, self._agent.ask("status", since=change, wait=wait))
+            status = self._agent.status(since=change, wait=wait)
             if status.run_id != self._run.run_id or status.report is None:
                 return
-            scene = self._look(status)
-            self._post()
+            view = self._observe(status)
+            self._report()
             if self._run.worker == 0:
-                self._warn(scene)
-            if self._run.worker < 2:  # worker 1 speaks for a silent worker 0
-                self._warn_of_silence(scene)
-            rule = rules.due(self._run, self._guard, scene)
+                self._warn(view)
+            if self._run.worker < 2:  # worker 1 warns if worker 0 is the silent one
+                self._warn_of_silence(view)
+            rule = rules.due(self._run, self._guard, view)
             if rule and time.monotonic() >= self._next_try:
-                self._release(rule)
-            change, wait = status.change, self._pause(scene)
+                self._delete(rule)
+            change, wait = status.change, self._pause(view)
 
     def _spent(self) -> float | None:
         if len(self._rates) > 1:  # a recovery may have taken the run to another zone
@@ -88,25 +72,25 @@ class Warden:
             return None
         return self._guard.spent + max(self._rates) * self._meter.seconds() / 3600
 
-    def _pause(self, scene: Scene) -> float:
-        if 0 < (scene.capped_for or scene.ended_for) < _EAGER_FOR:
+    def _pause(self, view: LimitView) -> float:
+        if 0 < (view.capped_for or view.ended_for) < _EAGER_FOR:
             return _EAGER_TICK  # another worker's report does not wake us
         left = (self._guard.budget or 0) - (self._spent() or 0)
         rate = max(self._rates, default=0)
         return min(left / rate * 3600, _TICK) if left > 0 and rate else _TICK
 
-    def _look(self, status: Status) -> Scene:
+    def _observe(self, status: wire.Status) -> LimitView:
         run, guard, order, own = self._run, self._guard, status.order, status.report
         assert own
-        roll = [wire.decode(Report, r) for r in self._agent.ask("roll")] if not run.worker else []
+        heard = [] if run.worker else self._agent.reports()
         capped = guard.budget is not None and (self._spent() or 0) >= guard.budget
-        capped = capped or any(report.standing.capped for report in roll)
+        capped = capped or any(report.standing.capped for report in heard)
         over, unused = rules.is_over(order, own), rules.is_unused(run, order, own)
         now, self._attempt = time.monotonic(), own.attempt
         self._uncapped = self._uncapped if capped else now
         self._live = self._live if over else now
         leaderless = bool(run.worker and status.link_trouble)
-        unheard = leaderless if run.worker else len(roll) < len(run.peers)
+        unheard = leaderless if run.worker else len(heard) < len(run.peers)
         if not unheard or (leaderless and unused and self._leader_has_written(now)):
             self._heard = now
 
@@ -115,16 +99,16 @@ class Warden:
         if not unused or held or guard.idle is None or not chips.devices() or logins.anyone():
             self._used = now
         idle = guard.idle is not None and now > self._used and now - self._used >= guard.idle
-        secured, missing = self._secure(own.job if (over or capped) and not own.busy else None)
+        secured, missing = self._collect(own.job if (over or capped) and not own.busy else None)
         standing = Standing(capped, idle, held, secured, missing, budget=guard.budget)
-        others = [report for report in roll if report.worker]
+        others = [report for report in heard if report.worker]
         if guard.teardown and order and over and order.phase != "stopped":
-            reprieve = self._reprieve(order, replace(own, standing=standing), others)
+            reprieve = self._teardown_skipped(order, replace(own, standing=standing), others)
             standing = replace(standing, reprieve=reprieve)
-        self._standing = standing
-        return Scene(
+        self._limits = standing
+        return LimitView(
             order,
-            replace(own, standing=self._standing),
+            replace(own, standing=self._limits),
             others,
             leaderless=leaderless,
             capped_for=now - self._uncapped if capped else None,
@@ -132,98 +116,102 @@ class Warden:
             unheard_for=now - self._heard,
         )
 
-    def _reprieve(self, order: Order, own: Report, others: list[Report]) -> Reprieve | None:
-        """Kept on disk, so that it outlasts its cause, the worker that saw it and a reboot."""
-        deed = f"reprieve.{order.epoch}"
-        if why := self._meter.done.get(deed):
-            return Reprieve(order.epoch, why)
+    def _teardown_skipped(
+        self, order: Order, own: Report, others: list[Report]
+    ) -> TeardownSkipped | None:
+        """Find why teardown is off, and save it to outlast its cause, its witness and a reboot."""
+        key = f"reprieve.{order.epoch}"
+        if why := self._meter.done.get(key):
+            return TeardownSkipped(order.epoch, why)
         # Another's `held` alone may date from before the end, when it watched someone's trainer.
-        found = rules.reprieve(order, [own, *(r for r in others if r.standing.reprieve)])
+        found = rules.teardown_skipped(order, [own, *(r for r in others if r.standing.reprieve)])
         everyone = len(others) + 1 == len(self._run.peers)
-        if not found and everyone and (why := rules.unfound(order, [own, *others])):
-            found = Reprieve(order.epoch, why)
+        if not found and everyone and (why := rules.missing_paths(order, [own, *others])):
+            found = TeardownSkipped(order.epoch, why)
         if found:
-            self._meter.mark(deed, found.why)
+            self._meter.mark(key, found.why)
         return found
 
     def _leader_has_written(self, now: float) -> bool:
         """Whether it has posted again in the bucket, and so is alive and only cut off from us."""
-        if not (depot := self._run.depot) or now < self._next_reading:
+        if not self._run.depot or now < self._next_reading:
             return False
-        before, self._next_reading = self._leader_wrote, now + _BULLETIN_EVERY
-        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
-            bucket = Bucket(depot.endpoint, depot.bucket, depot.prefix)
-            posted = bucket.get(f"status/{self._run.run_id}.json")
-            last = wire.decode(Bulletin, json.loads(posted or b"{}"))
-            if last.status.report and last.status.report.worker == 0:
+        before, self._next_reading = self._leader_wrote, now + _READ_STATUS_EVERY
+        with contextlib.suppress(*ERRORS):
+            last = RunBucket(self._run).status()
+            if last and last.status.report and last.status.report.worker == 0:
                 self._leader_wrote = last.time
         return before is not None and before != self._leader_wrote
 
-    def _secure(self, job: int | None) -> tuple[int | None, tuple[str, ...]]:
-        """Returns the job if what it left is safe, and the requested paths that are not here."""
-        if self._salvage and self._salvage.job != job:
-            self._salvage.abandoned, self._salvage = True, None
+    def _collect(self, job: int | None) -> tuple[int | None, tuple[str, ...]]:
+        """Return the job if what it left is safe, and the requested paths that are not here."""
+        if self._collector and self._collector.job != job:
+            self._collector.abandoned, self._collector = True, None
         if job is None:
             return None, ()
         if (missing := self._meter.done.get(f"secured.{job}")) is not None:
             return job, tuple(missing)
-        if self._salvage is None:
-            self._salvage = Salvage(self._layout, self._run, self._guard, job)
-            self._salvage.start()
-        if self._salvage.finished:
-            self._meter.mark(f"secured.{job}", self._salvage.missing)
-            return job, self._salvage.missing
-        if trouble := self._salvage.trouble:
+        if self._collector is None:
+            self._collector = Collector(self._layout, self._run, self._guard, job)
+            self._collector.start()
+        if self._collector.finished:
+            self._meter.mark(f"secured.{job}", self._collector.missing)
+            return job, self._collector.missing
+        if trouble := self._collector.trouble:
             text = f"Worker {self._run.worker} cannot save its logs and files to the bucket"
-            self._tell_once(f"unsaved.{job}", "idle", f"{text}: {trouble}")
+            self._announce_once(f"unsaved.{job}", "idle", f"{text}: {trouble}")
         return None, ()
 
-    def _warn(self, scene: Scene) -> None:
-        guard, spent, order = self._guard, self._spent() or 0, scene.order
+    def _warn(self, view: LimitView) -> None:
+        guard, spent, order = self._guard, self._spent() or 0, view.order
         if guard.budget is not None and spent >= rules.WARN_AT * guard.budget:
             text = f"{rules.WARN_AT:.0%} of the budget of ${guard.budget:,.2f} is spent"
-            self._tell_once("warned", "budget", f"{text}. At the cap the slice is deleted")
-        if order and (reprieve := scene.own.standing.reprieve):
+            self._announce_once("warned", "budget", f"{text}. At the cap the slice is deleted")
+        if order and (reprieve := view.own.standing.reprieve):
             text = f"The slice is not torn down, and is still billed: {reprieve.why}"
-            self._tell_once(f"kept.{order.serial}", "idle", text)
+            self._announce_once(f"kept.{order.serial}", "idle", text)
         if guard.deletes and "asked" not in self._meter.done:  # no launch could, of a queued slice
             allowed, why = delete_slice.permission(guard)
             self._meter.mark("asked")
             if allowed is False:
-                self._tell_once("refused", "budget", f"The hosts may not delete the slice: {why}")
+                self._announce_once(
+                    "refused", "budget", f"The hosts may not delete the slice: {why}"
+                )
 
-    def _warn_of_silence(self, scene: Scene) -> None:
+    def _warn_of_silence(self, view: LimitView) -> None:
         """Say, with at least half of the wait left, that the slice is to go without a worker."""
-        run, guard, order = self._run, self._guard, scene.order
-        if not order or not rules.is_unused(run, order, scene.own):
+        run, guard, order = self._run, self._guard, view.order
+        if not order or not rules.is_unused(run, order, view.own):
             return
-        torn_down = guard.teardown and order.phase != "stopped" and not scene.own.standing.reprieve
+        torn_down = guard.teardown and order.phase != "stopped" and not view.own.standing.reprieve
         if not torn_down and guard.idle is None:
             return
-        patience = rules.patience(run, guard, "teardown" if torn_down else "idle")
-        silence = min(scene.unheard_for, scene.ended_for) if torn_down else scene.unheard_for
-        if silence < min(patience / 2, _SILENCE_WORTH_A_NOTICE):
+        limit = rules.silence_limit(run, guard, "teardown" if torn_down else "idle")
+        silence = min(view.unheard_for, view.ended_for) if torn_down else view.unheard_for
+        if silence < min(limit / 2, _SILENCE_WORTH_A_NOTICE):
             return
-        heard = {report.worker for report in (scene.own, *scene.others)}
+        heard = {report.worker for report in (view.own, *view.others)}
         silent = 0 if run.worker else min(set(range(len(run.peers))) - heard)
         text = (
-            f"Worker {silent} does not answer. Unless it does within {patience - silence:.0f}"
+            f"Worker {silent} does not answer. Unless it does within {limit - silence:.0f}"
             " seconds, the slice may be deleted with whatever only that worker holds"
         )
         if torn_down:
             text += ". `tpudeck kill` calls teardown off"
-        self._tell_once(f"silent.{order.serial}", "idle", text)
+        self._announce_once(f"silent.{order.serial}", "idle", text)
 
-    def _release(self, rule: Rule) -> None:
-        kind, because = _BECAUSE[rule]
-        self._next_try = time.monotonic() + _AGAIN
+    def _delete(self, rule: Rule) -> None:
+        kind, because = _EVENTS[rule]
+        self._next_try = time.monotonic() + _RETRY_AFTER
         try:
             if not self._still_due(rule) or not delete_slice.target(self._run, self._guard):
                 return
-            self._standing = replace(self._standing, leaving=True)
-            self._post()
-            self._tell_once(f"leaving.{rule}", kind, f"Deleting the slice: {because}", file=True)
-            time.sleep(_LAST_WORDS)
+            self._limits = replace(self._limits, leaving=True)
+            self._report()
+            self._announce_once(
+                f"leaving.{rule}", kind, f"Deleting the slice: {because}", file=True
+            )
+            time.sleep(_DELETE_DELAY)
             if self._still_due(rule) and (url := delete_slice.target(self._run, self._guard)):
                 api.call("DELETE", url)
         except ApiError as error:
@@ -231,35 +219,37 @@ class Warden:
             if error.lasting:
                 text = f"The slice could not be deleted, and is still billed: {error}"
                 fix = f". {delete_slice.remedy(self._guard)}" if error.status == 403 else ""
-                self._tell_once("undeleted", "budget" if rule == "budget" else "idle", text + fix)
+                self._announce_once(
+                    "undeleted", "budget" if rule == "budget" else "idle", text + fix
+                )
 
     def _still_due(self, rule: Rule) -> bool:
-        status = wire.decode(Status, self._agent.ask("status"))
+        status = self._agent.status()
         if status.run_id != self._run.run_id or status.order is None:
             return status.run_id == self._run.run_id and rule == "budget"
-        if rule != "budget" and (depot := self._run.depot):  # a restart may be waiting there
+        if rule != "budget" and self._run.depot:  # a restart may be waiting in the bucket
             try:
-                orders = Bucket(depot.endpoint, depot.bucket, depot.prefix).get(depot.orders)
-                wished = json.loads(orders or b"{}").get("run", {})
-            except (OSError, ValueError, http.client.HTTPException):
+                orders = RunBucket(self._run).orders()
+            except ERRORS:
                 return False
-            if wished.get("run_id") != self._run.run_id or wished["epoch"] > status.order.epoch:
+            if not orders or orders["epoch"] > status.order.epoch:
                 return False
-            if rule == "teardown" and wished["stopped"]:
+            if rule == "teardown" and orders["stopped"]:
                 return False
-        return rules.due(self._run, self._guard, self._look(status)) == rule
+        return rules.due(self._run, self._guard, self._observe(status)) == rule
 
-    def _tell_once(self, deed: str, kind: str, text: str, file: bool = False) -> None:
-        if deed in self._meter.done:
+    def _announce_once(self, key: str, kind: str, text: str, file: bool = False) -> None:
+        if key in self._meter.done:
             return
-        run, name = self._run, f"{self._run.incarnation}.{self._run.worker}.{deed}"
+        run, name = self._run, f"{self._run.incarnation}.{self._run.worker}.{key}"
         event = Event(name, kind, text, self._attempt, time.time(), by=f"worker {run.worker}")
-        self._post(event)
-        self._meter.mark(deed)
+        self._report(event)
+        self._meter.mark(key)
         if run.depot and (file or run.worker):  # only the leader's timeline is uploaded
-            bucket = Bucket(run.depot.endpoint, run.depot.bucket, run.depot.prefix)
-            with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
-                bucket.put(f"events/{run.run_id}/{name}", wire.encode(event))
+            with contextlib.suppress(*ERRORS):
+                RunBucket(run).put(f"events/{run.run_id}/{name}", wire.encode(event))
 
-    def _post(self, event: Event | None = None) -> None:
-        print(wire.encode(Post(self._standing, self._spent(), event)).decode(), flush=True)
+    def _report(self, event: Event | None = None) -> None:
+        print(
+            wire.encode(wire.LimitReport(self._limits, self._spent(), event)).decode(), flush=True
+        )

@@ -4,8 +4,6 @@ utmp would miss an editor's or a copy's session, which has no terminal, and woul
 was forgotten.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +11,6 @@ from dataclasses import dataclass
 from tpudeck_agent.protocol.layout import COMPILED
 from tpudeck_agent.system import processes
 
-_SESSION, _TERMINAL = 3, 4  # fields of /proc/PID/stat, as `processes` counts them
 _MULTIPLEXERS = ("tmux", "screen", "SCREEN")
 _SERVER = "GCE_METADATA_HOST"
 
@@ -27,7 +24,7 @@ class Process:
 
 
 def sessions(table: Mapping[int, Process]) -> list[int]:
-    """The first process of each login. Whoever looks into a tmux has a login besides."""
+    """Return the first process of each login. Whoever looks into a tmux has a login besides."""
 
     def is_one(process: Process) -> bool:
         above = table[process.parent].name if process.parent in table else ""
@@ -44,21 +41,17 @@ def anyone() -> bool:
     table = {}
     for pid in processes.everyone():
         if fields := processes.stat(pid):
-            leads = int(fields[_SESSION]) == pid and int(fields[_TERMINAL]) != 0
+            leads = int(fields[processes.SESSION]) == pid and int(fields[processes.TERMINAL]) != 0
             command = _read(pid, "cmdline").replace("\0", " ")
             table[pid] = Process(_read(pid, "comm"), int(fields[processes.PARENT]), leads, command)
     return any(map(_is_on_this_host, sessions(table)))
 
 
 def _is_on_this_host(pid: int) -> bool:
-    """Hosts that share one kernel are told apart by their metadata servers, on loopback."""
+    """Tell apart hosts that share one kernel, by their metadata servers on loopback."""
     ours = os.environ.get(_SERVER, "")
     return not ours.startswith("127.") or f"{_SERVER}={ours}" in _read(pid, "environ").split("\0")
 
 
 def _read(pid: int, name: str) -> str:
-    try:
-        with open(f"/proc/{pid}/{name}", errors="replace") as file:
-            return file.read().strip()
-    except OSError:
-        return ""
+    return processes.read(pid, name).decode(errors="replace").strip()

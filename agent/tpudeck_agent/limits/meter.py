@@ -1,6 +1,4 @@
-"""What the slice has cost so far, and what the warden has done once and for all."""
-
-from __future__ import annotations
+"""Count the time that a slice has been billed for, and save what the enforcer does only once."""
 
 import contextlib
 import time
@@ -22,7 +20,7 @@ class Meter:
 
     def __init__(self, layout: Layout, run: Assignment) -> None:
         self._path, self._for = f"{layout.root}/meter.json", [run.run_id, run.incarnation]
-        kept = files.read(self._path) or {}
+        kept = files.read(self._path)
         kept = kept if kept.get("for") == self._for else {}
         with open(_BOOT_ID) as file:
             self._boot = file.read()
@@ -34,13 +32,13 @@ class Meter:
         self.done: dict[str, Any] = kept.get("done", {})
 
     def seconds(self) -> float:
-        """For which this host has been up with this run."""
+        """Return the time for which this host has been up with this run."""
         if time.monotonic() - self._saved >= _SAVE_EVERY:
             self._save()
         return time.monotonic() - self._origin
 
-    def mark(self, deed: str, how: object = True) -> None:
-        self.done[deed] = how
+    def mark(self, key: str, how: object = True) -> None:
+        self.done[key] = how
         self._save()
 
     def _save(self) -> None:

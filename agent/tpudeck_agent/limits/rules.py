@@ -1,12 +1,10 @@
 """When a host may delete its own slice. Pure functions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tpudeck_agent.protocol.wire import ENDED, Assignment, Guard, Order, Report, Reprieve
+from tpudeck_agent.protocol.wire import ENDED, Assignment, Guard, Order, Report, TeardownSkipped
 
 WARN_AT = 0.8
 SALVAGE_SECONDS = 300.0  # past the cap and the save, logs and files may cost this much more
@@ -17,7 +15,7 @@ Rule = Literal["budget", "teardown", "idle"]
 
 
 @dataclass(frozen=True)
-class Scene:
+class LimitView:
     """What one worker knows."""
 
     order: Order | None
@@ -41,32 +39,32 @@ def is_unused(run: Assignment, order: Order | None, own: Report) -> bool:
     return is_over(order, own) and not own.busy
 
 
-def due(run: Assignment, guard: Guard, scene: Scene) -> Rule | None:
-    order, heard = scene.order, [scene.own, *scene.others]
+def due(run: Assignment, guard: Guard, view: LimitView) -> Rule | None:
+    order, heard = view.order, [view.own, *view.others]
     everyone = len(heard) == len(run.peers)
     over = all(is_over(order, report) for report in heard)
     safe = all(not report.busy and report.standing.secured == report.job for report in heard)
-    if scene.capped_for is not None:
-        past_the_save = scene.capped_for - guard.grace - _turn(run)
+    if view.capped_for is not None:
+        past_the_save = view.capped_for - guard.grace - _turn(run)
         # With a worker unheard there is no word to wait for, unless it may be uploading files.
-        unheard = not everyone and (scene.leaderless or not run.worker) and not guard.collect
+        unheard = not everyone and (view.leaderless or not run.worker) and not guard.collect
         ready = (everyone and over and safe) or (unheard and safe and past_the_save >= 0)
         return "budget" if ready or past_the_save >= SALVAGE_SECONDS else None
-    if run.worker and not scene.leaderless:
+    if run.worker and not view.leaderless:
         return None
     blocked = order is not None and bool(obstacle(order, heard, everyone))
     if guard.teardown and order and over and safe and order.phase != "stopped":
-        waited = min(scene.ended_for, scene.unheard_for) >= patience(run, guard, "teardown")
-        if (everyone or waited) and not blocked and not reprieve(order, heard):
+        waited = min(view.ended_for, view.unheard_for) >= silence_limit(run, guard, "teardown")
+        if (everyone or waited) and not blocked and not teardown_skipped(order, heard):
             return "teardown"
     if guard.idle is not None and all(report.standing.idle for report in heard):
-        waited = scene.unheard_for >= patience(run, guard, "idle")
+        waited = view.unheard_for >= silence_limit(run, guard, "idle")
         if (everyone or waited) and (not guard.collect or (safe and not blocked)):
             return "idle"
     return None
 
 
-def patience(run: Assignment, guard: Guard, rule: Rule) -> float:
+def silence_limit(run: Assignment, guard: Guard, rule: Rule) -> float:
     """Return the seconds of unbroken silence after which that rule goes on without a worker.
 
     The wait is the whole join timeout where the worker may hold files, or be in use.
@@ -81,29 +79,29 @@ def _turn(run: Assignment) -> float:
     return min(run.worker, 30) * _TURN_SECONDS
 
 
-def reprieve(order: Order, reports: Sequence[Report]) -> Reprieve | None:
-    """What calls teardown off for good: whoever is told that the slice stays goes on to use it."""
+def teardown_skipped(order: Order, reports: Sequence[Report]) -> TeardownSkipped | None:
+    """Find what calls teardown off for good. Whoever is told that a slice stays will use it."""
     if order.reprieve and order.reprieve.epoch == order.epoch:
         return order.reprieve
     for report in reports:
         if (known := report.standing.reprieve) and known.epoch == order.epoch:
             return known
         if report.stopped and report.epoch == order.epoch:
-            return Reprieve(order.epoch, "`tpudeck kill` called that off")
+            return TeardownSkipped(order.epoch, "`tpudeck kill` called that off")
         if report.standing.held:
             why = f"another process held the chips of worker {report.worker} after the run"
-            return Reprieve(order.epoch, why)
+            return TeardownSkipped(order.epoch, why)
     return None
 
 
 def obstacle(order: Order, heard: Sequence[Report], everyone: bool) -> str:
-    """Why a slice whose run is over must stay all the same."""
+    """Say why a slice whose run is over must stay all the same."""
     if held := [report.worker for report in heard if report.standing.held]:
         return f"another process holds the chips of worker {held[0]}"
-    return unfound(order, heard) if everyone else ""
+    return missing_paths(order, heard) if everyone else ""
 
 
-def unfound(order: Order, everyone: Sequence[Report]) -> str:
+def missing_paths(order: Order, everyone: Sequence[Report]) -> str:
     """Name the requested paths that no worker has. A slip in one must not cost the results."""
     nowhere = set.intersection(*(set(report.standing.missing) for report in everyone))
     if nowhere and order.phase == "succeeded":

@@ -1,1 +1,1 @@
-"""Messages and files that the agent shares with the library and with its own processes."""
+"""The messages, files and socket that the agent shares with the library and its own processes."""

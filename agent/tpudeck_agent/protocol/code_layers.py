@@ -3,8 +3,6 @@
 Each is a tar.gz named by its SHA-256. One that is not the lowest begins with a HEADER.
 """
 
-from __future__ import annotations
-
 import json
 import tarfile
 
@@ -12,13 +10,13 @@ HEADER = ".git/tpudeck-layer"  # a name that is never synced
 
 
 def header(archive: tarfile.TarFile) -> dict[str, list[str]]:
-    """The digests `below` it, lowest first, and the names that it has `removed` from them."""
+    """Return the digests `below` a layer, lowest first, and the names `removed` from them."""
     first = next(iter(archive), None)
     file = archive.extractfile(first) if first and first.name == HEADER else None
     return json.load(file) if file else {"below": [], "removed": []}
 
 
 def stack(path: str, digest: str) -> list[str]:
-    """Lowest first, and ending with this one."""
+    """Return the digests of a layer and of those below it, the lowest first."""
     with tarfile.open(path, "r:gz") as archive:
         return [*header(archive)["below"], digest]

@@ -24,6 +24,10 @@ def decode(kind: type[T], data: Any) -> T:
         raise ValueError(f"not a valid {kind.__name__}: {error}") from None
 
 
+def loads(kind: type[T], text: str | bytes) -> T:
+    return decode(kind, json.loads(text))
+
+
 @functools.cache
 def _fields(kind: Any) -> dict[str, Any]:
     return typing.get_type_hints(kind)

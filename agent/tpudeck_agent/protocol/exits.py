@@ -1,7 +1,5 @@
 """Put an exit status or a wait into words."""
 
-from __future__ import annotations
-
 import signal
 
 

@@ -5,8 +5,6 @@ A segment is named `<its first number>.v1` and holds one JSON array a line:
 the records that are damaged or missing, and puts a note in their place.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -20,8 +18,12 @@ Record = tuple[int, float, int, str, str]
 SEGMENT_BYTES = 4 * 1024 * 1024
 SEGMENTS = 64
 HELD_BYTES = 4 * 1024 * 1024
-_LAST_WORDS_BYTES = 48 * 1024
+_FINAL_BYTES = 48 * 1024
 NOTE = "tpudeck"  # the stream of what tpudeck itself has to say
+# Notes that the agent acts on when it reads them back. The last is how a watcher's note ends.
+STACKS_FOLLOW = "asking Python for its stacks, which ends it"
+LEFTOVERS_FOLLOW = "the command has ended; stopping what it left in the background"
+HAS_ENDED = "no longer holds the chips"
 _SUFFIX = ".v1"
 _MARK = "last"  # a file that holds the number at which the last writer finished
 _SHAPES = {(int, time, int, str, str) for time in (float, int)}
@@ -43,7 +45,7 @@ def _path(folder: str, first: int) -> str:
 
 
 def _records(text: bytes) -> list[Record]:
-    """Of a JSON array; or none, if anything in it is not a record."""
+    """Parse a JSON array of records. Return none if anything in it is not a record."""
     try:
         records = [(a, b, c, d, e) for a, b, c, d, e in json.loads(text)]
     except (ValueError, TypeError, RecursionError):
@@ -53,28 +55,25 @@ def _records(text: bytes) -> list[Record]:
 
 
 def _parse(line: bytes) -> Record | None:
-    """A power cut can leave a run of zeros in front of a whole record."""
+    """Parse one line, ignoring the run of zeros that a power cut can leave in front of it."""
     return next(iter(_records(b"[%s]" % line.rpartition(b"\0")[2])), None)
 
 
 def _parse_all(lines: list[bytes]) -> list[Record]:
-    """Together if none is damaged, as that is several times quicker."""
+    """Parse the lines, all at once if none is damaged, as that is several times quicker."""
     return _records(b"[%s]" % b",".join(lines)) or [r for r in map(_parse, lines) if r]
 
 
 def _in_order(records: list[Record], after: int) -> list[Record]:
-    """Those after that number. One whose own number is damaged must not hide all that follow."""
+    """Keep the records after a number. Skip one whose damaged number would hide the rest."""
     kept = []
     for record, following in zip(records, [*records[1:], None], strict=False):
         number = record[0]
-        if number == after + 1 or (number > after and not _undercuts(following, after, number)):
+        too_high = following is not None and after < following[0] <= number
+        if number == after + 1 or (number > after and not too_high):
             kept.append(record)
             after = number
     return kept
-
-
-def _undercuts(following: Record | None, after: int, number: int) -> bool:
-    return following is not None and after < following[0] <= number
 
 
 def _weight(line: str) -> int:
@@ -112,7 +111,7 @@ def _is_torn(folder: str) -> bool:
 
 
 class Writer:
-    """A journal has one writer at a time. On a full disk, it holds the latest lines in memory."""
+    """Appends to a journal, as its only writer. On a full disk, it holds the latest lines."""
 
     def __init__(self, folder: str, attempt: int, segment_bytes: int = SEGMENT_BYTES) -> None:
         self._folder, self._attempt, self._segment_bytes = folder, attempt, segment_bytes
@@ -137,16 +136,12 @@ class Writer:
         self._held_bytes += sum(map(_weight, lines))
         if time.monotonic() >= self._retry_at:
             self._flush()
-        while self._held_bytes > HELD_BYTES:
-            self._release()
-            self._lost += 1
+        self._drop_beyond(HELD_BYTES)
 
     def finish(self, make_room: Callable[[], object]) -> None:
-        """The last lines say why a job ended, so they are worth some of the space set aside."""
+        """Flush and close. The last lines say why a job ended, so they may use reserved space."""
         self._flush()
-        while self._held_bytes > _LAST_WORDS_BYTES:
-            self._release()
-            self._lost += 1
+        self._drop_beyond(_FINAL_BYTES)
         if self._held:
             make_room()
             self._flush()
@@ -176,6 +171,11 @@ class Writer:
             self._retry_at = time.monotonic() + 0.5
             self.close()
 
+    def _drop_beyond(self, size: int) -> None:
+        while self._held_bytes > size:
+            self._release()
+            self._lost += 1
+
     def _release(self) -> None:
         self._held_bytes -= _weight(self._held.popleft()[2])
 
@@ -192,10 +192,8 @@ class Writer:
         self.close()
         os.makedirs(self._folder, exist_ok=True)
         segments = _segments(self._folder)
-        if (
-            not segments
-            or os.path.getsize(_path(self._folder, segments[-1])) >= self._segment_bytes
-        ):
+        size = os.path.getsize(_path(self._folder, segments[-1])) if segments else 0
+        if not segments or size >= self._segment_bytes:
             segments.append(self.last + 1)
         for first in segments[:-SEGMENTS]:
             os.unlink(_path(self._folder, first))

@@ -9,16 +9,18 @@ TIMELINE = "timeline"  # after a run's id, it names the journal of events that t
 
 
 class Layout:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, archive: str = "") -> None:
         self.root = root
+        self.archive = archive  # the zipapp that this process runs from
         self.current = f"{root}/current"
         self.memory = f"{root}/agent.json"
         self.job = f"{root}/job.json"
         self.outcome = f"{root}/outcome.json"
         self.runner_lock = f"{root}/runner.lock"
-        self.agent_bell = f"{root}/agent.bell"
-        self.runner_bell = f"{root}/runner.bell"
-        self.courier_notes = f"{root}/courier.json"
+        self.standby_lock = f"{root}/standby.lock"
+        self.agent_wakeup = f"{root}/agent.bell"  # a named pipe, as is the next
+        self.runner_wakeup = f"{root}/runner.bell"
+        self.uploaded = f"{root}/courier.json"  # how far each journal is uploaded
         self.synced = f"{root}/synced.json"
         self.unpacked = f"{root}/unpacked.json"
         self.set_up = f"{root}/set-up.json"
@@ -26,7 +28,7 @@ class Layout:
         self.compilations = f"{root}/jax-cache"
 
     def receipt(self, run_id: str) -> str:
-        """Where a keeper says that it is copying the run's logs and files, or has."""
+        """Return the file in which a keeper says that it is copying, or has copied, the run."""
         return f"{self.root}/receipt.{run_id}.json"
 
     def bundle(self, digest: str) -> str:

@@ -2,6 +2,7 @@
 
 A frame is one line of JSON. Agents outlive upgrades of the library, so a reader ignores fields that
 it does not know, a new field needs a default, and any other change needs a new VERSION.
+A field's name is its key on the wire, on hosts and in the bucket, so it cannot change.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Literal
 from tpudeck_agent.diagnosis import Testimony, Verdict
 from tpudeck_agent.protocol.codec import decode as decode
 from tpudeck_agent.protocol.codec import encode as encode
+from tpudeck_agent.protocol.codec import loads as loads
 
 VERSION = 1
 MAX_FRAME = 4 * 1024 * 1024
@@ -58,13 +60,13 @@ class Depot:
 
 
 def incarnation_of(peers: tuple[str, ...]) -> str:
-    """A name for these hosts that they can work out too: they are not told the cloud's own id."""
+    """Name these hosts in a way that they can work out too, without the cloud's own id."""
     return f"{zlib.crc32(' '.join(peers).encode()):08x}"
 
 
 @dataclass(frozen=True)
 class Adoption:
-    """Training that someone else started, on these hosts, is to be watched."""
+    """Asks the hosts to watch training that someone else started on them."""
 
     incarnation: str
     files: tuple[str, ...] = ()  # to follow; by default, wherever its output goes
@@ -101,7 +103,7 @@ class Resume:
 
 
 @dataclass(frozen=True)
-class Newest:
+class NewestCheckpoint:
     """The step of the newest complete checkpoint, or why that is unknown."""
 
     step: int | None = None
@@ -130,12 +132,12 @@ class Assignment:
     join_timeout: float = 1800.0
     step_pattern: str | None = None
     notify: tuple[str, ...] = field(default=(), repr=False)
-    depot: Depot | None = None
+    depot: Depot | None = None  # the run's bucket
     epoch: int = 0  # how often a person has asked for a restart
     stopped: bool = False  # a person has asked this epoch to end
     replaces: tuple[str, ...] = ()  # the only other runs that this one may displace
-    adoption: Adoption | None = None
-    guard: Guard | None = None
+    adoption: Adoption | None = None  # set for an attached run
+    guard: Guard | None = None  # its limits
     setup_key: str = ""  # a host whose last setup had the same one does not repeat it
     secrets: dict[str, str] = field(default_factory=dict)  # by variable, the URL of each
     resume: Resume | None = None
@@ -148,7 +150,7 @@ class Assignment:
     first_serial: int = 1  # above those of its earlier orders, if some of its hosts were swapped
 
     def placed(self, worker: int, peers: tuple[str, ...]) -> Assignment:
-        """For that worker among those hosts."""
+        """Return the assignment for that worker among those hosts."""
         env = self.env
         if self.slices > 1 and peers:
             # The port goes in both, or libtpu could take one of the two from the host's tpu-env.
@@ -169,8 +171,8 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Reprieve:
-    """Teardown is off, until a restart gives the run another ending."""
+class TeardownSkipped:
+    """Why teardown is off, until a restart gives the run another ending."""
 
     epoch: int
     why: str
@@ -189,7 +191,9 @@ class Order:
     stacks: bool = False  # have Python print its stacks before it is stopped
     past: Past = Past()
     resume_from: int | None = None
-    reprieve: Reprieve | None = None  # added as it is sent, so that it outlasts the leader
+    reprieve: TeardownSkipped | None = (
+        None  # added as it is sent, so followers know that teardown is off
+    )
 
 
 @dataclass(frozen=True)
@@ -232,7 +236,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Standing:
-    """What a worker's warden has found."""
+    """What a worker's enforcer has found out about the run's limits."""
 
     capped: bool = False
     idle: bool = False  # for as long as the rule asks
@@ -240,7 +244,7 @@ class Standing:
     secured: int | None = None  # the job whose logs and files are off the host
     missing: tuple[str, ...] = ()  # the requested paths that it does not have
     leaving: bool = False  # it is about to delete the slice
-    reprieve: Reprieve | None = None
+    reprieve: TeardownSkipped | None = None  # why teardown is off
     budget: float | None = None  # for a launch from a machine that has no record of the run
 
 
@@ -263,11 +267,11 @@ class Report:
     exit: Exit | None = None  # of that job
     notice: Notice = ""
     progress: Progress = Progress()
-    standing: Standing = Standing()
+    standing: Standing = Standing()  # of its limits
     gave_up: int | None = None  # the epoch that it ended by itself, for want of a leader
 
-    def gist(self) -> Report:
-        """Without what changes at every step, and so can wait for the next heartbeat."""
+    def summary(self) -> Report:
+        """Return a copy without what changes at every step, and so need not be sent at once."""
         routine = {"step": None, "loss": None, "throughput": None, "line": "", "longest_gap": 0.0}
         progress = dataclasses.replace(self.progress, marks={}, **routine)  # type: ignore[arg-type]
         return dataclasses.replace(self, tick=(), progress=progress)
@@ -287,11 +291,11 @@ class Failure:
 
 @dataclass(frozen=True)
 class Outlook:
-    """What the leader makes of the run."""
+    """The leader's assessment of the run."""
 
     past: Past = Past()
     failure: Failure | None = None  # the latest, even if the run has recovered from it
-    worry: Verdict | None = None  # what is wrong now, though nothing has failed
+    worry: Verdict | None = None  # a warning: what is wrong now, though nothing has failed
 
 
 @dataclass(frozen=True)
@@ -311,8 +315,8 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Post:
-    """What a warden tells its agent."""
+class LimitReport:
+    """What the enforcer of limits tells its agent."""
 
     standing: Standing
     spent: float | None = None

@@ -1,7 +1,5 @@
 """Cut a stream of bytes into the lines that a person watching a terminal would have read."""
 
-from __future__ import annotations
-
 import codecs
 
 MAX_CHARS = 64 * 1024
@@ -28,12 +26,8 @@ class LineCutter:
         if redrawn >= 0:
             drawings, self._pending = self._pending[:redrawn].split("\r"), self._pending[redrawn:]
             kept, last = self._drawn_again(drawings), drawings[-1]
-            if (
-                not kept
-                and last.strip()
-                and self._pending.strip()
-                and now - self._bar_shown >= _BAR_SECONDS
-            ):
+            due = now - self._bar_shown >= _BAR_SECONDS
+            if due and not kept and last.strip() and self._pending.strip():
                 kept = _pieces(last)
             if kept:
                 self._bar_shown = now
@@ -44,11 +38,12 @@ class LineCutter:
         return lines
 
     def finish(self) -> list[str]:
-        rest, self._pending = _last_drawn(self._pending + self._decoder.decode(b"", True)), ""
+        line, self._pending = self._pending + self._decoder.decode(b"", True), ""
+        rest = line.rstrip("\r").rpartition("\r")[2]  # its last drawing
         return [rest] if rest else []
 
     def _drawn_again(self, drawings: list[str]) -> list[str]:
-        """The drawings that follow an erasure.
+        """Return the drawings that follow an erasure.
 
         tqdm erases its bar to print a line, and then draws it again. That drawing alone says at
         which step the line was printed.
@@ -59,10 +54,6 @@ class LineCutter:
                 kept += _pieces(drawing)
             self._erased = drawing.isspace()
         return kept
-
-
-def _last_drawn(line: str) -> str:
-    return line.rstrip("\r").rpartition("\r")[2]
 
 
 def _pieces(line: str) -> list[str]:

@@ -1,7 +1,5 @@
 """Hide secrets in a stream of bytes, however it is cut into pieces."""
 
-from __future__ import annotations
-
 import os
 import re
 
@@ -28,7 +26,7 @@ class Masker:
         return self.feed(f"{text}\n".encode())[:-1].decode(errors="replace")
 
     def feed(self, data: bytes) -> bytes:
-        """What may be the start of a secret is held back. No data means the end of the stream."""
+        """Mask the data, holding back what may begin a secret. No data ends the stream."""
         if not self._hidden:
             return data
         text = self._held + data
@@ -40,7 +38,7 @@ class Masker:
 
 
 def _unfinished(text: bytes, secret: bytes) -> int:
-    """From where the text could go on to be the secret."""
+    """Return the offset from which the text could go on to be the secret."""
     at = max(len(text) - len(secret), text.rfind(b"\n"))
     while (at := text.find(secret[:1], at + 1)) >= 0:
         if secret.startswith(text[at:]):

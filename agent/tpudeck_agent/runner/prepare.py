@@ -1,22 +1,16 @@
-"""What a runner needs before its command can start: the code in place, and the secrets.
+"""Put the code in place and read the secrets, before a runner starts its command.
 
 The work is done in a fork, so that the runner, which lives as long as the job, stays small. One
 that gets new code after its first job serves someone who is editing, and unpacks it itself, sooner.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import time
+from collections.abc import Callable
 
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.system import files
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 GRANT_SECONDS = 600.0  # Google says two minutes as a rule, and sometimes seven or more
 _LONGEST_PAUSE = 5
@@ -25,7 +19,7 @@ _NAMES_SHOWN = 5
 
 
 class Refusal(Exception):
-    """Its arguments are a verdict's kind, summary, action and advice."""
+    """The job cannot start. The arguments are a verdict's kind, summary, action and advice."""
 
 
 class NotInEffect(Refusal):
@@ -33,9 +27,9 @@ class NotInEffect(Refusal):
 
 
 def prepare(
-    layout: Layout, job: dict[str, Any], again: bool, note: Callable[[str], None]
+    layout: Layout, job: files.Json, again: bool, note: Callable[[str], None]
 ) -> tuple[dict[str, str], list[str]]:
-    """Returns the secrets by variable, and notes for the log. `again` after a first job."""
+    """Return the secrets by variable, and notes for the log. `again` follows a first job."""
     began, tries = time.monotonic(), 0
     while True:
         try:
@@ -47,14 +41,13 @@ def prepare(
                 limit = f"{GRANT_SECONDS / 60:.0f} minutes"
                 note(f"{refusal.args[1]}. Waiting up to {limit} for its grant to take effect")
             time.sleep(min(tries := tries + 1, _LONGEST_PAUSE))
-            if (files.read(layout.job) or {}).get("stop"):
+            if files.read(layout.job).get("stop"):
                 raise Refusal("transient", refusal.args[1], "restart", "Nothing.") from None
 
 
-def _prepare(layout: Layout, job: dict[str, Any], again: bool) -> tuple[dict[str, str], list[str]]:
-    code = (
-        job.get("code") if (files.read(layout.unpacked) or {}).get("run") != job["run_id"] else ""
-    )
+def _prepare(layout: Layout, job: files.Json, again: bool) -> tuple[dict[str, str], list[str]]:
+    unpacked = files.read(layout.unpacked).get("run") == job["run_id"]
+    code = None if unpacked else job.get("code")
     if not (code or job.get("secrets")):
         return {}, []
     if again and code and not job.get("secrets"):
@@ -71,13 +64,13 @@ def _prepare(layout: Layout, job: dict[str, Any], again: bool) -> tuple[dict[str
         said = pipe.read()
     os.waitpid(child, 0)
     died = ["unknown", "The job's preparation was killed", "restart", "Nothing, if it is rare."]
-    answer: Any = json.loads(said) if said.endswith("}") else {"refusal": died}
+    answer: files.Json = json.loads(said) if said.endswith("}") else {"refusal": died}
     if "refusal" in answer:
         raise (NotInEffect if answer.get("early") else Refusal)(*answer["refusal"])
     return answer["secrets"], answer["notes"]
 
 
-def _work(layout: Layout, job: dict[str, Any], code: str | None) -> dict[str, Any]:
+def _work(layout: Layout, job: files.Json, code: str | None) -> files.Json:
     try:
         notes = _unpack(layout, job["run_id"], code) if code else []
         secrets = {
@@ -100,14 +93,15 @@ def _unpack(layout: Layout, run_id: str, digest: str) -> list[str]:
         advice = "Clear the way in ~/workdir, and launch the run again."
         summary = f"The code could not be put in place: {error}"
         raise Refusal(kind, summary, "stop", advice) from None
-    some = ", ".join(map(ascii, changed[:_NAMES_SHOWN])) + "..." * (len(changed) > _NAMES_SHOWN)
-    return [f"changed on this host, and kept: {some}"] * bool(changed)
+    some = ", ".join(map(ascii, changed[:_NAMES_SHOWN]))
+    more = "..." if len(changed) > _NAMES_SHOWN else ""
+    return [f"changed on this host, and kept: {some}{more}"] if changed else []
 
 
 def _read(url: str, granted: bool) -> str:
     import base64
 
-    from tpudeck_agent.system import api
+    from tpudeck_agent.cloud import api
 
     *_, project, _, name = url.split("/")
     for pause in _PAUSES:

@@ -1,19 +1,18 @@
-"""Runs a job, the setup or an attempt, and owns its process group, output and exit status.
+"""Run a job, the setup or an attempt, and own its process group, output and exit status.
 
 It lives in a unit of its own, so the agent can die or be upgraded under it. It and its children
 hold `runner.lock`: while that is taken a job may be alive, and once it is free none is.
 """
-
-from __future__ import annotations
 
 import contextlib
 import os
 import select
 import signal
 import time
+from collections.abc import Callable
 
 from tpudeck_agent.protocol.exits import describe_exit
-from tpudeck_agent.protocol.journal import NOTE, Writer
+from tpudeck_agent.protocol.journal import LEFTOVERS_FOLLOW, NOTE, STACKS_FOLLOW, Writer
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.runner import prepare, shell
 from tpudeck_agent.runner.lines import LineCutter
@@ -21,12 +20,6 @@ from tpudeck_agent.runner.masking import Masker
 from tpudeck_agent.runner.standby import Standby
 from tpudeck_agent.system import files, processes
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-STACKS_FOLLOW = "asking Python for its stacks, which ends it"
-LEFTOVERS_FOLLOW = "the command has ended; stopping what it left in the background"
 _STACKS_SECONDS = 5.0
 _LEFTOVER_GRACE = 5.0
 _HELPERS_LEAVE = 1.0  # seconds in which those that end with their parent do so
@@ -45,11 +38,11 @@ def run(layout: Layout) -> None:
 
 
 class Runner:
-    def __init__(self, layout: Layout, job: dict[str, Any], standby: Standby) -> None:
+    def __init__(self, layout: Layout, job: files.Json, standby: Standby) -> None:
         self._layout, self._job, self._standby = layout, job, standby
         self._journal = Writer(layout.journal(job["run_id"]), job["attempt"])
-        self._outcome: dict[str, Any] = {"id": job["id"], "after": self._journal.last}
-        self._agent, self._bell = standby.agent, standby.bell
+        self._outcome: files.Json = {"id": job["id"], "after": self._journal.last}
+        self._agent, self._wakeup = standby.agent, standby.wakeup
         self._pipes: dict[int, tuple[str, Masker, LineCutter]] = {}
         self._group = 0
         self._code: int | None = None
@@ -71,7 +64,7 @@ class Runner:
             self._publish(pid=self._group, since=since)
             self._watch()
         self._note(f"{self._job['title']} {describe_exit(self._code)}")
-        self._journal.finish(lambda: files.drop_ballast(self._layout.outcome))
+        self._journal.finish(lambda: files.release_space(self._layout.outcome))
         self._publish(code=self._code, ended=True, oom=processes.oom_kills() > oom_kills)
 
     def _spawn(self) -> int:
@@ -106,18 +99,18 @@ class Runner:
                 os.close(theirs)
 
     def _watch(self) -> None:
-        self._heed_requests()
+        self._handle_requests()
         # bash can die of a SIGTERM while its Python is still saving, so wait for the whole group.
         while self._code is None or processes.has_members(self._group):
             ready = self._pump(_POLL if self._kill_at else 1.0 if self._journal.behind else None)
             if self._journal.behind:
                 self._record(NOTE, [])
-            if self._bell.fd in ready:
-                self._bell.clear()
-                self._heed_requests()
+            if self._wakeup.fd in ready:
+                self._wakeup.clear()
+                self._handle_requests()
                 self._reap()
             if self._kill_at is not None and time.monotonic() >= self._kill_at:
-                self._signal(signal.SIGKILL)
+                processes.kill(-self._group, signal.SIGKILL)
         # A child that left the group may hold the pipes open and keep writing; the unit ends it.
         deadline = time.monotonic() + 1
         while self._pipes.keys() & self._pump(0) and time.monotonic() < deadline:
@@ -126,7 +119,7 @@ class Runner:
             self._take(fd, b"")
 
     def _pump(self, timeout: float | None) -> list[int]:
-        ready: list[int] = select.select([self._bell.fd, *self._pipes], [], [], timeout)[0]
+        ready: list[int] = select.select([self._wakeup.fd, *self._pipes], [], [], timeout)[0]
         for fd in [fd for fd in self._pipes if fd in ready]:
             self._take(fd, os.read(fd, 65536))
         return ready
@@ -138,26 +131,25 @@ class Runner:
         lines = cutter.feed(masker.feed(data), time.monotonic())
         self._record(stream, lines if data else lines + cutter.finish())
 
-    def _heed_requests(self) -> None:
-        if self._standby.noticed and not self._outcome.get("notice"):
+    def _handle_requests(self) -> None:
+        if self._standby.terminated and not self._outcome.get("notice"):
             self._publish(notice=True)
             self._interrupt("this host is shutting down", _NOTICE_GRACE)
-        if stop := (files.read(self._layout.job) or {}).get("stop"):
+        if stop := files.read(self._layout.job).get("stop"):
             self._interrupt(**stop)
 
     def _interrupt(self, reason: str, grace: float, stacks: bool = False) -> None:
         self._reap()
         if self._kill_at is None and self._code is None:
             self._publish(interrupted=True)
-            self._note(
-                f"{'stopping' if stacks else 'sending SIGTERM' if grace else 'killing'}: {reason}"
-            )
+            action = "stopping" if stacks else "sending SIGTERM" if grace else "killing"
+            self._note(f"{action}: {reason}")
             if stacks:
                 self._dump_stacks()
         self._end_within(grace)
 
     def _dump_stacks(self) -> None:
-        """Under PYTHONFAULTHANDLER, Python answers SIGABRT with the stack of every thread."""
+        """Have each Python print its stacks, as it does on SIGABRT under PYTHONFAULTHANDLER."""
         import resource
 
         family = processes.family(self._group)
@@ -165,19 +157,22 @@ class Runner:
         self._note(STACKS_FOLLOW)
         # Hold them all still first, so that one's death wakes no other and no lines mix.
         for pid in family:
-            _kill(pid, signal.SIGSTOP)
+            processes.kill(pid, signal.SIGSTOP)
         deadline = time.monotonic() + _STACKS_SECONDS
         for pid in filter(processes.is_python, family):
             with contextlib.suppress(OSError, ValueError):
                 resource.prlimit(pid, resource.RLIMIT_CORE, (1, 1))  # 1 stops piped dumps too
-            _kill(pid, signal.SIGABRT)
-            _kill(pid, signal.SIGCONT)
-            while processes.stat(pid) and time.monotonic() < deadline:
-                self._pump(_POLL)
-                self._bell.clear()
+            processes.kill(pid, signal.SIGABRT)
+            processes.kill(pid, signal.SIGCONT)
+            self._pump_while(lambda: processes.stat(pid), deadline)  # noqa: B023 (called at once)
         for pid in family:
-            _kill(pid, signal.SIGCONT)
-        self._bell.ring()  # for what was cleared above
+            processes.kill(pid, signal.SIGCONT)
+
+    def _pump_while(self, condition: Callable[[], object], deadline: float) -> None:
+        while condition() and time.monotonic() < deadline:
+            self._pump(_POLL)
+            self._wakeup.clear()
+        self._wakeup.wake()  # for what was cleared above
 
     def _reap(self) -> None:
         if (status := processes.reap().get(self._group)) is not None and self._code is None:
@@ -192,32 +187,26 @@ class Runner:
         """Record a process that looks like the trainer, having been started last."""
         from tpudeck_agent.system import chips
 
-        deadline = time.monotonic() + _HELPERS_LEAVE
-        while not processes.is_childless() and time.monotonic() < deadline:
-            self._pump(_POLL)
-            self._bell.clear()
-        self._bell.ring()  # for what was cleared above
+        self._pump_while(lambda: not processes.is_childless(), time.monotonic() + _HELPERS_LEAVE)
         if shell.has_background_job(self._job["command"]):
-            return None  # its own words tell a trainer from a helper
+            return  # its own words tell a trainer from a helper
         devices = chips.devices()
         for pid, fields in processes.family(self._group, os.getpid()).items():
             holds = not devices.isdisjoint(processes.open_files(pid).values())
-            if processes.age(fields) < (_LATELY_STARTED if holds else _JUST_STARTED) and (
-                holds or processes.is_python(pid)
-            ):
-                return self._publish(left=chips.describe(pid).program)
-        return None
+            recent = processes.age(fields) < (_LATELY_STARTED if holds else _JUST_STARTED)
+            if recent and (holds or processes.is_python(pid)):
+                self._publish(left=chips.describe(pid).program)
+                break
 
     def _end_within(self, grace: float) -> None:
         if not grace:
-            self._signal(signal.SIGKILL)
+            processes.kill(-self._group, signal.SIGKILL)
         elif self._kill_at is None:
-            self._signal(signal.SIGTERM)
-            self._signal(signal.SIGCONT)  # a frozen process cannot act on the SIGTERM
+            processes.kill(-self._group, signal.SIGTERM)
+            processes.kill(
+                -self._group, signal.SIGCONT
+            )  # a frozen process cannot act on the SIGTERM
         self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace)
-
-    def _signal(self, number: int) -> None:
-        _kill(-self._group, number)
 
     def _note(self, text: str) -> None:
         self._record(NOTE, [text])
@@ -227,15 +216,10 @@ class Runner:
             self._journal.append(stream, lines)
             if self._journal.behind != self._outcome.get("behind", False):
                 self._publish(behind=self._journal.behind)
-            self._agent.ring()
+            self._agent.wake()
 
     def _publish(self, **news: object) -> None:
         self._outcome.update(news)
         with contextlib.suppress(OSError):  # no disk is a reason to report less, not to stop
             files.write(self._layout.outcome, self._outcome)
-        self._agent.ring()
-
-
-def _kill(pid: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, number)
+        self._agent.wake()

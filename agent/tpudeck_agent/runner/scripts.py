@@ -1,13 +1,10 @@
 """Turn an order into the job that the runner executes."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 import shlex
 import sys
-from typing import Any
 
 from tpudeck_agent.protocol.journal import NOTE
 from tpudeck_agent.protocol.layout import COMPILED, ENVIRONMENT, WORKDIR, Layout
@@ -15,7 +12,7 @@ from tpudeck_agent.protocol.wire import COORDINATOR_PORT, RESUME_STEP, Assignmen
 from tpudeck_agent.system import chips, files
 
 
-def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[str, Any]:
+def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> files.Json:
     code, secrets = run.code, {}
     if order.phase == "setup":
         attempt, title, streams = order.attempt + 1, "setup", ["setup", "setup"]
@@ -25,15 +22,15 @@ def job_for(run: Assignment, order: Order, layout: Layout, bundle: str) -> dict[
     elif run.adoption and run.watches(order.attempt):
         attempt, title, streams = order.attempt, "the watcher", ["stdout", NOTE]
         code = None
-        wishes = {"files": run.adoption.files, "once": bool(run.command), "run": run.run_id}
+        request = {"files": run.adoption.files, "once": bool(run.command), "run": run.run_id}
         watcher = [sys.executable, "-I", "-S", f"{bundle}/{COMPILED}", "follow", layout.root]
-        command = f"exec {shlex.join(watcher)} <<< {shlex.quote(json.dumps(wishes))}"
+        command = f"exec {shlex.join(watcher)} <<< {shlex.quote(json.dumps(request))}"
     else:
         attempt, title, streams = order.attempt, f"attempt {order.attempt}", ["stdout", "stderr"]
         command, secrets = resumed(run, order.resume_from), run.secrets
     env = {**compilation_cache(run, layout), **_environment(run, attempt, bundle)}
     if order.phase == "setup":  # by which it knows a host that it is to be skipped on
-        env["TPUDECK_DISK"] = (files.read(layout.memory) or {}).get("disk", "")
+        env["TPUDECK_DISK"] = files.read(layout.memory).get("disk", "")
     if run.resume:
         env[RESUME_STEP] = "" if order.resume_from is None else str(order.resume_from)
     return {
@@ -66,7 +63,7 @@ def resumed(run: Assignment, step: int | None) -> str:
 
 
 def compilation_cache(run: Assignment, layout: Layout) -> dict[str, str]:
-    """Only JAX's first process writes it, so several hosts need it in a bucket.
+    """Choose JAX's cache folder. Only its first process writes, so several hosts need a bucket.
 
     On CPU it hangs the second start of a trainer that has several processes.
     """
@@ -95,7 +92,7 @@ def _environment(run: Assignment, attempt: int, bundle: str) -> dict[str, str]:
 
 
 def identity(run: Assignment) -> dict[str, str]:
-    """The variables that are the same at every attempt."""
+    """Return the variables that are the same at every attempt."""
     return {
         "TPUDECK_RUN": run.name,
         "TPUDECK_WORKER": str(run.worker),

@@ -1,7 +1,5 @@
 """Run a user's command so that bash's status is true, and read what its punctuation shows."""
 
-from __future__ import annotations
-
 import re
 
 _QUOTED = r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;&|(])#[^\n]*|\$\{[^{}]*\}"""
@@ -38,12 +36,12 @@ _TEE = """tee() ( trap '' TERM; exec tee "$@" )\n"""
 
 
 def arguments(command: str) -> list[str]:
-    """What to execute: bash with pipefail, where a writer's SIGPIPE is no failure."""
+    """Return what to execute: bash with pipefail, where a writer's SIGPIPE is no failure."""
     return ["bash", "-o", "pipefail", "-c", prelude(command) + command]
 
 
 def prelude(command: str) -> str:
-    """The lines that go before the command. One with no pipe needs none."""
+    """Return the lines that go before the command. One with no pipe needs none."""
     parts = _parts(command, substitutions=True)
     last_pipe = max((at for at, (_, _, end) in enumerate(parts) if end in ("|", "|&")), default=-1)
     # A function would take the place of a background job in `$!`. Python ignores SIGPIPE.
@@ -75,7 +73,7 @@ def runs(command: str, program: str) -> bool:
 
 
 def redirections(command: str) -> list[str]:
-    """The files to which it sends output, as written."""
+    """Return the files to which it sends output, as written."""
     return [path.strip("\"'") for path in re.findall(r""">\s*("[^"]+"|[^\s;&|)<>]+)""", command)]
 
 
@@ -87,7 +85,7 @@ def has_stages(command: str) -> bool:
 
 
 def _parts(command: str, *, substitutions: bool = False) -> list[tuple[str, str, str]]:
-    """Each simple command's program, its text, and the separator that ends it.
+    """Return each simple command's program, its text, and the separator that ends it.
 
     `substitutions` looks inside quotes such as "$(ls | head -1)" too, and may find too many.
     """

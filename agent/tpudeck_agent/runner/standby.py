@@ -1,10 +1,8 @@
-"""Between two jobs a runner stands by, which spares a relaunch sudo, systemctl and a new Python.
+"""Keep a runner waiting between jobs, which spares a relaunch sudo, systemctl and a new Python.
 
 The end of its unit is what kills a job's strays, so it stands by only if the kernel says that the
 job has left no process at all. While it does, it holds a lock of its own in place of the job's.
 """
-
-from __future__ import annotations
 
 import contextlib
 import fcntl
@@ -12,111 +10,99 @@ import os
 import select
 import signal
 import time
+from collections.abc import Iterator
 
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.system import files, processes
-from tpudeck_agent.system.wakeup import Bell
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
+from tpudeck_agent.system.wakeup import Wakeup
 
 _SECONDS = 10.0
 _READ_BY_SYSTEMD = ("/etc/environment", "/etc/group", "/etc/passwd")
 
 
 class Standby:
-    """The runner's life around its jobs: its locks, its bells and its signals."""
+    """The runner's life around its jobs: its locks, its wake-up pipes and its signals."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.agent, self.bell = Bell(layout.agent_bell), Bell(layout.runner_bell)
-        self.noticed = self.reused = False
-        signal.signal(signal.SIGTERM, self._on_notice)
+        self.agent, self.wakeup = Wakeup(layout.agent_wakeup), Wakeup(layout.runner_wakeup)
+        self.terminated = self.reused = False
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(self.bell.fd, warn_on_full_buffer=False)
-        self._post: int | None = None
+        signal.set_wakeup_fd(self.wakeup.fd, warn_on_full_buffer=False)
         self._sees_strays = processes.adopt_orphans()
-        self._began_with = self._circumstances()
+        self._first_stamps = self._stamps()
 
-    def jobs(self) -> Iterator[dict[str, Any]]:
-        """Each is to be run before the next is asked for. The job's lock is held meanwhile."""
-        layout = self._layout
+    def jobs(self) -> Iterator[files.Json]:
+        """Yield each job, and hold its lock until the next is asked for."""
+        layout, standby_lock = self._layout, None
         while True:
-            lock = os.open(layout.runner_lock, os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            lock = _lock(layout.runner_lock)
             os.set_inheritable(lock, True)
-            self._leave_post()
+            if standby_lock is not None:
+                os.close(standby_lock)
             job = files.read(layout.job)
-            if not job or (files.read(layout.outcome) or {}).get("id") == job["id"]:
+            if not job or files.read(layout.outcome).get("id") == job["id"]:
                 return
             yield job
             # A setup may change what a new process is given, in more ways than can be watched.
             if job["phase"] == "setup" or not (self._sees_strays and processes.is_childless()):
                 return
-            if not (self._is_fit() and self._take_post()):
+            if not self._is_reusable():
+                return
+            try:
+                standby_lock = _lock(layout.standby_lock)
+            except OSError:  # a full disk
                 return
             os.close(lock)
-            self.agent.ring()
-            if not self._is_called(job["id"]):
+            self.agent.wake()
+            if not self._wait_for_job(job["id"], standby_lock):
                 return
             self.reused = True
 
-    def _take_post(self) -> bool:
-        with contextlib.suppress(OSError):  # a full disk
-            self._post = os.open(_path(self._layout), os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(self._post, fcntl.LOCK_EX)
-            return True
-        return False
-
-    def _leave_post(self) -> None:
-        if self._post is not None:
-            os.close(self._post)
-            self._post = None
-
-    def _is_called(self, last: str) -> bool:
-        assert self._post is not None
+    def _wait_for_job(self, last: str, standby_lock: int) -> bool:
         deadline = time.monotonic() + _SECONDS
-        while (files.read(self._layout.job) or {}).get("id") == last:
+        while files.read(self._layout.job).get("id") == last:
             left = deadline - time.monotonic()
-            if left <= 0 or self.noticed or not os.fstat(self._post).st_nlink:
+            if left <= 0 or self.terminated or not os.fstat(standby_lock).st_nlink:
                 return False
-            select.select([self.bell.fd], [], [], left)
-            self.bell.clear()
-        return self._is_fit()
+            select.select([self.wakeup.fd], [], [], left)
+            self.wakeup.clear()
+        return self._is_reusable()
 
-    def _on_notice(self, *_: object) -> None:
-        self.noticed = True
+    def _on_sigterm(self, *_: object) -> None:
+        self.terminated = True
 
-    def _is_fit(self) -> bool:
-        return not self.noticed and self._circumstances() == self._began_with
+    def _is_reusable(self) -> bool:
+        return not self.terminated and self._stamps() == self._first_stamps
 
-    def _circumstances(self) -> list[tuple[int, int] | None]:
-        """What would make a new runner differ from this one: an upgrade, or its settings."""
-        return [_look(path) for path in (self._layout.current, *_READ_BY_SYSTEMD)]
+    def _stamps(self) -> list[tuple[int, int] | None]:
+        """Stamp the files whose change would make a new runner differ from this one."""
+        return [_stamp(path) for path in (self._layout.current, *_READ_BY_SYSTEMD)]
 
 
-def is_manned(layout: Layout) -> bool:
+def is_standing_by(layout: Layout) -> bool:
     try:
-        with open(_path(layout), "rb") as lock:
+        with open(layout.standby_lock, "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
 
 
-def dismiss(layout: Layout, bell: Bell) -> None:
+def dismiss(layout: Layout, wakeup: Wakeup) -> None:
     with contextlib.suppress(OSError):
-        os.unlink(_path(layout))
-        bell.ring()
+        os.unlink(layout.standby_lock)
+        wakeup.wake()
 
 
-def _path(layout: Layout) -> str:
-    return f"{layout.root}/standby.lock"
+def _lock(path: str) -> int:
+    lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
 
 
-def _look(path: str) -> tuple[int, int] | None:
+def _stamp(path: str) -> tuple[int, int] | None:
     try:
         found = os.lstat(path)
     except OSError:

@@ -1,7 +1,5 @@
 """Read what `trainer_site/sitecustomize.py` has recorded of a job's Pythons."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Bring the run's folder up to date with its code, and leave alone what was written there."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil
@@ -14,29 +12,25 @@ from tpudeck_agent.protocol import code_layers
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.system import files
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Known = dict[str, list[Any]]  # by name: what was put there, and how it looked just afterwards
-    Source = tuple[tarfile.TarFile, tarfile.TarInfo]
+Entry = list[object]
+Source = tuple[tarfile.TarFile, tarfile.TarInfo]
 
 _UNUSED_FOR = 86400.0  # a younger archive may be for a launch that is under way
-_FOLDER = [0]  # the look of every folder
+_FOLDER = [0]  # the stamp of every folder
 
 
 def unpack(layout: Layout, digest: str) -> list[str]:
-    """Into the current folder. Returns the files that were written here, and kept.
+    """Unpack into the current folder. Return the files that were written here, and are kept.
 
     Those that stood in the way of a synced file come first, under their new names.
     """
-    index = files.read(layout.synced) or {}
-    known: Known = index.get("files", {})
+    index = files.read(layout.synced)
+    known = index.get("files", {})  # by name: what was put there, and its stamp just afterwards
     found: set[str] = set(index.get("found", ()))  # here before a sync brought the very same
     aside: list[str] = []
-    looks = {name: _look(name) for name in known}
+    stamps: dict[str, object] = {name: _stamp(name) for name in known}
     stack = code_layers.stack(layout.code(digest), digest)
-    intact = index.get("digest") in stack and all(looks.values())
+    intact = index.get("digest") in stack and all(stamps.values())
     above = stack[stack.index(index["digest"]) + 1 :] if intact else stack
     wanted: dict[str, Source | None] = dict.fromkeys(known if intact else ())
     with contextlib.ExitStack() as opened:
@@ -46,7 +40,7 @@ def unpack(layout: Layout, digest: str) -> list[str]:
                 wanted.pop(name, None)
             wanted.update({m.name: (archive, m) for m in archive if m.name != code_layers.HEADER})
         for name in sorted(known.keys() - wanted.keys(), reverse=True):
-            if known.pop(name)[1] == looks[name] and name not in found:
+            if known.pop(name)[1] == stamps[name] and name not in found:
                 _remove(name)
             found.discard(name)
         sources = [source for source in wanted.values() if source]
@@ -55,16 +49,16 @@ def unpack(layout: Layout, digest: str) -> list[str]:
             for archive, member in sorted(sources, key=lambda s: (not s[1].isdir(), s[1].offset)):
                 name = member.name
                 if (put := _put(archive, member, known.get(name), found, aside)) is not None:
-                    known[name], looks[name] = put, put[1]
+                    known[name], stamps[name] = put, put[1]
         except OSError:
             files.write(layout.synced, {"files": known, "found": sorted(found)})
             raise
     files.write(layout.synced, {"digest": digest, "files": known, "found": sorted(found)})
     _prune(layout, stack)
-    return aside + [name for name, (_, look) in known.items() if looks[name] != look]
+    return aside + [name for name, (_, stamp) in known.items() if stamps[name] != stamp]
 
 
-def _look(name: str) -> list[int] | None:
+def _stamp(name: str) -> list[int] | None:
     try:
         found = os.lstat(name)
     except OSError:
@@ -75,12 +69,12 @@ def _look(name: str) -> list[int] | None:
 def _put(
     archive: tarfile.TarFile,
     member: tarfile.TarInfo,
-    known: list[Any] | None,
+    known: Entry | None,
     found: set[str],
     aside: list[str],
-) -> list[Any] | None:
-    """None if it is what was put there before. Adds to `found` and `aside`."""
-    name, before = member.name, _look(member.name)
+) -> Entry | None:
+    """Write one member, or return None if it is there already. Adds to `found` and `aside`."""
+    name, before = member.name, _stamp(member.name)
     file = archive.extractfile(member) if member.isreg() else None
     data = file.read() if file else os.fsencode(member.linkname)
     content = f"{member.type!r} {member.mode} {len(data)} {zlib.crc32(data)}"
@@ -91,7 +85,7 @@ def _put(
     os.makedirs(name if member.isdir() else os.path.dirname(name) or ".", exist_ok=True)
     if member.isdir():
         os.chmod(name, member.mode | stat.S_IRWXU)
-        return [content, _look(name)]
+        return [content, _stamp(name)]
     draft = os.path.join(os.path.dirname(name), f".tpudeck-{os.urandom(4).hex()}")
     try:
         if file:
@@ -114,7 +108,7 @@ def _put(
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
-    return [content, _look(name)]
+    return [content, _stamp(name)]
 
 
 def _holds(name: str, data: bytes, is_link: bool) -> bool:
@@ -138,11 +132,11 @@ def _set_aside(name: str) -> str:
 def _remove(name: str) -> None:
     with contextlib.suppress(OSError):  # a folder stays while it holds anything else
         if os.path.islink(name) or not os.path.isdir(name):
-            return os.unlink(name)
+            os.unlink(name)
+            return
         if os.listdir(name) == ["__pycache__"]:
             shutil.rmtree(f"{name}/__pycache__")
         os.rmdir(name)
-    return None
 
 
 def _prune(layout: Layout, stack: list[str]) -> None:

@@ -14,7 +14,6 @@ import sys
 import time
 import urllib.error
 import urllib.request
-from typing import Any
 from urllib.parse import quote
 
 _TIMEOUT = 60
@@ -51,16 +50,6 @@ class Bucket:
     def put(self, name: str, data: bytes) -> None:
         query = f"uploadType=media&name={self._quoted(name)}"
         self._call(f"upload/storage/v1/b/{self._name}/o?{query}", data)
-
-    def names(self, folder: str) -> list[str]:
-        """Of the objects in it, with the folder's own name left off."""
-        found, query = [], f"prefix={self._quoted(folder)}"
-        page: dict[str, Any] = {}
-        while not page or "nextPageToken" in page:
-            more = f"&pageToken={quote(page['nextPageToken'], safe='')}" if page else ""
-            page = json.loads(self._call(f"storage/v1/b/{self._name}/o?{query}{more}", None))
-            found += [item["name"].rpartition("/")[2] for item in page.get("items", ())]
-        return found
 
     def _quoted(self, name: str) -> str:
         return quote(self._prefix + name, safe="")

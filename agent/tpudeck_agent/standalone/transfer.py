@@ -18,23 +18,19 @@ CHUNK = 256 * 1024
 
 
 def entries(path: str, name: str, above: tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:
-    """Links are followed. Devices, sockets, broken links and loops are left out."""
+    """Walk a path, following links. Devices, sockets, broken links and loops are left out."""
     if os.path.isdir(path) and (real := os.path.realpath(path)) not in above:
         yield {"path": path, "name": name}
         for child in sorted(os.listdir(path)):
             yield from entries(os.path.join(path, child), f"{name}/{child}", (*above, real))
     elif os.path.isfile(path):
         found = os.stat(path)
-        yield {
-            "path": path,
-            "name": name,
-            "size": found.st_size,
-            "mode": stat.S_IMODE(found.st_mode),
-        }
+        size, mode = found.st_size, stat.S_IMODE(found.st_mode)
+        yield {"path": path, "name": name, "size": size, "mode": mode}
 
 
 def contents(entry: dict[str, Any]) -> Iterator[bytes]:
-    """As many bytes as were announced, even of a file that grows."""
+    """Yield as many bytes as were announced, even of a file that grows."""
     left = entry.get("size", 0)
     if left:
         with open(entry["path"], "rb") as file:
@@ -53,14 +49,21 @@ def _located(path: str) -> str:
     return os.path.join(os.path.expanduser("~/workdir"), os.path.expanduser(path))
 
 
+def matches(pattern: str) -> list[str]:
+    """Return the path if it exists, and else what it matches as a glob, from the run's folder."""
+    if os.path.exists(path := _located(pattern)):
+        return [path]
+    return sorted(glob.glob(os.path.join(glob.escape(_located("")), os.path.expanduser(pattern))))
+
+
 def _send(patterns: list[str]) -> None:
     listed, missing = [], []
     for pattern in patterns:
-        path = _located(pattern)
-        matches = [path] if os.path.exists(path) else sorted(glob.glob(path))
-        found = [e for m in matches for e in entries(m, os.path.basename(os.path.abspath(m)))]
+        paths = matches(pattern)
+        found = [e for p in paths for e in entries(p, os.path.basename(os.path.abspath(p)))]
         listed += found
-        missing += [pattern] * (not found)
+        if not found:
+            missing.append(pattern)
     out = sys.stdout.buffer
     total = sum(entry.get("size", 0) for entry in listed)
     out.write(MARK + line({"count": len(listed), "total": total, "missing": missing}))
@@ -71,7 +74,7 @@ def _send(patterns: list[str]) -> None:
 
 
 def _receive(target: str) -> None:
-    """As `cp -r` does: into a folder that exists or ends in a slash, and else under that name."""
+    """Write as `cp -r` does: into a folder that exists or ends in a slash, else by that name."""
     source, path = sys.stdin.buffer, _located(target)
     inside = target.endswith("/") or os.path.isdir(path)
     while header := source.readline():

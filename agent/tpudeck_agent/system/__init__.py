@@ -1,1 +1,1 @@
-"""Read and change the host: files, processes, chips, systemd and the metadata server."""
+"""Read and change the host: files, processes, chips and systemd."""

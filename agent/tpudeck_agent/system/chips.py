@@ -23,7 +23,7 @@ _SMI_SECONDS = 5
 
 
 def holder() -> str:
-    """Who has the chips, or nothing. A lock file that nobody holds is removed on the way."""
+    """Describe who has the chips, or return "". Also remove a lock file that nobody holds."""
     if _are_gpus():
         return next((str(describe(pid)) for pid in _on_gpus() or ()), "")
     if pids := _with_open(devices()) or _locking():
@@ -40,11 +40,11 @@ def holder() -> str:
 
 
 def holders() -> tuple[Holder, ...]:
-    """Oldest first. It takes no lock and removes nothing, so it is safe beside anyone's trainer."""
+    """List the holders, oldest first. It changes nothing, so it is safe beside any trainer."""
     if _are_gpus():
         pids = [0] if (found := _on_gpus()) is None else found  # unknown is not idle
     else:
-        pids = _with_open(devices()) or _locking() or [0] * _serves_metrics()
+        pids = _with_open(devices()) or _locking() or ([0] if _serves_metrics() else [])
     return tuple(map(describe, pids[:_MAX_HOLDERS]))
 
 
@@ -61,10 +61,9 @@ def are_real() -> bool:
 
 
 def describe(pid: int) -> Holder:
-    """Only the program and its first argument, since a command line can hold secrets."""
+    """Name a process by its program and first argument only, as the rest can hold secrets."""
+    words = processes.read(pid, "cmdline").decode(errors="replace").split("\0")[:3]
     try:
-        with open(f"/proc/{pid}/cmdline", "rb") as file:
-            words = file.read().decode(errors="replace").split("\0")[:3]
         uid = os.stat(f"/proc/{pid}").st_uid
     except OSError:
         return Holder(0)
@@ -81,7 +80,7 @@ def _are_gpus() -> bool:
 
 
 def _on_gpus() -> list[int] | None:
-    """Every user's, or None if the driver does not say.
+    """List every user's processes on the GPUs, or return None if the driver does not say.
 
     An open device file would prove nothing: monitors such as nvidia-smi itself have those.
     """
@@ -101,12 +100,12 @@ def _locking() -> list[int]:
     with contextlib.suppress(OSError), open(_lock_file(), "rb") as file:
         question = struct.pack(_FLOCK, fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
         kind, *_, pid = struct.unpack(_FLOCK, fcntl.fcntl(file, fcntl.F_GETLK, question))
-        return [pid] * (kind != fcntl.F_UNLCK)
+        return [] if kind == fcntl.F_UNLCK else [pid]
     return []
 
 
 def _serves_metrics() -> bool:
-    """This gives away a trainer in a container, which has a lock file of its own."""
+    """Whether libtpu's port is open, which shows a trainer in a container too."""
     if "TPUDECK_DEVICES" in os.environ:
         return False  # the port belongs to the usual devices
     with socket.socket() as probe:
@@ -115,7 +114,7 @@ def _serves_metrics() -> bool:
 
 
 def _with_open(paths: set[str]) -> list[int]:
-    """Sees only our own user's processes. The lock file gives away the others."""
+    """List our user's processes that have one of the paths open. Others' cannot be seen."""
     others = (pid for pid in processes.everyone() if paths and pid != os.getpid())
     found = [pid for pid in others if not paths.isdisjoint(processes.open_files(pid).values())]
     return sorted(found, key=processes.started)

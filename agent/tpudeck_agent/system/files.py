@@ -1,7 +1,5 @@
 """Small state files, replaced whole so that a power cut leaves the old one or the new one."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os
@@ -10,27 +8,32 @@ TYPE_CHECKING = False  # importing `typing` would slow every start of the runner
 if TYPE_CHECKING:
     from typing import Any
 
+    Json = dict[str, Any]
+else:
+    Json = dict
+
 FORMAT = 1
-_BALLAST_BYTES = 64 * 1024
-_BALLAST_FILES = 128
+_RESERVE_BYTES = 64 * 1024
+_RESERVE_FILES = 128
 
 
-def read(path: str) -> dict[str, Any] | None:
+def read(path: str) -> Json:
+    """Return the file's object, which is empty if the file is missing or damaged."""
     try:
         with open(path, "rb") as file:
             content = json.load(file)
     except (FileNotFoundError, ValueError):
-        return None
-    return content if isinstance(content, dict) else None
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
-def write(path: str, content: dict[str, Any]) -> None:
+def write(path: str, content: Json) -> None:
     data = json.dumps({**content, "format": FORMAT}).encode()
     while True:
         try:
             return replace(path, data)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not drop_ballast(path):
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not release_space(path):
                 raise
 
 
@@ -43,19 +46,19 @@ def replace(path: str, data: bytes) -> None:
     os.replace(draft, path)
 
 
-def lay_ballast(folder: str) -> None:
-    """Set space aside, to be given up piece by piece when state must be saved on a full disk."""
+def reserve_space(folder: str) -> None:
+    """Reserve disk space, to be released piece by piece when a full disk must take state."""
     try:
         os.makedirs(f"{folder}/ballast", exist_ok=True)
-        for piece in set(map(str, range(_BALLAST_FILES))) - set(os.listdir(f"{folder}/ballast")):
+        for piece in set(map(str, range(_RESERVE_FILES))) - set(os.listdir(f"{folder}/ballast")):
             with open(f"{folder}/ballast/{piece}", "wb") as file:
-                os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+                os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
     except OSError:
-        pass  # already full: what was laid will have to do
+        pass  # already full: what was reserved will have to do
 
 
-def drop_ballast(beside: str) -> bool:
-    for piece in range(_BALLAST_FILES):
+def release_space(beside: str) -> bool:
+    for piece in range(_RESERVE_FILES):
         try:
             os.unlink(f"{os.path.dirname(beside)}/ballast/{piece}")
         except FileNotFoundError:

@@ -1,6 +1,4 @@
-"""How loaded the host is. It reads /proc and asks nvidia-smi, and so never takes the chips."""
-
-from __future__ import annotations
+"""Measure the host's load. It reads /proc and asks nvidia-smi, and so never takes the chips."""
 
 import shutil
 import time
@@ -24,8 +22,8 @@ class HealthProbe:
         self._looked, self._in_use = float("-inf"), time.monotonic()
         self._cost, self._busy = 0.0, False
 
-    def attend(self, busy: bool) -> None:
-        """Keep count of idle time, whether or not anyone asks. A `busy` host has a job of ours."""
+    def update(self, busy: bool) -> None:
+        """Count idle time, whether or not anyone asks. A `busy` host has a job of ours."""
         self._busy = busy
         if busy:
             self._in_use = time.monotonic()

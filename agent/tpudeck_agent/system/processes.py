@@ -7,7 +7,7 @@ import os
 import time
 
 # Fields of /proc/PID/stat, counted from the one after the name.
-STATE, PARENT, GROUP, THREADS, STARTED = 0, 1, 2, 17, 19
+STATE, PARENT, GROUP, SESSION, TERMINAL, THREADS, STARTED = 0, 1, 2, 3, 4, 17, 19
 CPU_TICKS = slice(11, 15)  # its own, and those of the children that it has waited for
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -16,23 +16,28 @@ def everyone() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def stat(pid: int) -> list[bytes] | None:
-    """None once it has ended. A zombie has, unless its threads outlive it."""
+def read(pid: int, name: str) -> bytes:
+    """Return /proc/PID/NAME, or nothing if the process has gone or may not be seen."""
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
     except OSError:
-        return None
+        return b""
+
+
+def stat(pid: int) -> list[bytes] | None:
+    """Return /proc/PID/stat's fields, or None once the process and all its threads have ended."""
+    fields = read(pid, "stat").rpartition(b")")[2].split()
     return fields if fields and (fields[STATE] != b"Z" or int(fields[THREADS]) > 1) else None
 
 
 def started(pid: int) -> int:
-    """In ticks since the boot; 0 once it has ended."""
+    """Return a process's start in ticks since the boot, or 0 once it has ended."""
     return int(fields[STARTED]) if (fields := stat(pid)) else 0
 
 
 def open_files(pid: int) -> dict[int, str]:
-    """By descriptor. Another user's process shows none."""
+    """Return a process's open paths by descriptor. Another user's process shows none."""
     found = {}
     try:
         folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY)
@@ -63,7 +68,7 @@ def has_members(group: int) -> bool:
 
 
 def adopt_orphans() -> bool:
-    """If this succeeds, whatever we start stays our descendant, however it detaches itself."""
+    """Keep all that we start as our descendants, even if it detaches. Return if that worked."""
     try:
         import ctypes
     except ImportError:
@@ -72,7 +77,7 @@ def adopt_orphans() -> bool:
 
 
 def reap() -> dict[int, int]:
-    """The wait status of each child that has ended."""
+    """Collect the children that have ended, and return the wait status of each."""
     ended = {}
     with contextlib.suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -90,13 +95,19 @@ def is_childless() -> bool:
 
 
 def family(group: int, runner: int | None = None) -> dict[int, list[bytes]]:
-    """The group, what its runner has adopted, and their descendants, oldest first."""
+    """Return the group, what its runner has adopted, and their descendants, oldest first."""
     stats = [(pid, fields) for pid in everyone() if (fields := stat(pid))]
     members: dict[int, list[bytes]] = {}
     for pid, fields in sorted(stats, key=lambda entry: (int(entry[1][STARTED]), entry[0])):
         if int(fields[GROUP]) == group or int(fields[PARENT]) in (runner, *members):
             members[pid] = fields
     return members
+
+
+def kill(pid: int, number: int) -> None:
+    """Signal a process, or with a negative id a group, unless it has gone or is another user's."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
 
 
 def age(fields: list[bytes]) -> float:

@@ -30,7 +30,7 @@ TimeoutStopSec=25
 OOMPolicy=continue
 LimitMEMLOCK=infinity
 LimitNOFILE=1048576
-{tail}"""
+"""
 
 _KEPT_ALIVE = """\
 Restart=always
@@ -42,14 +42,14 @@ WantedBy=multi-user.target
 
 
 def render(user: str, python: str, archive: str, root: str) -> dict[str, str]:
-    def unit(description: str, verb: str, after: str = "", tail: str = "") -> str:
+    """Return the text of each unit, by its name."""
+
+    def unit(description: str, verb: str, after: str = "") -> str:
         command = " ".join(map(_quote, [python, "-I", "-S", archive, verb, root]))
-        return _TEMPLATE.format(
-            description=description, after=after, user=user, command=command, tail=tail
-        )
+        return _TEMPLATE.format(description=description, after=after, user=user, command=command)
 
     return {
-        AGENT: unit("tpudeck agent", "serve", tail=_KEPT_ALIVE),
+        AGENT: unit("tpudeck agent", "serve") + _KEPT_ALIVE,
         # The agent stops after the runner, so it can still pass on the trainer's last lines.
         RUNNER: unit("tpudeck runner", "run", after=f" {AGENT}"),
     }

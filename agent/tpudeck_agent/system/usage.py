@@ -1,7 +1,5 @@
 """Measure what a job's processes do, for the times when its log says nothing."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -42,7 +40,7 @@ class UsageMeter:
         return self._last[0] if self._last else float("-inf")
 
     def look(self, group: int, output: int, now: float) -> Usage | None:
-        """`output` is the size of its log. The first look has nothing to compare with."""
+        """Return the usage since the last call, or None at first. `output` is the log's size."""
         leader = processes.stat(group)
         runner = int(leader[processes.PARENT]) if leader else 1
         family = processes.family(group, runner if runner > 1 else None)
@@ -65,7 +63,7 @@ class UsageMeter:
         )
 
     def last_output(self, named: list[str], since: float) -> list[str]:
-        """The last lines that went to files: those seen at a look, and these if they are newer."""
+        """Return the last lines of the known and the `named` output files, if written `since`."""
         lines = []
         for path in sorted(self._outputs.union(named)):
             with contextlib.suppress(OSError, ValueError):
@@ -74,7 +72,7 @@ class UsageMeter:
         return lines
 
     def _new_output(self, opened: dict[int, dict[int, str]]) -> tuple[list[str], list[str], bool]:
-        """New lines in the files that they write, and whether TensorBoard's events have grown."""
+        """Return new printed lines, new logged lines, and whether TensorBoard's events grew."""
         printed: list[str] = []
         logged: list[str] = []
         sizes: dict[str, int] = {}
@@ -105,13 +103,13 @@ def _tail(path: str, start: int, end: int) -> list[str]:
 
 
 def _totals(family: dict[int, list[bytes]]) -> dict[str, float]:
-    """A process's counts include those of the children that it has waited for."""
+    """Sum the processes' counters. Each includes the children that it has waited for."""
     ticks = sum(int(n) for fields in family.values() for n in fields[processes.CPU_TICKS])
     io = dict.fromkeys(("rchar", "wchar", "syscr", "syscw", "read_bytes"), 0)
     for pid in family:
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/io") as file:
-            for name, _, number in (line.partition(": ") for line in file):
-                io[name] = io.get(name, 0) + int(number)
+        for line in processes.read(pid, "io").decode().splitlines():
+            name, _, number = line.partition(": ")
+            io[name] = io.get(name, 0) + int(number)
     return {
         "cpu": ticks / os.sysconf("SC_CLK_TCK"),
         "read": io["rchar"] - _SMALL_CALL * io["syscr"],
@@ -122,7 +120,7 @@ def _totals(family: dict[int, list[bytes]]) -> dict[str, float]:
 
 
 def _network_bytes() -> int:
-    """The kernel keeps no such count for a process."""
+    """Count the whole host's traffic, since the kernel keeps no such count for a process."""
     with open("/proc/net/dev") as file:
         rows = [line.replace(":", " ").split() for line in file.readlines()[2:]]
     return sum(int(row[1]) + int(row[9]) for row in rows if row[0] != "lo")

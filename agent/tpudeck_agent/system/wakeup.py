@@ -4,14 +4,14 @@ import contextlib
 import os
 
 
-class Bell:
+class Wakeup:
     def __init__(self, path: str) -> None:
         with contextlib.suppress(FileExistsError):
             os.mkfifo(path, 0o600)
         # Holding both ends means that neither side ever waits for the other to exist.
         self.fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.write(self.fd, b".")
 

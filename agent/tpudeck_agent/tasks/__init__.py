@@ -1,1 +1,1 @@
-"""Short jobs that run as processes of their own, each under a verb of `agent.pyz`."""
+"""Work that runs in processes of its own, each under a verb of `agent.pyz`."""

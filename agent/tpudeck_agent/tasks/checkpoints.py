@@ -1,7 +1,5 @@
 """Which checkpoints in a folder can be resumed from. A pure function."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 
@@ -14,7 +12,7 @@ _WRITTEN_LAST = "trainer_state.json", "random_states_0.pkl"  # by the Trainer, a
 
 
 def proofs(names: Iterable[str], in_bucket: bool) -> list[tuple[int, str]]:
-    """Each step, the newest first, with a path that exists only once it is whole.
+    """List each step, the newest first, with a path that exists only once it is complete.
 
     The names are those directly in the checkpoint folder, and a folder's ends with a slash. In a
     bucket, Orbax gives a step its final name from the first byte, and adds a marker at the end.

@@ -1,6 +1,4 @@
-"""How a new host learns its number and its peers, with nobody there to tell it."""
-
-from __future__ import annotations
+"""Find a new host's number and its peers, with nobody there to tell it."""
 
 import re
 import socket
@@ -8,15 +6,16 @@ import sys
 import time
 import urllib.error
 
+from tpudeck_agent.cloud.bucket import RunBucket
 from tpudeck_agent.protocol.wire import MUSTER_KEY, Assignment
-from tpudeck_agent.standalone.bucket import Bucket, metadata
+from tpudeck_agent.standalone.bucket import metadata
 
-_PATIENCE = 1800.0
+_TIMEOUT = 1800.0
 
 
-def place(bucket: Bucket, run: Assignment) -> tuple[int, tuple[str, ...]]:
-    if muster := _attribute(MUSTER_KEY):
-        name, _, hosts = muster.partition(":")
+def place(bucket: RunBucket, run: Assignment) -> tuple[int, tuple[str, ...]]:
+    if creation := _attribute(MUSTER_KEY):
+        name, _, hosts = creation.partition(":")
         return _through_the_bucket(bucket, run, f"musters/{name}/", int(hosts))
     if run.slices > 1:
         sys.exit("tpudeck did not create these slices, so the run must come over SSH")
@@ -27,14 +26,14 @@ def place(bucket: Bucket, run: Assignment) -> tuple[int, tuple[str, ...]]:
 
 
 def _through_the_bucket(
-    bucket: Bucket, run: Assignment, folder: str, hosts: int
+    bucket: RunBucket, run: Assignment, folder: str, hosts: int
 ) -> tuple[int, tuple[str, ...]]:
-    """Each leaves an empty object named for its rank and address, and all read the same list."""
+    """Leave an empty object named for our rank and address, and wait for every host's."""
     address = metadata("network-interfaces/0/ip")
     if hosts == 1:
         return 0, (address,)
     bucket.put(f"{folder}{_rank(run)} {address}", b"")
-    pause, deadline = 0.2, time.monotonic() + _PATIENCE
+    pause, deadline = 0.2, time.monotonic() + _TIMEOUT
     while len(names := sorted(bucket.names(folder))) < hosts:
         if time.monotonic() > deadline:
             sys.exit(f"only {len(names)} of {hosts} hosts have come")
@@ -46,7 +45,7 @@ def _through_the_bucket(
 
 
 def _rank(run: Assignment) -> str:
-    """Sorts as the library orders workers: by node and number, or else by the VM's name."""
+    """Return a key that sorts as the library orders workers: by node and number, or by name."""
     if run.slices == 1:
         return metadata("name")
     node = re.search(r"^NODE_ID: '.*-(\d+)'", metadata("attributes/tpu-env"), re.M)

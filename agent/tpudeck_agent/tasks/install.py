@@ -14,11 +14,11 @@ from tpudeck_agent.system import units
 _UNCHECKED = (1).to_bytes(4, "little")  # the flags of a hash-based .pyc that is taken on trust
 
 
-def install(layout: Layout, archive: str) -> None:
+def install(layout: Layout) -> None:
     os.chmod(layout.root, 0o700)
     user = getpass.getuser()
     _refuse_if_taken(user)
-    archive = _with_bytecode(archive)
+    archive = _with_bytecode(layout.archive)
     rendered = units.render(user, sys.executable, archive, layout.root)
     for name, text in rendered.items():
         _sudo("tee", f"/etc/systemd/system/{name}", stdin=text)
@@ -35,7 +35,7 @@ def install(layout: Layout, archive: str) -> None:
 
 
 def _with_bytecode(archive: str) -> str:
-    """Python caches nothing for a zipapp, and compiling is half of a runner's start.
+    """Copy the zipapp with bytecode, since Python caches none and compiling is half of a start.
 
     A Python of another version passes over this bytecode, and reads the source beside it.
     It goes in a file of its own, the same each time, as an agent may be starting from the last one.
@@ -56,9 +56,8 @@ def _refuse_if_taken(user: str) -> None:
     shown = subprocess.run(command, capture_output=True, text=True).stdout
     runner = dict(line.partition("=")[::2] for line in shown.splitlines())
     if runner.get("ActiveState") == "active" and runner.get("User", user) != user:
-        sys.exit(
-            f"{runner['User']} has a run on this host. Ask them to end it with `tpudeck kill`."
-        )
+        owner = runner["User"]
+        sys.exit(f"{owner} has a run on this host. Ask them to end it with `tpudeck kill`.")
 
 
 def _sudo(*command: str, stdin: str = "") -> None:

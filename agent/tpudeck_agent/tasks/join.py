@@ -1,47 +1,43 @@
 """Set a new host to work from the bucket, with nobody there to do it over SSH."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
 import sys
 from dataclasses import replace
 
+from tpudeck_agent.cloud.bucket import RunBucket
 from tpudeck_agent.daemon.client import LocalClient
 from tpudeck_agent.protocol import code_layers, wire
 from tpudeck_agent.protocol.layout import Layout
-from tpudeck_agent.standalone.bucket import Bucket
+from tpudeck_agent.system import files
 from tpudeck_agent.tasks import discovery
 from tpudeck_agent.tasks.install import install
 
 
-def join(layout: Layout, archive: str) -> None:
+def join(layout: Layout) -> None:
     run = wire.decode(wire.Assignment, json.load(sys.stdin)["run"])
-    assert run.depot
-    bucket = Bucket(run.depot.endpoint, run.depot.bucket, run.depot.prefix)
+    bucket = RunBucket(run)
     run = run.placed(*discovery.place(bucket, run))
     if run.code:
         _fetch_code(bucket, run.code, layout.code(run.code))
         for digest in code_layers.stack(layout.code(run.code), run.code)[:-1]:
             _fetch_code(bucket, digest, layout.code(digest))
-    if last := bucket.get(f"status/{run.run_id}.json"):
-        run = _carrying_on(run, wire.decode(wire.Bulletin, json.loads(last)))
-    install(layout, archive)
+    if last := bucket.status():
+        run = _continued(run, last)
+    install(layout)
     LocalClient().ask("assign", run=run)
 
 
-def _fetch_code(bucket: Bucket, digest: str, path: str) -> None:
+def _fetch_code(bucket: RunBucket, digest: str, path: str) -> None:
     data = bucket.get(f"code/{digest}.tar.gz")
     if data is None or hashlib.sha256(data).hexdigest() != digest:
         sys.exit("the run's code is missing from the bucket, or damaged")
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(f"{path}.{os.getpid()}", "wb") as file:
-        file.write(data)
-    os.replace(file.name, path)
+    files.replace(path, data)
 
 
-def _carrying_on(run: wire.Assignment, last: wire.Bulletin) -> wire.Assignment:
+def _continued(run: wire.Assignment, last: wire.Bulletin) -> wire.Assignment:
     order, outlook = last.status.order, last.status.outlook
     if run.guard:
         spent = max(run.guard.spent, last.status.spent or 0)

@@ -1,7 +1,5 @@
 """Send an event to a webhook. A webhook's URL is a secret, so no message here includes it."""
 
-from __future__ import annotations
-
 import http.client
 import json
 import sys
@@ -10,6 +8,7 @@ import urllib.error
 import urllib.request
 from typing import Any
 
+from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.tasks import webhooks
 
 _TIMEOUT = 10.0
@@ -41,6 +40,5 @@ def send(url: str, name: str, event: dict[str, Any], slice: str = "") -> str | N
     return problem
 
 
-def main() -> None:
-    """A process of its own, so that the agent loads no HTTP client. Its job is on stdin."""
-    print(send(*json.load(sys.stdin)) or "", end="")
+def main(_: Layout) -> None:
+    print(json.dumps(send(*json.load(sys.stdin))))

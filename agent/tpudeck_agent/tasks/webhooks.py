@@ -3,8 +3,6 @@
 A notice quotes logs, so each form also keeps it from mentioning people or forging a link.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

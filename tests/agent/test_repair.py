@@ -7,14 +7,14 @@ import pytest
 
 from tests.agent.test_wire import ORDER, RUN
 from tpudeck_agent.daemon.host import RealHost
-from tpudeck_agent.daemon.repair import mend
-from tpudeck_agent.gang.worker import Memory
+from tpudeck_agent.daemon.repair import repair
+from tpudeck_agent.gang.worker import SavedState
 from tpudeck_agent.protocol import journal
 from tpudeck_agent.protocol.layout import TIMELINE, Layout
 from tpudeck_agent.runner import scripts
 from tpudeck_agent.system import files
 
-MEMORY = Memory(7, "0123456789abcdef", RUN, ORDER)
+MEMORY = SavedState(7, "0123456789abcdef", RUN, ORDER)
 DAMAGE = {
     "cut short": lambda data: data[:-9],
     "zeros at the end": lambda data: data[:-9] + bytes(9),
@@ -26,7 +26,7 @@ DAMAGE = {
 @pytest.fixture
 def layout(tmp_path):
     """A host whose job has succeeded."""
-    RealHost(layout := Layout(str(tmp_path)), "").remember(MEMORY)
+    RealHost(layout := Layout(str(tmp_path)), "").save_state(MEMORY)
     files.write(layout.job, job := scripts.job_for(RUN, ORDER, layout, ""))
     files.write(layout.outcome, {"id": job["id"], "after": 0, "code": 0, "ended": True})
     return layout
@@ -39,7 +39,7 @@ def contents(layout):
 def test_sound_files_and_those_of_a_later_version_are_left_alone(layout, capsys):
     Path(layout.job).write_text('{"format": 2}')
     before = contents(layout)
-    mend(layout)
+    repair(layout)
     assert contents(layout) == before and not capsys.readouterr().err
 
 
@@ -49,14 +49,14 @@ def test_a_damaged_file_costs_only_itself(layout, capsys, which, damage):
     path = Path(getattr(layout, which))
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
     before = contents(layout)
-    mend(layout)
-    mend(layout)
+    repair(layout)
+    repair(layout)
     assert Path(f"{path}.damaged").read_bytes() == before.pop(path)
     assert before.items() <= contents(layout).items()
     assert capsys.readouterr().err.count(f"{path} was damaged") == 1
 
     host = RealHost(layout, "")
-    memory, job = host.recall(), host.look(RUN)
+    memory, job = host.recall(), host.poll(RUN)
     assert memory.disk == MEMORY.disk and memory.life >= MEMORY.life
     assert memory.run == (None if which == "memory" else RUN)
     if which != "job":

@@ -1,4 +1,4 @@
-"""Joins an SSH exec channel to the agent's private socket.
+"""Join an SSH exec channel to the agent's private socket.
 
 SSH can forward to a socket by itself, but a server may forbid it, and it cannot go through sudo.
 """
@@ -9,12 +9,12 @@ import sys
 import threading
 import time
 
-from tpudeck_agent.protocol.layout import SOCKET
+from tpudeck_agent.protocol.layout import SOCKET, Layout
 
-_PATIENCE = 5.0  # systemd may be restarting the agent
+_TIMEOUT = 5.0  # systemd may be restarting the agent
 
 
-def relay() -> None:
+def relay(_: Layout) -> None:
     agent = connect()
     threading.Thread(target=_forward_requests, args=(agent,), daemon=True).start()
     try:
@@ -26,7 +26,7 @@ def relay() -> None:
 
 
 def connect() -> socket.socket:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while True:
         agent = socket.socket(socket.AF_UNIX)
         try:

@@ -1,7 +1,5 @@
 """Watch the metadata server for the preemption notice."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Callable

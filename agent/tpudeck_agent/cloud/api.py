@@ -1,13 +1,12 @@
 """Call Google's APIs as the host's service account. The agent's own process never imports this."""
 
-from __future__ import annotations
-
 import http.client
 import json
 import urllib.error
 import urllib.request
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import urlencode
 
 from tpudeck_agent.standalone.bucket import metadata
 
@@ -15,8 +14,9 @@ _TIMEOUT = 30
 
 
 class ApiError(OSError):
+    """A call failed. Its status is 0 if no answer came."""
+
     def __init__(self, status: int, message: str) -> None:
-        """The status is 0 if no answer came."""
         super().__init__(message)
         self.status = status
 
@@ -30,6 +30,15 @@ def call(method: str, url: str, body: object = None) -> Any:
     return _send(method, url, data, {"Content-Type": "application/json"})
 
 
+def pages(method: str, url: str, **query: str) -> Iterator[Any]:
+    while True:
+        page = call(method, f"{url}?{urlencode(query)}" if query else url)
+        yield page
+        if not page.get("nextPageToken"):
+            return
+        query["pageToken"] = page["nextPageToken"]
+
+
 def upload(url: str, pieces: Iterable[bytes], size: int) -> None:
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
     _send("POST", url, pieces, headers)
@@ -37,8 +46,8 @@ def upload(url: str, pieces: Iterable[bytes], size: int) -> None:
 
 def account() -> str:
     try:
-        return metadata("service-accounts/default/email")
-    except (OSError, http.client.HTTPException):
+        return fact("service-accounts/default/email")
+    except ApiError:
         return "ACCOUNT"
 
 
@@ -47,7 +56,7 @@ def zone() -> str:
 
 
 def fact(key: str) -> str:
-    """About this host."""
+    """Read a value about this host from the metadata server."""
     try:
         return metadata(key)
     except (OSError, http.client.HTTPException) as error:
