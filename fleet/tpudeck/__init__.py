@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tpudeck.errors import CloudError as CloudError
     from tpudeck.errors import CloudUnavailable as CloudUnavailable
     from tpudeck.errors import Conflict as Conflict
+    from tpudeck.errors import CrossRegion as CrossRegion
     from tpudeck.errors import Exists as Exists
     from tpudeck.errors import HostError as HostError
     from tpudeck.errors import InvalidInput as InvalidInput
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from tpudeck.errors import TpudeckError as TpudeckError
     from tpudeck.errors import ZoneRefused as ZoneRefused
     from tpudeck.fleet import Fleet as Fleet
-    from tpudeck.limits.regions import CrossRegion as CrossRegion
     from tpudeck.logs.folder import diagnose_folder as diagnose_folder
     from tpudeck.model.runs import RunSpec as RunSpec
     from tpudeck.model.slices import Slice as Slice
@@ -48,8 +48,10 @@ if TYPE_CHECKING:
     from tpudeck.model.views import Attention as Attention
     from tpudeck.model.views import Chip as Chip
     from tpudeck.model.views import HistoryEntry as HistoryEntry
+    from tpudeck.model.views import Launch as Launch
     from tpudeck.model.views import LogLine as LogLine
     from tpudeck.model.views import Metric as Metric
+    from tpudeck.model.views import RunSummary as RunSummary
     from tpudeck.model.views import RunView as RunView
     from tpudeck.model.views import SliceView as SliceView
     from tpudeck.model.views import Snapshot as Snapshot

@@ -1,6 +1,6 @@
 """The failures that tpudeck expects. Each says what happened, to what, and what to do next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -70,6 +70,17 @@ class HostError(TpudeckError):
 
 class RunFailed(TpudeckError):
     """The run ended before its command had started on every worker."""
+
+
+class CrossRegion(Conflict):
+    """A launch needs `cross_region`. Nothing was changed."""
+
+    def __init__(self, mismatches: Sequence[str]) -> None:
+        super().__init__(
+            f"{' '.join(mismatches)} Every byte between regions is billed. Use a bucket in the"
+            " slice's region, or add --cross-region to accept that."
+        )
+        self.mismatches = list(mismatches)
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:

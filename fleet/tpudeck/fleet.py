@@ -1,29 +1,55 @@
-"""The one door to a project's slices: snapshots out, operations in."""
+"""The library's one entry point: snapshots out, operations in."""
 
+import asyncio
+import dataclasses
 import logging
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from tpudeck.api.base import Target as Target
+from msgspec import structs
+
+from tpudeck.api import run_summaries
 from tpudeck.api.files import Files
 from tpudeck.api.hosts import Hosts
-from tpudeck.api.keeper import Keeping
-from tpudeck.api.runs import Running
-from tpudeck.api.slices import Changing
+from tpudeck.api.keeper import Keeper
+from tpudeck.api.logs import Logs
 from tpudeck.api.spend import Spend
+from tpudeck.api.targets import Target as Target
+from tpudeck.api.targets import Targets
+from tpudeck.code import environment, packing
 from tpudeck.config.settings import Settings
+from tpudeck.errors import CloudError, Conflict, TpudeckError
 from tpudeck.health import sampling
+from tpudeck.keeper import idle_slices
+from tpudeck.launch import again, names
+from tpudeck.launch.start import launch
+from tpudeck.limits import budget
+from tpudeck.model.attention import holds_quota_for_nothing
+from tpudeck.model.progress import Say, quiet
+from tpudeck.model.runs import Run, RunRecord, RunSpec
+from tpudeck.model.slices import SliceSpec
 from tpudeck.model.spend import Cost
 from tpudeck.model.views import (
+    HistoryEntry,
+    LogLine,
+    Metric,
+    RunSummary,
+    RunView,
     SliceView,
     Snapshot,
+    Why,
 )
 from tpudeck.overview import fleet_snapshot, slice_views
 from tpudeck.overview.stream import SnapshotStream
-from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.runs import lookup
+from tpudeck.runs import control, history, lookup
+from tpudeck.runs.lookup import Entry
+from tpudeck.runs.past import PastRun
+from tpudeck.runs.supervised import run_view
+from tpudeck.services import Services
+from tpudeck.slices import creation, deletion, power, resizing
+from tpudeck.spend import team
 from tpudeck.store.files import take_notes
 
 if TYPE_CHECKING:
@@ -31,21 +57,27 @@ if TYPE_CHECKING:
     from tpudeck.api.workloads import Workloads
 
 
-class Fleet(Running, Changing, Keeping):
+class Fleet:
     """Use it as an async context manager. With `zone`, it sees that zone's slices alone.
 
     Snapshots cover all the projects of its settings, and a name means a slice of the first.
-    Operations report their progress to `say`, and raise a TpudeckError when they fail.
+    Where an operation is about a run, it also takes the run's name or id. Operations report their
+    progress to `say`, and raise a TpudeckError when they fail.
     """
 
     def __init__(
         self, settings: Settings | None = None, *, zone: str | None = None, read_only: bool = False
     ) -> None:
-        super().__init__(settings, zone, read_only)
-        self.keeper = KeeperProcess(self.settings)
-        self.spend = Spend(self._services, zone)
-        self.hosts = Hosts(self._services, self._named)
-        self.files = Files(self._services, self.hosts)
+        self.settings = dataclasses.replace(settings or Settings.load(), read_only=read_only)
+        self.zone, self.read_only = zone, read_only
+        self._services = services = Services(self.settings)
+        self._targets = Targets(services, zone)
+        self._streams: set[SnapshotStream] = set()
+        self.keeper = Keeper(services, zone)
+        self.spend = Spend(services, zone)
+        self.hosts = Hosts(services, self._targets)
+        self.files = Files(services, self._targets, self.hosts)
+        self.log_desk = Logs(services, self._targets)
 
     @cached_property
     def project(self) -> "Project":
@@ -69,54 +101,277 @@ class Fleet(Running, Changing, Keeping):
         for note in take_notes(self.settings.home):
             logging.getLogger("tpudeck").warning("%s", note)
 
+    # Looking at slices
+
     async def snapshot(self) -> Snapshot:
-        """Every slice, as it is now."""
+        """Return every slice, as it is now."""
         return await fleet_snapshot.take(self._services, self.zone)
 
     async def watch(self) -> AsyncGenerator[Snapshot]:
-        """A snapshot twice a second. While the cloud fails, the last known slices stay."""
-        self._monitors.add(monitor := SnapshotStream(self._services, self.zone))
+        """Yield a snapshot twice a second. While the cloud fails, the last known slices stay."""
+        self._streams.add(stream := SnapshotStream(self._services, self.zone))
         try:
-            async with aclosing(monitor.snapshots()) as snapshots:
+            async with aclosing(stream.snapshots()) as snapshots:
                 async for snapshot in snapshots:
                     yield snapshot
         finally:
-            self._monitors.discard(monitor)
+            self._streams.discard(stream)
 
     def focus(self, view: SliceView | None) -> None:
         """Have `watch` read every chip of this slice, and not just a sample."""
-        for monitor in self._monitors:
-            monitor.focus = view.run.id if view and view.run else None
+        for stream in self._streams:
+            stream.focus = view.run.id if view and view.run else None
 
     async def status(self, target: Target, *, prices: bool = True) -> SliceView:
-        """One slice with its workers. Without `prices`, neither they nor its chips are read."""
-        entry = await self._find(target)
-        if prices and entry.stale_since is None:
-            await self._services.prices.refresh()
-        await self._services.prices.load()
-        if entry.slice.workload:
-            return await slice_views.looked_at(self._services, entry, everyone=prices)
-        entry, answers = await lookup.ask_agents(self._services, entry)
-        chips = {}
-        if prices and entry.record:
-            chips = await slice_views.read_chips(
-                self._services, entry.record, sampling.with_holders(answers)
-            )
-        return slice_views.view(self._services, entry, answers, chips)
+        """Return one slice with its workers. Without `prices`, neither they nor chips are read."""
+        return await self._status(await self._targets.slice(target), prices)
+
+    async def locate(self, name: str) -> SliceView:
+        """Like `status`, but also by a run's name. A past run's slice is shown as gone."""
+        found = await self._targets.run_or_slice(name, gone_too=False)
+        if isinstance(found, Run):
+            run = await self._targets.latest_launch(found)
+            is_there = not isinstance(run, PastRun) and not run.record.recovery
+            found = Entry(run.record.slice, run.record, exists=is_there)
+        return await self._status(found, prices=False)
 
     async def describe(self, target: Target) -> dict[str, Any]:
-        """The cloud's own records of the slice."""
-        slice = (await self._find(target)).slice
+        """Return the cloud's own records of the slice."""
+        slice = (await self._targets.slice(target)).slice
         return await self._services.providers.of(slice.ref).describe(slice)
 
     async def cost(self, name: str | None = None) -> Cost:
-        """What the slices seen from this machine have cost, deleted ones included."""
+        """Return what a run, a slice or all the slices seen from here have cost, deleted or not."""
         cost = await self.spend.cost(name)
-        if name and not cost.items:
-            await self._find(name)  # raises, unless it has simply never been seen ready
+        if name and not cost.items:  # raises, unless it has simply never been seen ready
+            await self._targets.run_or_slice(name, gone_too=False)
         return cost
 
     @property
     def price_problem(self) -> str | None:
         """Why the last refresh of prices failed, if it did."""
         return self._services.prices.problem
+
+    # Changing slices
+
+    async def up(self, spec: SliceSpec, say: Say = quiet) -> SliceView:
+        """Create the slice, or find it if it exists as asked. Waits until it is ready or queued."""
+        with self._changing():
+            slice = await creation.up(self._services, spec, say)
+            if idle_slices.has_no_deadline(slice):
+                await self.keeper.start(until_idle=True)
+        if await self._services.prices.refresh():
+            with suppress(CloudError):  # only so that the ledger learns the price
+                await self._services.inventory.get(slice.ref)
+        return slice_views.view(self._services, Entry(slice))
+
+    async def recreate(self, target: Target, say: Say = quiet) -> None:
+        """Delete the slice and create the same again. A live, failed or past run starts again."""
+        target = await self.locate(target) if isinstance(target, str) else target
+        if target.is_of_a_past_run and isinstance(run := await self._targets.run(target), PastRun):
+            with self._changing():
+                return await run.recreate(say)
+        entry = await self._targets.slice(target)
+        entry.slice.require("recreate")
+        with self._changing():
+            record = await budget.counted(self._services, await self._latest_record(entry))
+            unfinished = record and run_view(record).state not in ("succeeded", "stopped")
+            if entry.slice.workload:
+                from tpudeck.slices.resubmitting import resubmit
+
+                await resubmit(self._services, entry.slice, say)
+            elif record and record.spec.command and unfinished:
+                await control.move(self._services, record, entry.slice, say)
+            else:
+                await resizing.replace_slice(self._services, entry.slice, record, say)
+        return None
+
+    async def down(self, target: Target, say: Say = quiet) -> None:
+        """Delete the slice with its disks. Returns once the cloud says that it is gone."""
+        entry = await self._targets.slice(target)
+        with self._changing():
+            record = await self._latest_record(entry)
+            await deletion.down(self._services, entry.slice, record, say, patient=True)
+        with suppress(TpudeckError):  # a teammate's listing cannot show that it ever was
+            await team.share(self._services, [entry.slice.ref.project])
+
+    async def scale(self, target: Target, accelerator: str, say: Say = quiet) -> None:
+        """Delete the slice, and create one like it of another type. Its run is ended."""
+        entry, services = await self._targets.slice(target), self._services
+        slice = await resizing.resized(services, entry.slice, accelerator)
+        with self._changing():
+            record = await budget.counted(services, await self._latest_record(entry))
+            await resizing.replace_slice(services, slice, record, say)
+        say(f"Its disks are new. Repeat any `tpudeck setup {slice.ref.name}` before the next run.")
+
+    async def clear(self, target: Target, say: Say = quiet) -> None:
+        """Delete a slice only if it is still dead, and no run is about to replace it."""
+        entry = await self._targets.slice(target)
+        view = slice_views.view(self._services, entry)
+        if not holds_quota_for_nothing(view) or view.stale_since is not None:
+            raise Conflict(f"{view.name} is not known to be dead, so it was left alone.")
+        with self._changing():
+            await deletion.down(self._services, entry.slice, entry.record, say, patient=True)
+
+    async def stop(self, target: Target, say: Say = quiet) -> None:
+        """Power the slice off, keeping its disk. A live run goes on when it is started again."""
+        with self._changing():
+            await power.switch(
+                self._services, (await self._targets.slice(target)).slice, False, say
+            )
+
+    async def start(self, target: Target, say: Say = quiet) -> None:
+        with self._changing():
+            entry = await self._targets.slice(target)
+            await power.switch(self._services, entry.slice, True, say)
+
+    # Launching
+
+    def check(self, spec: RunSpec) -> None:
+        """Refuse what `run` would refuse about the spec itself, without asking the cloud."""
+        spec.check()
+        environment.check(spec)
+        if spec.sync is not None:
+            packing.check_folder(spec.sync)
+
+    async def check_name(self, spec: RunSpec) -> None:
+        """Refuse a taken name, or an unknown run to start from, before a slice is made for it."""
+        if earlier := spec.resume or spec.repeat:
+            await names.find(self._services, earlier)
+        if not spec.resume:
+            await names.check(self._services, spec, None)
+
+    async def run(
+        self, target: Target, spec: RunSpec, *, replace: bool = False, say: Say = quiet
+    ) -> SliceView:
+        """Launch, and return once every worker has started; on a queued slice, at once."""
+        self.settings.require_writable()
+        self.check(spec)
+        entry = await self._targets.slice(target)
+        if entry.record and entry.record.recovery:
+            name = entry.slice.ref.name
+            raise Conflict(f"{name} is being recreated. Try again when it is ready.")
+        with self._changing():
+            record = await launch(self._services, entry.slice, spec, replace, say)
+        return slice_views.view(self._services, Entry(record.slice, record))
+
+    async def attach(
+        self, target: Target, spec: RunSpec | None = None, say: Say = quiet
+    ) -> SliceView:
+        """Watch training that tpudeck did not start. A command takes over when that fails."""
+        return await self.run(target, structs.replace(spec or RunSpec(""), attach=True), say=say)
+
+    async def last_launch(self, name: str) -> RunSpec:
+        """Return what was last launched on that slice from here. It resumes an unfinished run."""
+        return await again.last_on(self._services, (await self._targets.slice(name)).slice)
+
+    async def launch_of(self, run: str) -> RunSpec:
+        """Return the spec that resumes the run of this name, with its stored code."""
+        return await again.of_run(self._services, run)
+
+    # Runs
+
+    async def runs(self, name: str | None = None) -> list[RunSummary]:
+        """Return every run, newest first; or the one of this name, or those of this slice."""
+        await self.spend.update()  # which also lists slices, and so finds teammates' buckets
+        found = await run_summaries.read(self._services, self.spend, self.zone, name)
+        if name and not found:
+            await self._targets.slice(name, gone_too=True)  # raises, unless it has had no run
+        return found
+
+    async def logs(
+        self,
+        target: Target,
+        *,
+        worker: int | None = None,
+        last: int | None = None,
+        follow: bool = False,
+        say: Say = quiet,
+    ) -> AsyncGenerator[list[LogLine]]:
+        """Yield a run's output in batches. Following lasts until the run ends."""
+        async with aclosing(self.log_desk.read(target, worker, last, follow, say)) as read:
+            async for batch in read:
+                yield batch
+
+    async def why(self, target: Target) -> Why:
+        """Return what is wrong with a run now, or else its latest failure."""
+        run = await (await self._targets.run(target)).explained()
+        if run.ended:
+            summary = f"Nothing failed, and the run {run.state}"
+        elif run.state == "waiting" and run.reason:
+            summary = f"Nothing has failed, and the run is waiting: {run.reason}"
+        else:
+            summary = f"Nothing has failed, and the run is {run.state}"
+        return run.why or Why("none", None, summary, (), "none", "Nothing needs doing.")
+
+    async def history(self, target: Target | None = None) -> list[HistoryEntry]:
+        """Return every action and event that this machine or its buckets know of, oldest first."""
+        services = self._services
+        if isinstance(target, SliceView):  # needs no answer from the cloud
+            ref = target.slice.ref
+            return await history.read(services, ref.zone, f"{ref.source}/{ref.name}", ref.project)
+        # This comes across teammates' buckets, and shows what has become of workloads.
+        listing = await services.inventory.take(self.settings.require_project())
+        if run := await self._targets.stored_run(target):
+            return await history.of_run(services, run)
+        await asyncio.gather(
+            *(
+                slice_views.looked_at(services, Entry(slice, stale_since=known.stale_since))
+                for known in listing.known
+                if (slice := known.slice).workload and (not target or slice.ref.answers_to(target))
+            )
+        )
+        entries = await history.read(services, self.zone, target)
+        if target and not entries:  # raises, unless nothing has happened to it
+            await self._targets.slice(target, gone_too=True)
+        return entries
+
+    async def metrics(self, target: Target) -> list[Metric]:
+        """Return the step, loss and throughput of every attempt of a run."""
+        return await self.log_desk.metrics(target)
+
+    async def wait(self, target: Target, say: Say = quiet) -> RunView:
+        """Return when the run has ended, through any number of recoveries."""
+        return await (await self._targets.run(target)).wait(say)
+
+    async def restart(self, target: Target, say: Say = quiet) -> RunView:
+        """Start the run's next attempt with its stored code; after a success, a new run."""
+        self.settings.require_writable()
+        return await (await self._targets.run(target, gone_too=False)).restart(say)
+
+    async def kill(self, target: Target) -> RunView:
+        """Stop the run for good. The slice stays, and so does its bill."""
+        self.settings.require_writable()
+        return await (await self._targets.run(target)).kill()
+
+    async def _status(self, entry: Entry, prices: bool) -> SliceView:
+        services = self._services
+        if prices and entry.stale_since is None:
+            await services.prices.refresh()
+        await services.prices.load()
+        if entry.slice.workload:
+            return await slice_views.looked_at(services, entry, everyone=prices)
+        entry, answers = await lookup.ask_agents(services, entry)
+        chips = {}
+        if prices and entry.record:
+            busy = sampling.with_holders(answers)
+            chips = await slice_views.read_chips(services, entry.record, busy)
+        return slice_views.view(services, entry, answers, chips)
+
+    async def _latest_record(self, entry: Entry) -> RunRecord | None:
+        return (await lookup.ask_agents(self._services, entry))[0].record
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Refuse if read-only. Otherwise have the cloud polled as the change begins and ends."""
+
+        def poll_now() -> None:
+            for stream in self._streams:
+                stream.stir()
+
+        self.settings.require_writable()
+        poll_now()
+        try:
+            yield
+        finally:
+            poll_now()

@@ -31,7 +31,6 @@ class Services:
         self.prices = PriceBook(self.database)
         self.inventory = Inventory(self.providers, self.database, self.prices, self.runs)
         self.archive = Archive(self.database)
-        self.fetched: dict[str, int] = {}  # by run, the time of the newest chunk in its bucket
         self.sending: set[asyncio.Task[None]] = set()  # notices, which closing waits for
         self._workers: Workers | None = None
 

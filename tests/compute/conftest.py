@@ -25,7 +25,7 @@ def compute(lab):
 @pytest.fixture
 async def keeper(fleet):
     """In this process, which has loaded Google's client already."""
-    serving = asyncio.create_task(fleet.keep())
+    serving = asyncio.create_task(fleet.keeper.serve())
     while not KeeperProcess(fleet.settings).pid():
         await asyncio.sleep(0.02)
     yield

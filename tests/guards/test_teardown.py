@@ -9,8 +9,7 @@ import pytest
 from tests.emulator.user import User
 from tests.guards.conftest import BUCKET
 from tests.support.waiting import eventually
-from tpudeck import RunSpec, SliceSpec
-from tpudeck.limits.regions import CrossRegion
+from tpudeck import CrossRegion, RunSpec, SliceSpec
 from tpudeck_tui.messages import stakes
 
 WRITER = (

@@ -121,7 +121,7 @@ async def test_a_ready_slice_from_which_nobody_is_heard_raises_a_notice(
     lab("keeper", "stop")
     (fleet.settings.home / "ssh" / "id_ed25519").unlink()
     lab.emulator.fault("stockout", 0)
-    keeping = asyncio.create_task(fleet.keep())
+    keeping = asyncio.create_task(fleet.keeper.serve())
     await eventually(lambda: webhook.received, "the notice")
     await cancel(keeping)
     assert "ready and billed" in webhook.received[0]["text"]

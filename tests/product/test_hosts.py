@@ -83,7 +83,7 @@ async def test_read_only_refuses_every_change(lab, fleet):
             looker.run("box", RunSpec("true"), replace=True),
             looker.hosts.execute("box", "true"),
             looker.hosts.shell("box"),
-            looker.keep(),
+            looker.keeper.serve(),
             *(
                 getattr(looker, verb)("box")
                 for verb in ("attach", "restart", "kill", "recreate", "down", "stop", "start")

@@ -55,7 +55,8 @@ class Demo(Cockpit):
         self._emulator = emulator
 
     def on_mount(self) -> None:
-        self.run_worker(self.fleet.keep())  # in this process, so that it cannot outlive the demo
+        # In this process, so that it cannot outlive the demo.
+        self.run_worker(self.fleet.keeper.serve())
         self.perform(self._launch)
         self.perform(self._start_theirs)
 

@@ -64,12 +64,12 @@ async def fetch(
         if len({journal.worker for journal in journals}) >= record.slice.hosts:
             newest = max(upload.arrived for some in uploads.values() for upload in some)
             slowest = min((journal.skew or 0 for journal in journals), default=0)
-            services.fetched[record.id] = int(newest + min(slowest, 0))
+            services.archive.fetched[record.id] = int(newest + min(slowest, 0))
 
 
 async def _list(services: Services, record: RunRecord, bucket: str) -> dict[Source, list[_Upload]]:
     prefix = f"logs/{record.id}/"
-    start = f"{prefix}{max(services.fetched.get(record.id, 0) - _OVERLAP, 0):012}"
+    start = f"{prefix}{max(services.archive.fetched.get(record.id, 0) - _OVERLAP, 0):012}"
     listed = await services.runs.in_bucket(bucket, lambda blobs: blobs.listing(prefix, start))
     uploads: dict[Source, list[_Upload]] = {}
     for name, generation in listed.items():

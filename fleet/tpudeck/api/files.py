@@ -8,10 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tpudeck.api import stored_code
 from tpudeck.api.hosts import Hosts
-from tpudeck.errors import InvalidInput
+from tpudeck.api.targets import Target, Targets
+from tpudeck.errors import InvalidInput, NotFound
 from tpudeck.model.progress import Say, quiet
+from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.views import SliceView
+from tpudeck.runs.past import PastRun
+from tpudeck.runs.supervised import SupervisedRun
 from tpudeck.services import Services
 
 if TYPE_CHECKING:
@@ -32,15 +37,16 @@ class Files:
     """A relative path on a host starts from `~/workdir`, where runs start.
 
     Either end of a copy may be a gs:// URL instead. Buckets are read and written from this
-    machine, as the user, so a copy between here and a bucket needs no slice.
+    machine, as the user, so a copy between here and a bucket needs no slice. Of a run that has
+    left its slice, the stored code can be fetched.
     """
 
-    def __init__(self, services: Services, hosts: Hosts) -> None:
-        self._services, self._hosts = services, hosts
+    def __init__(self, services: Services, targets: Targets, hosts: Hosts) -> None:
+        self._services, self._targets, self._hosts = services, targets, hosts
 
     async def upload(
         self,
-        target: str | SliceView,
+        target: Target,
         local: str | Path,
         remote: str,
         workers: Sequence[int] | None = None,
@@ -65,7 +71,7 @@ class Files:
 
     async def download(
         self,
-        target: str | SliceView,
+        target: Target,
         remote: str,
         local: str | Path,
         worker: int = 0,
@@ -79,9 +85,16 @@ class Files:
         folder, name = (path, None) if inside else (path.parent, path.name)
         return await self._fetch(target, [remote], folder, name, worker, say)
 
+    async def download_code(self, target: Target, folder: str | Path) -> list[Path]:
+        """Put the exact code of a run, or of a slice's latest, in a new or empty folder."""
+        run = await self._targets.run(target)
+        if not isinstance(run, SupervisedRun):
+            raise InvalidInput(f"{run.name} is a workload, whose code is in its image.")
+        return await stored_code.unpack(self._services, run.record, Path(folder).expanduser())
+
     async def collect(
         self,
-        target: str | SliceView,
+        target: Target,
         paths: Sequence[str],
         folder: str | Path,
         worker: int = 0,
@@ -102,7 +115,7 @@ class Files:
 
     async def _fetch(
         self,
-        target: str | SliceView,
+        target: Target,
         paths: Sequence[str],
         folder: str | Path,
         rename: str | None,
@@ -115,14 +128,34 @@ class Files:
         for url in [url for path in paths if (url := bucket_url(path))]:
             written += await bucket_transfers.download(self._buckets, url, destination, say)
         if on_host := [path for path in paths if not bucket_url(path)]:
-            pool, slice = await self._hosts.enter(target, say, [worker])
+            source = await self._source(target)
+            if isinstance(source, RunRecord):
+                return written + await stored_code.copy(
+                    self._services, source, on_host, destination
+                )
+            pool, slice = await self._hosts.enter(source, say, [worker])
             from tpudeck.hosts import transfers
 
             written += await transfers.receive(pool, slice, worker, on_host, destination, say)
         return written
 
+    async def _source(self, target: Target) -> SliceView | RunRecord:
+        """Return the slice that has the target's files, or the record of a run that has left it."""
+        if isinstance(target, SliceView):
+            return target
+        try:
+            found = await self._targets.run_or_slice(target, gone_too=False)
+        except NotFound:
+            if record := (await self._targets.slice(target, gone_too=True)).record:
+                return record
+            raise
+        if not isinstance(found, Run):
+            return SliceView(found.slice)
+        run = await self._targets.latest_launch(found)
+        return run.record if isinstance(run, PastRun) else SliceView(run.record.slice)
+
     async def _relay(
-        self, target: str | SliceView, paths: Sequence[str], url: str, worker: int, say: Say
+        self, target: Target, paths: Sequence[str], url: str, worker: int, say: Say
     ) -> list[Path]:
         """Copy into a bucket through a temporary folder. Returns the files' relative names."""
         self._services.settings.require_writable()

@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tpudeck.api.targets import Target, Targets
 from tpudeck.cloud.session import Apis
 from tpudeck.concurrency import cancel
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.hosts import logins, ssh_config
-from tpudeck.launch.start import require_ready
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Answer, SliceView
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 class Hosts:
     """These add tpudeck's SSH key to a slice that lacks it, and install nothing."""
 
-    def __init__(self, services: Services, find: Callable[[str], Awaitable[Slice]]) -> None:
-        self._services, self._find = services, find
+    def __init__(self, services: Services, targets: Targets) -> None:
+        self._services, self._targets = services, targets
 
     async def has_key(self, view: SliceView) -> bool:
         return await access.is_admitted(self._services, view.slice)
 
     async def enter(
-        self, target: str | SliceView, say: Say = quiet, workers: Sequence[int] | None = None
+        self, target: Target, say: Say = quiet, workers: Sequence[int] | None = None
     ) -> tuple["SshPool", Slice]:
         """Returns once every worker, or each one named, has accepted the key."""
         slice, patience = await self._enter(target, workers or (), None, say)
@@ -51,7 +51,7 @@ class Hosts:
     @contextlib.asynccontextmanager
     async def tunnel(
         self,
-        target: str | SliceView,
+        target: Target,
         remote_port: int,
         local_port: int = 0,
         worker: int = 0,
@@ -69,7 +69,7 @@ class Hosts:
 
     async def execute(
         self,
-        target: str | SliceView,
+        target: Target,
         command: str,
         workers: Sequence[int] | None = None,
         timeout: float | None = None,
@@ -84,7 +84,7 @@ class Hosts:
         return await on_each(pool, slice, chosen, command, timeout, patience, say)
 
     async def shell(
-        self, target: str | SliceView, worker: int = 0, command: str | None = None, say: Say = quiet
+        self, target: Target, worker: int = 0, command: str | None = None, say: Say = quiet
     ) -> int:
         """Join this process's input and output to a shell, or a command. Returns its status."""
         slice, patience = await self._enter(target, [worker], command, say)
@@ -102,7 +102,7 @@ class Hosts:
         stock = await self._services.inventory.refresh(project)
         every = [known.slice for known in stock.known if "ssh" not in known.slice.unable]
         namesakes = Counter(slice.ref.name for slice in every)
-        chosen = [await self._find(name) for name in names]
+        chosen = [(await self._targets.slice(name)).slice for name in names]
         users: dict[str | None, str] = {}
         for slice in chosen or [each for each in every if zone in (None, each.ref.zone)]:
             if (switch := slice.metadata.get(logins.SWITCH)) not in users:
@@ -129,13 +129,13 @@ class Hosts:
         await relay(self._services.settings, pool, slice, worker, zoned)
 
     async def _enter(
-        self, target: str | SliceView, workers: Sequence[int], command: str | None, say: Say
+        self, target: Target, workers: Sequence[int], command: str | None, say: Say
     ) -> tuple[Slice, float]:
         """A view needs no look at the cloud: only that incarnation has its host keys."""
         self._services.settings.require_writable()
         if command is not None and (not command.strip() or "\0" in command):
             raise InvalidInput("The command is empty, or has a NUL. Give one, such as 'uptime'.")
-        slice = await self._find(target) if isinstance(target, str) else target.slice
-        require_ready(slice)
+        slice = (await self._targets.slice(target) if isinstance(target, str) else target).slice
+        slice.require_ready()
         require_workers(slice.ref.name, slice.hosts, workers)
         return slice, await access.patience(self._services, slice, min(workers, default=0), say)

@@ -1,30 +1,31 @@
 """Reading a run's output: `Fleet.log_desk`."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+from msgspec.structs import replace
+
+from tpudeck.api.targets import Target, Targets
 from tpudeck.logs.entries import LogFilter, as_lines
 from tpudeck.logs.folding import Row
-from tpudeck.logs.scrollback import Scrollback
+from tpudeck.logs.scrollback import Scrollback as Scrollback
 from tpudeck.model.progress import Say
-from tpudeck.model.views import LogLine, Metric, SliceView
+from tpudeck.model.views import LogLine, Metric
 from tpudeck.model.worker_numbers import require_workers
 from tpudeck.runs import log_reader
 from tpudeck.runs.handle import RunHandle
-from tpudeck.runs.log_feed import Feed
+from tpudeck.runs.log_feed import Feed as Feed
 from tpudeck.services import Services
 from tpudeck.workloads.memory import is_workload
 
 
 class Logs:
-    def __init__(
-        self, services: Services, find: Callable[[str | SliceView], Awaitable[RunHandle]]
-    ) -> None:
-        self._services, self._find = services, find
+    def __init__(self, services: Services, targets: Targets) -> None:
+        self._services, self._targets = services, targets
         self._whole: set[object] = set()  # ended runs whose steps are all here
 
     async def read(
-        self, target: str | SliceView, worker: int | None, last: int | None, follow: bool, say: Say
+        self, target: Target, worker: int | None, last: int | None, follow: bool, say: Say
     ) -> AsyncGenerator[list[LogLine]]:
         only = LogFilter(None if worker is None else frozenset([worker]))
         async with aclosing(self.entries(target, only, last, follow, say)) as batches:
@@ -32,27 +33,27 @@ class Logs:
                 yield as_lines(batch)
 
     async def entries(
-        self, target: str | SliceView, only: LogFilter, last: int | None, follow: bool, say: Say
+        self, target: Target, only: LogFilter, last: int | None, follow: bool, say: Say
     ) -> log_reader.Batches:
         """Like `read`, with any filter, and with each line's level."""
-        run = await self._checked(target, only)
-        batches = log_reader.read(self._services, run, only, last, follow, say)
-        async with aclosing(batches):
-            async for batch in batches:
-                if batch:
-                    yield batch
+        for run in await self._launches(target, only, last):
+            batches = log_reader.read(self._services, run, only, last, follow, say)
+            async with aclosing(batches):
+                async for batch in batches:
+                    if batch:
+                        yield batch
 
     async def folded(
-        self, target: str | SliceView, only: LogFilter, last: int | None, follow: bool, say: Say
+        self, target: Target, only: LogFilter, last: int | None, follow: bool, say: Say
     ) -> AsyncGenerator[list[tuple[Row, bool]]]:
         """Like `entries`, in rows, each with whether it is odd. `last` counts rows."""
-        run = await self._checked(target, only)
-        hosts = len(only.workers) if only.workers else run.workers
         lines = None if last is None else 2 * last  # so that the first rows are whole
-        batches = log_reader.read(self._services, run, only, lines, follow, say, of_each=True)
-        async with aclosing(log_reader.folded(batches, hosts, last)) as rows:
-            async for batch in rows:
-                yield batch
+        for run in await self._launches(target, only, last):
+            hosts = len(only.workers) if only.workers else run.workers
+            batches = log_reader.read(self._services, run, only, lines, follow, say, of_each=True)
+            async with aclosing(log_reader.folded(batches, hosts, last)) as rows:
+                async for batch in rows:
+                    yield batch
 
     def browse(self, run: str, hosts: int, only: LogFilter) -> tuple[Scrollback, Feed]:
         """The log of the run with this id to scroll through, and what brings its new lines."""
@@ -63,11 +64,17 @@ class Logs:
             kind = PodFeed
         return Scrollback(self._services.archive, run, hosts, only), kind(self._services, run)
 
-    async def metrics(self, target: str | SliceView) -> list[Metric]:
+    async def metrics(self, target: Target) -> list[Metric]:
         """Cheap to call again: only new lines are copied and parsed."""
-        return await (await self._find(target)).metrics(self._whole)
+        points: list[Metric] = []
+        for run in await self._targets.launches(target):
+            earlier = points[-1].attempt if points else 0  # each launch counts its own from 1
+            more = await run.metrics(self._whole)
+            points += [replace(p, attempt=earlier + p.attempt) for p in more] if earlier else more
+        return points
 
-    async def _checked(self, target: str | SliceView, only: LogFilter) -> RunHandle:
-        run = await self._find(target)
+    async def _launches(self, target: Target, only: LogFilter, last: int | None) -> list[RunHandle]:
+        """Return those to read: all for a whole log, and the latest for its last lines."""
+        *earlier, run = await self._targets.launches(target)
         require_workers(run.name, run.workers, only.workers or ())
-        return run
+        return [*earlier, run] if last is None else [run]

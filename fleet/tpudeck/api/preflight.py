@@ -10,7 +10,6 @@ from tpudeck.cloud.credentials import find_source
 from tpudeck.cloud.session import Apis, status_of
 from tpudeck.errors import AuthError, CloudError, HostError, InvalidInput, TpudeckError
 from tpudeck.hosts import logins
-from tpudeck.launch.start import require_ready
 from tpudeck.model import hardware
 from tpudeck.model.checks import Check, or_unknown
 from tpudeck.model.slices import Slice, SliceSpec
@@ -141,7 +140,7 @@ async def _project(apis: Apis, project: str) -> Check:
 
 async def _reach(services: Services, slice: Slice) -> Check:
     try:
-        require_ready(slice)
+        slice.require_ready()
     except TpudeckError as error:
         return Check(network.SSH, None, str(error))
     pool, name = (await services.workers()).ssh, slice.ref.name

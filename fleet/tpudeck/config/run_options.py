@@ -35,6 +35,7 @@ class Option(NamedTuple):
 CODE = (
     Option("name", "RUN", "For a new run: $TPUDECK_RUN.  [default: made up]"),
     Option("resume", "RUN", "Continue this run, with its name, and its code unless --sync."),
+    Option("repeat", "RUN", "Start a new run with the exact code and packages of this one."),
     Option("sync", "DIR", "Copy this folder to each worker, and run there."),
     Option(
         "env",
@@ -134,7 +135,7 @@ def overlay(base: RunSpec, options: Mapping[str, Any]) -> RunSpec:
     given = {field: value for field, value in options.items() if value is not None}
     if given.keys() & {"env", "env_files", "setup", "checkpoints"}:  # these may name another bucket
         base = replace(base, cross_region=False)
-    if given.keys() & {"name", "resume"}:  # either one overrides both of the base's
+    if given.keys() & {"name", "resume", "repeat"}:  # any of them overrides the base's
         base = replace(base, name=None, resume=None)
     env, unsynced = dict(base.env), [*base.unsynced, *given.get("unsynced", ())]
     for path in given.pop("env_files", ()):

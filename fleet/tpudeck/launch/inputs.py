@@ -1,5 +1,6 @@
 """What a run takes to its hosts: its code, its setup and its environment."""
 
+import asyncio
 import gzip
 import hashlib
 import json
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tpudeck.agents import credentials, orders
-from tpudeck.code import environment, packing
+from tpudeck.code import environment, git, packing
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import HostError, NotFound
 from tpudeck.model.runs import RunRecord, RunSpec
@@ -24,7 +25,7 @@ from tpudeck.store.files import write_private
 # The code of a run that syncs none. Unpacking it takes away what earlier launches synced.
 _EMPTY_ARCHIVE = gzip.compress(bytes(tarfile.RECORDSIZE), compresslevel=0, mtime=0)
 NO_CODE = hashlib.sha256(_EMPTY_ARCHIVE).hexdigest()
-# What --resume takes from the run, unless the launch gives its own.
+# What --resume and --repeat take from the run, unless the launch gives its own.
 _INHERITED = "setup", "pip", "python", "checkpoints", "resume_flag"
 
 
@@ -32,6 +33,8 @@ class Inputs(NamedTuple):
     code: str | None  # None for a run that only watches
     environment: str
     setup_key: str
+    commit: str | None = None
+    uncommitted: bool | None = None
 
 
 def has_code(record: RunRecord) -> bool:
@@ -55,6 +58,7 @@ async def inherit(services: Services, spec: RunSpec, earlier: RunRecord) -> RunS
     secrets = (f"{key}={name}" for key, name in old.secret_variables.items() if key not in given)
     return replace(
         spec,
+        resume=earlier.name if spec.resume else None,  # it may have been given as an id
         env={name: value for name, value in old.env.items() if name not in given} | spec.env,
         secrets=(*secrets, *spec.secrets),
         bucket=spec.bucket or earlier.bucket,
@@ -69,14 +73,20 @@ async def gather(
     """Pack the synced folder. With none, take the earlier run's stored code, or else no code."""
     if spec.only_watches:
         return Inputs(None, "", "")
+    revision: tuple[str | None, bool | None] = None, None
     if spec.sync is not None:
         folder = packing.check_folder(spec.sync)
         inside = [path for path in map(Path, spec.unsynced) if folder in path.parents]
         left_out = [path.relative_to(folder).as_posix() for path in inside]
-        digest, sent = await in_thread(lambda: packing.pack(folder, services.runs, left_out))
+        (digest, sent), found = await asyncio.gather(
+            in_thread(lambda: packing.pack(folder, services.runs, left_out)),
+            in_thread(lambda: git.revision(folder)),
+        )
+        revision = found or revision
         plan = environment.plan(spec, sent)
     elif earlier:
-        digest = await _stored_code(services, earlier)
+        digest = await stored_code(services, earlier)
+        revision = earlier.commit, earlier.uncommitted
         moved = earlier.slice.incarnation != slice.incarnation
         plan = environment.plan_again(spec, earlier.spec, earlier.environment, moved)
     else:
@@ -86,7 +96,7 @@ async def gather(
         for archive in packing.archives(services.runs, digest):
             if f"code/{archive.name}" not in stored:
                 await orders.store_code(services, bucket, archive.name.partition(".")[0])
-    return Inputs(digest, plan, environment.setup_key(spec, plan))
+    return Inputs(digest, plan, environment.setup_key(spec, plan), *revision)
 
 
 def _no_code(services: Services) -> str:
@@ -95,8 +105,8 @@ def _no_code(services: Services) -> str:
     return NO_CODE
 
 
-async def _stored_code(services: Services, record: RunRecord) -> str:
-    """See that this machine has all of the run's code, which another may have launched."""
+async def stored_code(services: Services, record: RunRecord) -> str:
+    """Fetch the run's code, which another machine may have launched. Returns its digest."""
     if not (record.code and has_code(record)):
         return _no_code(services)
 

@@ -10,12 +10,10 @@ from urllib.parse import quote
 import msgspec
 
 from tpudeck import clock
-from tpudeck.agents.watch import refresh
 from tpudeck.errors import Conflict, NotFound, did_you_mean
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice, SliceRef
-from tpudeck.recovery.reconciler import Reconciler
-from tpudeck.recovery.world import RealWorld
+from tpudeck.recovery.loop import look_once
 from tpudeck.services import Services
 from tpudeck.store.blobs import Blobs
 
@@ -37,15 +35,19 @@ def choose(spec: RunSpec, slice: Slice) -> str:
 
 
 async def find(services: Services, name: str, near: Slice | None = None) -> RunRecord:
-    """The run's latest launch. Old runs were named after their slices, so `near` breaks a tie."""
+    """Return the latest launch of the run with this name or id.
+
+    Runs of earlier releases were named after their slices, so `near` breaks a tie.
+    """
     records = await _records(services)
-    if not (named := [record for record in records if record.name == name]):
+    ids = {record.run_id for record in records if record.id == name}
+    if not (named := [r for r in records if r.name == name or r.run_id in ids]):
         on_it = [record.name for record in records if record.ref.name == name]
         hint = f" The latest on that slice is {on_it[-1]}." if on_it else ""
         hint = hint or did_you_mean(name, (record.name for record in records), 0.6)
         raise NotFound(
-            f"There is no run called {name!r} to resume."
-            + (hint or " `tpudeck history` shows the name of each that was launched.")
+            f"There is no run called {name!r}."
+            + (hint or " `tpudeck runs` lists those that there are.")
             + "".join(f" {problem}" for problem in services.runs.problems)
         )
     if near and name == near.ref.name:
@@ -62,6 +64,9 @@ async def check(services: Services, spec: RunSpec, slice: Slice | None) -> None:
             f"There is a run called {spec.name} already. Continue it with --resume {spec.name},"
             " or choose another --name."
         )
+    is_its_slices = slice is None or spec.name == slice.ref.name
+    if not is_its_slices and any(r.ref.name == spec.name for r in await services.runs.all()):
+        raise Conflict(f"{spec.name} is the name of a slice. Choose another --name.")
 
 
 @asynccontextmanager
@@ -101,20 +106,12 @@ async def require_not_live_elsewhere(services: Services, name: str, slice: Slice
     if slice and any(record.belongs_on(slice) for record in live):
         return
     for record in live:
-        if not await _has_ended(services, record):
+        if not (await look_once(services, record)).ended:
             where = record.ref.name
             raise Conflict(
                 f"The run {name} is live on {where}, and a second copy would write over its"
                 f" checkpoints. Stop it first: `tpudeck kill {where}`."
             )
-
-
-async def _has_ended(services: Services, record: RunRecord) -> bool:
-    """Ask the cloud and the workers, as it may have ended while no keeper was looking."""
-    record, _ = await Reconciler(RealWorld(services, False), record.id, False).step()
-    if not record.ended:
-        record, _ = await refresh(services, record, lambda same: same)
-    return record.ended
 
 
 async def _records(services: Services) -> list[RunRecord]:

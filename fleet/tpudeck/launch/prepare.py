@@ -1,93 +1,139 @@
-"""Get a ready slice's hosts fit for a launch, or refuse it, while no other launch can step in."""
+"""The second step of a launch: pack its code and get the hosts ready. No run is disturbed."""
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from tpudeck.agents import orders
+from tpudeck.agents import credentials, orders
 from tpudeck.agents.delivery import SliceLost, equip, only_launch, unless_lost
+from tpudeck.agents.limit_terms import guard_for
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.cloud.additions import IfUnclaimed
+from tpudeck.code import environment
 from tpudeck.errors import Conflict
-from tpudeck.launch import replacing, workdir
-from tpudeck.launch.inputs import NO_CODE
-from tpudeck.model import wording
+from tpudeck.launch import inputs, replacing, workdir
+from tpudeck.launch.check import Plan
+from tpudeck.launch.inputs import NO_CODE, Inputs
+from tpudeck.limits import budget, disks, permission
+from tpudeck.model import gpus, wording
+from tpudeck.model.budgets import Budget
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import STORE_LABEL, Slice
 from tpudeck.services import Services
 from tpudeck.slices import access, creation
 from tpudeck.slices.access import SSH_PATIENCE
-from tpudeck_agent.protocol.wire import Status
+from tpudeck_agent.protocol.wire import Guard, Status
 
 
-@dataclass
-class Preparation:
-    services: Services
-    slice: Slice
-    spec: RunSpec
-    bucket: str | None
-    previous: RunRecord | None
-    may_replace: bool
-    recovers: bool
-    say: Say
+@dataclass(frozen=True)
+class Prepared:
+    slice: Slice  # with this store's labels
+    spec: RunSpec  # without its credentials
+    credentials: dict[str, str]
+    inputs: Inputs
+    budget: Budget | None
+    statuses: list[Status]  # of each worker; none on a slice that is queued or was preempted
 
-    async def make_ready(
-        self, held: AsyncExitStack, code: str | None
-    ) -> tuple[Slice, list[Status]]:
-        """Returns the slice, and each worker's status. `held` keeps other launches waiting.
 
-        The slice gets this store's labels, unless a run is live on it. If it is preempted meanwhile
-        and a recovery can take the run, it is returned as preempted, with no statuses.
-        """
-        services, slice, say = self.services, await self._admitted(), self.say
-        live = self.previous is not None and not self.previous.ended
-        what = "the agent" if code in (None, NO_CODE) else "the agent and the code"
-        say(f"Sending {what} to {wording.count(slice.hosts, 'worker')}.")
-        try:
-            lock = held.enter_async_context(only_launch(services, slice, SSH_PATIENCE, say))
-            await unless_lost(services, slice, lock)
-            found = await unless_lost(services, slice, equip(services, slice, None, SSH_PATIENCE))
-            replacing.check_with_its_workers(slice, self.spec, found, self.may_replace)
-            if code == NO_CODE:
-                await workdir.check_unsynced(
-                    services, slice, self.spec, self.previous, self.recovers, say
-                )
-            live = replacing.any_live(found)
-            if not live and not self.spec.only_watches:
-                slice = await creation.fit(services, slice, self.bucket, False, say)
-            upload = equip(services, slice, code, SSH_PATIENCE, say)
-            await unless_lost(services, slice, upload)
-        except SliceLost as lost:
-            return await self._left_to_recovery(lost, live), []
-        if self.previous and self.previous.slice.incarnation == slice.incarnation:
-            await catch_up(services, self.previous, logs=False)
-        return slice, found
+async def prepare(services: Services, plan: Plan, held: AsyncExitStack, say: Say) -> Prepared:
+    """Other launches on the slice wait until `held` is closed."""
+    slice, spec, earlier = plan.slice, plan.spec, plan.earlier
+    brought = await inputs.gather(services, slice, spec, plan.bucket, earlier)
+    chips = "gpu" if gpus.is_meant(slice.accelerator) else "tpu"
+    if installs := environment.describe(spec, brought.environment, chips):
+        say(installs)
+    if spec.sync is None and earlier and inputs.has_code(earlier):
+        if spec.resume:
+            say(f"{earlier.name} keeps its stored code. --sync DIR would send other code.")
+        if earlier.launched_from == services.runs.id:  # for a later launch with no command
+            spec = replace(spec, sync=earlier.spec.sync)
+    spec, stored = await credentials.store(services, slice, spec, plan.bucket, say)
+    found: list[Status] = []
+    if not plan.is_queued:
+        slice, found = await _equip(services, plan, held, brought.code, say)
+    allowed = await budget.take_over(services, slice, spec, plan.previous, found, plan.budget, say)
+    spec = replace(spec, budget=allowed.budget if allowed else None)
+    await _check_limits(services, slice, spec, guard_for(slice, spec, allowed), found, say)
+    # Last of all under a live run, since new labels make another store's keeper let go of it.
+    if not spec.only_watches and (plan.is_queued or replacing.any_live(found)):
+        slice = await creation.fit(services, slice, plan.bucket, plan.may_replace, say)
+    return Prepared(slice, spec, stored, brought, allowed, found)
 
-    async def _admitted(self) -> Slice:
-        """Add our key. An edit is slow, so an unlabelled slice gets our labels with it."""
-        services, slice = self.services, self.slice
-        if self.spec.attach or STORE_LABEL in slice.labels:
-            await access.admit(services, slice, self.say)
-            return slice
-        login = await access.login(services, slice.ref.project, slice, self.say)
-        fitting = await orders.fitting(services, self.bucket, slice, login)
-        news = (
-            f"Adding tpudeck's {'SSH key and ' if fitting.user else ''}labels to {slice.ref.name}."
+
+async def _equip(
+    services: Services, plan: Plan, held: AsyncExitStack, code: str | None, say: Say
+) -> tuple[Slice, list[Status]]:
+    """Send the agent and the code. Returns the slice, and each worker's status.
+
+    The slice gets this store's labels, unless a run is live on it. If it is preempted meanwhile
+    and a recovery can take the run, it is returned as preempted, with no statuses.
+    """
+    slice, spec, previous = await _with_our_key(services, plan, say), plan.spec, plan.previous
+    live = previous is not None and not previous.ended
+    what = "the agent" if code in (None, NO_CODE) else "the agent and the code"
+    say(f"Sending {what} to {wording.count(slice.hosts, 'worker')}.")
+    try:
+        lock = held.enter_async_context(only_launch(services, slice, SSH_PATIENCE, say))
+        await unless_lost(services, slice, lock)
+        found = await unless_lost(services, slice, equip(services, slice, None, SSH_PATIENCE))
+        replacing.check_with_its_workers(slice, spec, found, plan.may_replace)
+        if code == NO_CODE:
+            await workdir.check_unsynced(services, slice, spec, previous, plan.recovers, say)
+        live = replacing.any_live(found)
+        if not live and not spec.only_watches:
+            slice = await creation.fit(services, slice, plan.bucket, False, say)
+        await unless_lost(services, slice, equip(services, slice, code, SSH_PATIENCE, say))
+    except SliceLost as lost:
+        if live:  # that run has a recovery of its own under way, which must not be cut short
+            raise
+        return await _left_to_recovery(services, plan, lost, say), []
+    if previous and previous.slice.incarnation == slice.incarnation:
+        await catch_up(services, previous, logs=False)
+    return slice, found
+
+
+async def _with_our_key(services: Services, plan: Plan, say: Say) -> Slice:
+    """Add our SSH key. An edit is slow, so an unlabelled slice gets our labels with it."""
+    slice = plan.slice
+    if plan.spec.attach or STORE_LABEL in slice.labels:
+        await access.admit(services, slice, say)
+        return slice
+    login = await access.login(services, slice.ref.project, slice, say)
+    fitting = await orders.fitting(services, plan.bucket, slice, login)
+    news = f"Adding tpudeck's {'SSH key and ' if fitting.user else ''}labels to {slice.ref.name}."
+    return await access.refit(services, slice, IfUnclaimed(**asdict(fitting)), news, say)
+
+
+async def _left_to_recovery(services: Services, plan: Plan, lost: SliceLost, say: Say) -> Slice:
+    seen = lost.seen
+    if plan.spec.attach or not (plan.recovers and seen and seen.state == "preempted"):
+        raise lost
+    try:
+        await creation.fit(services, seen, plan.bucket, False, say)
+    except Conflict:  # it lacks this store's labels, and can no longer be edited
+        raise lost from None
+    say(f"{seen.ref.name} was preempted during the launch. The run starts on its successor.")
+    return seen
+
+
+async def _check_limits(
+    services: Services,
+    slice: Slice,
+    spec: RunSpec,
+    guard: Guard | None,
+    found: list[Status],
+    say: Say,
+) -> None:
+    if any(answer.report and answer.report.standing.leaving for answer in found):
+        name = slice.ref.name
+        raise Conflict(f"{name} is deleting itself, as its last run asked. Use `tpudeck up` again.")
+    if guard and guard.deletes and found:
+        await permission.check(services, slice, guard, say)
+    doomed = slice.pricing == "spot" or (guard is not None and guard.deletes)
+    if doomed and (path := disks.on_the_boot_disk(spec)):
+        say(
+            f"Warning: {path} is on each host's own disk, which is lost with the slice. Keep"
+            " checkpoints in a bucket."
         )
-        return await access.refit(services, slice, IfUnclaimed(**asdict(fitting)), news, self.say)
-
-    async def _left_to_recovery(self, lost: SliceLost, live: bool) -> Slice:
-        """A run that was live has a recovery of its own under way, which must not be cut short."""
-        seen = lost.seen
-        if live or self.spec.attach or not (self.recovers and seen and seen.state == "preempted"):
-            raise lost
-        try:
-            await creation.fit(self.services, seen, self.bucket, False, self.say)
-        except Conflict:  # it lacks this store's labels, and can no longer be edited
-            raise lost from None
-        self.say(
-            f"{seen.ref.name} was preempted during the launch. The run starts on its successor."
-        )
-        return seen

@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from string import Template
 from typing import Any
 
 from tpudeck.cloud.session import Apis
-from tpudeck.errors import CloudError, Conflict
+from tpudeck.errors import CloudError, CrossRegion
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import Slice
@@ -22,17 +22,6 @@ _PAIRS = {
     "eur8": ("europe-west3", "europe-west6"),
     "nam4": ("us-central1", "us-east1"),
 }
-
-
-class CrossRegion(Conflict):
-    """A launch needs `cross_region`. Nothing was changed."""
-
-    def __init__(self, mismatches: Sequence[str]) -> None:
-        super().__init__(
-            f"{' '.join(mismatches)} Every byte between regions is billed. Use a bucket in the"
-            " slice's region, or add --cross-region to accept that."
-        )
-        self.mismatches = list(mismatches)
 
 
 def buckets_in(spec: RunSpec, store: str | None) -> list[str]:

@@ -85,10 +85,12 @@ def check(spec: "RunSpec") -> None:
 
 
 def _check_name(spec: "RunSpec") -> None:
-    if spec.only_watches and (spec.name or spec.resume):
+    if spec.only_watches and (spec.name or spec.resume or spec.repeat):
         raise InvalidInput("A name is for a run with a command. Add --recover 'COMMAND'.")
     if spec.resume is not None and not spec.resume:
         raise InvalidInput("The run to resume has no name. Give the one that its launch printed.")
+    if spec.repeat is not None and (spec.resume or spec.sync is not None or not spec.repeat):
+        raise InvalidInput("Give --repeat a run's name, and neither --resume nor --sync.")
     if spec.resume and spec.name not in (None, spec.resume):
         raise InvalidInput("A resumed run keeps its name. Give --name or --resume, not both.")
     if spec.name is not None and not spec.resume and not _NAME.fullmatch(spec.name):

@@ -55,6 +55,7 @@ class RunSpec(Struct, frozen=True):
     skip_setup: bool = False  # on the hosts that there are now; a recovery's still get it
     hang_ceiling: float | None = None  # for a hang that is in doubt; None is 8 times the timeout
     unsynced: tuple[str, ...] = ()  # files on this machine that hold credentials
+    repeat: str | None = None  # the name of a run whose stored code and setup a new one takes
 
     @property
     def only_watches(self) -> bool:

@@ -154,6 +154,27 @@ class Slice(Struct, frozen=True):
         if reason := self.unable.get(ability):
             raise Conflict(reason)
 
+    def require_ready(self) -> None:
+        name = self.ref.name
+        self.require("ssh")
+        if self.state in ("preempted", "failed"):
+            raise Conflict(
+                f"{name} is {self.state}. `tpudeck restart {name} --recreate` replaces it."
+            )
+        if self.state != "ready" or not self.endpoints:
+            raise Conflict(f"{name} is {self.state}. Try again when `tpudeck list` shows it ready.")
+
+    def require_switchable(self, on: bool) -> None:
+        name = self.ref.name
+        if not self.stoppable:
+            raise Conflict(
+                "Google stops and starts only GPU VMs that are not flex-start, and the TPU API's"
+                f" one-host slices that are neither spot nor queued. {name} is not one."
+                " Deleting it is what ends its bill."
+            )
+        if self.state != (needed := "stopped" if on else "ready") and not (on and self.revivable):
+            raise Conflict(f"{name} is {self.state}, and must be {needed} for that.")
+
 
 class SliceSpec(Struct, frozen=True):
     name: str

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tpudeck.errors import Conflict
 from tpudeck.model.runs import ENDED, RunState
@@ -105,6 +105,42 @@ class RunView(Struct, frozen=True):
         return self.state in ENDED
 
 
+class Launch(Struct, frozen=True):
+    """One start of a run by a person. A run that was resumed has several."""
+
+    id: str
+    started: float
+    slice: str
+    zone: str
+    accelerator: str
+    commit: str | None
+    uncommitted: bool | None
+    state: RunState
+
+
+class RunSummary(RunView, frozen=True, kw_only=True):
+    """A run with what it cost and was made of. The fields of RunView are its latest launch's."""
+
+    slice: str | None
+    commit: str | None
+    uncommitted: bool | None  # whether its code differed from that commit
+    usd: Decimal | None
+    started: float
+    ended_at: float | None = field(name="ended")
+    waiting_for: str | None
+    setup: str | None
+    env: tuple[str, ...]  # the names of its variables and secrets
+    packages: tuple[str, ...]
+    launches: tuple[Launch, ...]
+    sweep: str | None = None
+    parameters: dict[str, str] = {}
+
+    def seconds(self, now: float) -> float | None:
+        """Return the time from its start to its end or to now, if its end is known."""
+        end = self.ended_at if self.ended else now
+        return None if end is None else max(end - self.started, 0)
+
+
 class Attention(Struct, frozen=True):
     rank: int  # 0 is the most urgent
     kind: str
@@ -132,6 +168,11 @@ class SliceView(Struct, frozen=True):
     @property
     def billing(self) -> bool:
         return self.exists and self.slice.state == "ready"
+
+    @property
+    def is_of_a_past_run(self) -> bool:
+        """Whether it stands for an ended run whose slice has gone, or has another run now."""
+        return bool(self.run and self.run.ended and not self.exists and not self.slice.workload)
 
     def require_killable(self) -> None:
         """A workload's nodes are its own only while it runs."""

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Protocol
 
 from tpudeck.agents import events
-from tpudeck.agents.watch import RunWatch
+from tpudeck.agents.watch import RunWatch, refresh
 from tpudeck.clock import uptime
 from tpudeck.errors import CloudError, DiskFull
 from tpudeck.model.runs import RunRecord
@@ -79,6 +79,14 @@ async def _tell_of_full_disk(services: Services, record: RunRecord) -> None:
         text = "The keeper's disk is full, so it cannot recover the run. Free some disk space"
         once = f"disk-full.{record.slice.incarnation}"
         await events.note(services, record, "stalled", text, once=once, by="keeper")
+
+
+async def look_once(services: Services, record: RunRecord) -> RunRecord:
+    """Ask the cloud and the workers how a run stands. It may have ended with no keeper looking."""
+    record, _ = await Reconciler(RealWorld(services, False), record.id, False).step()
+    if not record.ended and not record.recovery:
+        record, _ = await refresh(services, record, lambda same: same)
+    return record
 
 
 async def end(services: Services, record: RunRecord, how: End) -> None:

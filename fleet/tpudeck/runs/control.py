@@ -9,7 +9,8 @@ from tpudeck.agents import events, orders
 from tpudeck.agents.run_views import run_view
 from tpudeck.errors import Conflict, HostError
 from tpudeck.launch import inputs, names
-from tpudeck.launch.start import ensure_keeper, hand_over, launch, require_ready
+from tpudeck.launch.hand_over import ensure_keeper, hand_over
+from tpudeck.launch.start import launch
 from tpudeck.launch.startup import until_started
 from tpudeck.limits.budget import require_some_left
 from tpudeck.model.progress import Say
@@ -31,14 +32,21 @@ async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
         )
     if record.recovery:
         raise Conflict(f"{record.ref.name} is being recreated, and its run starts again by itself.")
-    require_ready(record.slice)
+    record.slice.require_ready()
     if record.status.state == "succeeded":
-        say(f"The run {record.name} has succeeded, so this starts a new one with its stored code.")
-        spec = replace(await inputs.repeatable(services, record), resume=None, sync=None)
-        return await launch(services, record.slice, spec, False, say, repeats=record)
+        return await relaunch(services, record, record.slice, say)
     record = await _revive(services, record, None)
     await hand_over(services, record)
     return await until_started(services, record, say)
+
+
+async def relaunch(services: Services, record: RunRecord, slice: Slice, say: Say) -> RunRecord:
+    """Launch an ended run again with its stored code: as a new run, if it succeeded."""
+    spec = replace(await inputs.repeatable(services, record), resume=record.id, sync=None)
+    if record.status.state == "succeeded":
+        say(f"The run {record.name} has succeeded, so this starts a new one with its stored code.")
+        spec = replace(spec, resume=None, repeat=record.id)
+    return await launch(services, slice, spec, False, say)
 
 
 async def move(services: Services, record: RunRecord, slice: Slice, say: Say) -> RunRecord:

@@ -1,6 +1,7 @@
 """Read the events of runs and slices as one history."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tpudeck.agents.bucket_logs import fetch_events
@@ -8,11 +9,10 @@ from tpudeck.agents.events import LEADERLESS, UNHEARD, note_leaderless_ending
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.agents.run_views import to_why
 from tpudeck.errors import CloudError
-from tpudeck.model.runs import RunRecord
+from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.slices import SliceRef
 from tpudeck.model.views import HistoryEntry
 from tpudeck.services import Services
-from tpudeck.store.runs import latest_of_each
 from tpudeck.workloads import memory
 from tpudeck_agent.protocol.wire import Event
 
@@ -27,20 +27,34 @@ async def read(
         named = name is None or ref.answers_to(name)
         return ref.project == project and zone in (None, ref.zone) and named
 
-    async def refresh(record: RunRecord) -> None:
-        await catch_up(services, record, logs=False, over_ssh=record.id in latest)
-        with suppress(CloudError):
-            await fetch_events(services, record)
-        await note_leaderless_ending(services, record)
-
     records = [record for record in await services.runs.all() if wanted(record.ref)]
-    latest = {record.id for record in latest_of_each(records)}
-    await asyncio.gather(*map(refresh, records))
+    await _copy_events(services, records)
     subjects = {record.id: record.ref for record in records}
     subjects |= {run: ref for run, ref in await memory.runs(services, project) if wanted(ref)}
     for key in await services.archive.slices_with_events():
         if wanted(ref := SliceRef(*key.split("/", 3))):
             subjects[key] = ref
+    return await _entries(services, subjects)
+
+
+async def of_run(services: Services, run: Run) -> list[HistoryEntry]:
+    await _copy_events(services, run.launches)
+    return await _entries(services, {launch.id: launch.ref for launch in run.launches})
+
+
+async def _copy_events(services: Services, records: Sequence[RunRecord]) -> None:
+    current = {record.id for record in await services.runs.current()}
+
+    async def copy(record: RunRecord) -> None:
+        await catch_up(services, record, logs=False, over_ssh=record.id in current)
+        with suppress(CloudError):
+            await fetch_events(services, record)
+        await note_leaderless_ending(services, record)
+
+    await asyncio.gather(*map(copy, records))
+
+
+async def _entries(services: Services, subjects: dict[str, SliceRef]) -> list[HistoryEntry]:
     entries = [
         HistoryEntry(
             time=event.time,

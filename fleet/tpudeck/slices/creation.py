@@ -244,6 +244,22 @@ async def recreate(
         raise
 
 
+async def create_again(services: Services, record: RunRecord, say: Say) -> Slice:
+    """Make a slice like the deleted one of this run, for this machine, and wait until it is ready.
+
+    It gets orders of its own, or its hosts would start whatever ran last on the old one.
+    """
+    old, lineage = record.slice, secrets.token_hex(8)
+    old.require("recreate")
+    if not services.runs.is_own(record.bucket):  # anyone could have written its startup script
+        raise Conflict(f"{record.name} is in a bucket that you have not named. Use `tpudeck up`.")
+    login = await access.login(services, old.ref.project, None, say)
+    blueprint = fitted(old.blueprint, await orders.fitting(services, record.bucket, login=login))
+    say(f"Creating {old.ref.name}, {wording.a(old.pricing)} {old.hardware}, in {old.ref.zone}.")
+    await _create(services, old.ref, blueprint, lineage, say)
+    return await _until_ready(services, old.ref, None, queued=False)
+
+
 async def _create(
     services: Services, ref: SliceRef, blueprint: dict[str, Any], lineage: str, say: Say
 ) -> Slice:

@@ -3,7 +3,6 @@
 from tpudeck.agents import events, orders
 from tpudeck.agents.delivery import deliver
 from tpudeck.cloud.polling import poll
-from tpudeck.errors import Conflict
 from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
 from tpudeck.run_state import requests
@@ -11,20 +10,8 @@ from tpudeck.services import Services
 from tpudeck.slices.access import SSH_PATIENCE
 
 
-def check(slice: Slice, on: bool) -> None:
-    name = slice.ref.name
-    if not slice.stoppable:
-        raise Conflict(
-            "Google stops and starts only GPU VMs that are not flex-start, and the TPU API's"
-            f" one-host slices that are neither spot nor queued. {name} is not one."
-            " Deleting it is what ends its bill."
-        )
-    if slice.state != (needed := "stopped" if on else "ready") and not (on and slice.revivable):
-        raise Conflict(f"{name} is {slice.state}, and must be {needed} for that.")
-
-
 async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
-    check(slice, on)
+    slice.require_switchable(on)
     say(f"{'Starting' if on else 'Stopping'} {slice.ref.name}.")
     provider = services.providers.of_hosts(slice.ref)
     await provider.warm_up()

@@ -34,15 +34,24 @@ async def upload(
 
 @verbs.command()
 @click.argument("name")
-@click.argument("remote")
-@click.argument("local")
+@click.argument("remote", required=False)
+@click.argument("local", default=".")
+@click.option("--code", metavar="DIR", help="Put the run's exact code in this new folder instead.")
 @_worker_option
-async def download(fleet: Fleet, name: str, remote: str, local: str, worker: int) -> None:
+async def download(
+    fleet: Fleet, name: str, remote: str | None, local: str, code: str | None, worker: int
+) -> None:
     """Copy a file or a folder from a worker. REMOTE starts from ~/workdir.
 
+    NAME is a slice or a run. Of a run that has left its slice, the stored code can be copied.
     Either path may be gs://BUCKET/PATH instead.
     """
-    _report(await fleet.files.download(name, remote, local, worker, say), local)
+    if code and remote is None:
+        _report(await fleet.files.download_code(name, code), code)
+    elif remote is not None and code is None:
+        _report(await fleet.files.download(name, remote, local, worker, say), local)
+    else:
+        raise click.UsageError("Give either the REMOTE path to copy, or --code DIR.")
 
 
 @verbs.command()

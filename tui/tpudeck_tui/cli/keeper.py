@@ -6,8 +6,7 @@ import contextlib
 import click
 
 from tpudeck import Fleet
-from tpudeck.keeper.deploy import COST, MACHINE, ROLES
-from tpudeck.keeper.service import serve_until_signalled
+from tpudeck.api.keeper import COST, MACHINE, ROLES, serve_until_signalled
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import Invocation, confirm, say, verbs
 from tpudeck_tui.cli.run_options import run_flags
@@ -35,8 +34,8 @@ async def stop(fleet: Fleet) -> None:
 async def status(fleet: Fleet, as_json: bool) -> None:
     """Say whether a keeper is serving."""
     pid, log = fleet.keeper.pid(), str(fleet.keeper.log_file)
-    deployed = await fleet.deployed_keepers()
-    for sentence in await fleet.outdated_keepers():
+    deployed = await fleet.keeper.deployed()
+    for sentence in await fleet.keeper.outdated():
         say(sentence)
     if as_json:
         serving = bool(pid or deployed)
@@ -54,16 +53,16 @@ async def deploy(
     fleet: Fleet, bucket: str | None, service_account: str | None, remove: bool, yes: bool
 ) -> None:
     """Put a keeper for the bucket on a small VM. Run it again to upgrade."""
-    bucket = fleet.bucket(bucket)
+    bucket = fleet.keeper.bucket(bucket)
     if remove:
         loss = "Its runs go on, but come back from a preemption only through a laptop's keeper."
         await confirm(yes, None, f"Delete the deployed keeper of {bucket}?", [loss])
-        removed = await fleet.remove_keeper(bucket, say)
+        removed = await fleet.keeper.remove_deployed(bucket, say)
         say("The keeper's VM is deleted." if removed else f"{bucket} has no deployed keeper.")
         return
     say(f"The keeper runs on an {MACHINE} VM, which costs {COST}.\nIts account needs {ROLES}.")
     await confirm(yes, None, f"Deploy a keeper for {bucket}, replacing any that it has?", [])
-    await fleet.deploy_keeper(bucket, service_account, say)
+    await fleet.keeper.deploy(bucket, service_account, say)
     say(f"The keeper is serving {bucket}. `tpudeck keeper deploy --remove` deletes it.")
 
 

@@ -1,5 +1,6 @@
 """What the commands print: JSON for programs, and tables for people."""
 
+import time
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -21,6 +22,10 @@ def print_json(data: object) -> None:
     """Print it on stdout. A loss that is not finite becomes null, as JSON has no NaN."""
     encoded = msgspec.json.Encoder(decimal_format="number").encode(data)
     click.echo(msgspec.json.format(encoded).decode())
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def usd(amount: Decimal | None) -> float | None:

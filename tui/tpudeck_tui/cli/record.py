@@ -1,6 +1,4 @@
-"""Commands about what happened: why, history and metrics. They accept a deleted slice."""
-
-import time
+"""Commands about what happened: why, history and metrics. Each takes a run, or a slice."""
 
 import click
 
@@ -21,7 +19,7 @@ async def why(fleet: Fleet, name: str | None, folder: str | None, as_json: bool)
     elif folder and name is None:
         cause = diagnose_folder(folder)
     else:
-        raise click.UsageError("Give either a slice's name or --logs DIR.")
+        raise click.UsageError("Give either the name of a run or a slice, or --logs DIR.")
     if as_json:
         output.print_json(cause)
     else:
@@ -29,24 +27,20 @@ async def why(fleet: Fleet, name: str | None, folder: str | None, as_json: bool)
         click.echo(inert("\n".join([wording.why_line(cause), *evidence, cause.advice])))
 
 
-def _when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
-
-
 def _event_row(entry: HistoryEntry) -> list[object]:
     attempt, step = entry.attempt or wording.NONE, wording.whole(entry.step)
-    return [_when(entry.time), entry.name, attempt, step, entry.kind, entry.by, entry.text]
+    return [output.moment(entry.time), entry.name, attempt, step, entry.kind, entry.by, entry.text]
 
 
 def _metric_row(point: Metric) -> list[object]:
     pace = wording.pace(point.throughput, point.unit)
-    return [_when(point.time), point.attempt, point.step, wording.loss(point.loss), pace]
+    return [output.moment(point.time), point.attempt, point.step, wording.loss(point.loss), pace]
 
 
 @verbs.command()
 @click.argument("name", required=False)
 async def history(fleet: Fleet, name: str | None, as_json: bool) -> None:
-    """Show the timeline of a slice's runs, or of all runs."""
+    """Show the timeline of a run, of a slice's runs, or of all runs."""
     entries = await fleet.history(name)
     if as_json:
         output.print_json(entries)

@@ -59,7 +59,7 @@ def unsent_script(spec: RunSpec) -> str | None:
     if not script.endswith((".py", ".sh")) or os.path.isabs(script) or not os.path.isfile(script):
         return None
     if spec.sync is None:
-        brought = spec.setup or spec.resume
+        brought = spec.setup or spec.resume or spec.repeat
         return None if brought else f"{script} is not sent from here. To send it, add --sync ."
     folder, here = Path(spec.sync).expanduser().resolve(), Path(script).resolve()
     if os.path.exists(folder / script) or folder not in here.parents:

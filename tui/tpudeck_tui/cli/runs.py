@@ -8,7 +8,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from tpudeck import CrossRegion, Fleet, NotFound, RunSpec, RunView, SliceView
+from tpudeck import Conflict, CrossRegion, Fleet, NotFound, RunSpec, RunView, SliceView
 from tpudeck.model import wording
 from tpudeck.workflows import training
 from tpudeck_tui.cli import output, run_words
@@ -45,7 +45,8 @@ async def run(
         raise click.UsageError("Name the slice first: tpudeck run NAME 'COMMAND', or NAME -f FILE.")
     view = None
     if (base := run_words.given(words, file)) is None:  # together, since each asks the cloud
-        last = fleet.launch_of(options["resume"]) if options["resume"] else fleet.last_launch(name)
+        earlier = options["resume"] or options["repeat"]
+        last = fleet.launch_of(earlier) if earlier else fleet.last_launch(name)
         base, view = await asyncio.gather(last, fleet.status(name, prices=False))
         if not base.resume:
             say(f"The last run on {name} succeeded, so this is a new one.")
@@ -76,7 +77,7 @@ async def launch(
 
 
 async def report_launch(fleet: Fleet, view: SliceView, follow: bool) -> None:
-    say("\n".join(promises.of_launch(view, await fleet.deployed_keepers())))
+    say("\n".join(promises.of_launch(view, await fleet.keeper.deployed())))
     if follow:
         await print_logs(fleet, view)
         exit_as(await fleet.wait(view))
@@ -86,7 +87,7 @@ async def report_launch(fleet: Fleet, view: SliceView, follow: bool) -> None:
 @click.argument("name")
 @click.option("--timeout", type=Duration(bare_unit="h"), help="Give up waiting after this long.")
 async def wait(fleet: Fleet, name: str, timeout: float | None, as_json: bool) -> None:
-    """Wait for the run to end. Exits 0 if it succeeded."""
+    """Wait for a run, or a slice's latest, to end. Exits 0 if it succeeded."""
     ended = await training.wait(fleet, name, timeout, say)
     if as_json:
         output.print_json(ended)
@@ -102,9 +103,17 @@ def exit_as(run: RunView) -> None:
 @click.argument("name")
 @click.option("--recreate", is_flag=True, help="Delete the slice, and create the same again.")
 async def restart(fleet: Fleet, name: str, recreate: bool, yes: bool) -> None:
-    """Start the run again with its stored code. After a success, that is a new run."""
-    view = await fleet.status(name, prices=False)
-    if recreate:
+    """Start the run again with its stored code. After a success, that is a new run.
+
+    NAME is a run, or a slice for its latest.
+    """
+    view = await fleet.locate(name)
+    run, name = name, view.name
+    if recreate and view.is_of_a_past_run:
+        question = f"Create {name} ({wording.identity(view)}) again, and start {run} there?"
+        await confirm(yes, None, question, [])
+        await fleet.recreate(view, say)
+    elif recreate:
         question = f"Recreate {name} ({wording.identity(view)})?"
         await confirm(yes, view, question, stakes.losses(view, "recreate"), word=name)
         await fleet.recreate(view, say)
@@ -118,13 +127,16 @@ async def restart(fleet: Fleet, name: str, recreate: bool, yes: bool) -> None:
 @verbs.command()
 @click.argument("name")
 async def kill(fleet: Fleet, name: str, yes: bool) -> None:
-    """Stop the run for good. The slice stays."""
-    view = await fleet.status(name, prices=False)
+    """Stop a run, or a slice's latest, for good. The slice stays."""
+    view = await fleet.locate(name)
+    name = view.name
     harmless = view.run is None or view.run.ended or view.run.attached
     await confirm(yes or harmless, view, f"Stop the run on {name}?", stakes.losses(view, "kill"))
     say(stakes.killed(view, await fleet.kill(view)))
-    with suppress(NotFound):  # it was between two incarnations
-        view = await fleet.status(name, prices=False)
+    if view.is_of_a_past_run:
+        return
+    with suppress(NotFound, Conflict):  # it was between two incarnations
+        view = await fleet.status(view, prices=False)
         if view.slice.state in ("ready", "creating", "queued"):
             when = "" if view.billing else ", once it is ready,"
             say(f"The slice costs {wording.price(view)}{when} until `tpudeck down {name}`.")

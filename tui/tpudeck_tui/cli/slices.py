@@ -7,7 +7,6 @@ import click
 from tpudeck import Fleet, SliceView
 from tpudeck.model import wording
 from tpudeck.model.wording import NONE
-from tpudeck.slices import power
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import confirm, say, verbs, warn
 from tpudeck_tui.cli.run_options import run_flags
@@ -100,7 +99,7 @@ async def down(fleet: Fleet, name: str, yes: bool) -> None:
 async def stop(fleet: Fleet, name: str, yes: bool) -> None:
     """Power off a GPU VM or a one-host, on-demand TPU node, keeping its disk."""
     view = await fleet.status(name, prices=False)
-    power.check(view.slice, on=False)
+    view.slice.require_switchable(on=False)
     await confirm(yes, view, f"Stop {name}?", stakes.losses(view, "stop"), word=name)
     await fleet.stop(view, say)
     say(f"{name} is stopped. `tpudeck start {name}` brings it back.")

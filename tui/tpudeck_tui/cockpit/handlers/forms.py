@@ -176,7 +176,7 @@ async def _launch(fleet: Fleet, spec: RunSpec, view: SliceView, say: Say) -> str
         raise Conflict(
             f"{' '.join(refusal.mismatches)} To pay for that, use `tpudeck run --cross-region`."
         ) from None
-    lines = [line.split() for line in promises.of_launch(view, await fleet.deployed_keepers())]
+    lines = [line.split() for line in promises.of_launch(view, await fleet.keeper.deployed())]
     terms = (" ".join(words) for words in lines if words[0] in ("Start", "Recovery", "Budget"))
     assert view.run
     where = f"{'started on' if view.billing else 'stored for'} {view.name}"

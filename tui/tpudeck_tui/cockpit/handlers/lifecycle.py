@@ -7,7 +7,6 @@ from tpudeck import Conflict, SliceView
 from tpudeck.model import wording
 from tpudeck.model.attention import holds_quota_for_nothing
 from tpudeck.model.progress import Say
-from tpudeck.slices import power
 from tpudeck_tui.cockpit.handlers.selection import Work, chosen, confirm
 from tpudeck_tui.cockpit.widgets.page import Page
 from tpudeck_tui.messages import stakes
@@ -62,13 +61,13 @@ def action_clear(page: Page) -> None:
 
 
 def action_stop(page: Page) -> None:
-    views = chosen(page, lambda view: power.check(view.slice, on=False))
+    views = chosen(page, lambda view: view.slice.require_switchable(on=False))
     work = _reported(page.fleet.stop, "stopped")
     confirm(page, views, "Stop", partial(stakes.losses, action="stop"), work, typed=True)
 
 
 def action_start(page: Page) -> None:
-    views = chosen(page, lambda view: power.check(view.slice, on=True))
+    views = chosen(page, lambda view: view.slice.require_switchable(on=True))
     work = _reported(page.fleet.start, "started")
     confirm(page, views, "Start", lambda view: [f"It will cost {wording.price(view)}."], work)
 

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from tpudeck import Conflict, SliceView
-from tpudeck.launch.start import require_ready
 from tpudeck.model import wording
 from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
@@ -35,7 +34,7 @@ def chosen(
 
 
 def check_ready(view: SliceView) -> None:
-    require_ready(view.slice)
+    view.slice.require_ready()
 
 
 def name_or_count(views: Sequence[SliceView]) -> str:

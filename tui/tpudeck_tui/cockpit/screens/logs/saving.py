@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from tpudeck import InvalidInput
+from tpudeck.api.logs import Feed, Scrollback
 from tpudeck.concurrency import in_thread
-from tpudeck.logs.scrollback import Scrollback
 from tpudeck.model import wording
 from tpudeck.model.progress import Say
-from tpudeck.runs.log_feed import Feed
 from tpudeck_tui.messages import log_wording
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from tpudeck import SliceView
-from tpudeck.logs.scrollback import Scrollback
+from tpudeck.api.logs import Feed, Scrollback
 from tpudeck.model import wording
-from tpudeck.runs.log_feed import Feed
 from tpudeck_tui.cockpit.widgets.lines import Cell, Row
 from tpudeck_tui.messages import log_wording
 

@@ -1,0 +1,62 @@
+"""Put a run's records, its cost and what it was made of into one summary."""
+
+from msgspec.structs import asdict
+
+from tpudeck.api.spend import Spend
+from tpudeck.code import environment
+from tpudeck.model.credentials import redacted
+from tpudeck.model.runs import Run, RunRecord
+from tpudeck.model.spend import RunUsage
+from tpudeck.model.views import Launch, RunSummary
+from tpudeck.runs import catalogue
+from tpudeck.runs.supervised import run_view
+from tpudeck.services import Services
+
+
+async def read(
+    services: Services, spend: Spend, zone: str | None, name: str | None
+) -> list[RunSummary]:
+    """Return the summaries of every run, or of a name's, the most lately launched first."""
+
+    def is_wanted(launch: RunRecord) -> bool:
+        return zone in (None, launch.ref.zone) and (name is None or launch.ref.answers_to(name))
+
+    if name and (run := await catalogue.named(services, name)):
+        runs = [run]
+    else:
+        runs = [run for run in await catalogue.every(services) if any(map(is_wanted, run.launches))]
+    runs = await catalogue.refreshed(services, sorted(runs, key=lambda run: -run.latest.created))
+    usage = await spend.usage(runs)
+    return [_summary(run, usage[run.id]) for run in runs]
+
+
+def _summary(run: Run, usage: RunUsage) -> RunSummary:
+    record, spec = run.latest, run.latest.spec
+    view = run_view(record)
+    return RunSummary(
+        **asdict(view),
+        slice=record.ref.name,
+        commit=record.commit,
+        uncommitted=record.uncommitted,
+        usd=usage.amount.usd,
+        started=run.launches[0].created,
+        ended_at=usage.ended,
+        waiting_for=view.reason if view.state == "waiting" and view.reason else None,
+        setup=spec.setup and redacted(spec.setup),
+        env=tuple(sorted({*spec.env, *record.credentials, *spec.secret_variables})),
+        packages=environment.packages(record.environment),
+        launches=tuple(map(_launch, run.launches)),
+    )
+
+
+def _launch(record: RunRecord) -> Launch:
+    return Launch(
+        id=record.id,
+        started=record.created,
+        slice=record.ref.name,
+        zone=record.ref.zone,
+        accelerator=record.slice.hardware,
+        commit=record.commit,
+        uncommitted=record.uncommitted,
+        state=record.status.state,
+    )

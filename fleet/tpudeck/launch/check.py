@@ -1,0 +1,92 @@
+"""The first step of a launch: settle what is asked for, or refuse it. No slice is touched."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tpudeck.agents import orders
+from tpudeck.code import environment, packing
+from tpudeck.errors import InvalidInput
+from tpudeck.launch import inputs, names, replacing
+from tpudeck.limits import budget, regions
+from tpudeck.model.buckets import parse_bucket
+from tpudeck.model.budgets import Budget
+from tpudeck.model.progress import Say
+from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.slices import BUCKET_KEY, Slice
+from tpudeck.recovery import heartbeat
+from tpudeck.services import Services
+
+
+@dataclass(frozen=True)
+class Plan:
+    slice: Slice
+    spec: RunSpec
+    bucket: str | None
+    previous: RunRecord | None  # the slice's last launch
+    earlier: RunRecord | None  # the one that is resumed or repeated
+    may_replace: bool
+    recovers: bool
+    is_queued: bool  # so the run is stored, and nothing is waited for
+    granted: tuple[str, ...]
+    budget: Budget | None
+
+
+async def check(
+    services: Services, slice: Slice, spec: RunSpec, may_replace: bool, say: Say
+) -> Plan:
+    slice.require("ssh")
+    is_queued = slice.state in ("queued", "creating") and slice.queued_resource is not None
+    if not is_queued or spec.attach:
+        slice.require_ready()
+    is_ours = bool(spec.command) if spec.attach else slice.lineage is not None
+    recovers = slice.pricing == "spot" and is_ours if spec.recover is None else spec.recover
+    if spec.recover or (spec.attach and recovers):
+        slice.require("recreate")
+    source = spec.resume or spec.repeat
+    if earlier := await names.find(services, source, slice) if source else None:
+        spec = await inputs.inherit(services, spec, earlier)
+    spec.check()
+    environment.check(spec)
+    previous = await services.runs.on(slice)
+    if previous and not previous.ended:
+        if previous.spec.only_watches or (spec.attach and previous.watching):
+            may_replace = True  # nothing is stopped by that
+        elif not may_replace:
+            await replacing.refuse_unless_ended(services, previous)
+    bucket = await _bucket_for(services, slice, spec)
+    await names.check(services, spec, slice)
+    await services.secrets.require(spec.secret_variables.values())
+    granted = await services.secrets.granted(spec.secret_variables.values(), slice)
+    await regions.check(slice, spec, bucket, say)
+    allowed = await budget.allow(services, slice, spec, previous, say)
+    spec = _with_absolute_collect_to(spec, bucket)
+    if spec.sync is not None:
+        spec = replace(spec, sync=str(packing.check_folder(spec.sync)))
+    return Plan(
+        slice, spec, bucket, previous, earlier, may_replace, recovers, is_queued, granted, allowed
+    )
+
+
+async def _bucket_for(services: Services, slice: Slice, spec: RunSpec) -> str | None:
+    """Check and return the bucket that was named, or else the slice's if it is the user's."""
+    named, its = spec.bucket or services.settings.bucket, slice.metadata.get(BUCKET_KEY)
+    named = named or (its if its and services.runs.was_named(its) else None)
+    if not named or spec.only_watches:
+        return None
+    await orders.check_bucket(services, bucket := parse_bucket(named).url)
+    await heartbeat.refuse_outdated_deployment(services, bucket)
+    return bucket
+
+
+def _with_absolute_collect_to(spec: RunSpec, bucket: str | None) -> RunSpec:
+    """Check that `collect_to` is writable. The keeper copies there later, from another folder."""
+    if bucket or not spec.collect:
+        return spec
+    folder = Path(spec.collect_to or ".").expanduser().absolute()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InvalidInput(f"Files cannot be written in {folder}. Give another --collect-to.")
+    return replace(spec, collect_to=str(folder))

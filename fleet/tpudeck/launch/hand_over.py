@@ -1,0 +1,53 @@
+"""Pass what a run's record says to its bucket, its workers and a keeper."""
+
+from tpudeck.agents import orders
+from tpudeck.agents.delivery import deliver
+from tpudeck.errors import HostError, TpudeckError
+from tpudeck.model.runs import RunRecord
+from tpudeck.recovery import heartbeat
+from tpudeck.recovery.keeper_process import KeeperProcess
+from tpudeck.services import Services
+
+
+async def ensure_keeper(services: Services, record: RunRecord) -> None:
+    """Start a keeper unless one serves the run. Even without recovery it copies the logs."""
+    keeper = KeeperProcess(services.settings)
+    if record.bucket and not keeper.is_outdated():
+        if await heartbeat.is_deployed(services, record.bucket):
+            return
+        if not services.runs.is_own(record.bucket):
+            return  # it is for its owner's keeper
+    await keeper.start(until_idle=True)
+
+
+async def hand_over(services: Services, record: RunRecord) -> None:
+    """Tell every worker what the record now says, and see that a keeper serves it."""
+    try:
+        await publish(services, record)
+    except TpudeckError:
+        if record.stopped:  # which needs no keeper, and none can start on a full disk
+            await tell_workers(services, record)
+        raise
+    await tell_workers(services, record)
+
+
+async def publish(services: Services, record: RunRecord) -> None:
+    await orders.publish(services, record)
+    if not record.ended:
+        await ensure_keeper(services, record)
+
+
+async def tell_workers(services: Services, record: RunRecord) -> None:
+    if record.slice.state != "ready" or not services.runs.can_ssh(record):
+        return
+    try:
+        await deliver(services, record, range(len(record.slice.endpoints)), patience=15)
+    except HostError as error:
+        if record.ended:  # and so no keeper delivers anything
+            raise HostError(
+                f"{error}\nNot every worker has the request. Repeat this command."
+            ) from error
+        raise HostError(
+            f"{error}\nThe request is recorded: a keeper passes it on when the worker answers,"
+            " and so does repeating this command."
+        ) from error
