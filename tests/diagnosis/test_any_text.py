@@ -30,7 +30,7 @@ LINES = st.lists(st.sampled_from(WHOLE) | st.sampled_from(PIECES) | st.text(), m
 
 @settings(deadline=None, max_examples=300, derandomize=True, database=None)
 @given(st.lists(LINES, max_size=20), st.none() | st.integers(-64, 255), st.booleans())
-def test_any_text_gives_a_small_testimony_and_a_verdict(lines, code, stopped):
+def test_any_text_gives_a_small_result_and_a_verdict(lines, code, stopped):
     reader, examiner = StepReader(r"T(?P<step>\S*) (?P<loss>\S*)"), Examiner()
     for line in lines:
         reading = reader.feed(line)

@@ -12,8 +12,8 @@ def stopped(log=STEPS):
     return examine(log).testimony(-15, stopped=True)
 
 
-def blame(*testimonies):
-    verdict = conclude(dict(enumerate(testimonies)))
+def blame(*results):
+    verdict = conclude(dict(enumerate(results)))
     return verdict.kind, verdict.worker
 
 
