@@ -1,6 +1,6 @@
 """How long spend takes to show, on a year of history for 1,000 slices.
 
-Every slice is preempted and recreated once a day, which makes 365,000 stretches. The peer is the
+Every slice is preempted and recreated once a day, which makes 365,000 intervals. The peer is the
 plain way to answer the same question: read every row of the ledger, and add them up.
 """
 
@@ -33,10 +33,10 @@ async def write_history(services, project):
         running = ledger.running(db, project)
         for day in range(365, 0, -1):
             past = (
-                stretch._replace(
-                    incarnation=f"day-{day}", rate=stretch.rate or "9.6", owner=f"user-{n % 25}"
+                interval._replace(
+                    incarnation=f"day-{day}", rate=interval.rate or "9.6", owner=f"user-{n % 25}"
                 ).during(start := born - (day + 1) * DAY + n * 60_000, start + 23 * HOUR, SEEN)
-                for n, stretch in enumerate(running)
+                for n, interval in enumerate(running)
             )
             ledger.rewrite(db, {}, past)
 

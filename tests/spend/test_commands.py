@@ -121,8 +121,10 @@ async def test_a_real_run_has_a_goodput(lab, fleet):
     steps = 'sleep 1; for i in {1..20}; do echo "step $i | loss 2.5"; sleep 0.05; done'
     await fleet.run("box", RunSpec(steps, recover=False))
     await fleet.wait("box")
-    run = lab.json("cost", "box")["run"]
+    cost = lab.json("cost", "box")
+    run = cost["run"]
+    assert run["total"]["usd"] < cost["usd"]  # the idle time is the slice's
     parts = {use: part["usd"] for use, part in run["parts"].items()}
-    assert min(parts["training"], parts["setup"], parts["idle"]) > parts["redone"] == 0
+    assert min(parts["training"], parts["setup"]) > parts["redone"] == 0
     assert sum(parts.values()) == pytest.approx(run["total"]["usd"], abs=1e-5)
     assert 0 < run["goodput"] < 100

@@ -12,10 +12,10 @@ async def deployed(world, by, name="keeper"):
     return SpendRecorder((await world.machine(name, bucket=BUCKET)).services, deployed=True)
 
 
-async def serve(world, accountant, minutes):
+async def serve(world, recorder, minutes):
     for _ in range(minutes):
         world.now += MINUTE
-        await accountant.make_round()
+        await recorder.make_round()
 
 
 async def test_the_keepers_account_replaces_a_sleeping_laptops_guess(world):
@@ -73,7 +73,7 @@ async def test_a_page_that_cannot_be_read_is_named_and_costs_only_itself(world):
     ]
     page = {"format": 1, "watched": [], "stretches": rows}
     (folder / "2027-03-10.json").write_text(json.dumps(page))
-    damaged, newer = await team.read(ann.services, ["lab"])
+    damaged, newer = await team.read(*ann.stores, ["lab"])
     assert "2027-03-08.json" in damaged
     assert "newer tpudeck" in newer
     assert (await ann.total()).usd == 16

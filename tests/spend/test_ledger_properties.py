@@ -3,16 +3,19 @@
 import asyncio
 import tempfile
 from fractions import Fraction
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tests.spend.test_runs import launch
 from tests.spend.world import BUCKET, DAY, HOUR, World
 from tpudeck.keeper.spend import SpendRecorder, brief
+from tpudeck.model.runs import runs_of
 from tpudeck.spend import ledger, team
+from tpudeck_agent.protocol.wire import Event
 
 NAMES = st.sampled_from(["a", "b"])
 PRICES = st.sampled_from(["0.54", "1.40", "6.430995"])
@@ -75,8 +78,8 @@ async def check_sound(machine):
     rows = await database.read(lambda db: [*ledger.select(db, "1").values()])
     rows += await database.read(lambda db: ledger.running(db, "lab"))
     assert all(row.start <= row.end for row in rows)
-    for one, other in pairwise(sorted(rows, key=lambda row: (row.life, row.span))):
-        assert one.life != other.life or one.end <= other.start
+    for one, other in pairwise(sorted(rows, key=lambda row: (row.key, row.span))):
+        assert one.key != other.key or one.end <= other.start
     statement = await machine.spend.statement("all")
     scanned = [await machine.spend.statement("all", name=name) for name in "ab"]
     assert statement.cost.items == tuple(item for each in scanned for item in each.cost.items)
@@ -135,6 +138,44 @@ def test_once_the_clock_is_right_a_slice_has_cost_its_age(steps):
     played(story)
 
 
+RUNS = st.tuples(st.sampled_from(["launch", "resume", "finished", "restarted"]), NAMES)
+
+
+@PATIENT
+@given(st.lists(st.one_of(CHANGES, WAITS, WAITS, LOOKS, RUNS, RUNS), min_size=12, max_size=40))
+def test_runs_and_idle_time_add_up_to_the_statement(steps):
+    async def story(world):
+        laptop, latest = await world.machine(), {}
+        world.create()
+        for n, (what, which) in enumerate([("create", "a"), ("launch", "a"), ("look", 0), *steps]):
+            if what in ("launch", "resume") and which in world.slices:
+                resumed = latest["a"].run_id if what == "resume" else ""
+                fields = {"slice": world.slices[which], "first_launch": resumed, "owner": which}
+                latest[which] = await launch(world, laptop, f"run{n}", **fields)
+            elif what in ("finished", "restarted") and which in latest:
+                event = Event(str(n), what, "", 1, world.now)
+                await laptop.services.archive.add_event(latest[which].id, event.id, event)
+            elif what not in ("launch", "resume", "finished", "restarted"):
+                await act(world, [laptop, laptop], what, which)
+        for period, by in product(("all", "today", "last-month"), ("run", "owner")):
+            statement = await laptop.spend.statement(period, by)
+            for field in ("usd", "estimated_usd", "possible_usd"):
+                parts = [Fraction(getattr(line.amount, field)) for line in statement.lines]
+                assert min(parts, default=0) >= 0
+                assert is_exactly(getattr(statement.total, field), sum(parts))
+            assert sum(line.usd_per_hour for line in statement.lines) == statement.cost.usd_per_hour
+        lines = [x for x in (await laptop.spend.statement("all", "run")).lines if x.about["run"]]
+        listed = {line.about["run"]: line.amount.usd for line in lines}
+        assert len(listed) == len(lines)
+        runs = runs_of(await laptop.services.runs.all())
+        usage = await laptop.spend.usage(runs)
+        for run in runs:
+            own = await laptop.spend.statement("all", run=run)
+            assert own.total.usd == usage[run.id].amount.usd == listed.get(run.id, 0)
+
+    played(story)
+
+
 @settings(PATIENT, max_examples=30)
 @given(
     st.lists(
@@ -150,19 +191,19 @@ def test_teammates_see_what_the_deployed_keeper_saw_whenever_they_looked(steps):
         mates = [await world.machine(name, bucket=BUCKET) for name in ("ann", "bo")]
         keeper = await world.machine("keeper", bucket=BUCKET)
         await brief(mates[0].services, BUCKET)
-        accountant = SpendRecorder(keeper.services, deployed=True)
-        await accountant.make_round()
+        recorder = SpendRecorder(keeper.services, deployed=True)
+        await recorder.make_round()
         for what, which in [("create", "a"), *steps, ("delete", "a"), ("delete", "b")]:
             if what == "merge":
-                await team.read(mates[which].services, ["lab"])
+                await team.read(*mates[which].stores, ["lab"])
             else:
                 await act(world, mates, what, which)
             world.now += 150
-            await accountant.make_round()
-        await team.publish(keeper.services, BUCKET, "lab")
+            await recorder.make_round()
+        await team.publish(*keeper.stores, BUCKET, "lab", as_keeper=True)
         for mate in mates:
             await mate.look()
-            assert await team.read(mate.services, ["lab"]) == []
+            assert await team.read(*mate.stores, ["lab"]) == []
             assert await mate.total() == await keeper.total()
             await check_sound(mate)
 

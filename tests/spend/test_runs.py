@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.library.values import RECORD
-from tests.spend.world import HOUR, MINUTE
-from tpudeck.model.runs import RunStatus
+from tests.spend.world import HOUR, MINUTE, START
+from tpudeck.model.runs import RunStatus, runs_of
 from tpudeck.model.slices import ZONES_KEY
 
 FAILOVER = {"metadata": {ZONES_KEY: "us-east5-b,europe-west4-a"}}
@@ -42,10 +42,70 @@ async def test_a_run_is_followed_across_incarnations_and_zones_until_the_next_on
     assert [await spent_by(laptop, run) for run in (first, second)] == [12, 4]
     lines = (await laptop.spend.statement(by="run")).lines
     assert [(line.name, line.amount.usd, line.usd_per_hour) for line in lines] == [
-        ("(no run)", 4 + 4 + 24, 32),
+        ("(no run)", 24, 16),
         ("first", 12, 0),
+        ("(no run)", 4 + 4, 16),
         ("second", 4, 0),
     ]
+    assert [line.about["slice"] for line in lines] == ["other", "box", "box", "box"]
+
+
+async def resumed_elsewhere(world):
+    """It fails after step 45 on one slice, and an hour later goes on from step 30 on another."""
+    laptop = await world.machine()
+    world.create()
+    await launch(world, laptop, "a", name="llama", status=RunStatus("failed", 1))
+    await world.watch(2 * HOUR, laptop)
+    big = world.create("big", accelerator="v6e-32")
+    await launch(world, laptop, "b", name="llama", first_launch="a", slice=big)
+    await world.watch(HOUR, laptop)
+    await laptop.trained("a", [(1, 1, 45, 16)], [(5, "started", 1), (60, "failed", 1)])
+    await laptop.trained("b", [(1, 31, 75, 136)], [(125, "started", 1)])
+    (run,) = runs_of(await laptop.services.runs.all())
+    return laptop, run
+
+
+async def test_a_resumed_run_has_one_line_and_the_time_between_its_launches_is_the_slices(world):
+    laptop, run = await resumed_elsewhere(world)
+    lines = (await laptop.spend.statement(by="run")).lines
+    assert [(x.name, x.about["slice"], x.amount.usd, x.usd_per_hour) for x in lines] == [
+        ("llama", "big", 16 + 32, 32),
+        ("(no run)", "box", 32, 16),
+    ]
+    usage = (await laptop.spend.usage([run]))["a"]
+    assert (usage.amount.usd, usage.ended) == (48, None)
+    cost = (await laptop.spend.statement("all", run=run)).cost
+    assert (cost.usd, cost.usd_per_hour) == (48, 32)
+    assert [(item.name, item.usd) for item in cost.items] == [("big", 32), ("box", 16)]
+    assert (await laptop.spend.statement("all", name="box")).cost.usd == 48
+
+
+@pytest.mark.parametrize("name", ["llama", "a", "b"])
+async def test_steps_that_a_later_launch_repeats_count_as_redone(world, name):
+    laptop, _ = await resumed_elsewhere(world)
+    run = await laptop.spend.run_cost(name)
+    assert (run.run, run.name) == ("a", "llama")
+    assert dollars(run) == {"training": 8 + 24, "setup": 4 + 8, "redone": 4, "idle": 0}
+
+
+async def test_a_run_ends_when_its_events_say_even_if_its_record_has_not_heard(world):
+    laptop = await world.machine()
+    world.create()
+    await launch(world, laptop, "run", status=RunStatus("running", 1))
+    await laptop.trained("run", [(1, 1, 1, 1)], [(30, "finished", 1)])
+    await world.watch(HOUR, laptop)
+    usage = (await laptop.spend.usage(runs_of(await laptop.services.runs.all())))["run"]
+    assert (usage.amount.usd, usage.ended) == (8, START + 30 * MINUTE)
+
+
+@pytest.mark.parametrize(("accelerator", "seen"), [("v9z-8", HOUR), ("v6e-16", 0)])
+async def test_a_run_with_no_price_or_whose_slice_nobody_saw_has_no_cost(world, accelerator, seen):
+    laptop = await world.machine()
+    world.create(accelerator=accelerator)
+    await launch(world, laptop, "run", status=RunStatus("running", 1))
+    await world.watch(seen, laptop)
+    usage = await laptop.spend.usage(runs_of(await laptop.services.runs.all()))
+    assert usage["run"].amount.usd is None
 
 
 async def story(world, steps, events, minutes, **status):
@@ -70,8 +130,8 @@ async def test_a_hang_costs_the_wait_the_second_compilation_and_the_steps_done_a
         minutes=240,
         state="succeeded",
     )
-    assert dollars(run) == {"training": 32, "setup": 4 + 4, "redone": 4, "idle": 8 + 12}
-    assert (run.total.usd, run.goodput, run.usd_to_finish) == (64, 50, None)
+    assert dollars(run) == {"training": 32, "setup": 4 + 4, "redone": 4, "idle": 8}
+    assert (run.total.usd, round(run.goodput), run.usd_to_finish) == (52, 62, None)
 
 
 async def test_a_live_run_says_what_finishing_would_cost_and_a_stall_is_not_training(world):

@@ -105,6 +105,18 @@ async def test_a_run_is_paid_by_its_launcher_and_idle_time_by_the_slices_owner(w
     assert await by_owner(laptop, "today") == {"cy": (32, 16)}
 
 
+async def test_a_teammates_run_ends_when_the_events_in_its_bucket_say(world):
+    ann, bo = [await world.machine(name, bucket=BUCKET) for name in ("ann", "bo")]
+    world.create(labels={OWNER_LABEL: "ann"})
+    ended = RunStatus("stopped", seen=START + HOUR)
+    await launch(world, bo, "run", owner="bo", bucket=BUCKET, status=ended)
+    event = wire.encode(wire.Event("end", "stopped", "", 1, START + 15 * MINUTE, by="bo"))
+    await bo.services.runs.in_bucket(BUCKET, lambda blobs: blobs.write("events/run/end", event))
+    await world.watch(HOUR, ann)
+    await ann.spend.fetch_endings()
+    assert await by_owner(ann) == {"ann": (12, 16), "bo": (4, 0)}
+
+
 @pytest.mark.parametrize("ahead", [0, HOUR, -30 * MINUTE])
 async def test_a_hosts_wrong_clock_does_not_change_what_an_unseen_run_cost(world, ahead):
     laptop = await world.machine()

@@ -89,6 +89,7 @@ class Machine:
         self.services = Services(settings)
         self.services.inventory._providers, self._world = Providers([world]), world
         self.spend = Spend(self.services, None)
+        self.stores = self.services.database, self.services.runs
 
     async def learn_price(self, chip_hour):
         """As if the catalogue had just been fetched."""

@@ -1,16 +1,17 @@
 """Questions about money: `Fleet.spend`."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from tpudeck.errors import CloudError
-from tpudeck.logs.metrics import RunMetrics
-from tpudeck.model import accelerators
-from tpudeck.model.runs import Run
+from tpudeck.agents.bucket_logs import fetch_events
+from tpudeck.agents.log_copy import catch_up
+from tpudeck.errors import CloudError, NotFound
+from tpudeck.logs import metrics
+from tpudeck.model import accelerators, hardware
+from tpudeck.model.runs import Run, RunRecord, runs_of
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.spend import (
-    Amount,
     Cost,
     Grouping,
     Line,
@@ -22,33 +23,20 @@ from tpudeck.model.spend import (
     Statement,
 )
 from tpudeck.services import Services
-from tpudeck.spend import (
-    alerts,
-    backfill,
-    breakdown,
-    days,
-    ledger,
-    offers,
-    owners,
-    statement,
-    stays,
-    team,
-    terms_file,
-)
-from tpudeck.spend.balance import Balance, Books
-from tpudeck.spend.meter import cost_of
-from tpudeck.spend.runs import total
+from tpudeck.spend import breakdown, days, ledger, offers, statement, stays, terms_file
+from tpudeck.spend.meter import sync_ledger
+from tpudeck.spend.period import PeriodReader, Selection
 from tpudeck.spend.terms import Kind
 
-_RUNS_CACHED = 16
 _ASKED = "asked about a grant"
+_TIMELINES_AT_ONCE = 16
 
 
 class Spend:
     def __init__(self, services: Services, zone: str | None) -> None:
         self._services, self._zone = services, zone
-        self._books = Books(services, zone)
-        self._steps: dict[str, RunMetrics] = {}  # the last used is last
+        self._database, self._prices = services.database, services.prices
+        self._reader = PeriodReader(services.database, services.prices, zone)
         self._doubts: list[str] = []
         self.terms_path = services.settings.home / terms_file.NAME
 
@@ -59,107 +47,138 @@ class Spend:
         for project in (projects := services.settings.require_projects()):
             try:
                 await services.inventory.refresh(project)  # first, as it fails faster
-                if await services.prices.refresh():
+                if await self._prices.refresh():
                     await services.inventory.refresh(project)  # so that the ledger learns them
             except CloudError as error:
                 outages.append(f"The slices of {project} are taken to be as last seen. {error}")
-                if len(outages) == len(projects) and not await services.database.read(
-                    ledger.is_used
-                ):
+                if len(outages) == len(projects) and not await self._database.read(ledger.is_used):
                     raise
-        self._doubts = [*outages, *await team.read(services, projects)]
-        await backfill.review(services, projects)
-        await owners.fetch_endings(services, projects)
-        self._doubts += await team.share(services, projects)
+        unread, unshared = await sync_ledger(services)
+        self._doubts = [*outages, *unread, *unshared]
+
+    async def fetch_endings(self, runs: Sequence[Run] | None = None) -> None:
+        """Copy the timelines that may say when these runs ended; by default, all in our projects.
+
+        They come from buckets, and from the leaders of the slices that were last listed as ready.
+        """
+        services, projects = self._services, self._services.settings.require_projects()
+        runs = runs_of(await services.runs.all()) if runs is None else runs
+        launches = [each for run in runs for each in run.launches if each.ref.project in projects]
+        undated = await self._database.read(
+            lambda db: [each for each in launches if not stays.has_dated_ending(db, each)]
+        )
+        listings = [await services.inventory.remembered(project) for project in projects]
+        slices = (known.slice for listing in listings for known in listing.known)
+        ready = {(slice.ref, slice.incarnation) for slice in slices if slice.state == "ready"}
+        slots = asyncio.Semaphore(_TIMELINES_AT_ONCE)
+
+        async def copy(launch: RunRecord) -> None:
+            async with slots:
+                await self._copy(launch, False, (launch.ref, launch.slice.incarnation) in ready)
+
+        await asyncio.gather(*map(copy, undated))
 
     async def cost(self, name: str | None = None) -> Cost:
         await self.update()
         return (await self.statement("all", name=name)).cost
 
     async def statement(
-        self, period: Period = "month", by: Grouping = "slice", name: str | None = None
+        self,
+        period: Period = "month",
+        by: Grouping = "slice",
+        name: str | None = None,
+        run: Run | None = None,
     ) -> Statement:
-        """From the ledger as it stands: the cloud is not asked."""
-        services, prices = self._services, self._services.prices
-        await prices.load()
-        projects = services.settings.require_projects()
-        balance = daily = await self._books.balance(period, projects, name)
-        if period not in ("month", "all"):
-            daily = await self._books.balance("month", projects, name)
-        of_runs = await statement.by_run(services, balance) if by == "run" else []
-        of_owners = await owners.by_owner(services, balance) if by == "owner" else []
+        """Lay out the spend of the fleet, of the slices of a name, or of one run's stays.
 
-        def lay_out() -> Statement:
-            cost = cost_of(services, balance, daily)
-            present = cost_of(services, daily, daily) if period == "last-month" else cost
-            series = tuple(statement.series(balance, hourly=period == "today"))
-            lines: Iterable[Line] = {
-                "slice": statement.by_slice(cost.items),
-                "run": of_runs,
-                "owner": of_owners,
-                "project": statement.by_project(balance),
-                "day": (Line(day, {}, amount) for day, amount in series),
-            }[by]
-            if by != "day":
-                lines = sorted(lines, key=lambda line: -(line.amount.usd or Decimal(0)))
-            pressing = [prices.terms_problem, *([] if name else alerts.pressing(cost, daily))]
-            notes = [prices.notice, *self._doubts]
-            return Statement(
-                *(period, by, cost, present, tuple(lines), statement.whole(balance).amount()),
-                *(daily.projected(), series, tuple(statement.forecast(balance, period))),
-                *(tuple(filter(None, pressing)), tuple(filter(None, notes)), _grants(daily)),
+        It is from the ledger as it stands: the cloud is not asked.
+        """
+        await self._prices.load()
+        projects, only, stayed = self._services.settings.require_projects(), None, []
+        if run:
+            projects = tuple({launch.ref.project for launch in run.launches})
+            stayed = await self._stays(run.launches)
+            only = Selection(
+                [interval for each in stayed for interval in each.billed],
+                [interval for each in stayed for interval in each.running],
             )
-
-        return await asyncio.to_thread(lay_out)
+        elif name:
+            only = await self._reader.select(projects, name)
+        spend = month = await self._reader.read(period, projects, only)
+        if period not in ("month", "all"):
+            month = await self._reader.read("month", projects, only)
+        if by in ("run", "owner") and not run:
+            records = await self._services.runs.all()
+            names = {(account.project, account.name) for account in spend.accounts}
+            wanted = [each for each in records if (each.ref.project, each.ref.name) in names]
+            span = spend.span[0], min(spend.span[1], spend.now)
+            stayed = await stays.read(self._database, records, wanted, spend.now, span)
+        problem, notes = self._prices.terms_problem, [self._prices.notice, *self._doubts]
+        return await asyncio.to_thread(
+            statement.lay_out, period, by, spend, month, stayed, only is None, problem, notes
+        )
 
     async def usage(self, runs: Sequence[Run]) -> dict[str, RunUsage]:
         """Return each run's cost and ending, by its id. The cloud is not asked."""
-        services = self._services
-        await services.prices.load()
-        launches = [launch for run in runs for launch in run.launches]
-        read = await stays.read(services.database, await services.runs.all(), launches, days.now())
-        by_launch, usage = {each.launch.id: each for each in read}, {}
+        await self._prices.load()
+        stayed = iter(await self._stays([launch for run in runs for launch in run.launches]))
+        usage = {}
         for run in runs:
-            billed = [part for launch in run.launches for part in by_launch[launch.id].billed]
-            amount = total(services.prices.tariff, billed).amount()
-            if not billed and any(launch.status.attempt for launch in run.launches):
-                amount = Amount(usd=None, payable_usd=None)  # it ran, but nobody saw its slice
-            usage[run.id] = RunUsage(amount, by_launch[run.latest.id].ended)
+            its = [next(stayed) for _ in run.launches]
+            usage[run.id] = RunUsage(stays.amount(self._prices.tariff, its), its[-1].ended)
         return usage
 
-    async def run_cost(self, run: str, ask_workers: bool = False) -> RunCost:
-        """By the run's id. Its steps are those copied so far, unless the workers are asked."""
-        services = self._services
-        record = await services.runs.get(run, fresh=False)
-        steps = self._steps.pop(run, None) or RunMetrics(services.archive, record)
-        self._steps = dict([*self._steps.items(), (run, steps)][-_RUNS_CACHED:])
-        return await breakdown.run_cost(services, record, steps, ask_workers)
+    async def run_cost(self, run: Run | str, ask_workers: bool = False) -> RunCost:
+        """Say where the money of a whole run went. A text is its name, or the id of a launch.
+
+        Its steps are those copied so far, unless the workers are asked.
+        """
+        run = await self._find(run) if isinstance(run, str) else run
+        steps = []
+        for launch in run.launches:
+            await self._copy(launch, True, ask_workers and launch is run.latest)
+            steps.append(await metrics.read(self._services.archive, launch))
+        await self._prices.load()
+        events = await self._database.read(lambda db: [stays.timeline(db, x) for x in run.launches])
+        stayed = await self._stays(run.launches)
+        return await asyncio.to_thread(breakdown.run_cost, self._prices, stayed, steps, events)
+
+    async def _find(self, name_or_id: str) -> Run:
+        for run in reversed(runs_of(await self._services.runs.all())):
+            if any(name_or_id in (launch.id, launch.name) for launch in run.launches):
+                return run
+        self._services.runs.require_readable(name_or_id)
+        raise NotFound(f"There is no run {name_or_id}. `tpudeck runs` lists them.")
+
+    async def _copy(self, launch: RunRecord, logs: bool, over_ssh: bool) -> None:
+        await catch_up(self._services, launch, logs, over_ssh)
+        with suppress(CloudError):
+            await fetch_events(self._services, launch)
+
+    async def _stays(self, launches: Sequence[RunRecord]) -> list[stays.Stays]:
+        records = await self._services.runs.all()
+        return await stays.read(self._database, records, launches, days.now())
 
     async def latest_run(
         self, name: str, project: str | None = None, zone: str | None = None
     ) -> str | None:
-        """The id of the last run on a slice of this name, which may since have left the zone."""
-        wanted, zone = (
-            (project or self._services.settings.require_project(), name),
-            zone or self._zone,
-        )
+        """Return the id of the last run on a slice of this name, which may have left the zone."""
+        project, zone = project or self._services.settings.require_project(), zone or self._zone
         for record in reversed(await self._services.runs.all()):
-            if (record.ref.project, record.ref.name) == wanted and zone in (
-                None,
-                *record.slice.zones,
-            ):
-                return record.id
+            in_zone = zone is None or zone in record.slice.zones
+            if in_zone and (record.ref.project, record.ref.name) == (project, name):
+                return record.run_id
         return None
 
     async def run_of(self, line: Line) -> str | None:
-        """The id of the run that a statement's line is about, or of its slice's latest."""
+        """Return the id of the run that a statement's line is about, or of its slice's latest."""
         if "zone" in line.about:
             return await self.latest_run(line.name, line.about["project"], line.about["zone"])
         return line.about.get("run") or None
 
     async def quote(self, spec: SliceSpec) -> list[Quote]:
-        """One for each of the spec's zones, at stored prices: the catalogue is not waited for."""
-        settings, prices = self._services.settings, self._services.prices
+        """Price the spec in each of its zones, at stored prices: the catalogue is not awaited."""
+        settings, prices = self._services.settings, self._prices
         accelerator = accelerators.several(spec.slices, spec.wanted.name)
         await prices.load()
 
@@ -172,8 +191,8 @@ class Spend:
         return [in_zone(zone) for zone in spec.zones or filter(None, [settings.zone])]
 
     async def offers(self, accelerator: str) -> list[Offer]:
-        """For a TPU type or a GPU machine type, the cheapest first."""
-        name, prices = offers.recognise(accelerator), self._services.prices
+        """List the ways to have a TPU type or a GPU machine type, the cheapest first."""
+        name, prices = hardware.parse(accelerator).name, self._prices
         terms_file.read(self.terms_path)
         await prices.refresh()
         return offers.compare(prices, name, self._services.settings.project or "", self._zone)
@@ -181,16 +200,15 @@ class Spend:
     @property
     def price_notice(self) -> str | None:
         """Says so if the prices in use are not the catalogue's of today."""
-        return self._services.prices.notice
+        return self._prices.notice
 
     async def should_ask_about_grant(self) -> bool:
-        """True once, for someone who has declared none."""
-        await self._services.prices.load()
-        prices, database = self._services.prices, self._services.database
-        asked = await database.read(lambda db: ledger.memo(db, _ASKED))
-        if asked or prices.tariff.terms.discounted or prices.terms_problem:
+        """Return True once, for someone who has declared none."""
+        await self._prices.load()
+        asked = await self._database.read(lambda db: ledger.memo(db, _ASKED))
+        if asked or self._prices.tariff.terms.discounted or self._prices.terms_problem:
             return False
-        await team.remember(self._services, _ASKED, 1)
+        await self._database.write(lambda db: ledger.set_memo(db, _ASKED, 1))
         return True
 
     def describe_grant(self, fields: Mapping[str, str]) -> str:
@@ -200,11 +218,3 @@ class Spend:
     def declare_grant(self, fields: Mapping[str, str]) -> None:
         """Add one to spend.toml."""
         terms_file.add_grant(self.terms_path, fields)
-
-
-def _grants(balance: Balance) -> tuple[str, ...]:
-    today = balance.tariff.calendar.day(balance.now)[0]
-    return tuple(
-        f"{'Expired grant' if (grant.ends or today) < today else 'Grant'}: {grant}."
-        for grant in balance.tariff.terms.grants
-    )

@@ -1,4 +1,4 @@
-"""A keeper's care of spend: the daily budget's alert, and once deployed, the team's ledger.
+"""Send the daily budget's alert from a keeper, and once it is deployed, keep the team's ledger.
 
 A deployed keeper has no settings of its own, so it does nothing here until `brief` has been called
 for its bucket. To read the catalogue, its VM needs google-cloud-billing, and any override of the
@@ -18,12 +18,10 @@ import msgspec
 from tpudeck import clock
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudError, TpudeckError
-from tpudeck.model.slices import FIRST_SOURCE
 from tpudeck.services import Services
-from tpudeck.spend import alerts, days, ledger, team, terms_file
-from tpudeck.spend.balance import Books
-from tpudeck.spend.intervals import UNWATCHED
-from tpudeck.spend.meter import cost_of
+from tpudeck.spend import days, ledger, statement, team, terms_file
+from tpudeck.spend.intervals import UNWATCHED, WATCHED_SOURCE
+from tpudeck.spend.period import PeriodReader
 from tpudeck.store.files import write_private
 
 log = logging.getLogger(__name__)
@@ -31,7 +29,7 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY = 30.0
 # A bucket bills for each write. A change goes out with the look that finds it.
 _PUBLISH_BUSY, _PUBLISH_IDLE = 300.0, 3600.0
-_BRIEF = "spend/brief.json"
+_SETTINGS = "spend/brief.json"
 
 
 class _Brief(msgspec.Struct, frozen=True):
@@ -47,15 +45,15 @@ async def brief(services: Services, bucket: str) -> None:
     terms_file.read(path)
     terms = path.read_bytes() if path.exists() else b""
     data = msgspec.json.encode(_Brief(settings.require_projects(), terms, settings.notify))
-    await services.runs.in_bucket(bucket, lambda blobs: blobs.write(_BRIEF, data))
+    await services.runs.in_bucket(bucket, lambda blobs: blobs.write(_SETTINGS, data))
 
 
 async def attend(services: Services) -> None:
-    """Until cancelled. No failure ends it."""
-    accountant, said = SpendRecorder(services, bool(os.environ.get("TPUDECK_DEPLOYMENT"))), ""
+    """Record spend until cancelled. No failure ends it."""
+    recorder, said = SpendRecorder(services, bool(os.environ.get("TPUDECK_DEPLOYMENT"))), ""
     while True:
         try:
-            await accountant.make_round()
+            await recorder.make_round()
             said = ""
         except Exception as error:
             if said != (said := str(error)):
@@ -65,9 +63,10 @@ async def attend(services: Services) -> None:
 
 class SpendRecorder:
     def __init__(self, services: Services, deployed: bool) -> None:
-        self._services, self._books = services, Books(services, None)
+        self._services, self._database, self._runs = services, services.database, services.runs
+        self._reader = PeriodReader(services.database, services.prices, None)
         self._bucket = services.settings.bucket if deployed else None
-        self._brief: _Brief | None = None
+        self._given: _Brief | None = None
         self._next_reading = 0.0
         self._looked: dict[str, int] = {}
         self._published: dict[str, tuple[object, float]] = {}
@@ -81,32 +80,33 @@ class SpendRecorder:
     async def _as_local(self) -> None:
         services, settings = self._services, self._services.settings
         await services.prices.refresh_apart(wait=True)
-        await team.share(services, {record.ref.project for record in await services.runs.all()})
+        projects = {record.ref.project for record in await self._runs.all()}
+        await team.share_ledger(self._database, self._runs, settings, projects)
         if settings.notify and services.prices.tariff.terms.daily_budget is not None:
             for project in settings.require_projects():
                 await services.inventory.refresh(project)
             if time.monotonic() >= self._next_reading:
                 self._next_reading = time.monotonic() + _PUBLISH_BUSY
-                await team.read(services, settings.require_projects())
+                await team.read(self._database, self._runs, settings.require_projects())
             await self._alert(settings.require_projects(), settings.notify)
 
     async def _as_deployed(self, bucket: str) -> None:
         services = self._services
-        self._brief = self._brief or await self._read_brief(bucket)
-        if self._brief is None:
+        self._given = self._given or await self._download_settings(bucket)
+        if self._given is None:
             return
         await services.prices.refresh_apart(wait=True)
         outcomes = await asyncio.gather(
-            *(self._record(bucket, project) for project in self._brief.projects),
+            *(self._record(bucket, project) for project in self._given.projects),
             return_exceptions=True,
         )
-        if self._brief.notify:
-            await self._alert(self._brief.projects, self._brief.notify)
+        if self._given.notify:
+            await self._alert(self._given.projects, self._given.notify)
         for error in filter(None, outcomes):
             raise error
 
-    async def _read_brief(self, bucket: str) -> _Brief | None:
-        stored = await self._services.runs.in_bucket(bucket, lambda blobs: blobs.read(_BRIEF))
+    async def _download_settings(self, bucket: str) -> _Brief | None:
+        stored = await self._services.runs.in_bucket(bucket, lambda blobs: blobs.read(_SETTINGS))
         if stored is None:
             return None
         read = msgspec.json.decode(stored[0], type=_Brief)
@@ -115,28 +115,26 @@ class SpendRecorder:
 
     async def _record(self, bucket: str, project: str) -> None:
         services = self._services
-        if (
-            project not in self._looked
-        ):  # a keeper before this one may have left pages to go on from
-            if problems := await team.read_bucket(services, bucket, project):
+        if project not in self._looked:  # an earlier keeper may have left pages to go on from
+            if problems := await team.read_bucket(self._database, self._runs, bucket, project):
                 raise TpudeckError(problems[0])
             self._looked[project] = 0
         began, before = clock.read(), self._looked[project]
-        stock = await services.inventory.refresh(project)
+        listing = await services.inventory.refresh(project)
         asked = days.ms(began.time)
-        whole = not stock.unreachable and FIRST_SOURCE in stock.answered
+        whole = not listing.unreachable and WATCHED_SOURCE in listing.answered
         self._looked[project] = asked if whole else 0
 
         def note(db: Connection) -> tuple[object, bool]:
             if whole and 0 < asked - before <= UNWATCHED:
                 ledger.add_watched(db, project, (before, asked))
-            running = [stretch._replace(end=0) for stretch in ledger.running(db, project)]
+            running = [interval._replace(end=0) for interval in ledger.running(db, project)]
             return (ledger.marks(db), running), bool(running)
 
         outline, busy = await services.database.write(note)
         last, due = self._published.get(project, (None, 0.0))
         if outline != last or time.monotonic() >= due:
-            await team.publish(services, bucket, project)
+            await team.publish(self._database, self._runs, bucket, project, as_keeper=True)
             pause = _PUBLISH_BUSY if busy else _PUBLISH_IDLE
             self._published[project] = outline, time.monotonic() + pause
 
@@ -145,21 +143,19 @@ class SpendRecorder:
         sent = await services.database.read(lambda db: ledger.memo(db, "alerted"))
         if services.prices.tariff.terms.daily_budget is None or sent == today.toordinal():
             return
-        balance = await self._books.balance("today", projects)
-        if not (text := alerts.over_budget(cost_of(services, balance, balance))):
+        spend = await self._reader.read("today", projects)
+        if not (text := statement.over_budget(spend.cost(spend))):
             return
         hook = hashlib.sha256(f"{projects} {url}".encode()).hexdigest()[:12]
         bucket, marker = services.settings.bucket, f"spend/alerts/{today}.{hook}"
         first = True
         if bucket:  # another keeper of the team may send to the same webhook
             with suppress(CloudError):
-                ours = services.runs.id.encode()
-                first = bool(
-                    await services.runs.in_bucket(bucket, lambda b: b.write(marker, ours, 0))
-                )
+                ours = self._runs.id.encode()
+                first = bool(await self._runs.in_bucket(bucket, lambda b: b.write(marker, ours, 0)))
         if first and (why := await in_thread(lambda: _send(url, ", ".join(projects), text))):
             raise TpudeckError(f"The webhook missed the daily budget's alert: {why}.")
-        await team.remember(services, "alerted", today.toordinal())
+        await self._database.write(lambda db: ledger.set_memo(db, "alerted", today.toordinal()))
 
 
 def _send(url: str, name: str, text: str) -> str | None:

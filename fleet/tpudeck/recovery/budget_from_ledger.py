@@ -7,26 +7,30 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.run_state import status
 from tpudeck.services import Services
-from tpudeck.spend import days, preemptions, runs
+from tpudeck.spend import backfill, days, stays
 from tpudeck.spend.days import FOREVER, HOUR, ms
 from tpudeck.spend.intervals import POSSIBLE
 
 _WORTH_A_NOTICE = 0.01  # of the budget
 
 
-async def by_the_ledger(services: Services, record: RunRecord) -> tuple[float, float]:
-    """Return the dollars that have gone, and those that may have before a slice ended unseen."""
+async def _spent(services: Services, record: RunRecord) -> tuple[float, float]:
+    """Return the dollars that have gone, and those that may have before a slice ended unseen.
+
+    A budget caps the slice, so the idle time after the run's ending counts too.
+    """
     allowance = record.allowance
     assert allowance
     span = ms(allowance.since or record.created), FOREVER
-    billed = await services.database.read(lambda db: runs.stretches(db, record, span, days.now()))
-    last = {stretch.life: stretch for stretch in billed}
+    now = days.now()
+    billed = await services.database.read(lambda db: stays.of_its_slice(db, record, span, now))
+    last = {interval.key: interval for interval in billed}
     spent, doubtful = allowance.carried, 0.0
-    for stretch in billed:
-        usd = allowance.rates.get(stretch.zone, 0) * (stretch.end - stretch.start) / HOUR
-        if stretch.basis != POSSIBLE:
+    for interval in billed:
+        usd = allowance.rates.get(interval.zone, 0) * (interval.end - interval.start) / HOUR
+        if interval.basis != POSSIBLE:
             spent += usd
-        elif stretch is last[stretch.life]:  # an earlier one followed a known stop
+        elif interval is last[interval.key]:  # an earlier one followed a known stop
             doubtful += usd
     return spent, doubtful
 
@@ -40,11 +44,13 @@ async def after_loss(
     Otherwise the time in doubt is charged, unless the slice was deleted and nothing follows it.
     """
     lost = seen or record.slice
-    dated = not lost.partly_billed and await preemptions.settle(services, lost)
+    dated = not lost.partly_billed and await backfill.to_preemption(
+        services.database, services.providers, lost
+    )
     if (allowance := record.allowance) is None or (reported and not dated):
         return record
     now = days.now() / 1000
-    sure, doubtful = await by_the_ledger(services, replace(record, slice=lost))
+    sure, doubtful = await _spent(services, replace(record, slice=lost))
     spent = sure
     if seen and seen.ending != "deleted":  # at the cap its hosts would have deleted it
         spent = max(sure, min(sure + doubtful, allowance.budget))

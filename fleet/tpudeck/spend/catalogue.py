@@ -21,7 +21,7 @@ FRESH_SECONDS = 24 * 3600
 _RETRY_SECONDS = 600
 
 
-class Standing(NamedTuple):
+class Freshness(NamedTuple):
     fetched: float = 0.0
     failed: float = 0.0
     failure: str | None = None
@@ -32,14 +32,14 @@ class Standing(NamedTuple):
 
     @property
     def due(self) -> bool:
-        """For a fetch that nobody asked for, which gives a failure time to pass."""
+        """Whether to fetch unasked, which gives a failure time to pass."""
         return self.stale and abs(time.time() - self.failed) >= _RETRY_SECONDS
 
 
-def standing(db: sqlite3.Connection) -> Standing:
+def freshness(db: sqlite3.Connection) -> Freshness:
     success = db.execute("SELECT fetched FROM prices").fetchone() or (0.0,)
     failure = db.execute("SELECT time, why FROM price_failure").fetchone() or ()
-    return Standing(*success, *failure)
+    return Freshness(*success, *failure)
 
 
 def rates(db: sqlite3.Connection) -> Rates:
@@ -48,11 +48,11 @@ def rates(db: sqlite3.Connection) -> Rates:
 
 async def fetch(database: Database, home: Path) -> None:
     """One process fetches at a time, and those that waited for it take its outcome."""
-    before, lock = await database.read(standing), _lock(home)
+    before, lock = await database.read(freshness), _lock(home)
     while not lock.acquire():
         await asyncio.sleep(0.1)
     try:
-        if before.stale and before == await database.read(standing):
+        if before.stale and before == await database.read(freshness):
             new = msgspec.json.encode(await in_thread(_download))
             await database.query("REPLACE INTO prices VALUES (1, ?, ?)", time.time(), new)
             await database.query("DELETE FROM price_failure")

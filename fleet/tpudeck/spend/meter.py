@@ -1,4 +1,4 @@
-"""The running total behind a stream of snapshots."""
+"""Keep the ledger level with the team's, and the total that snapshots show level with it."""
 
 import asyncio
 import contextlib
@@ -6,29 +6,42 @@ import time
 from collections.abc import Callable
 from sqlite3 import Connection
 
+from tpudeck.agents.log_copy import catch_up
 from tpudeck.concurrency import cancel
 from tpudeck.errors import TpudeckError
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.spend import Cost
 from tpudeck.services import Services
-from tpudeck.spend import alerts, backfill, ledger, team
-from tpudeck.spend.balance import Balance, Books
+from tpudeck.spend import backfill, ledger, statement, team
+from tpudeck.spend.period import PeriodReader
 
 _CHECK_EVERY = 60.0
 _PATIENCE = 0.3
 _SLICES_A_SECOND = 200  # a larger fleet's totals are worked out again less often
 
 
-def cost_of(services: Services, balance: Balance, daily: Balance) -> Cost:
-    """`daily` has to cover this month."""
-    terms = balance.tariff.terms
-    today, month = daily.within("today").amount(), daily.within("month").amount()
-    figures = balance.items(), today, month, terms.daily_budget, terms.discounted
-    return Cost(*figures, services.prices.tabled, coverage=balance.coverage)
+async def sync_ledger(services: Services, outages: bool = True) -> tuple[list[str], list[str]]:
+    """Take up the team's ledgers and what runs' timelines prove, and share ours.
+
+    Returns what went wrong in reading, and in sharing.
+    """
+    database, runs = services.database, services.runs
+    projects = services.settings.require_projects()
+
+    async def copy_timeline(record: RunRecord) -> bool:
+        return not await catch_up(services, record, over_ssh=False, last=1)
+
+    unread = await team.read(database, runs, projects, outages)
+    for project in projects:
+        slices = [known.slice for known in (await services.inventory.remembered(project)).known]
+        await backfill.review(database, services.prices, runs, project, slices, copy_timeline)
+    return unread, await team.share_ledger(database, runs, services.settings, projects)
 
 
 class Meter:
     def __init__(self, services: Services, zone: str | None) -> None:
-        self._services, self._books = services, Books(services, zone)
+        self._services = services
+        self._reader = PeriodReader(services.database, services.prices, zone)
         self._cost = Cost(pending=True)
         self._alerts: list[str] = []
         self._unread: list[str] = []
@@ -73,10 +86,7 @@ class Meter:
                     if await services.prices.refresh_apart(wait=True):
                         repriced()
                     await self._looked.wait()
-                    projects = services.settings.require_projects()
-                    self._unread = await team.read(services, projects, outages=False)
-                    await backfill.review(services, projects)
-                    await team.share(services, projects)
+                    self._unread, _ = await sync_ledger(services, outages=False)
                 await asyncio.sleep(_CHECK_EVERY)
         finally:
             self._patience = None
@@ -88,13 +98,13 @@ class Meter:
         state = await services.database.read(_outline), prices.tariff, prices.tabled
         if state == self._read_from and time.monotonic() < self._good_until:
             return
-        balance = await self._books.balance("all", services.settings.require_projects())
-        self._cost = await asyncio.to_thread(cost_of, services, balance, balance)
-        self._alerts, self._read_from = alerts.pressing(self._cost, balance), state
+        spend = await self._reader.read("all", services.settings.require_projects())
+        self._cost = await asyncio.to_thread(spend.cost, spend)
+        self._alerts, self._read_from = statement.alerts(self._cost, spend), state
         self._good_until = time.monotonic() + len(self._cost.items) / _SLICES_A_SECOND
 
 
 def _outline(db: Connection) -> object:
-    """It changes with anything in the ledger but the passing of time."""
+    """Return a value that changes with anything in the ledger but the passing of time."""
     sql = "SELECT count(*), total(start), total(rate), total(tabled) FROM running"
     return ledger.marks(db), db.execute(sql).fetchone()

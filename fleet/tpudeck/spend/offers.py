@@ -10,11 +10,6 @@ from tpudeck.spend.terms import Charge, Kind
 _MODES = ("on-demand", "spot", "flex-start", "reserved")
 
 
-def recognise(name: str) -> str:
-    """A TPU type or a GPU machine type, as the cloud spells it."""
-    return hardware.parse(name).name
-
-
 def compare(prices: PriceBook, name: str, project: str, only: str | None) -> list[Offer]:
     """The cheapest first. A zone that is documented to have it is listed even without a price."""
     documented, terms = hardware.parse(name).zones, prices.tariff.terms

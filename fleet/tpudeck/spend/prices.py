@@ -24,7 +24,7 @@ class PriceBook:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._home: Path | None = None
-        self._standing = catalogue.Standing()
+        self._freshness = catalogue.Freshness()
         self._listed: dict[Kind, Decimal | None] = {}
         self._terms_version: object = None
         self.rates: Rates = list_prices.RATES
@@ -67,32 +67,32 @@ class PriceBook:
     @property
     def notice(self) -> str | None:
         """Says so if these are not the catalogue's prices of today."""
-        failure = self._standing.failure
+        failure = self._freshness.failure
         if self.tabled:
             why = failure or "The catalogue has not been fetched yet."
             return f"Prices are from a table of {list_prices.DATE}. {why}"
-        if self._standing.stale and failure:
-            return f"Prices are those of {date.fromtimestamp(self._standing.fetched)}. {failure}"
+        if self._freshness.stale and failure:
+            return f"Prices are those of {date.fromtimestamp(self._freshness.fetched)}. {failure}"
         return None
 
     @property
     def problem(self) -> str | None:
         """What has gone wrong, as opposed to not having happened yet."""
-        return self.terms_problem or (self.notice if self._standing.failure else None)
+        return self.terms_problem or (self.notice if self._freshness.failure else None)
 
     async def load(self) -> None:
         """Take up what is stored, however old, and spend.toml. The cloud is not asked."""
-        standing, rates, self._home = await self._database.read(self._stored)
-        if rates is not None and standing.fetched != self._standing.fetched:
+        freshness, rates, self._home = await self._database.read(self._stored)
+        if rates is not None and freshness.fetched != self._freshness.fetched:
             self.rates, self._listed = rates, {}
-        self._standing = standing
+        self._freshness = freshness
         self._read_terms(self._home / terms_file.NAME)
 
     async def refresh(self) -> bool:
         """Wait for today's prices. Returns whether they are new; a failure leaves the old ones."""
         await self.load()
         before = self.rates
-        if self._home and self._standing.stale:
+        if self._home and self._freshness.stale:
             await catalogue.fetch(self._database, self._home)
             await self.load()
         return self.rates is not before
@@ -104,18 +104,18 @@ class PriceBook:
         """
         await self.load()
         before, home = self.rates, self._home
-        if home and self._standing.due:
+        if home and self._freshness.due:
             child = None if catalogue.is_being_fetched(home) else catalogue.fetch_apart(home)
             if wait:
                 await catalogue.fetched(home, child)
                 await self.load()
         return self.rates is not before
 
-    def _stored(self, db: sqlite3.Connection) -> tuple[catalogue.Standing, Rates | None, Path]:
-        standing = catalogue.standing(db)
-        new = standing.fetched and standing.fetched != self._standing.fetched
+    def _stored(self, db: sqlite3.Connection) -> tuple[catalogue.Freshness, Rates | None, Path]:
+        freshness = catalogue.freshness(db)
+        new = freshness.fetched and freshness.fetched != self._freshness.fetched
         home = self._home or Path(db.execute("PRAGMA database_list").fetchone()[2]).parent
-        return standing, catalogue.rates(db) if new else None, home
+        return freshness, catalogue.rates(db) if new else None, home
 
     def _read_terms(self, path: Path) -> None:
         """A slip in the file must not stop a keeper or a deletion, so the last terms stay."""

@@ -13,8 +13,8 @@ from tpudeck.model import accelerators
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.spend import charges, ledger
 from tpudeck.spend.days import ms
-from tpudeck.spend.intervals import Stretch
-from tpudeck.spend.prices import PriceBook, kind_of
+from tpudeck.spend.intervals import Interval
+from tpudeck.spend.prices import PriceBook
 
 _KEY = "project = ? AND zone = ? AND name = ? AND source = ?"
 _Place = tuple[str, str, str]  # zone, name and source
@@ -43,19 +43,19 @@ def note(
     rows = db.execute(f"SELECT zone, name, source, seen, slice FROM slices WHERE {where}", key)
     stored = {row[:3]: row[3:] for row in rows if scope.has(row[:3])}
     running = {
-        place: stretch
-        for stretch in ledger.running(db, project, only.name if only else None)
-        if scope.has(place := _place(stretch))
+        place: interval
+        for interval in ledger.running(db, project, only.name if only else None)
+        if scope.has(place := _place(interval))
     }
     for slice in listing.slices:
         place = _place(slice.ref)
-        earlier, stretch = stored.pop(place, None), running.pop(place, None)
+        earlier, interval = stored.pop(place, None), running.pop(place, None)
         if earlier and asked < earlier[0] <= now:
             continue  # another watcher has later news
         data = msgspec.json.encode(slice)
         row = project, *place[:2], asked, data, place[2]
         db.execute("REPLACE INTO slices VALUES (?, ?, ?, ?, ?, ?)", row)
-        _note_one(db, prices, slice, stretch, look, earlier)
+        _note_one(db, prices, slice, interval, look, earlier)
     for place in _missing(listing, stored):
         if not asked < stored[place][0] <= now:
             db.execute(f"DELETE FROM slices WHERE {_KEY}", (project, *place))
@@ -67,7 +67,7 @@ def _note_one(
     db: sqlite3.Connection,
     prices: PriceBook,
     slice: Slice,
-    running: Stretch | None,
+    running: Interval | None,
     look: charges.Look,
     earlier: tuple[float, bytes] | None,
 ) -> None:
@@ -78,8 +78,7 @@ def _note_one(
         )
     if not billed and (same or slice.state != "preempted" or slice.note):
         return
-    part, before = billed or slice, None
-    seen = charges.sighting(part, prices.listed(kind_of(part)), prices.tabled, look.asked)
+    seen, before = charges.sighting(billed or slice, prices, look.asked), None
     if earlier and not same:
         was = msgspec.json.decode(earlier[1], type=Slice)
         if was.incarnation == slice.incarnation and not _billed_part(was):
@@ -102,7 +101,7 @@ def _billed_part(slice: Slice) -> Slice | None:
     return None
 
 
-def _place(of: SliceRef | Stretch) -> _Place:
+def _place(of: SliceRef | Interval) -> _Place:
     return of.zone, of.name, of.source
 
 

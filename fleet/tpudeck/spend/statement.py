@@ -1,108 +1,164 @@
-"""Lay a balance out in lines: by slice, run, project or day."""
+"""Lay a period's spend out in lines, by slice, run, owner, project or day, with its alerts."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
-from sqlite3 import Connection
+from typing import NamedTuple
 
 from tpudeck.model.runs import RunRecord
-from tpudeck.model.spend import Amount, CostItem, Line, Period, total
-from tpudeck.services import Services
-from tpudeck.spend import runs
-from tpudeck.spend.balance import Balance
-from tpudeck.spend.days import FOREVER, HOUR, Span
-from tpudeck.spend.tariff import Tally
+from tpudeck.model.spend import Amount, Cost, CostItem, Grouping, Line, Period, Statement, total
+from tpudeck.spend.days import FOREVER, HOUR
+from tpudeck.spend.period import Account, PeriodSpend
+from tpudeck.spend.stays import Stays
+from tpudeck.spend.tariff import Subtotal, added
+from tpudeck.spend.terms import Kind, when
 
-NO_RUN = "(no run)"
-_RUNS_AT_ONCE = 50
-
-
-def by_slice(items: Sequence[CostItem]) -> Iterator[Line]:
-    for item in items:
-        about = {"project": item.project, "zone": item.zone, "accelerator": item.accelerator}
-        about |= {"pricing": item.pricing, "owner": item.owner}
-        amount = Amount(
-            *(item.hours, item.usd, item.payable_usd),
-            *(item.estimated_usd, item.possible_usd, item.unpriced_hours),
-        )
-        yield Line(item.name, about, amount, item.usd_per_hour)
+_NO_RUN, _NO_OWNER = "(no run)", "(no owner)"
 
 
-def by_project(balance: Balance) -> Iterator[Line]:
-    tallies: defaultdict[str, Tally] = defaultdict(Tally)
-    slices, rates = defaultdict(set), defaultdict(list)
-    for (project, zone, _, _, name, _), tally in balance.accounts.items():
-        tallies[project].add(tally)
-        slices[project].add((zone, name))
-    for stretch in balance.running:
-        rates[stretch.project].append(balance.charge(stretch).rate)
-    for name, tally in tallies.items():
-        yield Line(name, {"slices": str(len(slices[name]))}, tally.amount(), total(rates[name]))
+class _Share(NamedTuple):
+    """Part of an account, which is a launch's or else the slice's own."""
+
+    launch: RunRecord | None
+    account: Account
+    spent: Subtotal
+    rate: Decimal | None = Decimal(0)
 
 
-async def by_run(services: Services, balance: Balance) -> list[Line]:
-    """The time that belongs to no run gets a line too, so that the lines add up."""
-    records = await services.runs.all()
-    names = {(account[0], account[4]) for account in balance.accounts}
-    places = {(account[0], account[1], account[4]) for account in balance.accounts}
-    spans = runs.tenures(records)
-    live = {stretch.life: balance.charge(stretch).rate for stretch in balance.running}
-    rest, lines = whole(balance), []
-
-    def clipped(record: RunRecord) -> Span:
-        start, end = spans[record.id]
-        return max(start, balance.span[0]), min(end, balance.span[1])
-
-    def add_lines(some: list[RunRecord], db: Connection) -> None:
-        for record in some:
-            ref, slice = record.ref, record.slice
-            billed = runs.stretches(db, record, clipped(record), balance.now)
-            tally = runs.total(
-                balance.tariff, (s for s in billed if (s.project, s.zone, s.name) in places)
-            )
-            life = ref.project, ref.name, ref.zone, slice.incarnation
-            rate = live.pop(life, Decimal(0)) if spans[record.id][1] > balance.now else Decimal(0)
-            if tally.time or rate != 0:
-                rest.add(tally, -1)
-                about = {"slice": ref.name, "owner": record.owner, "state": record.status.state}
-                lines.append(Line(record.name, about | {"run": record.id}, tally.amount(), rate))
-
-    wanted = [r for r in records if (r.ref.project, r.ref.name) in names]
-    wanted = [record for record in wanted if (span := clipped(record))[0] < span[1]]
-    for at in range(0, len(wanted), _RUNS_AT_ONCE):
-        await services.database.read(partial(add_lines, wanted[at : at + _RUNS_AT_ONCE]))
-    if rest.time > 0:
-        about = dict.fromkeys(("slice", "owner", "state", "run"), "")
-        lines.append(Line(NO_RUN, about, rest.amount(), total(live.values())))
-    return lines
-
-
-def whole(balance: Balance) -> Tally:
-    tally = Tally()
-    for each in balance.accounts.values():
-        tally.add(each)
-    return tally
+def lay_out(
+    period: Period,
+    by: Grouping,
+    spend: PeriodSpend,
+    month: PeriodSpend,
+    stayed: Sequence[Stays],
+    whole_fleet: bool,
+    problem: str | None,
+    notes: Iterable[str | None],
+) -> Statement:
+    """Make the statement. `month` covers this month, and `stayed` divides it among runs."""
+    cost, series = spend.cost(month), tuple(_series(spend, hourly=period == "today"))
+    if by == "day":
+        lines = [Line(day, {}, amount) for day, amount in series]
+    else:
+        found = map(_slice_line, cost.items) if by == "slice" else _grouped(spend, stayed, by)
+        lines = sorted(found, key=lambda line: -(line.amount.usd or 0))
+    return Statement(
+        period,
+        by,
+        cost,
+        present=month.cost(month) if period == "last-month" else cost,
+        lines=tuple(lines),
+        total=added(spend.accounts.values()).amount(),
+        projected=month.projected(),
+        series=series,
+        forecast=_forecast(spend, period)[len(series) :],
+        alerts=tuple(filter(None, [problem, *(alerts(cost, month) if whole_fleet else ())])),
+        notes=tuple(filter(None, notes)),
+        grants=tuple(
+            f"{'Expired grant' if grant.ends and grant.ends < month.today else 'Grant'}: {grant}."
+            for grant in month.tariff.terms.grants
+        ),
+    )
 
 
-def series(balance: Balance, hourly: bool) -> Iterator[tuple[str, Amount]]:
-    """From the period's start, or for all time from the first spend, up to now."""
-    calendar, spent = balance.tariff.calendar, (at for at, t in balance.slots.items() if t.time)
-    at = balance.span[0] or min(spent, default=calendar.day(balance.now)[1])
-    while at < min(balance.now + 1, balance.span[1]):
+def _slice_line(item: CostItem) -> Line:
+    columns = "project", "zone", "accelerator", "pricing", "owner"
+    amount = Amount(*(getattr(item, field) for field in Amount.__struct_fields__))
+    return Line(item.name, {key: getattr(item, key) for key in columns}, amount, item.usd_per_hour)
+
+
+def _shares(spend: PeriodSpend, stayed: Iterable[Stays]) -> Iterator[_Share]:
+    """Take each stay out of its slice's account and yield what is left too, so that they add up."""
+    idle = {account: added([spent]) for account, spent in spend.accounts.items()}
+    running = {interval.key: interval for interval in spend.running}
+    for stays in stayed:
+        for interval in stays.billed:
+            if (account := Account(*interval[:6])) in idle:
+                spent = spend.tariff.total([interval], spend.span)
+                idle[account].add(spent, -1)
+                yield _Share(stays.launch, account, spent)
+        for live in filter(None, (running.pop(each.key, None) for each in stays.running)):
+            yield _Share(stays.launch, Account(*live[:6]), Subtotal(), spend.charge(live).rate)
+    for account, spent in idle.items():
+        yield _Share(None, account, spent)
+    for live in running.values():
+        yield _Share(None, Account(*live[:6]), Subtotal(), spend.charge(live).rate)
+
+
+def _grouped(spend: PeriodSpend, stayed: Sequence[Stays], by: Grouping) -> Iterator[Line]:
+    groups: defaultdict[tuple[str, ...], list[_Share]] = defaultdict(list)
+    for share in _shares(spend, stayed):
+        groups[_group_of(share, by)].append(share)
+    latest = {stays.launch.run_id: stays.launch for stays in stayed}
+    for (name, *_), shares in groups.items():
+        spent, rate = added(each.spent for each in shares), total(each.rate for each in shares)
+        if by != "run":
+            slices = {(s.account.project, s.account.zone, s.account.name) for s in shares}
+            about = {"slices": str(len(slices))}
+        elif launch := latest.get(name):
+            about = {"slice": launch.ref.name, "owner": launch.owner, "state": launch.status.state}
+            name, about["run"] = launch.name, launch.run_id
+        else:
+            account = shares[0].account
+            about = {"slice": account.name, "owner": account.owner, "state": "", "run": ""}
+        if spent.time or spent.possible or rate != 0 or by == "project":
+            yield Line(name, about, spent.amount(), rate)
+
+
+def _group_of(share: _Share, by: Grouping) -> tuple[str, ...]:
+    launch, account = share.launch, share.account
+    if by == "project":
+        return (account.project,)
+    if by == "run":
+        idle = _NO_RUN, account.project, account.name, account.owner
+        return (launch.run_id,) if launch else idle
+    if launch and launch.owner and not launch.spec.only_watches:
+        return (launch.owner,)
+    return (account.owner or _NO_OWNER,)
+
+
+def _series(spend: PeriodSpend, hourly: bool) -> Iterator[tuple[str, Amount]]:
+    """Yield each day or hour up to now, from the period's start or else from the first spend."""
+    calendar, spent = spend.tariff.calendar, (at for at, slot in spend.slots.items() if slot.time)
+    at = spend.span[0] or min(spent, default=calendar.day(spend.now)[1])
+    while at < min(spend.now + 1, spend.span[1]):
         day, _, end = calendar.day(at)
         label = calendar.minute(at) if hourly else day.isoformat()
-        yield label, balance.slots.get(at, Tally()).amount()
+        yield label, spend.slots.get(at, Subtotal()).amount()
         at = at + HOUR if hourly else end
 
 
-def forecast(balance: Balance, period: Period) -> Iterator[tuple[str, Amount]]:
-    """The whole hours that are left of today, or days of this month."""
+def _forecast(spend: PeriodSpend, period: Period) -> tuple[tuple[str, Amount], ...]:
+    """Return a series for all of today or of this month, with only what is still to be spent."""
     if period not in ("today", "month"):
-        return
-    ahead, slots = balance.ahead(period), defaultdict[int, Tally](Tally)
-    for (*_, at), tally in ahead.slots.items():
-        slots[at].add(tally)
-    rest = replace(balance, slots=slots, now=FOREVER)
-    yield from list(series(rest, ahead.hourly))[len(list(series(balance, ahead.hourly))) :]
+        return ()
+    ahead, slots = spend.ahead(period), defaultdict[int, Subtotal](Subtotal)
+    for (*_, at), subtotal in ahead.slots.items():
+        slots[at].add(subtotal)
+    return tuple(_series(replace(spend, slots=slots, now=FOREVER), ahead.hourly))
+
+
+def over_budget(cost: Cost) -> str | None:
+    if not cost.over_budget:
+        return None
+    return (
+        f"Today's spend, about ${cost.today.payable_usd:,.2f}, is over the daily budget of"
+        f" ${cost.daily_budget:,.2f}"
+    )
+
+
+def alerts(cost: Cost, spend: PeriodSpend) -> list[str]:
+    """Return what about the fleet's spend calls for action."""
+    found, today, terms = [], spend.today, spend.tariff.terms
+    if over := over_budget(cost):
+        found.append(f"{over}. Delete what can wait, or raise daily_budget in spend.toml.")
+    kinds = {interval.kind for interval in spend.running} if terms.grants else set()
+    if ending := {kind: last for kind in kinds if (last := terms.expiring(Kind(*kind), today))}:
+        first = min(ending.values())
+        names = sorted(s.name for s in spend.running if ending.get(s.kind) == first)
+        some = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        found.append(
+            f"The grant for {some} ends {when(first, today)}. Delete by then, or be billed."
+        )
+    return found

@@ -13,9 +13,11 @@ from sqlite3 import Connection
 import msgspec
 
 from tpudeck.model.runs import RunRecord
+from tpudeck.model.spend import Amount
 from tpudeck.spend import ledger
 from tpudeck.spend.days import FOREVER, Span, ms
-from tpudeck.spend.intervals import Stretch, without
+from tpudeck.spend.intervals import Interval, within, without
+from tpudeck.spend.tariff import Tariff
 from tpudeck.store.database import Database
 from tpudeck_agent.protocol.wire import Event
 
@@ -31,8 +33,8 @@ class Stays:
 
     launch: RunRecord
     spans: list[Span]  # the last ends at FOREVER while it is live
-    billed: list[Stretch] = field(default_factory=list)
-    running: list[Stretch] = field(default_factory=list)  # what it is being billed for now
+    billed: list[Interval] = field(default_factory=list)
+    running: list[Interval] = field(default_factory=list)  # what it is being billed for now
 
     @property
     def ended(self) -> float | None:
@@ -57,8 +59,7 @@ async def read(
             by_slice[name].append(record)
 
     def divide(some: list[list[RunRecord]], db: Connection) -> list[Stays]:
-        db.execute("BEGIN")  # an interval that closes meanwhile is then seen once, on one side
-        with db:
+        with ledger.snapshot(db):
             return [stays for launches in some for stays in _divide(db, launches, span, now)]
 
     groups, found = list(by_slice.values()), {}
@@ -66,6 +67,14 @@ async def read(
         for stays in await database.read(partial(divide, groups[at : at + _SLICES_AT_ONCE])):
             found[stays.launch.id] = stays
     return [found[record.id] for record in wanted]
+
+
+def amount(tariff: Tariff, of_run: Sequence[Stays]) -> Amount:
+    """Return what they have cost, which is unknown if the run started and nobody saw its slice."""
+    billed = [interval for stays in of_run for interval in stays.billed]
+    if not billed and any(stays.launch.status.attempt for stays in of_run):
+        return Amount(usd=None, payable_usd=None)
+    return tariff.total(billed).amount()
 
 
 def _divide(db: Connection, launches: list[RunRecord], span: Span, now: int) -> list[Stays]:
@@ -76,14 +85,12 @@ def _divide(db: Connection, launches: list[RunRecord], span: Span, now: int) -> 
         every.append(Stays(launch, [(start, min(end, limit)) for start, end in spans]))
     each_stay = [(stays, start, end) for stays in every for start, end in stays.spans]
     project, name = _slice_name(launches[0])
-    for interval in ledger.of_name(db, project, name, span, now):
-        first, last = max(interval.start, span[0]), min(interval.end, span[1])
+    for interval in within(ledger.of_name(db, project, name, span, now), span):
         taken: list[Span] = []
         for stays, start, end in each_stay:
-            if start < last and end > first and _was_on(stays.launch, interval):
-                part = interval.during(max(start, first), min(end, last))
-                stays.billed += without(part, taken)
-                taken.append(part.span)
+            if start < interval.end and end > interval.start and _was_on(stays.launch, interval):
+                stays.billed += within(without(interval, taken), (start, end))
+                taken.append((start, end))
     live = [stays for stays in every if stays.ended is None]
     for interval in ledger.running(db, project, name):
         if holder := next((stays for stays in live if _was_on(stays.launch, interval)), None):
@@ -95,17 +102,26 @@ def _live_spans(launch: RunRecord, events: Iterable[Event]) -> list[Span]:
     """Return when it was live. An ending that no event dates is put where it was last seen."""
     spans, began, ended = [], ms(launch.created), None
     for event in sorted(events, key=lambda event: event.time):
-        if is_ending(event):
+        if _is_ending(event):
             ended = ended or max(ms(event.time), began)
         elif event.kind in _BEGINNINGS and ended:
             spans.append((began, ended))
             began, ended = ms(event.time), None
-    if not launch.ended:
+    # A record lags while nobody looks, but only a restart can take an ending back.
+    if not launch.ended and (launch.epoch or not ended):
         return [*spans, (began, FOREVER)]
     return [*spans, (began, ended or max(ms(launch.status.seen), began))]
 
 
-def is_ending(event: Event) -> bool:
+def has_dated_ending(db: Connection, launch: RunRecord) -> bool:
+    """Return whether the events copied so far say when it ended for the last time."""
+    turns = [e for e in timeline(db, launch) if _is_ending(e) or e.kind in _BEGINNINGS]
+    return launch.ended and bool(turns) and _is_ending(max(turns, key=lambda e: e.time))
+
+
+def _is_ending(event: Event) -> bool:
+    if event.by == "cluster":
+        return event.id.endswith(".end")
     if event.kind == "budget":
         return event.text.startswith("The run stopped")
     return event.kind in _ENDINGS and not event.text.endswith(". Restarting")
@@ -131,17 +147,14 @@ def replaced_at(launches: Iterable[RunRecord]) -> dict[str, int]:
     return replaced
 
 
-def of_its_slice(db: Connection, launch: RunRecord, span: Span, now: int) -> list[Stretch]:
+def of_its_slice(db: Connection, launch: RunRecord, span: Span, now: int) -> list[Interval]:
     """Return all that its slice was billed for in the span, in order, idle time included."""
-    db.execute("BEGIN")
-    with db:
-        found = ledger.of_name(db, *_slice_name(launch), span, now)
-    cut = (each.during(max(each.start, span[0]), min(each.end, span[1])) for each in found)
-    its = (each for each in cut if each.start < each.end and _was_on(launch, each))
-    return sorted(its, key=lambda each: each.start)
+    with ledger.snapshot(db):
+        found = within(ledger.of_name(db, *_slice_name(launch), span, now), span)
+    return sorted((each for each in found if _was_on(launch, each)), key=lambda each: each.start)
 
 
-def _was_on(launch: RunRecord, interval: Stretch) -> bool:
+def _was_on(launch: RunRecord, interval: Interval) -> bool:
     """Return whether the interval is of its slice, in any incarnation, and not of a namesake."""
     slice, recovery = launch.slice, launch.recovery
     lineages = slice.lineage, recovery.lineage if recovery else None

@@ -1,6 +1,6 @@
-"""Turn stretches of time into money, under one set of terms. Sums are exact whole numbers."""
+"""Turn intervals of time into money, under one set of terms. Sums are exact whole numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -9,15 +9,15 @@ from functools import cache
 from msgspec import Struct
 
 from tpudeck.model.spend import Amount
-from tpudeck.spend.days import HOUR, Calendar, Span
-from tpudeck.spend.intervals import ESTIMATED, POSSIBLE, Stretch
+from tpudeck.spend.days import FOREVER, HOUR, Calendar, Span
+from tpudeck.spend.intervals import ESTIMATED, POSSIBLE, Interval
 from tpudeck.spend.terms import Kind, Terms
 
 _NANOS = 10**9  # the catalogue's own precision
 _DOLLAR = Decimal(_NANOS * HOUR)
 
 
-class Tally(Struct, array_like=True, gc=False):
+class Subtotal(Struct, array_like=True, gc=False):
     """Times are in milliseconds, and money in nanodollars an hour times milliseconds."""
 
     time: int = 0
@@ -28,7 +28,7 @@ class Tally(Struct, array_like=True, gc=False):
     estimated: int = 0  # the part of the value that nobody observed
     possible: int = 0  # not in the value: what may have been billed, at most
 
-    def add(self, other: "Tally", times: int = 1) -> None:
+    def add(self, other: "Subtotal", times: int = 1) -> None:
         self.time += other.time * times
         self.value += other.value * times
         self.payable += other.payable * times
@@ -40,31 +40,36 @@ class Tally(Struct, array_like=True, gc=False):
     def amount(self) -> Amount:
         return Amount(
             self.time / HOUR,
-            None if self.unpriced and not self.value else usd(self.value),
-            None if self.unknown_payable and not self.payable else usd(self.payable),
-            usd(self.estimated),
-            usd(self.possible),
+            None if self.unpriced and not self.value else self.value / _DOLLAR,
+            None if self.unknown_payable and not self.payable else self.payable / _DOLLAR,
+            self.estimated / _DOLLAR,
+            self.possible / _DOLLAR,
             self.unpriced / HOUR,
         )
 
 
-def usd(money: int) -> Decimal:
-    return money / _DOLLAR
+def added(parts: Iterable[Subtotal]) -> Subtotal:
+    whole = Subtotal()
+    for part in parts:
+        whole.add(part)
+    return whole
 
 
 @dataclass(frozen=True, eq=False)
 class Price:
     """There is one object for each, so they are compared by identity."""
 
-    millisecond: Tally
+    millisecond: Subtotal
 
 
 @cache
 def _price(rate: Decimal | None, payable: Decimal | None, basis: int) -> Price:
     value, due = (round((each or 0) * _NANOS) for each in (rate, payable))
     if basis == POSSIBLE:
-        return Price(Tally(possible=value))
-    return Price(Tally(1, value, due, rate is None, payable is None, value * (basis == ESTIMATED)))
+        return Price(Subtotal(possible=value))
+    return Price(
+        Subtotal(1, value, due, rate is None, payable is None, value * (basis == ESTIMATED))
+    )
 
 
 class Tariff:
@@ -76,22 +81,25 @@ class Tariff:
         self.identity = repr((clauses, self.calendar.name))  # equal ones give equal sums
 
     def pieces(
-        self, stretch: Stretch, span: Span, hourly: bool = False
+        self, interval: Interval, span: Span, hourly: bool = False
     ) -> Iterator[tuple[int, Price, int]]:
-        """Within the span, by day or hour: its start, the price, and the length."""
-        at, end = max(stretch.start, span[0]), min(stretch.end, span[1])
+        """Yield each day or hour of it within the span: its start, the price, and the length."""
+        at, end = max(interval.start, span[0]), min(interval.end, span[1])
         while at < end:
             day, start, stop = self.calendar.day(at)
             if hourly:
                 start = at - (at - start) % HOUR
                 stop = min(stop, start + HOUR)
-            price = self._price(stretch[:4], stretch.rate, stretch.basis, day)
+            price = self._price(interval[:4], interval.rate, interval.basis, day)
             yield start, price, (stop if stop < end else end) - at
             at = stop
 
-    def add(self, tally: Tally, stretch: Stretch, span: Span) -> None:
-        for _, price, length in self.pieces(stretch, span):
-            tally.add(price.millisecond, length)
+    def total(self, intervals: Iterable[Interval], span: Span = (0, FOREVER)) -> Subtotal:
+        subtotal = Subtotal()
+        for interval in intervals:
+            for _, price, length in self.pieces(interval, span):
+                subtotal.add(price.millisecond, length)
+        return subtotal
 
     def _price_on(
         self, kind: tuple[str, str, str, str], listed: str | None, basis: int, day: date

@@ -1,18 +1,20 @@
 """The ledgers that a deployed keeper and each teammate keep in a bucket, for all to read."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import partial
 from sqlite3 import Connection
 
 import msgspec
 
+from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
 from tpudeck.services import Services
 from tpudeck.spend import days, ledger, shared_ledger
-from tpudeck.spend.days import DAY, Span
-from tpudeck.spend.intervals import Stretch
+from tpudeck.spend.days import DAY
+from tpudeck.store.database import Database
+from tpudeck.store.runs import RunStore
 
 _AT_ONCE = 8
 _SHARE_EVERY = 300_000  # while nothing but time has been added, since each write is billed
@@ -24,33 +26,35 @@ class _Version(msgspec.Struct):
     format: int
 
 
-async def read(services: Services, projects: Iterable[str], outages: bool = True) -> list[str]:
+async def read(
+    database: Database, runs: RunStore, projects: Iterable[str], outages: bool = True
+) -> list[str]:
     """Merge the pages that are new, from every bucket with runs of these projects in it.
 
     Returns what went wrong, with or without the buckets that did not answer.
     """
-    records, problems = await services.runs.all(), []
+    records, problems = await runs.all(), []
     for project in projects:
         named = {r.bucket for r in records if r.bucket and r.ref.project == project}
-        for bucket in sorted(services.runs.own_buckets() | named):
+        for bucket in sorted(runs.own_buckets() | named):
             try:
-                problems += await read_bucket(services, bucket, project)
+                problems += await read_bucket(database, runs, bucket, project)
             except (CloudError, InvalidInput) as error:
-                problems += [f"The team's spend may be out of date. {error}"] * outages
+                if outages:
+                    problems.append(f"The team's spend may be out of date. {error}")
     return list(dict.fromkeys(problems))
 
 
-async def read_bucket(services: Services, bucket: str, project: str) -> list[str]:
-    database = services.database
-    listed = await services.runs.in_bucket(bucket, lambda b: b.listing(f"spend/{project}/"))
-    own = f"spend/{project}/machines/{services.runs.id}/"
+async def read_bucket(database: Database, runs: RunStore, bucket: str, project: str) -> list[str]:
+    listed = await runs.in_bucket(bucket, lambda b: b.listing(f"spend/{project}/"))
+    own = f"spend/{project}/machines/{runs.id}/"
     listed = {name: generation for name, generation in listed.items() if not name.startswith(own)}
     new = await database.read(
         lambda db: [n for n in sorted(listed) if ledger.memo(db, f"{bucket}/{n}") != listed[n]]
     )
 
     async def download(name: str) -> tuple[bytes, int] | None:
-        return await services.runs.in_bucket(bucket, lambda blobs: blobs.read(name))
+        return await runs.in_bucket(bucket, lambda blobs: blobs.read(name))
 
     def merge(name: str, data: bytes, generation: int, db: Connection) -> str | None:
         try:
@@ -60,7 +64,7 @@ async def read_bucket(services: Services, bucket: str, project: str) -> list[str
             page = msgspec.json.decode(data, type=shared_ledger.Page)
         except ValueError as error:
             return f"Cannot read {bucket}/{name}: {error}. Remove it."
-        combine = shared_ledger.merge_a_teammates if "/machines/" in name else shared_ledger.merge
+        combine = shared_ledger.merge_teammates if "/machines/" in name else shared_ledger.merge
         combine(db, project, (day, day + DAY), page)
         ledger.set_memo(db, f"{bucket}/{name}", generation)
         return None
@@ -75,89 +79,60 @@ async def read_bucket(services: Services, bucket: str, project: str) -> list[str
 
 
 async def share(services: Services, projects: Iterable[str]) -> list[str]:
+    return await share_ledger(services.database, services.runs, services.settings, projects)
+
+
+async def share_ledger(
+    database: Database, runs: RunStore, settings: Settings, projects: Iterable[str]
+) -> list[str]:
     """Leave this machine's ledger in its own buckets of these projects. Returns what went wrong."""
     try:
-        services.settings.require_writable()
+        settings.require_writable()
     except Conflict:
         return []
-    records, problems = await services.runs.all(), []
+    records, problems = await runs.all(), []
     for project in projects:
-        used = {services.settings.bucket, *(r.bucket for r in records if r.ref.project == project)}
-        for bucket in sorted(own for own in services.runs.own_buckets() if own in used):
+        used = {settings.bucket, *(r.bucket for r in records if r.ref.project == project)}
+        for bucket in sorted(own for own in runs.own_buckets() if own in used):
             try:
-                await _share(services, bucket, project)
+                await publish(database, runs, bucket, project, as_keeper=False)
             except TpudeckError as error:
                 problems.append(f"Teammates' totals may lack what this machine has seen. {error}")
     return list(dict.fromkeys(problems))
 
 
-async def _share(services: Services, bucket: str, project: str) -> None:
-    now, memo = days.now(), f"shared {bucket} {project}"
+async def publish(
+    database: Database, runs: RunStore, bucket: str, project: str, as_keeper: bool
+) -> None:
+    """Write the pages that have changed, which is usually today's alone."""
+    now, slots = days.now(), asyncio.Semaphore(_AT_ONCE)
+    if as_keeper:
+        memo, folder, page_of = f"published {project}", f"spend/{project}", shared_ledger.write
+    else:
+        memo, folder = f"shared {bucket} {project}", f"spend/{project}/machines/{runs.id}"
+        page_of = shared_ledger.of_this_machine
 
     def changed(db: Connection) -> tuple[int, set[int]]:
-        last = ledger.memo(db, f"{memo} at")
-        spans = [each.span for each in _entered_since(db, project, memo)]
-        if spans or abs(now - last) >= _SHARE_EVERY:
+        mark, last = ledger.marks(db)[0], ledger.memo(db, f"{memo} at")
+        row = ledger.memo(db, f"{memo} row")
+        entered = ledger.select(db, "id > ? AND +project = ?", row, project)
+        spans = [each.span for each in entered.values()]
+        if as_keeper:
+            spans.append((min(last or now, now), now + 1))
+        elif spans or abs(now - last) >= _SHARE_EVERY:
             spans += [each.span for each in ledger.running(db, project)]
-        return ledger.marks(db)[0], {d for d in _days(spans) if d >= now // DAY - _SHARED_DAYS}
-
-    mark, due = await services.database.read(changed)
-    if due:
-        folder = f"spend/{project}/machines/{services.runs.id}"
-        page_of = partial(shared_ledger.of_this_machine, project=project)
-        await _upload(services, bucket, folder, due, page_of)
-        await _note_published(services, memo, mark, now)
-
-
-async def publish(services: Services, bucket: str, project: str) -> None:
-    """Write a deployed keeper's pages that have changed, which is usually today's alone."""
-    now, memo = days.now(), f"published {project}"
-
-    def changed(db: Connection) -> tuple[int, set[int]]:
-        spans = [each.span for each in _entered_since(db, project, memo)]
-        spans.append((min(ledger.memo(db, f"{memo} at") or now, now), now + 1))
-        return ledger.marks(db)[0], _days(spans)
-
-    mark, due = await services.database.write(changed)
-    page_of = partial(shared_ledger.write, project=project)
-    written = await _upload(services, bucket, f"spend/{project}", due, page_of)
-    for name, generation in written.items():
-        await remember(services, f"{bucket}/{name}", generation)
-    await _note_published(services, memo, mark, now)
-
-
-def _entered_since(db: Connection, project: str, memo: str) -> Iterable[Stretch]:
-    after = ledger.memo(db, f"{memo} row")
-    return ledger.select(db, "id > ? AND +project = ?", after, project).values()
-
-
-def _days(spans: Iterable[Span]) -> set[int]:
-    return {day for start, end in spans for day in range(start // DAY, (end - 1) // DAY + 1)}
-
-
-async def _upload(
-    services: Services,
-    bucket: str,
-    folder: str,
-    due: set[int],
-    page_of: Callable[..., shared_ledger.Page],
-) -> dict[str, int]:
-    """Write the pages of these days. Returns their generations, by name."""
-    slots = asyncio.Semaphore(_AT_ONCE)
+        due = {day for start, end in spans for day in range(start // DAY, (end - 1) // DAY + 1)}
+        return mark, {day for day in due if as_keeper or day >= now // DAY - _SHARED_DAYS}
 
     async def upload(day: int) -> tuple[str, int]:
+        name, span = f"{folder}/{_EPOCH + timedelta(day)}.json", (day * DAY, (day + 1) * DAY)
         async with slots:
-            page = await services.database.write(partial(page_of, day=(day * DAY, (day + 1) * DAY)))
-            name, data = f"{folder}/{_EPOCH + timedelta(day)}.json", msgspec.json.encode(page)
-            return name, await services.runs.in_bucket(bucket, lambda b: b.write(name, data)) or 0
+            data = msgspec.json.encode(await database.write(lambda db: page_of(db, project, span)))
+            generation = await runs.in_bucket(bucket, lambda blobs: blobs.write(name, data))
+        return f"{bucket}/{name}", generation or 0
 
-    return dict(await asyncio.gather(*map(upload, sorted(due))))
-
-
-async def _note_published(services: Services, memo: str, mark: int, now: int) -> None:
-    await remember(services, f"{memo} row", mark)
-    await remember(services, f"{memo} at", now)
-
-
-async def remember(services: Services, name: str, value: int) -> None:
-    await services.database.write(lambda db: ledger.set_memo(db, name, value))
+    mark, due = await database.read(changed)
+    if written := dict(await asyncio.gather(*map(upload, sorted(due)))):
+        # A keeper notes its pages as read. A machine never reads its own.
+        memos = {f"{memo} row": mark, f"{memo} at": now} | (written if as_keeper else {})
+        await database.write(lambda db: [ledger.set_memo(db, *each) for each in memos.items()])

@@ -1,6 +1,6 @@
-"""The closed stretches of a period, summed by slice and by day.
+"""The closed intervals of a period, summed by slice and by day.
 
-The sums are stored, so that opening a book reads only what the ledger has gained since.
+The sums are stored, so that a new process reads only what the ledger has gained since.
 """
 
 from collections import defaultdict
@@ -13,12 +13,12 @@ import msgspec
 from tpudeck.model.spend import Period
 from tpudeck.spend import ledger
 from tpudeck.spend.days import Span
-from tpudeck.spend.intervals import Stretch
-from tpudeck.spend.tariff import Price, Tally, Tariff
+from tpudeck.spend.intervals import Interval
+from tpudeck.spend.tariff import Price, Subtotal, Tariff
 
 Account = tuple[str, str, str, str, str, str]  # project, zone, accelerator, pricing, name, owner
 Slot = tuple[str, str, int]  # project, zone, and the start of a day or an hour
-_Stored = tuple[int, int, list[tuple[Account, Tally]], list[tuple[Slot, Tally]]]
+_Stored = tuple[int, int, list[tuple[Account, Subtotal]], list[tuple[Slot, Subtotal]]]
 
 _BATCH = 10_000  # rows read at a time, since other work waits for the database meanwhile
 _STORE_AFTER = 500
@@ -27,16 +27,16 @@ _STORE_AFTER = 500
 class Sums:
     def __init__(self, tariff: Tariff, span: Span, hourly: bool) -> None:
         self.tariff, self.span, self.hourly = tariff, span, hourly
-        self.accounts: defaultdict[Account, Tally] = defaultdict(Tally)
-        self.slots: defaultdict[Slot, Tally] = defaultdict(Tally)
+        self.accounts: defaultdict[Account, Subtotal] = defaultdict(Subtotal)
+        self.slots: defaultdict[Slot, Subtotal] = defaultdict(Subtotal)
 
-    def add(self, stretches: Iterable[Stretch], times: int = 1) -> None:
+    def add(self, intervals: Iterable[Interval], times: int = 1) -> None:
         # Lengths at one price are summed first, which is much quicker than summing money.
         accounts: defaultdict[tuple[Account, Price], int] = defaultdict(int)
         slots: defaultdict[tuple[Slot, Price], int] = defaultdict(int)
-        for stretch in stretches:
-            account = stretch[:6]
-            for start, price, length in self.tariff.pieces(stretch, self.span, self.hourly):
+        for interval in intervals:
+            account = interval[:6]
+            for start, price, length in self.tariff.pieces(interval, self.span, self.hourly):
                 accounts[account, price] += length
                 slots[(account[0], account[1], start), price] += length
         for (account, price), length in accounts.items():
@@ -45,8 +45,8 @@ class Sums:
             self.slots[slot].add(price.millisecond, length * times)
 
 
-class Book(Sums):
-    """For the database's thread alone."""
+class StoredSums(Sums):
+    """The sums of a period's closed intervals. Use it on the database's thread alone."""
 
     def __init__(self, tariff: Tariff, period: Period, span: Span) -> None:
         super().__init__(tariff, span, hourly=period == "today")
