@@ -120,7 +120,9 @@ class Machine:
         ]
         await archive.add(Source(run, "disk", 0), [(n, *line) for n, line in enumerate(lines, 1)])
         for minute, kind, attempt in events:
-            event = Event(f"{minute}{kind}", kind, "", attempt, START + minute * MINUTE)
+            retried = kind == "failed" and (attempt + 1) in (each[0] for each in steps)
+            text = "It hung. Restarting" if retried else ""
+            event = Event(f"{minute}{kind}", kind, text, attempt, START + minute * MINUTE)
             await archive.add_event(run, event.id, event)
 
     async def total(self, period="all"):

@@ -93,7 +93,8 @@ class PeriodSpend:
             project, zone, accelerator, pricing, name, owner = live.get(key, accounts[-1])[:6]
             burn = self.charge(live[key]) if key in live else _OFF
             spent = added(self.accounts[account] for account in accounts).amount()
-            figures = asdict(spent) | {"usd_per_hour": burn.rate, "payable_per_hour": burn.payable}
+            figures = asdict(spent)
+            figures |= {"usd_per_hour": burn.rate, "payable_per_hour": burn.payable}
             if burn.rate is None and not spent.hours:
                 figures["usd"] = None
             items.append(

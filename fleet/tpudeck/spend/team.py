@@ -132,7 +132,8 @@ async def publish(
         return f"{bucket}/{name}", generation or 0
 
     mark, due = await database.read(changed)
-    if written := dict(await asyncio.gather(*map(upload, sorted(due)))):
-        # A keeper notes its pages as read. A machine never reads its own.
-        memos = {f"{memo} row": mark, f"{memo} at": now} | (written if as_keeper else {})
-        await database.write(lambda db: [ledger.set_memo(db, *each) for each in memos.items()])
+    written = dict(await asyncio.gather(*map(upload, sorted(due))))
+    # A keeper notes its pages as read. A machine never reads its own.
+    memos = (written if as_keeper else {}) | {f"{memo} row": mark, f"{memo} at": now}
+    for name, value in memos.items() if due else ():
+        await database.write(partial(ledger.set_memo, name=name, value=value))
