@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -14,8 +13,6 @@ import pytest
 from tests.support.waiting import eventually
 from tpudeck import Settings, TpudeckError
 from tpudeck.logs.archive import Archive, Source
-from tpudeck.logs.selection import Selection
-from tpudeck.model.log_entries import LogFilter
 from tpudeck.store import schema
 from tpudeck.store.database import Database
 from tpudeck.store.files import take_notes
@@ -98,15 +95,26 @@ async def test_a_file_that_is_cut_short_keeps_its_beginning(path):
     assert numbers(await query(path)) == events_outside(content[-5 * PAGE :])
 
 
-async def test_a_damaged_first_page_loses_nothing_and_a_file_of_noise_everything(path):
-    formats = [(60, bytes(4)), (60, b"junk")]
-    for at, noise in [*formats, *((0, b"\xff" * size) for size in (100, 512, PAGE))]:
-        overwrite(path, at, noise)
-        assert len(await query(path)) == EVENTS
-        assert "Nothing was lost" in take_notes(path.parent)[0]
-    path.write_bytes(random.Random(0).randbytes(10 * PAGE))
+def spoil_format(path):
+    """Damage that every use of the file notices, and that costs no row."""
+    overwrite(path, 60, b"junk")
+
+
+@pytest.mark.parametrize("noise", [bytes(4), b"junk"])
+async def test_a_damaged_format_number_loses_nothing(path, noise):
+    overwrite(path, 60, noise)
+    assert len(await query(path)) == EVENTS
+    assert "Every row" in take_notes(path.parent)[0]
+
+
+@pytest.mark.parametrize("size", [100, 512, PAGE, 10 * PAGE])
+async def test_a_file_that_sqlite_cannot_open_is_kept_and_all_is_said_to_be_lost(path, size):
+    overwrite(path, 0, random.Random(0).randbytes(size))
+    damaged = path.read_bytes()
     assert await query(path) == []
-    assert "all of copied logs, all of history" in take_notes(path.parent)[0]
+    (note,), (kept,) = take_notes(path.parent), path.parent.glob("state.db.damaged-*-????")
+    assert "None of it could be read" in note and "history, copied logs, past spend" in note
+    assert kept.read_bytes() == damaged and kept.name in note
 
 
 # What the user is told of each table. The last two are no part of the schema yet.
@@ -133,12 +141,11 @@ def full(tmp_path):
             rows = [(n,) * width for n in (1, 2, 3)]
             db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", rows)
         db.execute("UPDATE sweeps SET event = 'not JSON'")
-        schema.keep_tables(db, tmp_path / "state.db")
     return tmp_path / "state.db"
 
 
 def contents(db):
-    """All but the sums, which a salvage has worked out afresh."""
+    """All but the sums, which a repair has worked out afresh."""
     listed = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
     names = {name for (name,) in listed} - {"books", "sqlite_sequence"}
     return {name: db.execute(f"SELECT * FROM {name} NOT INDEXED").fetchall() for name in names}
@@ -152,12 +159,18 @@ async def everything(path):
         await database.close()
 
 
+def schema_pages(path):
+    """Those that list the tables, without which SQLite finds none. All others are roots here."""
+    with closing(sqlite3.connect(path)) as db:
+        roots = {page - 1 for (page,) in db.execute("SELECT rootpage FROM sqlite_master")}
+    return set(range(path.stat().st_size // PAGE)) - roots
+
+
 async def test_whichever_page_is_damaged_what_is_lost_is_named_and_all_else_is_kept(full):
     sound, content, hit = await everything(full), full.read_bytes(), set()
-    for page in range(len(content) // PAGE):
+    for page in set(range(len(content) // PAGE)) - schema_pages(full):
         (copy := full.parent / str(page) / "state.db").parent.mkdir()
         copy.write_bytes(content)
-        shutil.copy(schema.tables_file(full), copy.parent)
         overwrite(copy, page * PAGE, random.Random(page).randbytes(PAGE))
         found = await everything(copy)
         changed = {table for table in sound if found[table] != sound[table]}
@@ -169,11 +182,11 @@ async def test_whichever_page_is_damaged_what_is_lost_is_named_and_all_else_is_k
     assert hit == sound.keys()
 
 
-async def test_a_salvage_copies_every_table(full):
+async def test_a_repair_copies_every_table(full):
     sound = await everything(full)
-    overwrite(full, 0, bytes(16))
+    spoil_format(full)
     assert await everything(full) == sound and all(len(rows) == 3 for rows in sound.values())
-    assert "Nothing was lost" in take_notes(full.parent)[0]
+    assert "Every row" in take_notes(full.parent)[0]
 
 
 @pytest.mark.parametrize(
@@ -186,7 +199,7 @@ async def test_a_salvage_copies_every_table(full):
 )
 async def test_a_loss_is_called_some_or_all_by_what_is_left(full, spoil, said):
     await query(full, spoil)
-    overwrite(full, 0, bytes(16))
+    spoil_format(full)
     await everything(full)
     assert f"Lost: {said}." in take_notes(full.parent)[0]
 
@@ -199,8 +212,8 @@ async def test_logs_that_are_spoiled_inside_a_row_cost_one_chunk(tmp_path):
     )
     await database.close()
     overwrite(path, path.read_bytes().index(b"line 300."), b'\xff\0"]]')
-    database, lines = Database(path), Selection("run", LogFilter())
-    found = await database.read(lambda db: lines.entries(db, lines.chunks(db, "1")))
+    database = Database(path)
+    found = [entry async for page in Archive(database).pages("run").scan() for entry in page]
     await database.close()
     assert [entry.number for entry in found] == [*range(1, 257), *range(513, 769)]
     assert "some of copied logs" in take_notes(tmp_path)[0]
@@ -212,7 +225,7 @@ async def test_a_mistaken_query_is_not_taken_for_damage(path):
     assert not take_notes(path.parent) and not list(path.parent.glob("*damaged*"))
 
 
-async def test_a_process_that_is_writing_meanwhile_loses_no_row_and_one_salvage_serves_all(path):
+async def test_a_process_that_is_writing_meanwhile_loses_no_row_and_one_repair_serves_all(path):
     spoiled = spoil_page_of(path, b"event 0300")
     writer = subprocess.Popen([sys.executable, "-c", WRITER, path], stdout=subprocess.PIPE)
     onlooker = Database(path)
@@ -244,3 +257,18 @@ def test_a_command_works_at_once_and_warns_once(lab, path):
     overwrite(path.replace(home / "state.db"), 0, bytes(16))
     assert lab("list").stderr.count("state.db was damaged") == 1
     assert take_notes(home) == []
+
+
+def test_a_run_goes_on_and_is_listed_when_nothing_of_the_file_can_be_read(lab):
+    lab.up("box", "v4-8")
+    lab("run", "box", "echo still here; sleep 600")
+    run = lab.json("status", "box")["run"]["id"]
+    lab.stop_keeper()
+    path = Settings.load().home / "state.db"
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    overwrite(path, 0, bytes(PAGE))
+    assert "None of it could be read" in lab("list").stderr
+    after = lab.json("status", "box")["run"]
+    assert (after["id"], after["state"]) == (run, "running")
+    assert "still here" in lab("logs", "box", "--no-follow").stdout

@@ -18,6 +18,7 @@ from tests.support.screen import shows
 from tests.support.waiting import eventually
 from tpudeck import RunSpec, SliceSpec
 from tpudeck.agents.bucket_logs import fetch
+from tpudeck.store.runs import RunStore
 from tpudeck_tui.cockpit.app import Cockpit
 
 ODD = r"""
@@ -106,7 +107,7 @@ async def _ends_with(lines, expected):
     return await lines == expected
 
 
-async def test_lines_in_a_bucket_are_merged_by_the_buckets_clock(hosts):
+async def test_lines_in_a_bucket_are_merged_by_the_buckets_clock(hosts, tmp_path, monkeypatch):
     now, stored = time.time() - 100, {}
 
     def upload(worker, skew, lines, at):
@@ -116,14 +117,12 @@ async def test_lines_in_a_bucket_are_merged_by_the_buckets_clock(hosts):
         name = f"logs/run1/{now + at + skew:012.0f}.disk{worker}.{worker}.{records[-1][0]}"
         stored[name] = gzip.compress(json.dumps(content).encode()), int((now + at + 0.1) * 1e6)
 
-    async def in_bucket(_, work):
-        def listing(prefix, start):
-            return {name: generation for name, (_, generation) in stored.items() if name >= start}
+    def listing(prefix, start=""):
+        return {name: generation for name, (_, generation) in stored.items() if name >= start}
 
-        return work(SimpleNamespace(listing=listing, read=stored.get))
-
-    runs = SimpleNamespace(in_bucket=in_bucket)
-    services = SimpleNamespace(archive=hosts.archive, fetched={}, runs=runs)
+    bucket = SimpleNamespace(listing=listing, read=stored.get)
+    monkeypatch.setattr("tpudeck.store.runs._open_bucket", lambda _: bucket)
+    services = SimpleNamespace(archive=hosts.archive, fetched={}, runs=RunStore(tmp_path))
     record = replace(RECORD, id="run1", bucket="gs://lab")
     upload(0, 0, [(1, "a"), (5, "c")], at=10)
     upload(1, -1000, [(3, "b"), (7, "d")], at=10)

@@ -90,7 +90,7 @@ async def test_the_database_works_from_memory_and_keeps_its_events_for_later(tmp
         await archive.add_event("run", "b", event("b"))
         assert await archive.events("run") == [event("a"), event("b")]
         await archive.add(*lines)
-        assert await database.beside.query("SELECT lines FROM chunks") == [(1,)]
+        assert await database.reader.query("SELECT lines FROM chunks") == [(1,)]
         assert "is full" in database.problem and not await database.return_to_disk()
         archive.must_last = True
         with pytest.raises(DiskFull):

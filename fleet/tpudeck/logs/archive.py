@@ -6,21 +6,19 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from tpudeck.logs import chunks
 from tpudeck.logs.chunks import JOURNALS, Journal
 from tpudeck.logs.pages import Pages
+from tpudeck.logs.series import RunMetrics
 from tpudeck.model.host_clocks import Skew
 from tpudeck.model.log_entries import LogFilter
 from tpudeck.store.database import Database
 from tpudeck_agent.protocol.journal import Record
 from tpudeck_agent.protocol.wire import Event
-
-if TYPE_CHECKING:
-    from tpudeck.logs.metrics import RunMetrics
 
 TIMELINE = -1  # in place of a worker, it means the journal of events that the leader keeps
 _CLAIM_SECONDS = 2.0
@@ -30,7 +28,7 @@ _EVERYTHING = LogFilter()
 
 
 class Source(NamedTuple):
-    """One journal."""
+    """Names one journal."""
 
     run: str
     disk: str
@@ -55,14 +53,14 @@ class Archive:
         return [Journal(*row) for row in rows]
 
     def left_to_another(self, journal: Journal) -> float:
-        """For how many more seconds another process can be counted on to copy it."""
+        """Return for how many more seconds another process has claimed the copying of it."""
         left = journal.claimed + _CLAIM_SECONDS - time.time()
         copier = journal.copier or self._me
         outranked = copier.startswith(_READER) and not self._me.startswith(_READER)
         return left if copier != self._me and not outranked and 0 < left <= _CLAIM_SECONDS else 0.0
 
     def defer_to_keepers(self) -> None:
-        """For a process that shows the lines, and has better uses for its time than copying."""
+        """Let any other process take over the copying, since this one shows the lines."""
         self._me = _READER + self._me.removeprefix(_READER)
 
     async def add(
@@ -74,7 +72,7 @@ class Archive:
         ahead: bool = False,
         claim: bool = False,
     ) -> Journal:
-        """Records that are here already, as another process may have copied them, are left out.
+        """Store the records, except those that are here already, and return the journal.
 
         `ahead` says that earlier ones are still to come, and `claim` that we shall go on copying.
         """
@@ -106,30 +104,28 @@ class Archive:
         return await self._database.write(insert, self.must_last)
 
     async def close_gap(self, source: Source) -> None:
-        """Nothing comes before the records that were added `ahead`, after all."""
+        """Record that nothing comes before the records that were added `ahead`, after all."""
         sql = "UPDATE journals SET copied = head WHERE run = ? AND disk = ? AND worker = ?"
         await self._database.write(lambda db: db.execute(sql, source))
 
     def pages(self, run: str, only: LogFilter = _EVERYTHING) -> Pages:
-        return Pages(self._database.beside, run, only)
+        return Pages(self._database.reader, run, only)
 
     async def add_event(self, run: str, key: str, event: Event) -> bool:
-        """Returns whether it was new."""
+        """Store the event, and return whether it was new."""
         return await self._database.write(lambda db: _add_event(db, run, key, event))
 
     async def event_keys(self, run: str) -> set[str]:
-        return {
-            key for (key,) in await self._database.query("SELECT id FROM events WHERE run = ?", run)
-        }
+        rows = await self._database.query("SELECT id FROM events WHERE run = ?", run)
+        return {key for (key,) in rows}
 
     async def slices_with_events(self) -> list[str]:
         rows = await self._database.query("SELECT DISTINCT run FROM events WHERE run LIKE '%/%'")
         return [key for (key,) in rows]
 
     async def events(self, run: str) -> list[Event]:
-        rows = await self._database.query(
-            "SELECT event FROM events WHERE run = ? ORDER BY rowid", run
-        )
+        sql = "SELECT event FROM events WHERE run = ? ORDER BY rowid"
+        rows = await self._database.query(sql, run)
         return [msgspec.json.decode(event, type=Event) for (event,) in rows]
 
 
@@ -157,7 +153,7 @@ def _add_events(db: sqlite3.Connection, source: Source, records: list[Record]) -
 
 
 def event_key(disk: str, event: Event) -> str:
-    """The gang and a keeper can both see a preemption, and a leader's disk has only one."""
+    """Return its key, which for a preemption is the same from the gang and from a keeper."""
     return f"{disk}.preempted" if event.kind == "preempted" else event.id
 
 

@@ -24,7 +24,7 @@ _ENCODER = msgspec.json.Encoder()
 
 
 class Journal(NamedTuple):
-    """How far the copy of one has come."""
+    """How far one journal has been copied."""
 
     id: int = 0
     run: str = ""
@@ -41,10 +41,10 @@ JOURNALS = f"SELECT {', '.join(Journal._fields)} FROM journals"
 
 
 def store(db: sqlite3.Connection, journal: Journal, records: Sequence[Record]) -> bool:
-    """Store those that are not here yet. Returns whether they end inside a traceback."""
+    """Store the records that are not here yet. Return whether they end inside a traceback."""
     in_traceback = False
     for missing in _missing(db, journal, records):
-        after, until = _room(db, journal, missing[0][0], missing[-1][0])
+        after, until = _time_bounds(db, journal, missing[0][0], missing[-1][0])
         times = corrected([record[1] for record in missing], journal.skew or 0.0, after, until)
         follows_on = missing[0][0] == journal.head + 1
         graded, in_traceback = levels(missing, journal.in_traceback and follows_on)
@@ -60,7 +60,7 @@ def store(db: sqlite3.Connection, journal: Journal, records: Sequence[Record]) -
 
 
 def unbroken_until(db: sqlite3.Connection, journal: int, copied: int) -> int:
-    """The last number of the chunks that follow on from `copied` with no hole."""
+    """Return the last number of the chunks that follow on from `copied` with no hole."""
     for first, last in db.execute(
         "SELECT first, last FROM chunks WHERE journal = ? AND last > ? ORDER BY last",
         (journal, copied),
@@ -88,8 +88,10 @@ def _missing(
         rest = [record for record in rest if record[0] > here[1]]
 
 
-def _room(db: sqlite3.Connection, journal: Journal, first: int, last: int) -> tuple[int, int]:
-    """The times between which these lines belong, leaving a microsecond for each still to come."""
+def _time_bounds(
+    db: sqlite3.Connection, journal: Journal, first: int, last: int
+) -> tuple[int, int]:
+    """Return the times that these lines go between, leaving a microsecond for each to come."""
     before, beyond = db.execute(
         "SELECT (SELECT stop + max(:first - max(last, :copied) - 1, 0) FROM chunks"
         "  WHERE journal = :journal AND last < :first ORDER BY last DESC LIMIT 1),"

@@ -14,6 +14,8 @@ NEARBY = 8  # the rows on each side that a row is compared with
 
 
 class Folder:
+    """Puts each line in the row of an equal line from another worker, or in a new row."""
+
     def __init__(self) -> None:
         self._alike: dict[Hashable, list[Row]] = {}
         self._last_error: dict[int, Entry] = {}  # by worker, where its latest error line is shown
@@ -24,7 +26,7 @@ class Folder:
         for entry in reversed(entries) if backwards else entries:
             key = entry.attempt, gist(entry)
             rows = alike.get(key)
-            row = _opening(rows, entry, backwards) if rows else None
+            row = _row_to_join(rows, entry, backwards) if rows else None
             if entry.level == ERROR and not backwards:
                 row = self._in_order(row, entry)
             if row is None:
@@ -39,13 +41,13 @@ class Folder:
         return new
 
     def keep_only(self, rows: Iterable[Row]) -> None:
-        """Forget all others. These are in order."""
+        """Forget all rows but these, which are in order."""
         self._alike = {}
         for row in rows:
             self._alike.setdefault(row.key, []).append(row)
 
     def _in_order(self, row: Row | None, entry: Entry) -> Row | None:
-        """A traceback must read from top to bottom, even if another's shares some of its lines."""
+        """Return the row, unless joining it would put this worker's traceback out of order."""
         previous = self._last_error.get(entry.worker)
         if row and previous and row.first < previous < entry:
             row = None
@@ -53,8 +55,8 @@ class Folder:
         return row
 
 
-def _opening(rows: list[Row], entry: Entry, backwards: bool) -> Row | None:
-    """The row after the last that has this worker, so that a repeated line pairs off in order."""
+def _row_to_join(rows: list[Row], entry: Entry, backwards: bool) -> Row | None:
+    """Return the row after the last that has this worker, so repeats pair off in order."""
     found = None
     for row in rows[:_REPEATS] if backwards else rows[: -_REPEATS - 1 : -1]:
         near = abs(row.first.time - entry.time) <= HORIZON
@@ -66,23 +68,23 @@ def _opening(rows: list[Row], entry: Entry, backwards: bool) -> Row | None:
 
 
 def is_odd(rows: Sequence[Row], at: int, hosts: int) -> bool:
-    """Whether few workers said this, where the others agree on something else."""
+    """Return True if few workers printed this row, where the others agree on something else."""
     row = rows[at]
     if not _few(row.workers, hosts):
         return False
     near = rows[max(at - NEARBY, 0) : at + NEARBY + 1]
     common = [other for other in near if not _few(other.workers, hosts)]
-    form = _form(row)
-    if any(not other.workers & row.workers and _form(other) == form for other in common):
+    form = _without_digits(row)
+    if any(not other.workers & row.workers and _without_digits(other) == form for other in common):
         return True
-    dissenters = 0
+    differing = 0
     for other in near:
         if _few(other.workers, hosts) and other.first.level >= row.first.level:
-            dissenters |= other.workers
+            differing |= other.workers
     if row.first.level == ERROR:
-        return _few(dissenters, hosts)
+        return _few(differing, hosts)
     reporter = _reporter(near)
-    return bool(common) and row.workers != reporter and _few(dissenters & ~reporter, hosts)
+    return bool(common) and row.workers != reporter and _few(differing & ~reporter, hosts)
 
 
 def _reporter(near: Sequence[Row]) -> int:
@@ -98,5 +100,5 @@ def _few(workers: int, hosts: int) -> bool:
     return 2 * workers.bit_count() <= hosts
 
 
-def _form(row: Row) -> bytes:
+def _without_digits(row: Row) -> bytes:
     return shape(row.first.text[:200]).replace(b"0", b"")

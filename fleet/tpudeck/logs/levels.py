@@ -1,4 +1,4 @@
-"""How serious a line is. Trainers print most things to stderr, so only the words can tell."""
+"""Give each line a level. Trainers print most things to stderr, so only the words can tell."""
 
 import functools
 import re
@@ -25,34 +25,37 @@ _DECLARED = re.compile(
     re.VERBOSE,
 )
 _LETTERS = {"D": INFO, "I": INFO, "W": WARNING}
-_FAILURE = re.compile(
+_ERROR_SIGN = re.compile(
     r"(?:Error|Exception)(?::|$)|^(?:RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED|INTERNAL|UNAVAILABLE):"
     r"|Segmentation fault|\(core dumped\)|: command not found|(?:^|0 +)Killed\b|Check failed:"
 )
-_CAUTION = re.compile(r"Warning:|(?i:loss[\"':= ]{1,4}(?:nan|inf)\b)")
-_BAD_END = re.compile(r"exited with status [1-9]|was killed by|was lost|could not|did not start")
-_UPSET = re.compile(r"^(?:stopping|sending|killing)|lines (?:are gone|were lost)")
+_WARNING_SIGN = re.compile(r"Warning:|(?i:loss[\"':= ]{1,4}(?:nan|inf)\b)")
+_NOTE_ERROR = re.compile(r"exited with status [1-9]|was killed by|was lost|could not|did not start")
+_NOTE_WARNING = re.compile(r"^(?:stopping|sending|killing)|lines (?:are gone|were lost)")
 _RANK = re.compile(r"^\[rank\d+\]: ?")
 
 
 def shape(text: str) -> bytes:
-    """The text with every digit as 0. A log has few shapes, so what they imply can be cached."""
+    """Turn every digit into 0. A log has few such shapes, so what they imply can be cached."""
     return text.encode(errors="replace").translate(_DIGITS)
 
 
 def levels(records: Sequence[Record], in_traceback: bool) -> tuple[list[int], bool]:
-    """Each record's level, and whether the last one leaves a traceback unfinished."""
+    """Return each record's level, and whether the last one leaves a traceback unfinished."""
     found = []
     for _, _, _, stream, text in records:
         if stream == NOTE:
-            level = ERROR if _BAD_END.search(text) else WARNING if _UPSET.search(text) else INFO
-            in_traceback = False
+            level, in_traceback = _note_level(text), False
         elif (level := _level(shape(text[:_HEAD]))) == _OPENS_TRACEBACK:
             level, in_traceback = ERROR, True
         elif in_traceback and (in_traceback := _is_frame(text)):
             level = ERROR
         found.append(level)
     return found, in_traceback
+
+
+def _note_level(text: str) -> int:
+    return ERROR if _NOTE_ERROR.search(text) else WARNING if _NOTE_WARNING.search(text) else INFO
 
 
 def _is_frame(text: str) -> bool:
@@ -66,4 +69,4 @@ def _level(head: bytes) -> int:
         return _OPENS_TRACEBACK
     if declared := _DECLARED.search(text):
         return _LETTERS.get(declared[declared.lastgroup or 0][0].upper(), ERROR)
-    return ERROR if _FAILURE.search(text) else WARNING if _CAUTION.search(text) else INFO
+    return ERROR if _ERROR_SIGN.search(text) else WARNING if _WARNING_SIGN.search(text) else INFO

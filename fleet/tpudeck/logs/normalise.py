@@ -1,4 +1,4 @@
-"""What a line says, without what must differ when several workers say it."""
+"""Strip from a line what must differ when several workers print it."""
 
 import functools
 import operator
@@ -40,20 +40,20 @@ _HOST_NAME = re.compile(r"-w-(\d+)\b")
 
 
 def gist(entry: Entry) -> Hashable:
-    """Equal for lines that differ only in times, ids and speeds. Errors keep speeds and peers."""
+    """Return a key that ignores times, ids and speeds. That of an error keeps speeds and peers."""
     text, failed = entry.text, entry.level == ERROR
     if failed and "-w-" in text:
         own = str(entry.worker)
         text = _HOST_NAME.sub(lambda name: "-w-" if name[1] == own else name[0], text)
     if len(text) <= _HEAD:
-        return _keeper(shape(text), failed)(text.encode(errors="replace"))
+        return _picker(shape(text), failed)(text.encode(errors="replace"))
     head = text[:_HEAD]
-    return _keeper(shape(head), failed)(head.encode(errors="replace")), hash(text[_HEAD:])
+    return _picker(shape(head), failed)(head.encode(errors="replace")), hash(text[_HEAD:])
 
 
 @functools.lru_cache(8192)
-def _keeper(shape: bytes, failed: bool) -> Callable[[bytes], Hashable]:
-    """What picks the telling parts from a line of this shape."""
+def _picker(shape: bytes, failed: bool) -> Callable[[bytes], Hashable]:
+    """Return a function that picks the parts to compare from a line of this shape."""
     kept, start = [], 0
     for found in (_IN_ERRORS if failed else _IN_OTHERS).finditer(shape.lower()):
         kept.append(slice(start, found.start()))

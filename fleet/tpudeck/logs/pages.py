@@ -1,18 +1,40 @@
-"""Read one run's archived lines merged by time, a page at a time, in either direction."""
+"""Read one run's archived lines merged by time, a page at a time, in either direction.
+
+Each query returns a single row. Python gives up its lock at every row, and a thread that has to win
+it back from a busy interface waits milliseconds each time.
+"""
 
 import itertools
-import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from sqlite3 import Connection
 from typing import NamedTuple
 
 import msgspec
 
 from tpudeck.logs.chunks import SPAN
-from tpudeck.logs.selection import MOST_CHUNKS, Chunk, Selection
 from tpudeck.model.log_entries import END_OF_TIME, Entry, LogFilter
 from tpudeck.store.database import Database
 
 _PAGE_BYTES = 1024 * 1024
+_MOST_CHUNKS = 1000  # in a page
+_ESCAPED = '"\\'  # in JSON
+
+
+class _Chunk(msgspec.Struct, array_like=True, gc=False):
+    id: int
+    journal: int
+    worker: int
+    attempt: int
+    first: int
+    last: int
+    start: int
+    stop: int
+    bytes: int
+
+
+_COLUMNS = ", ".join(_Chunk.__struct_fields__)
+_CHUNKS = msgspec.json.Decoder(list[_Chunk])
+_ENTRIES = msgspec.json.Decoder(Entry)
 
 
 class Page(NamedTuple):
@@ -32,10 +54,17 @@ class Track(NamedTuple):
     stop: int
 
 
-class Pages(Selection):
+class Pages:
+    """Reads the lines that pass a filter. It sees no chunk beyond `mark`, so paging is stable."""
+
     def __init__(self, database: Database, run: str, only: LogFilter) -> None:
-        super().__init__(run, only)
-        self._database = database
+        self._database, self._run, self._only = database, run, only
+        self.mark = END_OF_TIME
+        self._wanted = "run = :run AND +id <= :mark AND level >= :level"
+        if only.workers is not None:
+            self._wanted += f" AND worker IN ({_listed(only.workers)})"
+        if only.attempt is not None:
+            self._wanted += f" AND attempt = {only.attempt:d}"
 
     async def pin(self) -> dict[int, int]:
         """See only what is here now. Returns the number of each journal's newest line."""
@@ -47,44 +76,36 @@ class Pages(Selection):
         return msgspec.json.decode(heads, type=dict[int, int])
 
     async def later(self, since: int, until: int = END_OF_TIME) -> Page:
-        """The first lines from `since` on that are earlier than `until`."""
+        """Return the first lines from `since` on that are earlier than `until`."""
 
-        def read(db: sqlite3.Connection) -> Page:
-            begun = self.chunks(
-                db, f"start BETWEEN {since - SPAN} AND {since} AND +stop >= {since}"
-            )
-            beyond = self.chunks(db, f"start > {since} AND start < {until}", "start")
-            taken = _a_page(begun, beyond)
-            final = taken == len(beyond)
-            edge = until if final else beyond[taken].start
-            return Page(self.entries(db, begun + beyond[:taken], since, edge), edge, final)
+        def read(db: Connection) -> Page:
+            across = f"start BETWEEN {since - SPAN} AND {since} AND +stop >= {since}"
+            chunks, left = self._page(db, across, f"start > {since} AND start < {until}", "start")
+            edge = left.start if left else until
+            return Page(self._entries(db, chunks, since, edge), edge, not left)
 
         return await self._database.read(read)
 
     async def earlier(self, until: int) -> Page:
-        """The last lines that are earlier than `until`."""
+        """Return the last lines that are earlier than `until`."""
 
-        def read(db: sqlite3.Connection) -> Page:
-            begun = self.chunks(
-                db, f"stop BETWEEN {until - 1} AND {until + SPAN} AND +start < {until}"
-            )
-            beyond = self.chunks(db, f"stop < {until - 1}", "stop DESC")
-            taken = _a_page(begun, beyond)
-            final = taken == len(beyond)
-            edge = 0 if final else beyond[taken].stop + 1
-            return Page(self.entries(db, begun + beyond[:taken], edge, until), edge, final)
+        def read(db: Connection) -> Page:
+            across = f"stop BETWEEN {until - 1} AND {until + SPAN} AND +start < {until}"
+            chunks, left = self._page(db, across, f"stop < {until - 1}", "stop DESC")
+            edge = left.stop + 1 if left else 0
+            return Page(self._entries(db, chunks, edge, until), edge, not left)
 
         return await self._database.read(read)
 
     async def scan(self, start: int = 0, backwards: bool = False) -> AsyncIterator[list[Entry]]:
-        """Every page from a time on, or before it. Each is in order of time, and may be empty."""
+        """Yield every page from a time on, or before it. Each is sorted, and may be empty."""
         page = Page([], start, final=False)
         while not page.final:
             page = await (self.earlier if backwards else self.later)(page.edge)
             yield page.entries
 
     async def tail(self, count: int) -> AsyncIterator[list[Entry]]:
-        """The pages of the last so many lines, oldest first."""
+        """Yield the pages of the last so many lines, oldest first."""
         if not count:
             return
         page = Page([], END_OF_TIME, final=False)
@@ -102,23 +123,23 @@ class Pages(Selection):
         that it passed at all.
         """
 
-        def read(db: sqlite3.Connection) -> tuple[list[Entry] | None, int]:
+        def read(db: Connection) -> tuple[list[Entry] | None, int]:
             old, self.mark = self.mark, db.execute("SELECT max(id) FROM chunks").fetchone()[0] or 0
-            new = self.chunks(db, f"id > {old} AND id <= {self.mark}", table="chunks NOT INDEXED")
+            new = self._chunks(db, f"id > {old} AND id <= {self.mark}", table="chunks NOT INDEXED")
             inside = [chunk for chunk in new if chunk.start < until and chunk.stop >= since]
             few = sum(chunk.bytes for chunk in inside) <= 8 * _PAGE_BYTES
             earliest = min((chunk.start for chunk in new), default=END_OF_TIME)
-            return self.entries(db, inside, since, until) if few else None, earliest
+            return self._entries(db, inside, since, until) if few else None, earliest
 
         return await self._database.read(read)
 
     async def following(self, cursors: dict[int, int]) -> tuple[list[Entry], dict[int, int]]:
-        """The next lines of the journals, with none left out, and where that leaves each cursor.
+        """Return the journals' next lines, with none left out, and the cursors that moved.
 
-        It returns the cursors that moved. A journal with no cursor is read from its start.
+        A journal with no cursor is read from its start.
         """
 
-        def read(db: sqlite3.Connection) -> tuple[list[Entry], dict[int, int]]:
+        def read(db: Connection) -> tuple[list[Entry], dict[int, int]]:
             journals = db.execute(
                 "SELECT json_group_array(json_array(id, copied, head)) FROM journals"
                 " WHERE run = ? AND worker >= 0",
@@ -128,17 +149,17 @@ class Pages(Selection):
             for journal, copied, head in msgspec.json.decode(journals):
                 if (cursor := cursors.get(journal, -END_OF_TIME)) >= head:
                     continue
-                for chunk in self.numbered(db, journal, cursor, 16):
+                for chunk in self._numbered(db, journal, cursor, 16):
                     if chunk.first > max(copied, cursor) + 1:
                         break
                     cursor = moved[journal] = chunk.last
                     chunks.append(chunk)
-            return self.entries(db, chunks), moved
+            return self._entries(db, chunks), moved
 
         return await self._database.read(read)
 
     async def tracks(self, after_mark: int) -> list[Track]:
-        """What the chunks between that mark and ours add."""
+        """Return what the chunks between that mark and ours add to each journal and attempt."""
         rows = await self._database.query(
             "SELECT journal, worker, attempt, min(first), max(last), max(stop) FROM chunks"
             " NOT INDEXED WHERE id > ? AND id <= ? AND run = ? GROUP BY journal, attempt",
@@ -147,18 +168,69 @@ class Pages(Selection):
         return [Track(*row) for row in rows]
 
     async def of_journal(self, journal: int, after: int, until: int) -> list[Entry]:
-        """Its next lines by number, in order."""
+        """Return a page of one journal's lines, by number."""
 
-        def read(db: sqlite3.Connection) -> list[Entry]:
-            chunks = self.numbered(db, journal, after, 64)
-            chunks = [chunk for chunk in chunks[: _a_page([], chunks)] if chunk.first <= until]
-            return [entry for entry in self.entries(db, chunks) if after < entry.number <= until]
+        def read(db: Connection) -> list[Entry]:
+            chunks = self._numbered(db, journal, after, 64)
+            chunks = [c for c in chunks[: _fitting(chunks, _PAGE_BYTES)] if c.first <= until]
+            return [entry for entry in self._entries(db, chunks) if after < entry.number <= until]
 
         return await self._database.read(read)
 
+    def _page(
+        self, db: Connection, across: str, beyond: str, order: str
+    ) -> tuple[list[_Chunk], _Chunk | None]:
+        """Return the chunks across an edge and a page beyond it, and the first that is left out."""
+        begun, rest = self._chunks(db, across), self._chunks(db, beyond, order)
+        # The begun ones are read again, so they must not be most of the work.
+        taken = _fitting(rest, max(_PAGE_BYTES, sum(chunk.bytes for chunk in begun)))
+        return begun + rest[:taken], rest[taken] if taken < len(rest) else None
 
-def _a_page(begun: list[Chunk], beyond: list[Chunk]) -> int:
-    """How many to take. The begun ones are read again, so they must not be most of the work."""
-    room = max(_PAGE_BYTES, sum(chunk.bytes for chunk in begun))
-    sizes = itertools.accumulate(chunk.bytes for chunk in beyond[:MOST_CHUNKS])
-    return sum(size <= room for size in sizes) or len(beyond[:1])
+    def _numbered(self, db: Connection, journal: int, after: int, most: int) -> list[_Chunk]:
+        where = f"journal = {journal} AND last > {after}"
+        return self._chunks(db, where, "last", most, "chunks INDEXED BY chunks_by_number")
+
+    def _chunks(
+        self,
+        db: Connection,
+        where: str,
+        order: str = "",
+        most: int = _MOST_CHUNKS + 1,
+        table: str = "chunks",
+    ) -> list[_Chunk]:
+        chosen = f"SELECT {_COLUMNS} FROM {table} WHERE {where} AND {self._wanted}"
+        chosen += f" ORDER BY {order} LIMIT {most}" if order else ""
+        found = db.execute(
+            f"SELECT json_group_array(json_array({_COLUMNS})) FROM ({chosen})",
+            {"run": self._run, "mark": self.mark, "level": self._only.level},
+        )
+        return _CHUNKS.decode(found.fetchone()[0])
+
+    def _entries(
+        self, db: Connection, chunks: list[_Chunk], since: int = 0, until: int = END_OF_TIME
+    ) -> list[Entry]:
+        if not chunks:
+            return []
+        (data,) = db.execute(
+            "SELECT CAST(group_concat(lines, char(10)) AS BLOB) FROM chunk_lines"
+            f" WHERE id IN ({_listed(chunk.id for chunk in chunks)})"
+            " AND (?1 = '%%' OR lines LIKE ?1 OR instr(lines, '\\u00'))",
+            (_like_pattern(self._only.text),),
+        ).fetchone()
+        entries = [e for e in _ENTRIES.decode_lines(data or b"") if since <= e.time < until]
+        return sorted(self._only.sift(entries))
+
+
+def _like_pattern(text: str) -> str:
+    """Return a LIKE pattern for chunks with this text, however JSON spells its characters."""
+    return f"%{''.join(c if ' ' <= c <= '~' and c not in _ESCAPED else '%' for c in text)}%"
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    return ", ".join(f"{number:d}" for number in numbers)
+
+
+def _fitting(chunks: list[_Chunk], room: int) -> int:
+    """Return how many of the chunks fit in so many bytes. The first always does."""
+    sizes = itertools.accumulate(chunk.bytes for chunk in chunks[:_MOST_CHUNKS])
+    return sum(size <= room for size in sizes) or len(chunks[:1])

@@ -17,15 +17,15 @@ from tpudeck.model.log_entries import END_OF_TIME, ERROR, Entry, LogFilter, Row
 _LEAST_TICK, _MOST_TICK = 0.15, 0.4
 _MOST_LAG = 3 * SECOND
 _LAG_DECAY = 0.99  # at each tick
-_STINT = 1000  # lines that are folded before the event loop has a turn
-_BREATH = 0.001
+_BATCH_LINES = 1000  # lines that are folded before the event loop has a turn
+_PAUSE = 0.001
 _PAGES_BEHIND = 8  # more than that in one look, and following skips to the newest lines
 _SKIP_SHOWN = 10 * SECOND
 _BEFORE_ALL = Entry(0, 0, 0, 0, "", 0, "")
 
 
 class Scrollback:
-    """Its methods return at once. `serve` does the reading, and reports each change."""
+    """A cursor in the log. Its methods return at once; `serve` reads, and reports each change."""
 
     def __init__(self, archive: Archive, run: str, hosts: int, only: LogFilter) -> None:
         self._archive, self._run, self.hosts = archive, run, hosts
@@ -33,7 +33,7 @@ class Scrollback:
         self.loading = True  # the rows on show are not yet those that were asked for
         self._skipped_at = 0
         self._lag = 0.0  # how long the end is held back, so that its rows come with their counts
-        self._stirred = asyncio.Event()
+        self._moved = asyncio.Event()
         self._shown = self._open(None)
 
     @property
@@ -42,7 +42,7 @@ class Scrollback:
 
     @property
     def index(self) -> int:
-        """That of the cursor's row, or -1 if there are none."""
+        """The index of the cursor's row, or -1 if there are none."""
         return self._shown.index
 
     @property
@@ -60,15 +60,12 @@ class Scrollback:
         """Whether following has lately had to pass over lines. They are above, as ever."""
         return self.following and settled(self.hosts) - self._skipped_at < _SKIP_SHOWN
 
-    @property
-    def speakers(self) -> int:
-        return len(self.only.workers) if self.only.workers else self.hosts
-
     def is_odd(self, index: int) -> bool:
-        return self.folding and is_odd(self.rows, index, self.speakers)
+        workers = len(self.only.workers) if self.only.workers else self.hosts
+        return self.folding and is_odd(self.rows, index, workers)
 
     def move(self, rows: int) -> None:
-        """Moving up pauses. Moving down from the very last row follows again."""
+        """Move the cursor. Up pauses, and down from the very last row follows again."""
         window = self._shown
         if not window.rows or window is not self._window:
             return
@@ -77,12 +74,12 @@ class Scrollback:
             window.cursor = None
         else:
             window.cursor = window.rows[min(max(at + rows, 0), last)].first
-        self._stirred.set()
+        self._moved.set()
 
     def go(self, entry: Entry) -> None:
         if self._window.since <= entry.time < self._window.until:
             self._window.cursor = entry
-            self._stirred.set()
+            self._moved.set()
         else:
             self._open(entry)
 
@@ -117,7 +114,7 @@ class Scrollback:
         return found
 
     async def everything(self) -> AsyncIterator[list[Entry]]:
-        """All the lines that the filter lets through, unfolded."""
+        """Yield all the lines that the filter lets through, unfolded."""
         pages = self._archive.pages(self._run, self.only)
         await pages.pin()
         async for entries in pages.scan():
@@ -126,12 +123,12 @@ class Scrollback:
     async def serve(self, changed: Callable[[], object]) -> None:
         tick = min(max(gathering(self.hosts), _LEAST_TICK), _MOST_TICK)
         while True:
-            self._stirred.clear()
+            self._moved.clear()
             window, pages = self._window, self._pages
-            busy = await self._tend(window, pages)
+            busy = await self._load(window, pages)
             if window is not self._window:
                 continue
-            if not busy or (window.rows and not window.wants(backwards=self.following)):
+            if not busy or (window.rows and not window.needs_more(backwards=self.following)):
                 self.loading = False
             if window.rows or not self.loading:
                 self._shown = window
@@ -139,7 +136,7 @@ class Scrollback:
             if not busy:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(tick):
-                        await self._stirred.wait()
+                        await self._moved.wait()
 
     def _end(self) -> int:
         return settled(self.hosts) - round(self._lag)
@@ -149,11 +146,11 @@ class Scrollback:
         self._window = Window(at, self.folding, cursor)
         self._pages = self._archive.pages(self._run, self.only)
         self.loading = True
-        self._stirred.set()
+        self._moved.set()
         return self._window
 
     async def _next(self, only: LogFilter, here: Entry | None, backwards: bool) -> Entry | None:
-        """The nearest such line, except those that are folded into a match that has been passed."""
+        """Return the nearest such line that is not folded into a match already passed."""
         above = self.rows[: self.index + 1] if here and not backwards else []
         seen = {e for row in above if only.sift([row.first]) for e in row.entries}
         start = here.time + backwards if here else END_OF_TIME * backwards
@@ -164,8 +161,8 @@ class Scrollback:
                     return entry
         return None
 
-    async def _tend(self, window: Window, pages: Pages) -> bool:
-        """Take in late lines, and a page on each side that wants one. Returns whether to go on."""
+    async def _load(self, window: Window, pages: Pages) -> bool:
+        """Take in late lines, and a page on each side that needs one. Returns whether to go on."""
         if pages.mark == END_OF_TIME:
             await pages.pin()
         late, earliest = await pages.arrivals(window.since, window.until)
@@ -179,7 +176,7 @@ class Scrollback:
         now = max(self._end(), window.cursor.time + 1 if window.cursor else 0)
         window.at_start &= earliest >= window.since
         busy, behind = False, 0
-        while window.until < now and (window.cursor is None or window.wants(backwards=False)):
+        while window.until < now and (window.cursor is None or window.needs_more(backwards=False)):
             page = await pages.later(window.until, now)
             await _add(window, page.entries)
             window.until, window.at_end, busy = page.edge, page.final, not page.final
@@ -190,7 +187,7 @@ class Scrollback:
                 return self._start_over(window)
         if window.until < now and not busy:
             window.at_end = False
-        if not window.at_start and window.wants(backwards=True):
+        if not window.at_start and window.needs_more(backwards=True):
             page = await pages.earlier(window.since)
             await _add(window, page.entries, backwards=True)
             # Just before the first line, so that a back-fill is paged in and not taken for late.
@@ -207,8 +204,8 @@ class Scrollback:
 
 
 async def _add(window: Window, entries: list[Entry], backwards: bool = False) -> None:
-    starts = range(0, len(entries), _STINT)
+    starts = range(0, len(entries), _BATCH_LINES)
     for count, start in enumerate(reversed(starts) if backwards else starts):
         if count:
-            await asyncio.sleep(_BREATH)
-        window.add(entries[start : start + _STINT], backwards)
+            await asyncio.sleep(_PAUSE)
+        window.add(entries[start : start + _BATCH_LINES], backwards)

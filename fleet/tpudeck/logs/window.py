@@ -30,7 +30,7 @@ class Window:
 
     @property
     def index(self) -> int:
-        """That of the cursor's row; or of the row where it would be, if a filter hides its line."""
+        """The index of the cursor's row, or of where it would be if a filter hides its line."""
         last = len(self.rows) - 1
         if (cursor := self.cursor) is None:
             settled = self.until - _GRACE * bool(self._folder)
@@ -52,12 +52,12 @@ class Window:
         at = bisect.bisect_left(self._entries, entries[0])
         until = bisect.bisect_left(self._entries, entries[-1])
         self._entries[at:until] = sorted(self._entries[at:until] + entries)
-        self._bytes += _weight(entries)
+        self._bytes += _size(entries)
         self.rows += self._folder.add(entries, backwards) if self._folder else map(Row, entries)
         self.rows.sort(key=_FIRST)
 
-    def wants(self, backwards: bool) -> bool:
-        """Whether that side is short of rows, or of lines that may belong in the rows near by."""
+    def needs_more(self, backwards: bool) -> bool:
+        """Return True if that side lacks rows, or lines that may belong in the rows near by."""
         if not self.rows:
             return True
         at, (above, below) = self.index, self._lines_around()
@@ -91,7 +91,7 @@ class Window:
         self.at_end &= until == self.until
         self.since, self.until, entries = since, until, self._entries
         start, stop = (bisect.bisect_left(entries, edge, key=_TIME) for edge in (since, until))
-        self._bytes -= _weight(entries[:start]) + _weight(entries[stop:])
+        self._bytes -= _size(entries[:start]) + _size(entries[stop:])
         cut_short, self._entries = stop < len(entries), entries[start:stop]
         rows = []
         for row in self.rows:
@@ -113,9 +113,9 @@ class Window:
         return above, len(self._entries) - above
 
     def _room(self) -> int:
-        """How many lines like these fit on one side."""
+        """Return how many lines like these fit on one side."""
         return _MOST_BYTES * len(self._entries) // self._bytes
 
 
-def _weight(entries: list[Entry]) -> int:
+def _size(entries: list[Entry]) -> int:
     return sum([len(entry.text) for entry in entries]) + _BYTES_AN_ENTRY * len(entries)

@@ -13,12 +13,12 @@ _TICK = 2 * 10**9  # the coarsest file times, in ns
 
 class Blobs(Protocol):
     def listing(self, prefix: str, start: str = "") -> dict[str, int]:
-        """Names from `start` on, with their generations."""
+        """Return the names from `start` on, with their generations."""
 
     def read(self, name: str) -> tuple[bytes, int] | None: ...
 
     def write(self, name: str, data: bytes, if_generation: int | None = None) -> int | None:
-        """The new generation; or None if it was not `if_generation`, where 0 means absent."""
+        """Return the new generation, or None if the old was not `if_generation` (0: absent)."""
 
     def describe(self, name: str) -> str: ...
 

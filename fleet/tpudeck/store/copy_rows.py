@@ -24,29 +24,34 @@ _JSON = msgspec.json.Decoder()
 
 
 def tables(db: sqlite3.Connection) -> list[str]:
-    """SQLite's counters come last, as copying the other tables moves them."""
+    """List the tables, with SQLite's counters last, as copying the others moves them."""
     listed = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name LIKE 'sqlite%'"
     return [name for (name,) in db.execute(listed)]
 
 
-def add_missing_tables(damaged: sqlite3.Connection, sound: sqlite3.Connection) -> list[str]:
-    """Make those that no migration of ours makes. Returns any whose definition is damaged."""
-    ours, lost = tables(sound), []
+def copy_tables(damaged: sqlite3.Connection, sound: sqlite3.Connection) -> set[str]:
+    """Copy every table, whether a migration makes it or not. Return those not read whole."""
+    ours, lost = tables(sound), set()
     for name, sql in damaged.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"):
         if name not in ours and not str(name).startswith("sqlite_"):
             try:
                 sound.execute(sql)
             except (sqlite3.DatabaseError, TypeError):
-                lost.append(str(name))
-    return lost
+                lost.add(str(name))
+    return lost | {table for table in tables(sound) if not _copy_table(damaged, sound, table)}
+
+
+def error_code(error: Exception) -> int:
+    """Return SQLite's primary result code, or 0 if the error has none."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def copy_table(damaged: sqlite3.Connection, sound: sqlite3.Connection, table: str) -> bool:
-    """Returns whether all of it could be read."""
+def _copy_table(damaged: sqlite3.Connection, sound: sqlite3.Connection, table: str) -> bool:
+    """Copy the readable rows, and return whether that was all of them."""
     names = [name for (name,) in sound.execute("SELECT name FROM pragma_table_info(?)", (table,))]
     # Brackets, since SQLite takes a quoted name that is no column's for a string.
     columns = [f"[{name}]" for name in names]
@@ -89,7 +94,7 @@ def _is_json(value: object) -> bool:
 
 
 def _rows(db: sqlite3.Connection, select: str) -> Iterator[Row | None]:
-    """None stands for a stretch that cannot be read.
+    """Yield the readable rows, and None for each range that cannot be read.
 
     Each row is asked for alone, since a cursor reads ahead and so fails one row too soon.
     """
@@ -101,19 +106,19 @@ def _rows(db: sqlite3.Connection, select: str) -> Iterator[Row | None]:
             raise sqlite3.DatabaseError("a row is out of order")
         return row
 
-    done, leap = 0, 1
-    while done + leap < _LAST_ROWID:
+    done, step = 0, 1
+    while done + step < _LAST_ROWID:
         try:
-            row = nearest("rowid >= ? ORDER BY rowid", done + leap)
-            if row and row[0] < done + leap:
+            row = nearest("rowid >= ? ORDER BY rowid", done + step)
+            if row and row[0] < done + step:
                 raise sqlite3.DatabaseError("a row is out of order")
         except (sqlite3.DatabaseError, UnicodeError):
-            if leap == 1:
+            if step == 1:
                 yield None
-            leap += 1 + leap // 32
+            step += 1 + step // 32
             continue
-        if leap > 1:  # go back for what the last leap passed over
-            edge = done + leap
+        if step > 1:  # go back for what the last step passed over
+            edge = done + step
             with suppress(sqlite3.DatabaseError, UnicodeError):
                 while (back := nearest("rowid < ? ORDER BY rowid DESC", edge)) and (
                     done < back[0] < edge
@@ -123,4 +128,4 @@ def _rows(db: sqlite3.Connection, select: str) -> Iterator[Row | None]:
         if row is None:
             return
         yield row
-        done, leap = row[0], 1
+        done, step = row[0], 1

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,21 +16,22 @@ import msgspec
 
 from tpudeck.errors import DiskFull, TpudeckError
 from tpudeck.store import schema
+from tpudeck.store.copy_rows import error_code
 from tpudeck.store.files import is_full
 from tpudeck.store.memory_copy import MemoryCopy
 
 T = TypeVar("T")
 
 _BUSY_SECONDS = 30
-_SALVAGE_SECONDS = 300
+_REPAIR_SECONDS = 300
 _BAD_FORMAT = "unsupported file format"  # SQLite's words, for which it has no code
 
 
 class Database:
-    """All work happens on one thread of its own, so a busy file never holds up the event loop.
+    """Runs all work on one thread of its own, so a busy file never holds up the event loop.
 
-    A damaged file is replaced by what can be salvaged from it, and the work is then done again.
-    Work holds a shared lock and a salvage an exclusive one, so no write goes to a replaced file.
+    A damaged file is replaced by what can be read of it, and the work is then done again.
+    Work holds a shared lock and a repair an exclusive one, so no write goes to a replaced file.
     When the disk is full, work goes to a copy in memory from then on, or until `return_to_disk`.
     """
 
@@ -40,50 +42,52 @@ class Database:
         self._lock: int | None = None
         self._inode = 0  # of the file that the connection is to
         self._found_sound = False
-        self._beside: Database | None = None
+        self._reader: Database | None = None
 
     @property
-    def beside(self) -> "Database":
+    def reader(self) -> "Database":
         """The same file on a second thread, for reading that must not queue behind writes."""
-        self._beside = self._beside or Database(self._path, self._memory)
-        return self._beside
+        self._reader = self._reader or Database(self._path, self._memory)
+        return self._reader
 
     @property
     def problem(self) -> str | None:
-        """Set while work goes to memory."""
+        """What to tell the user while work goes to memory."""
         return self._memory.problem
 
     async def query(self, sql: str, *values: object) -> list[Any]:
         return await self.read(lambda db: db.execute(sql, values).fetchall())
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(self._perform, work))
+        return await self._submit(lambda: self._perform(work))
 
     async def write(self, work: Callable[[sqlite3.Connection], T], must_last: bool = False) -> T:
         """Do the work in one transaction, which no other writer interleaves with.
 
         With `must_last`, a full disk raises DiskFull.
         """
-        done = self._thread.submit(self._perform, lambda db: _transaction(db, work), must_last)
-        return await asyncio.wrap_future(done)
+        return await self._submit(lambda: self._perform(partial(_transaction, work), must_last))
 
     async def return_to_disk(self) -> bool:
         """Leave the copy in memory if the disk has room again. Returns whether it did.
 
         Of what was written meanwhile, only events and host keys are kept.
         """
-        return bool(self.problem) and await asyncio.wrap_future(self._thread.submit(self._return))
+        return bool(self.problem) and await self._submit(self._save_memory_copy)
 
     async def close(self) -> None:
         with suppress(TpudeckError):
             await self.return_to_disk()
-        if self._beside:
-            await self._beside.close()
+        if self._reader:
+            await self._reader.close()
         if self._lock is not None:
-            await asyncio.wrap_future(self._thread.submit(self._close))
+            await self._submit(self._close)
         with self._memory.lock:
             self._memory.drop()
         self._thread.shutdown(wait=False)
+
+    async def _submit(self, call: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(call))
 
     def _close(self) -> None:
         self._disconnect()
@@ -91,11 +95,10 @@ class Database:
             os.close(self._lock)
             self._lock = None
 
-    def _return(self) -> bool:
+    def _save_memory_copy(self) -> bool:
         with self._memory.lock, suppress(DiskFull):
             if self._memory.db and not is_full(self._path.parent):
-                save = self._memory.news()
-                self._on_disk(lambda db: _transaction(db, save))
+                self._on_disk(partial(_transaction, self._memory.save_to))
                 self._memory.drop()
                 return True
         return False
@@ -105,24 +108,22 @@ class Database:
             with suppress(DiskFull):
                 return self._on_disk(work)
         with self._memory.lock:
-            if not self._memory.db:
-                self._memory.load()
-            assert self._memory.db
+            db = self._memory.db or self._memory.load()
             if must_last:
                 raise DiskFull(self._memory.problem)
-            return work(self._memory.db)
+            return work(db)
 
     def _on_disk(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             try:
                 return self._attempt(work)
             except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
-                if not self._replaced_because_of(error):
+                if not self._repair_after(error):
                     raise
             return self._attempt(work)
         except (sqlite3.DatabaseError, OSError) as error:
             # SQLite has other words for some writes that find no room.
-            if _code(error) == sqlite3.SQLITE_FULL or is_full(self._path.parent):
+            if error_code(error) == sqlite3.SQLITE_FULL or is_full(self._path.parent):
                 raise DiskFull(f"Cannot write {self._path}. Free some disk space.") from error
             raise TpudeckError(
                 f"Cannot use {self._path}: {error}. Fix that, or move the file aside: it holds"
@@ -136,18 +137,19 @@ class Database:
             self._connection = self._connection or self._open()
             return work(self._connection)
 
-    def _replaced_because_of(self, error: Exception) -> bool:
-        code = _code(error)
+    def _repair_after(self, error: Exception) -> bool:
+        """Repair the file if the error comes from damage. Return whether it has been replaced."""
+        code = error_code(error)
         certain = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         certain = certain or str(error) == _BAD_FORMAT
         # A value that cannot be read may be damage too. That is looked into once.
         doubtful = code in (0, sqlite3.SQLITE_ERROR) and not self._found_sound
         if not (certain or doubtful):
             return False
-        from tpudeck.store.repair import salvage
+        from tpudeck.store.repair import repair
 
         with self._locked(fcntl.LOCK_EX):
-            replaced = self._is_replaced() or salvage(self._path, certain)
+            replaced = self._is_replaced() or repair(self._path, certain)
         self._found_sound = not replaced
         return replaced
 
@@ -156,7 +158,7 @@ class Database:
         if self._lock is None:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(self._path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
-        deadline = time.monotonic() + _SALVAGE_SECONDS
+        deadline = time.monotonic() + _REPAIR_SECONDS
         while True:
             try:
                 fcntl.flock(self._lock, how | fcntl.LOCK_NB)
@@ -165,7 +167,7 @@ class Database:
                 if time.monotonic() > deadline:
                     raise TpudeckError(
                         f"{self._path} is damaged, and another tpudeck process has held up its"
-                        f" repair for {_SALVAGE_SECONDS}s. Resume or end any that is suspended."
+                        f" repair for {_REPAIR_SECONDS}s. Resume or end any that is suspended."
                     ) from None
                 time.sleep(0.005)
         try:
@@ -192,28 +194,18 @@ class Database:
         try:
             _use_write_ahead_log(db)
             db.execute("PRAGMA synchronous = NORMAL")
-            if schema.has_senseless_format(db):
+            if (found := schema.checked_format(db, self._path)) is None:
                 raise sqlite3.DatabaseError(_BAD_FORMAT)
-            if schema.format_of(db) > schema.FORMAT:
-                raise TpudeckError(
-                    f"{self._path} was written by a newer tpudeck. Upgrade this one."
-                )
-            if behind := schema.format_of(db) < schema.FORMAT:
-                _transaction(db, schema.migrate)
-            if behind or not schema.tables_file(self._path).exists():
-                schema.keep_tables(db, self._path)
+            if found < schema.FORMAT:
+                _transaction(schema.migrate, db)
         except BaseException:
             db.close()
             raise
         return db
 
 
-def _code(error: Exception) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
-
-
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:
-    """SQLite does not wait for this one lock, and two processes can open a new file at once."""
+    """Switch to WAL, retrying. SQLite does not wait for this lock when two open a new file."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
@@ -225,7 +217,7 @@ def _use_write_ahead_log(db: sqlite3.Connection) -> None:
             time.sleep(0.02)
 
 
-def _transaction(db: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+def _transaction(work: Callable[[sqlite3.Connection], T], db: sqlite3.Connection) -> T:
     db.execute("BEGIN IMMEDIATE")
     with db:
         return work(db)

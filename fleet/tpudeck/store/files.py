@@ -35,7 +35,7 @@ def write_private(path: Path, data: bytes, later_than: int = 0) -> None:
 
 
 def is_full(folder: Path) -> bool:
-    """Try a write, since free blocks say nothing of a quota."""
+    """Find out by trying a write, since free blocks say nothing of a quota."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(os.urandom(_ROOM))
@@ -46,7 +46,7 @@ def is_full(folder: Path) -> bool:
 
 
 def choose_temporary_folder() -> None:
-    """Python finds none on a full disk, and asyncssh needs an empty file there to be imported."""
+    """Name one if Python finds none, as on a full disk. Importing asyncssh needs one."""
     try:
         tempfile.gettempdir()
     except FileNotFoundError:
@@ -54,12 +54,12 @@ def choose_temporary_folder() -> None:
 
 
 def leave_note(home: Path, text: str) -> None:
-    """For the user, who may not be there: the process that has news can be a keeper."""
+    """Store a message for the user's next command, since a keeper has nobody to tell."""
     write_private(home / "notes" / str(time.time_ns()), text.encode(errors="replace"))
 
 
 def take_notes(home: Path) -> list[str]:
-    """Each is given out once, however many processes ask."""
+    """Return the messages and delete them. Each goes to one process, however many ask."""
     notes = []
     for path in sorted((home / "notes").glob("[!.]*")):
         with suppress(OSError):
@@ -78,7 +78,7 @@ def unwritable(path: Path, error: OSError) -> TpudeckError:
 
 
 class FileLock:
-    """Held until it is released or its process dies."""
+    """An exclusive lock, held until it is released or its process dies."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

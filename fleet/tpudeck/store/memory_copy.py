@@ -3,7 +3,6 @@
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -18,7 +17,7 @@ _SAVED_LATER = {"events": "INSERT OR IGNORE", "host_keys": "REPLACE"}
 
 
 class MemoryCopy:
-    """Hold `lock` around every call, as two threads share it."""
+    """The copy, once loaded. Hold `lock` around every call, as two threads share it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -27,7 +26,7 @@ class MemoryCopy:
         self.db: sqlite3.Connection | None = None
         self.problem: str | None = None
 
-    def load(self) -> None:
+    def load(self) -> sqlite3.Connection:
         whole = not self._path.exists() or self._path.stat().st_size <= _MOST_BYTES
         db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         # Sharing the file takes an index beside it, for which there may be no room either.
@@ -48,21 +47,15 @@ class MemoryCopy:
         if not whole:
             self.problem += " Only logs that are still on the hosts or in a bucket can be shown."
         log.warning("%s", self.problem)
+        return db
 
-    def news(self) -> Callable[[sqlite3.Connection], None]:
-        """Return work that gives the file what only this copy has, and cannot be had again."""
+    def save_to(self, file: sqlite3.Connection) -> None:
+        """Give the file the rows that only this copy has, and that cannot be had again."""
         assert self.db
-        added = {
-            table: [row for row in self.db.execute(f"SELECT * FROM {table}") if row not in had]
-            for table, had in self._loaded.items()
-        }
-
-        def save(file: sqlite3.Connection) -> None:
-            for table, verb in _SAVED_LATER.items():
-                for row in added[table]:
+        for table, verb in _SAVED_LATER.items():
+            for row in self.db.execute(f"SELECT * FROM {table}"):
+                if row not in self._loaded[table]:
                     file.execute(f"{verb} INTO {table} VALUES ({_slots(len(row))})", row)
-
-        return save
 
     def drop(self) -> None:
         if self.db:

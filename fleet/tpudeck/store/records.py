@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tpudeck.errors import CloudError, DiskFull, InvalidInput, NotFound
 from tpudeck.model.runs import RunRecord
 from tpudeck.store.blobs import MARKS, Blobs, Folder
+from tpudeck.store.documents import TooNew, decode
 from tpudeck.store.unknown_fields import carried_over
 
 # Whoever writes format 2 keeps the fields that it does not know. So a new field needs a new format
@@ -22,9 +23,9 @@ _AFTER_FAILURE = 20.0
 Change = Callable[[RunRecord], RunRecord]
 
 
-class _Envelope(msgspec.Struct):
+class _Document(msgspec.Struct):
     format: int
-    run: msgspec.Raw
+    run: RunRecord
 
 
 class _Copy(NamedTuple):
@@ -63,7 +64,7 @@ class RecordFolder:
         return copy.format if (copy := self._copies.get(run_id)) else FORMAT
 
     def all(self, fresh: bool = False) -> list[RunRecord]:
-        """If the bucket fails, the records as last read."""
+        """Return every readable record, or if the bucket fails, the records as last read."""
         if fresh or time.monotonic() >= self._listed_until:
             pause = _AFTER_FAILURE
             try:
@@ -104,7 +105,7 @@ class RecordFolder:
             except DiskFull:
                 if (after, format) == (before, copy.format):
                     return after
-                if not _differing(before, after) or after.epoch != before.epoch:
+                if not _changed_marks(before, after) or after.epoch != before.epoch:
                     raise
                 if self._mark(after, copy):
                     return after
@@ -150,17 +151,10 @@ class RecordFolder:
                 data, generation = found
                 if (copy := self._copies.get(run_id)) and copy.generation == generation:
                     return copy
-                envelope = msgspec.json.decode(data, type=_Envelope)
-                if envelope.format <= FORMAT:
-                    stored = _decoded(envelope.run, run_id)
-                    record = self._with_marks(stored, generation)
-                    copy = _Copy(
-                        generation, envelope.format, data, stored, record, record != stored
-                    )
-                    self._copies[run_id] = copy
-                    return copy
-                problem = f"{where} was written by a newer tpudeck. Upgrade this one."
-        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+                return self._load(run_id, data, generation)
+        except TooNew:
+            problem = f"{where} was written by a newer tpudeck. Upgrade this one."
+        except (OSError, ValueError) as error:
             problem = (
                 f"Cannot read the run record {where}: {error}. Remove it, and launch the run again."
             )
@@ -168,10 +162,22 @@ class RecordFolder:
         self._unreadable[run_id] = generation, problem
         raise NotFound(problem)
 
+    def _load(self, run_id: str, data: bytes, generation: int) -> _Copy:
+        document = decode(data, _Document, FORMAT)
+        record = stored = document.run
+        if stored.id != run_id:
+            raise ValueError(f"it is that of run {stored.id!r}")
+        if isinstance(self.blobs, Folder):
+            marks = self.blobs.marks(_name(run_id), generation)
+            record = replace(stored, **{field: not getattr(stored, field) for field in marks})
+        copy = _Copy(generation, document.format, data, stored, record, record != stored)
+        self._copies[run_id] = copy
+        return copy
+
     def _write(self, record: RunRecord, over: _Copy | None, format: int) -> bool:
-        document = msgspec.to_builtins({"format": format, "run": record})
+        document = msgspec.to_builtins(_Document(format, record))
         if over:
-            known = msgspec.to_builtins({"format": over.format, "run": over.stored})
+            known = msgspec.to_builtins(_Document(over.format, over.stored))
             document = carried_over(msgspec.json.decode(over.data), known, document)
         data = msgspec.json.format(msgspec.json.encode(document))
         if written := self.blobs.write(_name(record.id), data, over.generation if over else 0):
@@ -181,28 +187,15 @@ class RecordFolder:
     def _mark(self, record: RunRecord, over: _Copy) -> bool:
         """Record a person's request without writing any data. A mark inverts its stored field."""
         assert isinstance(self.blobs, Folder)  # only that can be full
-        marks = _differing(over.stored, record)
+        marks = _changed_marks(over.stored, record)
         if marked := self.blobs.mark(_name(record.id), marks, over.generation):
             self._copies[record.id] = over._replace(generation=marked, record=record, unsaved=True)
         return bool(marked)
 
-    def _with_marks(self, record: RunRecord, generation: int) -> RunRecord:
-        if not isinstance(self.blobs, Folder):
-            return record
-        marks = self.blobs.marks(_name(record.id), generation)
-        return replace(record, **{field: not getattr(record, field) for field in marks})
 
-
-def _differing(one: RunRecord, other: RunRecord) -> list[str]:
+def _changed_marks(one: RunRecord, other: RunRecord) -> list[str]:
     return [field for field in MARKS if getattr(one, field) != getattr(other, field)]
 
 
 def _name(run_id: str) -> str:
     return f"runs/{run_id}.json"
-
-
-def _decoded(data: msgspec.Raw, run_id: str) -> RunRecord:
-    record = msgspec.json.decode(data, type=RunRecord)
-    if record.id != run_id:
-        raise ValueError(f"it is that of run {record.id!r}")
-    return record

@@ -5,6 +5,7 @@ import hashlib
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,22 +31,19 @@ class RunStore:
         self._buckets: dict[str, RecordFolder] = {}
         self._seen: set[str] = set()  # buckets whose markers the disk had no room for
         self._told: set[str] = set()
-        self._id: str | None = None
         self._reported = [self._local]  # those whose problems are worth a warning
 
-    @property
+    @cached_property
     def id(self) -> str:
         """A random name for this machine's store."""
-        if self._id is None:
-            with FileLock(self._folder / "locks" / "id"):
-                if not (path := self._folder / "id").exists():
-                    write_private(path, secrets.token_hex(6).encode())
-            self._id = path.read_text()
-        return self._id
+        with FileLock(self._folder / "locks" / "id"):
+            if not (path := self._folder / "id").exists():
+                write_private(path, secrets.token_hex(6).encode())
+        return path.read_text()
 
     @property
     def problems(self) -> tuple[str, ...]:
-        return tuple(problem for shelf in self._reported for problem in shelf.problems)
+        return tuple(problem for place in self._reported for problem in place.problems)
 
     def require_readable(self, run_id: str) -> None:
         """Raise if that run's record was found damaged, or too new, at the last reading."""
@@ -54,7 +52,7 @@ class RunStore:
                 raise NotFound(problem)
 
     def untold_problems(self) -> list[str]:
-        """Those that this has not returned before."""
+        """Return the problems that this has not returned before."""
         untold = [problem for problem in self.problems if problem not in self._told]
         self._told.update(untold)
         return untold
@@ -64,11 +62,11 @@ class RunStore:
         return self._local.has_unsaved
 
     def own_buckets(self) -> set[str]:
-        """Those that the user has named. A keeper serves no other, as it cannot trust them."""
+        """Return the buckets that the user has named. A keeper cannot trust any other."""
         return self._remembered("own") | ({self._configured} if self._configured else set())
 
     def is_own(self, bucket: str | None) -> bool:
-        """None stands for this machine's folder."""
+        """Return True for a bucket of the user's, and for None, which is this machine's folder."""
         return bucket is None or bucket in self.own_buckets()
 
     def can_ssh(self, record: RunRecord) -> bool:
@@ -79,10 +77,11 @@ class RunStore:
         return record.bucket is None or record.launched_from == self.id
 
     def was_named(self, bucket: str | None) -> bool:
-        """Whether the user has ever named it, even if it has been deleted since."""
+        """Return True if the user has ever named the bucket, even if it has been deleted since."""
         return bucket in self.own_buckets() | self._remembered("gone")
 
     def remember(self, urls: Iterable[str], own: bool) -> None:
+        """Note the buckets on disk, as the user's own or as merely seen."""
         for url in urls:
             if (path := self._marker(url, "own" if own else "seen")).exists():
                 continue
@@ -96,32 +95,32 @@ class RunStore:
                 self._seen.add(parse_bucket(url).url)
 
     async def all(self) -> list[RunRecord]:
-        """Oldest first. What cannot be read is left out, and named in `problems`."""
+        """Return all records, oldest first. What cannot be read is named in `problems`."""
         return await in_thread(self._all)
 
     async def latest(self) -> dict[SliceRef, RunRecord]:
-        """One run for each name and zone: a live one if there is any, or else the newest."""
+        """Return one run for each name and zone: a live one if there is any, or the newest."""
         records = sorted(await self.current(), key=lambda r: (not r.ended, not r.recovery))
         return {record.ref: record for record in records}
 
     async def current(self) -> list[RunRecord]:
-        """The latest run of each slice. A failover can bring several of them to one `ref`."""
+        """Return the latest run of each slice. A failover can bring several to one `ref`."""
         return latest_of_each(await self.all())
 
     async def on(self, slice: Slice) -> RunRecord | None:
-        """The latest run of this very slice, and never that of another which has had its name."""
+        """Return the latest run of this very slice, and never of another that had its name."""
         return latest_on(slice, await self.all())
 
     async def get(self, run_id: str, fresh: bool = True) -> RunRecord:
-        return await in_thread(lambda: self._holding(run_id).get(run_id, fresh))
+        return await in_thread(lambda: self._place_of(run_id).get(run_id, fresh))
 
     def known(self, record: RunRecord) -> RunRecord:
-        """As it was last read or written here, at no cost."""
-        return self._shelf(record.bucket).known(record.id) or record
+        """Return the record as it was last read or written here, at no cost."""
+        return self._place(record.bucket).known(record.id) or record
 
     def format_of(self, record: RunRecord) -> int:
-        """The format that a keeper must read in order to serve it."""
-        return self._shelf(record.bucket).format_of(record.id)
+        """Return the format that a keeper must read in order to serve the run."""
+        return self._place(record.bucket).format_of(record.id)
 
     async def add(self, record: RunRecord) -> None:
         """Store a new run. The ended runs of its slice are raised to its format.
@@ -131,17 +130,17 @@ class RunStore:
         """
 
         def perform() -> None:
-            shelf = self._shelf(record.bucket)
-            for other in shelf.all():
-                outdated = other.ended and shelf.format_of(other.id) < FORMAT
+            place = self._place(record.bucket)
+            for other in place.all():
+                outdated = other.ended and place.format_of(other.id) < FORMAT
                 if outdated and other.ref == record.ref and other.belongs_on(record.slice):
-                    shelf.update(other.id, lambda same: same, FORMAT)
-            shelf.add(record)
+                    place.update(other.id, lambda same: same, FORMAT)
+            place.add(record)
 
         await in_thread(perform)
 
     async def update(self, run_id: str, change: Change) -> RunRecord:
-        return await in_thread(lambda: self._holding(run_id).update(run_id, change))
+        return await in_thread(lambda: self._place_of(run_id).update(run_id, change))
 
     async def observe(self, record: RunRecord, change: Change) -> RunRecord:
         """Like `update`, for what was merely seen. It writes nothing to someone else's store.
@@ -150,27 +149,27 @@ class RunStore:
         """
 
         def perform() -> RunRecord:
-            shelf = self._holding(record.id)
+            place = self._place_of(record.id)
             if self.is_own(record.bucket):
                 try:
-                    return shelf.update(record.id, change)
+                    return place.update(record.id, change)
                 except DiskFull:
-                    return shelf.annotate(record.id, change, unsaved=True)
+                    return place.annotate(record.id, change, unsaved=True)
                 except CloudError:
                     pass
-            return shelf.annotate(record.id, change)
+            return place.annotate(record.id, change)
 
         return await in_thread(perform)
 
     async def in_bucket(self, url: str, work: Callable[[Blobs], T]) -> T:
-        return await in_thread(lambda: work(self._shelf(url).blobs))
+        return await in_thread(lambda: work(self._place(url).blobs))
 
     def documents(self, url: str, kind: type[T], newest: int | None = None) -> Documents[T]:
-        return Documents(lambda: self._shelf(url).blobs, kind, newest)
+        return Documents(lambda: self._place(url).blobs, kind, newest)
 
     @asynccontextmanager
     async def acting_on(self, ref: SliceRef) -> AsyncIterator[None]:
-        """Keeps this machine's other commands from changing the slice meanwhile."""
+        """Keep this machine's other commands from changing the slice meanwhile."""
         lock = FileLock(self._folder / "locks" / f"{ref.project}.{ref.zone}.{ref.name}")
         while not lock.acquire():
             await asyncio.sleep(0.05)
@@ -183,7 +182,7 @@ class RunStore:
         return self._folder / "code" / f"{digest}.tar.gz"
 
     def memo_of(self, folder: Path) -> Path:
-        """Where to remember what was last packed from that folder."""
+        """Return where to remember what was last packed from that folder."""
         return self._folder / "code" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:16]}.memo"
 
     def _marker(self, url: str, kind: str) -> Path:
@@ -196,7 +195,7 @@ class RunStore:
                 urls.add(path.read_text())
         return urls
 
-    def _shelf(self, url: str | None) -> RecordFolder:
+    def _place(self, url: str | None) -> RecordFolder:
         if url is None:
             return self._local
         return self._buckets.setdefault(url, RecordFolder(lambda: _open_bucket(url), _BUCKET_FRESH))
@@ -205,18 +204,20 @@ class RunStore:
         own, seen, gone = map(self._remembered, ("own", "seen", "gone"))
         expected = own | seen | self._seen | ({self._configured} if self._configured else set())
         records = [record for record in self._local.all() if record.bucket is None]
+        reported = [self._local]
         for url in sorted(expected | gone):
-            shelf = self._shelf(url)
+            place = self._place(url)
             # A marker that is back says that the bucket may be too, whatever we last heard.
-            found = shelf.all(fresh=shelf.is_gone and url in own | seen)
+            found = place.all(fresh=place.is_gone and url in own | seen)
             records += (record for record in found if record.bucket == url)
             with suppress(OSError):
-                if shelf.is_gone:
+                if place.is_gone:
                     self._distrust(url)
                 elif url in gone and any(record.launched_from == self.id for record in found):
                     self._marker(url, "gone").replace(self._marker(url, "own"))
-        worth_a_word = expected | {url for url in gone if not self._shelf(url).is_gone}
-        self._reported = [self._local, *map(self._shelf, sorted(worth_a_word))]
+            if url in expected or not place.is_gone:
+                reported.append(place)
+        self._reported = reported
         return sorted(records, key=lambda record: record.created)
 
     def _distrust(self, url: str) -> None:
@@ -227,24 +228,24 @@ class RunStore:
         self._marker(url, "seen").unlink(missing_ok=True)
         self._marker(url, "own").replace(self._marker(url, "gone"))
 
-    def _holding(self, run_id: str) -> RecordFolder:
+    def _place_of(self, run_id: str) -> RecordFolder:
         for _ in range(2):
-            for shelf in (self._local, *self._buckets.values()):
-                if shelf.known(run_id):
-                    return shelf
+            for place in (self._local, *self._buckets.values()):
+                if place.known(run_id):
+                    return place
             self._all()
         self.require_readable(run_id)
         raise NotFound(f"The record of run {run_id} is gone. Launch the run again.")
 
 
 def latest_of_each(records: Sequence[RunRecord]) -> list[RunRecord]:
-    """Those that no later run has followed on their slice. Oldest first, as `records` are."""
+    """Return the runs that no later one has followed on their slice. Both go oldest first."""
     latest = {(record.ref, record.slice.incarnation): record for record in records}
     return [record for record in records if latest[record.ref, record.slice.incarnation] is record]
 
 
 def latest_on(slice: Slice, records: Sequence[RunRecord]) -> RunRecord | None:
-    """`records` are oldest first."""
+    """Return the latest run of this very slice. `records` are oldest first."""
     return next((r for r in reversed(records) if r.ref == slice.ref and r.belongs_on(slice)), None)
 
 

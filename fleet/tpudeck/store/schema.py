@@ -1,13 +1,9 @@
-"""The database's formats, and the way from each to the next."""
+"""The database's formats, and the migration from each to the next."""
 
 import sqlite3
-from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from tpudeck.errors import TpudeckError
-from tpudeck.store.files import write_private
 
 # The Nth file takes the database to format N. Add files; never edit a released one.
 _MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
@@ -18,12 +14,16 @@ def format_of(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def has_senseless_format(db: sqlite3.Connection) -> bool:
-    """One that no tpudeck wrote. Both are read at once, as another process may be migrating."""
-    number, is_used = db.execute(
+def checked_format(db: sqlite3.Connection, path: Path) -> int | None:
+    """Return the file's format, or None if no tpudeck wrote that number. Refuse a newer one."""
+    number, has_tables = db.execute(  # both at once, as another process may be migrating
         "SELECT user_version, EXISTS (SELECT 1 FROM sqlite_master) FROM pragma_user_version"
     ).fetchone()
-    return not is_used <= number < 256
+    if not has_tables <= number < 256:
+        return None
+    if number > FORMAT:
+        raise TpudeckError(f"{path} was written by a newer tpudeck. Upgrade this one.")
+    return int(number)
 
 
 def migrate(db: sqlite3.Connection, to: int = FORMAT) -> None:
@@ -31,21 +31,3 @@ def migrate(db: sqlite3.Connection, to: int = FORMAT) -> None:
         for statement in script.read_text().split(";"):
             db.execute(statement)
     db.execute(f"PRAGMA user_version = {to}")
-
-
-class Tables(msgspec.Struct):
-    """A copy of the database's own list of its tables, without which none could be found."""
-
-    format: int  # the database's
-    rows: list[tuple[str, int, str]]  # name, first page and definition
-
-
-def tables_file(database: Path) -> Path:
-    return database.with_suffix(".tables")
-
-
-def keep_tables(db: sqlite3.Connection, database: Path) -> None:
-    """They stay where they are until the next migration."""
-    rows = db.execute("SELECT name, rootpage, sql FROM sqlite_master WHERE type = 'table'")
-    with suppress(TpudeckError):  # a full disk should not keep the database from being read
-        write_private(tables_file(database), msgspec.json.encode(Tables(FORMAT, rows.fetchall())))
