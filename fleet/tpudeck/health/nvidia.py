@@ -17,7 +17,7 @@ _MIB = 2**20
 
 
 async def read(connection: asyncssh.SSHClientConnection) -> tuple[Chip, ...]:
-    """Nothing, if the driver is missing or stuck."""
+    """Return the GPUs, or none if the driver is missing or stuck."""
     with contextlib.suppress(asyncssh.Error, OSError):
         async with asyncio.timeout(_SECONDS):
             done = await connection.run(_ASK, encoding="utf-8", errors="replace")
@@ -26,7 +26,7 @@ async def read(connection: asyncssh.SSHClientConnection) -> tuple[Chip, ...]:
 
 
 def parse(printed: str) -> tuple[Chip, ...]:
-    """A figure that a GPU does not report is printed as [N/A]."""
+    """Parse nvidia-smi's table, in which a figure that a GPU does not report is [N/A]."""
     chips = []
     for index, *figures in (line.split(",") for line in printed.splitlines()):
         if index.strip().isdecimal() and len(figures) == 3:

@@ -12,8 +12,9 @@ import asyncssh
 import msgspec
 
 from tpudeck.errors import HostError
-from tpudeck.hosts.ssh import NotAnswering
+from tpudeck.hosts.ssh import NotAnswering, SshPool, label, text
 from tpudeck.model.host_clocks import Skew
+from tpudeck.model.slices import Slice
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.journal import Record
 from tpudeck_agent.protocol.layout import COMPILED, ROOT
@@ -41,11 +42,8 @@ class AgentClient:
         self._listening = asyncio.create_task(self._listen())
 
     @classmethod
-    async def open(cls, connection: asyncssh.SSHClientConnection, who: str) -> "AgentClient":
-        try:
-            return cls(await connection.create_process(_RELAY, encoding=None), who)
-        except (asyncssh.Error, OSError) as error:
-            raise NotAnswering(f"Lost the connection to {who}: {error}") from error
+    async def open(cls, pool: SshPool, slice: Slice, worker: int) -> "AgentClient":
+        return cls(await pool.start(slice, worker, _RELAY), label(slice, worker))
 
     @property
     def closed(self) -> bool:
@@ -56,11 +54,11 @@ class AgentClient:
         await self._listening
 
     async def status(self, since: int | None = None, wait: float = 0) -> wire.Status:
-        """With `since`, waits for a change from that one, or until `wait` has passed."""
+        """Return its status. With `since`, wait up to `wait` seconds for a later one."""
         return self._status(await self._ask("status", since=since, wait=wait))
 
     async def disk(self) -> str:
-        """Journals are numbered afresh on a new disk. It is asked once a relay."""
+        """Return the id of the host's disk, since journals are numbered afresh on a new one."""
         if self._disk is None:
             self._disk = (await self.status()).disk
         return self._disk
@@ -76,7 +74,7 @@ class AgentClient:
         return records
 
     async def journal_end(self, run_id: str) -> int | None:
-        """The number of its last record. An agent too old to tell the time cannot say."""
+        """Return the number of its last record, or None from an agent too old to say."""
         await self.disk()
         return int(await self._ask("journal_end", run_id=run_id)) if self.skew else None
 
@@ -107,11 +105,12 @@ class AgentClient:
             if self.closed:
                 raise self._listening.result()
             raise NotAnswering(f"The agent on {self._who} gave no answer in {_REPLY_SECONDS}s.")
-        if clock := reply.result().get("clock"):
+        answer = reply.result()
+        if clock := answer.get("clock"):
             self.skew = Skew(clock[1] - time.time(), clock[0] - asked).refining(self.skew)
-        if "error" in reply.result():
-            raise HostError(f"The agent on {self._who} refused: {reply.result()['error']}")
-        return reply.result()["result"]
+        if "error" in answer:
+            raise HostError(f"The agent on {self._who} refused: {answer['error']}")
+        return answer["result"]
 
     def _send(self, number: int, op: str, **fields: Any) -> None:
         request = {"v": wire.VERSION, "id": number, "op": op, **fields}
@@ -129,8 +128,7 @@ class AgentClient:
                 if len(pending) > 2 * wire.MAX_FRAME:
                     self._process.close()
                     return HostError(f"The agent on {self._who} sent an oversized reply.")
-            said = (await self._process.wait()).stderr
-            complaint = said.decode(errors="replace").strip() if isinstance(said, bytes) else ""
+            complaint = text((await self._process.wait()).stderr)
         if self._process.exit_status == _NOT_INSTALLED:
             return NoAgent(
                 f"{self._who} has no agent yet. A keeper, or `tpudeck run`, installs it."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpudeck.cloud.buckets import Buckets, split
-from tpudeck.concurrency import LOADING, cancel, in_thread
+from tpudeck.concurrency import LOADING, gathered, in_thread
 from tpudeck.errors import InvalidInput, NotFound, TpudeckError
 from tpudeck.hosts import local_files
 from tpudeck.model.progress import Say
@@ -91,14 +91,12 @@ async def _perform(bucket: str, copies: Sequence[Copy], progress: local_files.Pr
         for copy in waiting:
             await copy(objects, count)
 
-    workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
     try:
-        await asyncio.gather(*workers)
+        await gathered(*(work() for _ in range(_AT_ONCE)))
     except OSError as error:
         raise TpudeckError(f"Could not copy on this machine: {error}.") from error
     finally:
         abandoned.set()
-        await cancel(*workers)
 
 
 def _open(bucket: str) -> "Objects":

@@ -10,14 +10,14 @@ from pathlib import Path
 
 
 def own_folder(folder: Path, run_name: str, run_id: str) -> Path:
-    """Where a run's files go if they clash with others."""
+    """Return where a run's files go if they clash with others."""
     name = re.sub(r"[^\w.-]+", "_", run_name).lstrip(".")[:64]
     return folder / f"{name}-{run_id}"
 
 
 @contextmanager
 def staging(folder: Path, run_id: str) -> Iterator[Path]:
-    """Where a run's files wait until all are in."""
+    """Yield a folder in which a run's files wait until all are in."""
     staged = folder / f".{run_id}.part"
     try:
         yield staged
@@ -28,7 +28,7 @@ def staging(folder: Path, run_id: str) -> Iterator[Path]:
 def place(staged: Path, folder: Path, aside: Path) -> Path:
     """Put all that is staged in the folder, or on any clash all of it aside. Returns which."""
     names = sorted(path.relative_to(staged) for path in staged.rglob("*"))
-    if not aside.exists() and all(_fits(staged / name, folder / name) for name in names):
+    if not aside.exists() and all(_is_free(staged / name, folder / name) for name in names):
         with suppress(FileExistsError):  # another run has taken a name since we looked
             for name in names:
                 _add(staged / name, folder / name)
@@ -42,8 +42,8 @@ def place(staged: Path, folder: Path, aside: Path) -> Path:
     return aside
 
 
-def _fits(source: Path, target: Path) -> bool:
-    """The same bytes are no clash, so that a second try finds its own files in place."""
+def _is_free(source: Path, target: Path) -> bool:
+    """Return True unless it clashes. The same bytes do not, so that a second try succeeds."""
     if not os.path.lexists(target):
         return True
     if target.is_symlink():
@@ -57,16 +57,16 @@ def _fits(source: Path, target: Path) -> bool:
 
 
 def _add(source: Path, target: Path) -> None:
-    """Unlike a rename, each way fails if the name is taken."""
+    """Link or copy it. Unlike a rename, either fails if the name is taken."""
     if source.is_dir():
         target.mkdir(exist_ok=True)
         return
     try:
         os.link(source, target)
     except FileExistsError:
-        if not _fits(source, target):
+        if not _is_free(source, target):
             raise
     except OSError:  # a file system with no hard links
-        if not (target.exists() and _fits(source, target)):
+        if not (target.exists() and _is_free(source, target)):
             target.touch(exist_ok=False)
             shutil.copy(source, target)

@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import os
 import termios
-import time
 import tty
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import asyncssh
 
-from tpudeck.concurrency import cancel, in_thread
+from tpudeck.concurrency import Backoff, cancel, in_thread
 from tpudeck.errors import HostError
-from tpudeck.hosts.ssh import NotAnswering, SshPool, label
+from tpudeck.hosts.ssh import SshPool, label, retrying
+from tpudeck.hosts.tunnels import copy_to_fd
 from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Answer
@@ -45,7 +45,7 @@ async def on_each(
     patience: float,
     say: Say,
 ) -> list[Answer]:
-    """Equal answers are grouped, the commonest first. A command is never sent twice."""
+    """Run the command once on each worker, and group equal answers, the commonest first."""
     groups: dict[tuple[int | None, str, str], list[int]] = defaultdict(list)
 
     async def one(worker: int) -> None:
@@ -88,20 +88,13 @@ async def _captured(
         with contextlib.suppress(OSError):  # it has ended already
             channel.write_eof()
         await capture.over.wait()
-    return _as_a_shell_has_it(channel.get_returncode())
+    return _shell_status(channel.get_returncode())
 
 
 async def connect(
     pool: SshPool, slice: Slice, worker: int, patience: float
 ) -> asyncssh.SSHClientConnection:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return await pool.connection(slice, worker)
-        except NotAnswering:
-            if time.monotonic() >= deadline:
-                raise
-        await asyncio.sleep(1)
+    return await retrying(lambda: pool.connection(slice, worker), patience, Backoff(1, 1))
 
 
 async def at_this_terminal(
@@ -112,40 +105,28 @@ async def at_this_terminal(
     patience: float,
     with_terminal: bool = False,
 ) -> int:
-    """Without a command, a login shell. Returns the exit status."""
-    connection = await connect(pool, slice, worker, patience)
+    """Run the command, or a login shell, on this process's streams. Return its exit status."""
+    await connect(pool, slice, worker, patience)
     interactive = (command is None or with_terminal) and os.isatty(0) and os.isatty(1)
-    try:
-        process = await connection.create_process(
-            command,
-            term_type=os.environ.get("TERM", "xterm") if interactive else None,
-            term_size=tuple(os.get_terminal_size()) if interactive else None,
-            encoding=None,
-        )
-    except (asyncssh.Error, OSError) as error:
-        raise HostError(f"Could not open a session on {label(slice, worker)}: {error}") from error
+    kind = os.environ.get("TERM", "xterm") if interactive else None
+    size = tuple(os.get_terminal_size()) if interactive else None
+    process = await pool.start(slice, worker, command, term_type=kind, term_size=size)
     with contextlib.closing(process), _raw() if interactive else contextlib.nullcontext():
         helpers = [asyncio.create_task(_send_input(process))]
         helpers += [asyncio.create_task(_send_sizes(process))] if interactive else []
         try:
             with contextlib.suppress(asyncssh.Error, ConnectionError):
-                await asyncio.gather(_copy(process.stdout, 1), _copy(process.stderr, 2))
+                await asyncio.gather(copy_to_fd(process.stdout, 1), copy_to_fd(process.stderr, 2))
                 await process.wait_closed()
         finally:
             await cancel(*helpers)
-    if (status := _as_a_shell_has_it(process.returncode)) is None:
+    if (status := _shell_status(process.returncode)) is None:
         raise HostError(f"Lost the connection to {label(slice, worker)}.")
     return status
 
 
-def _as_a_shell_has_it(code: int | None) -> int | None:
+def _shell_status(code: int | None) -> int | None:
     return code if code is None or code >= 0 else 128 - code
-
-
-async def _copy(stream: asyncssh.SSHReader[bytes], fd: int) -> None:
-    while data := await stream.read(_CHUNK):
-        while data:
-            data = data[os.write(fd, data) :]
 
 
 async def _send_input(process: asyncssh.SSHClientProcess[bytes]) -> None:

@@ -17,14 +17,13 @@ log = logging.getLogger(__name__)
 
 
 def own_key(home: Path, create: bool) -> asyncssh.SSHKey:
-    """A key of tpudeck's own, since a keeper has nobody to type a passphrase."""
+    """Return tpudeck's own key, which has no passphrase, since a keeper cannot type one."""
     path = home / SSH_KEY
     if create:
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                write_private(
-                    path, asyncssh.generate_private_key("ssh-ed25519").export_private_key()
-                )
+                key = asyncssh.generate_private_key("ssh-ed25519")
+                write_private(path, key.export_private_key())
     try:
         return _parsed(path.read_bytes())
     except (OSError, asyncssh.KeyImportError) as error:
@@ -42,21 +41,18 @@ def public_text(key: asyncssh.SSHKey) -> str:
 
 
 class HostKeys:
-    """Keys are filed by incarnation and worker, never by address, because addresses are reused."""
+    """Files host keys by incarnation and worker, never by address, as addresses are reused."""
 
     def __init__(self, providers: Providers, database: Database) -> None:
         self._providers, self._database = providers, database
 
     async def pinned(self, slice: Slice, worker: int) -> list[asyncssh.SSHKey]:
-        rows = await self._database.query(
-            "SELECT keys FROM host_keys WHERE incarnation = ? AND worker = ?",
-            slice.incarnation,
-            worker,
-        )
+        sql = "SELECT keys FROM host_keys WHERE incarnation = ? AND worker = ?"
+        rows = await self._database.query(sql, slice.incarnation, worker)
         return _parse(rows[0][0].splitlines()) if rows else []
 
     async def published(self, slice: Slice, worker: int) -> list[asyncssh.SSHKey]:
-        """What the cloud vouches for. It is asked by name, which must still mean this slice."""
+        """Return the keys that the cloud vouches for, if the slice's name still means this one."""
         provider = self._providers.of_hosts(slice.ref)
         keys = _parse(await provider.host_keys(slice, worker))
         now = await provider.get(slice.ref)
@@ -69,9 +65,8 @@ class HostKeys:
 
     async def pin(self, slice: Slice, worker: int, keys: list[asyncssh.SSHKey]) -> None:
         text = "\n".join(map(public_text, keys))
-        await self._database.query(
-            "REPLACE INTO host_keys VALUES (?, ?, ?)", slice.incarnation, worker, text
-        )
+        row = slice.incarnation, worker, text
+        await self._database.query("REPLACE INTO host_keys VALUES (?, ?, ?)", *row)
 
 
 def _parse(lines: list[str]) -> list[asyncssh.SSHKey]:

@@ -27,7 +27,7 @@ class Progress:
 
 
 def listing(local: str | Path) -> list[dict[str, Any]]:
-    """Return the file, or the folder and all that is in it, as entries of `ferry`."""
+    """Return the file, or the folder and all that is in it, as entries of `transfer`."""
     path = os.path.abspath(os.path.expanduser(local))
     try:
         listed = list(transfer.entries(path, os.path.basename(path)))

@@ -19,7 +19,7 @@ from tpudeck.model.progress import Say
 from tpudeck.store.files import write_private
 
 SWITCH = "enable-oslogin"
-_BEYOND_KEYS = {
+_EXTRA_FACTORS = {
     f"{SWITCH}-2fa": "a second factor",
     f"{SWITCH}-sk": "a security key",
     f"{SWITCH}-certificates": "a certificate",
@@ -33,7 +33,7 @@ class Login(NamedTuple):
     demand: str = ""  # the switch by which OS Login wants more than a key
 
 
-class _Note(msgspec.Struct, frozen=True):
+class _Remembered(msgspec.Struct, frozen=True):
     switches: dict[str, str] = {}  # from the project's metadata
     user: str = ""
     key: str = ""
@@ -53,7 +53,7 @@ async def uses_os_login(
 async def look_up(
     settings: Settings, apis: Apis, project: str, metadata: Mapping[str, str]
 ) -> Login:
-    """Changes nothing. The user is empty if OS Login has none for this account yet."""
+    """Find the login without changing anything. Its user is empty if OS Login has none yet."""
     note = await _with_switches(settings, apis, project, metadata)
     if _login(settings, note, metadata).os_login:
         note = replace(note, user=_user_in(await _profile(apis, project)))
@@ -63,7 +63,7 @@ async def look_up(
 async def prepare(
     settings: Settings, project: str, metadata: Mapping[str, str], key: str, say: Say
 ) -> tuple[Login, bool]:
-    """Under OS Login, see that the account has the key. Also returns whether it was new there."""
+    """Add the key to OS Login, if that is in use. Return the login, and whether the key is new."""
     apis, new = Apis(), False
     note = await _with_switches(settings, apis, project, metadata)
     if _login(settings, note, metadata).os_login:
@@ -94,7 +94,7 @@ def why_refused(login: Login, project: str) -> str:
         )
     if login.demand:
         return (
-            f"OS Login asks for {_BEYOND_KEYS[login.demand]} there, and tpudeck has only a key."
+            f"OS Login asks for {_EXTRA_FACTORS[login.demand]} there, and tpudeck has only a key."
             f" Set {login.demand}=FALSE in the slice's metadata."
         )
     return (
@@ -104,17 +104,17 @@ def why_refused(login: Login, project: str) -> str:
     )
 
 
-def _login(settings: Settings, note: _Note, metadata: Mapping[str, str]) -> Login:
+def _login(settings: Settings, note: _Remembered, metadata: Mapping[str, str]) -> Login:
     on = {key for key, value in {**note.switches, **metadata}.items() if value.lower() == "true"}
     if settings.ssh_login == "oslogin" or (settings.ssh_login == "auto" and SWITCH in on):
-        return Login(note.user, True, note.key, min(on & _BEYOND_KEYS.keys(), default=""))
+        return Login(note.user, True, note.key, min(on & _EXTRA_FACTORS.keys(), default=""))
     return Login(settings.ssh_user)
 
 
 async def _with_switches(
     settings: Settings, apis: Apis, project: str, metadata: Mapping[str, str]
-) -> _Note:
-    """A person who may not read the project's metadata can still get in, so a failure passes."""
+) -> _Remembered:
+    """Add the project's switches. A person who may not read them can still get in."""
     note = _read(settings, project)
     if settings.ssh_login == "metadata" or metadata.get(SWITCH, "").lower() == "false":
         return note
@@ -152,8 +152,8 @@ def _path(settings: Settings, project: str) -> Path:
     return settings.home / "ssh" / "logins" / f"{project}.json"
 
 
-def _read(settings: Settings, project: str) -> _Note:
+def _read(settings: Settings, project: str) -> _Remembered:
     try:
-        return msgspec.json.decode(_path(settings, project).read_bytes(), type=_Note)
+        return msgspec.json.decode(_path(settings, project).read_bytes(), type=_Remembered)
     except (OSError, msgspec.DecodeError):
-        return _Note()
+        return _Remembered()

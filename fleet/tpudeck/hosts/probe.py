@@ -28,7 +28,7 @@ _RESTART = f"sudo -n systemctl kill --signal=SIGKILL {AGENT}; sudo -n systemctl 
 
 
 async def jobs(pool: "SshPool", slice: Slice, run_id: str, seconds: float) -> list[JobState]:
-    """The job's state on each host that lets us in. It is writing if it has in those seconds."""
+    """Return the job's state on each host that lets us in. "writing" means within `seconds`."""
     layout = Layout(ROOT)
     script = _LOOK.format(outcome=layout.outcome, journal=layout.journal(run_id), seconds=seconds)
 
@@ -41,16 +41,14 @@ async def jobs(pool: "SshPool", slice: Slice, run_id: str, seconds: float) -> li
             return None
         except TimeoutError:
             return "gone"
-        said = (
-            done.stdout.decode(errors="replace").split() if isinstance(done.stdout, bytes) else []
-        )
-        return next((state for state in get_args(JobState) if said[-1:] == [state]), None)
+        said = done.stdout.decode(errors="replace") if isinstance(done.stdout, bytes) else ""
+        return next((state for state in get_args(JobState) if said.split()[-1:] == [state]), None)
 
     return [state for state in await asyncio.gather(*map(look, _workers(slice))) if state]
 
 
 async def restart_agents(pool: "SshPool", slice: Slice) -> None:
-    """The trainer has a unit of its own, and is not disturbed."""
+    """Restart every agent. The trainer has a unit of its own, and is not disturbed."""
 
     async def restart(worker: int) -> None:
         with suppress(HostError, TimeoutError):

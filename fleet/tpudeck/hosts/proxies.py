@@ -11,7 +11,7 @@ from tpudeck.cloud.credentials import for_gcloud
 from tpudeck.config.settings import Settings, gcloud_property
 from tpudeck.errors import CloudError
 from tpudeck.hosts import sockets
-from tpudeck.hosts.ssh_errors import IAP_RANGE, Unreached, admitting
+from tpudeck.hosts.ssh_errors import IAP_RANGE, Unreached, slice_firewall_fix
 from tpudeck.model.slices import Slice
 
 VmName = Callable[[Slice, int], Awaitable[str | None]]
@@ -20,7 +20,7 @@ _BASTION_REFUSES = re.compile("Permission denied|Host key verification|prohibite
 
 
 async def by_bastion(settings: Settings, slice: Slice, worker: int) -> socket.socket:
-    """The user's own ssh, so that their keys, agent, known hosts and configuration all apply."""
+    """Tunnel with the user's own ssh, so that their keys and configuration all apply."""
     *options, host = map(os.path.expanduser, shlex.split(settings.ssh_bastion or ""))
     host = f"ssh://{host}" if re.fullmatch(r"[^:]+:\d+", host) else host
     target = f"{slice.endpoints[worker].internal}:{settings.ssh_port}"
@@ -42,7 +42,7 @@ async def by_bastion(settings: Settings, slice: Slice, worker: int) -> socket.so
 
 
 def iap_is_at_hand() -> bool:
-    """Whether to try it unasked. Google's IAP knows nothing of another endpoint's slices."""
+    """Return True if IAP is worth trying unasked. It knows nothing of another endpoint's slices."""
     usual = shutil.which("gcloud") and not gcloud_property("api_endpoint_overrides", "tpu")
     return bool(usual or os.environ.get("TPUDECK_IAP_GCLOUD"))
 
@@ -69,7 +69,7 @@ async def by_iap(settings: Settings, name_of: VmName, slice: Slice, worker: int)
         raise Unreached(
             f"IAP cannot reach port {port}. If the worker is up, its subnetwork lacks Private"
             " Google Access, or the firewall keeps IAP out.",
-            admitting(slice, port, "allow-ssh-from-iap", IAP_RANGE),
+            slice_firewall_fix(slice, port, "allow-ssh-from-iap", IAP_RANGE),
         )
     raise Unreached(f"IAP failed: {said}.", lasting="gcloud auth login" in said)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import sys
 
 import asyncssh
@@ -14,7 +13,7 @@ from tpudeck.hosts.keys import public_text
 from tpudeck.hosts.ssh import SshPool, label
 from tpudeck.hosts.ssh_config import key_alias, known_hosts
 from tpudeck.hosts.ssh_errors import DIRECT
-from tpudeck.hosts.tunnels import Reader, Writer, pump
+from tpudeck.hosts.tunnels import Reader, Writer, copy_to_fd, pump
 from tpudeck.model.slices import Slice
 from tpudeck.store.files import write_private
 
@@ -45,9 +44,7 @@ async def relay(settings: Settings, pool: SshPool, slice: Slice, worker: int, zo
     sending = asyncio.create_task(pump(inward, writer, writer))
     try:
         with contextlib.suppress(asyncssh.Error, OSError):  # ssh says that the connection ended
-            while data := await reader.read(_CHUNK):
-                while data:
-                    data = data[os.write(1, data) :]
+            await copy_to_fd(reader, 1)
     finally:
         await cancel(sending)
         writer.close()

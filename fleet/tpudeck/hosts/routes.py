@@ -16,28 +16,28 @@ from tpudeck.concurrency import cancel
 from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError, TpudeckError
 from tpudeck.hosts import proxies, sockets
-from tpudeck.hosts.ssh_errors import DIRECT, Closed, Unreached, cause, verdict
+from tpudeck.hosts.ssh_errors import DIRECT, Closed, Unreached, cause, combined
 from tpudeck.model.slices import Slice
 from tpudeck.store.files import write_private
 
 Connection = asyncssh.SSHClientConnection
 # Logs in over a socket, or through the connection to another worker.
-Greet = Callable[[socket.socket | Connection], Awaitable[Connection]]
+LogIn = Callable[[socket.socket | Connection], Awaitable[Connection]]
 
 _HEAD_START = 1.5  # a firewall says nothing, so the next route is tried beside a silent one
-_LOYALTY = 120.0  # for so long a route that worked is the only one tried, as hosts do reboot
-_TUNNEL_REST = 5.0
+_KEEP_ROUTE = 120.0  # for so long a route that worked is the only one tried, as hosts do reboot
+_TUNNEL_RETRY = 5.0
 
 
 @dataclass
-class _Way:
+class _RouteState:
     """What is known of the way to one incarnation."""
 
     route: str | None = None
     latest: Connection | None = None  # with a tunnel, the one that the others go through
     failing_since: float | None = None
-    digging: asyncio.Lock = field(default_factory=asyncio.Lock)
-    setbacks: dict[int, tuple[float, Exception]] = field(default_factory=dict)
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    failures: dict[int, tuple[float, Exception]] = field(default_factory=dict)
 
     @property
     def gateway(self) -> Connection | None:
@@ -48,14 +48,14 @@ class _Way:
 class Routes:
     def __init__(self, settings: Settings, name_of: proxies.VmName) -> None:
         self._settings, self._name_of = settings, name_of
-        self._ways: dict[str, _Way] = defaultdict(_Way)
+        self._states: dict[str, _RouteState] = defaultdict(_RouteState)
 
     def taken(self, slice: Slice) -> str | None:
-        return self._ways[slice.incarnation].route
+        return self._states[slice.incarnation].route
 
-    async def connect(self, slice: Slice, worker: int, greet: Greet, known: bool) -> Connection:
-        """By whichever route answers first. `known` is whether `greet` can tell an impostor."""
-        way = self._ways[slice.incarnation]
+    async def connect(self, slice: Slice, worker: int, log_in: LogIn, known: bool) -> Connection:
+        """Connect by whichever route answers first. `known` says that the host's key is known."""
+        state = self._states[slice.incarnation]
         waiting = self._choices(slice, worker, known)
         running: dict[asyncio.Task[Connection], str] = {}
         answered: set[str] = set()
@@ -63,7 +63,7 @@ class Routes:
         try:
             while waiting or running:
                 if waiting and answered.isdisjoint(running.values()):
-                    attempt = self._attempt(waiting[0], slice, worker, greet, answered)
+                    attempt = self._attempt(waiting[0], slice, worker, log_in, answered)
                     running[asyncio.create_task(attempt)] = waiting.pop(0)
                 pause, first = _HEAD_START if waiting else None, asyncio.FIRST_COMPLETED
                 for task in (await asyncio.wait(running, timeout=pause, return_when=first))[0]:
@@ -83,50 +83,51 @@ class Routes:
             for task in running:
                 if not task.cancelled() and not task.exception():
                     task.result().abort()
-        if way.latest is None or way.latest.is_closed():
-            way.failing_since = way.failing_since or time.monotonic()
-        raise verdict(slice, worker, self._settings.ssh_port, failures)
+        if state.latest is None or state.latest.is_closed():
+            state.failing_since = state.failing_since or time.monotonic()
+        raise combined(slice, worker, self._settings.ssh_port, failures)
 
     def _choices(self, slice: Slice, worker: int, known: bool) -> list[str]:
-        settings, way = self._settings, self._ways[slice.incarnation]
+        settings, state = self._settings, self._states[slice.incarnation]
         if settings.ssh_route != "auto":
             return [settings.ssh_route]
         if settings.ssh_bastion:
             return ["bastion"]
-        if way.route and time.monotonic() - (way.failing_since or time.monotonic()) < _LOYALTY:
-            return [way.route]
+        failing_for = time.monotonic() - state.failing_since if state.failing_since else 0
+        if state.route and failing_for < _KEEP_ROUTE:
+            return [state.route]
         possible = {
             "external": slice.endpoints[worker].external,
             "internal": known or on_compute_engine(),
             "iap": proxies.iap_is_at_hand(),
         }
-        last = self._last_time(slice)
+        last = self._last_route(slice)
         return sorted((r for r, is_open in possible.items() if is_open), key=lambda r: r != last)
 
     def _hint(self, slice: Slice) -> Path:
-        """Where the route that last worked for slices like this is noted, to be tried first."""
+        """Return the file that notes which route last worked for slices like this."""
         kind = "external" if slice.endpoints[0].external else "internal"
         return self._settings.home / "ssh" / "routes" / f"{slice.ref.project}.{kind}"
 
-    def _last_time(self, slice: Slice) -> str:
+    def _last_route(self, slice: Slice) -> str:
         try:
             return self._hint(slice).read_text()
         except (OSError, UnicodeError):
             return "external" if slice.endpoints[0].external else "internal"
 
-    def _took(self, route: str, slice: Slice, connection: Connection) -> None:
-        way = self._ways[slice.incarnation]
-        if way.route != route and self._last_time(slice) != route:
+    def _record_success(self, route: str, slice: Slice, connection: Connection) -> None:
+        state = self._states[slice.incarnation]
+        if state.route != route and self._last_route(slice) != route:
             with contextlib.suppress(TpudeckError):
                 write_private(self._hint(slice), route.encode())
-        way.route, way.latest, way.failing_since = route, connection, None
+        state.route, state.latest, state.failing_since = route, connection, None
 
     async def _attempt(
-        self, route: str, slice: Slice, worker: int, greet: Greet, answered: set[str]
+        self, route: str, slice: Slice, worker: int, log_in: LogIn, answered: set[str]
     ) -> Connection:
-        way, port = self._ways[slice.incarnation], self._settings.ssh_port
+        state, port = self._states[slice.incarnation], self._settings.ssh_port
         if route not in DIRECT:
-            return await self._by_tunnel(route, slice, worker, greet)
+            return await self._by_tunnel(route, slice, worker, log_in)
         if not (address := getattr(slice.endpoints[worker], route)):
             raise Unreached('It has no external address. Set ssh_route = "auto".', lasting=True)
         try:
@@ -138,18 +139,18 @@ class Routes:
                 f"At {address}:{port}, {cause(error)}."
             ) from error
         answered.add(route)
-        connection = await _greeted(greet, sock, f"At {address}:{port}")
-        if not way.gateway:
-            self._took(route, slice, connection)
+        connection = await _logged_in(log_in, sock, f"At {address}:{port}")
+        if not state.gateway:
+            self._record_success(route, slice, connection)
         return connection
 
-    async def _by_tunnel(self, route: str, slice: Slice, worker: int, greet: Greet) -> Connection:
-        """The first worker to answer becomes the gateway, so no one worker has to be up."""
-        way = self._ways[slice.incarnation]
-        async with way.digging:
-            if not (gateway := way.gateway):
-                since = time.monotonic() - _TUNNEL_REST
-                recent = {w: error for w, (at, error) in way.setbacks.items() if at > since}
+    async def _by_tunnel(self, route: str, slice: Slice, worker: int, log_in: LogIn) -> Connection:
+        """Connect through the gateway, which is the first worker to answer, whichever that is."""
+        state = self._states[slice.incarnation]
+        async with state.opening:
+            if not (gateway := state.gateway):
+                since = time.monotonic() - _TUNNEL_RETRY
+                recent = {w: error for w, (at, error) in state.failures.items() if at > since}
                 lasting = any(getattr(error, "lasting", False) for error in recent.values())
                 if worker in recent or lasting or len(recent) > 1:  # two speak for the slice
                     raise recent.get(worker) or recent.popitem()[1]
@@ -158,21 +159,21 @@ class Routes:
                         sock = await proxies.by_iap(self._settings, self._name_of, slice, worker)
                     else:
                         sock = await proxies.by_bastion(self._settings, slice, worker)
-                    connection = await _greeted(greet, sock, "Through the tunnel")
+                    connection = await _logged_in(log_in, sock, "Through the tunnel")
                 except (Unreached, HostError) as error:
-                    way.setbacks[worker] = time.monotonic(), error
+                    state.failures[worker] = time.monotonic(), error
                     raise
-                self._took(route, slice, connection)
+                self._record_success(route, slice, connection)
                 return connection
-        return await _greeted(greet, gateway, "From the worker that has the tunnel")
+        return await _logged_in(log_in, gateway, "From the worker that has the tunnel")
 
-    def forget_setbacks(self, slice: Slice) -> None:
-        self._ways[slice.incarnation].setbacks.clear()
+    def forget_failures(self, slice: Slice) -> None:
+        self._states[slice.incarnation].failures.clear()
 
 
-async def _greeted(greet: Greet, line: socket.socket | Connection, where: str) -> Connection:
+async def _logged_in(log_in: LogIn, over: socket.socket | Connection, where: str) -> Connection:
     try:
-        return await greet(line)
+        return await log_in(over)
     except asyncssh.HostKeyNotVerifiable:
         raise
     except (asyncssh.Error, OSError) as error:

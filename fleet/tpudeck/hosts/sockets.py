@@ -18,7 +18,7 @@ _CHUNK = 1 << 18
 
 
 class ProgramFailed(Exception):
-    """It holds what the program said."""
+    """The tunnel's program failed. The message is what it printed."""
 
 
 async def dial(address: str, port: int) -> socket.socket:
@@ -34,34 +34,34 @@ async def dial(address: str, port: int) -> socket.socket:
 
 
 async def through(command: Sequence[str], variables: Mapping[str, str]) -> socket.socket:
-    """Returns once the server has spoken. The program ends when the socket is closed.
+    """Start the program, and return once the server has spoken. Closing the socket ends it.
 
     It gets two pipes and not the socket itself, since gcloud makes its input non-blocking, which
     on one socket would break its output.
     """
-    with tempfile.TemporaryFile() as complaints:
+    with tempfile.TemporaryFile() as stderr:
         try:
             program = subprocess.Popen(
                 command,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=complaints,
+                stderr=stderr,
                 env={**os.environ, **variables},
                 start_new_session=True,  # so that it can neither prompt nor take a Ctrl-C
             )
         except OSError as error:
             raise ProgramFailed(f"{command[0]}: {error.strerror}") from None
         ours, theirs = socket.socketpair()
-        threading.Thread(target=_attend, args=(program, theirs), daemon=True).start()
+        threading.Thread(target=_feed, args=(program, theirs), daemon=True).start()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PROGRAM_SECONDS):
                     if await in_thread(lambda: ours.recv(1, socket.MSG_PEEK)):
                         ours.setblocking(False)
                         return ours
-            complaints.seek(0)
-            said = " ".join(complaints.read(1 << 16).decode(errors="replace").split())
+            stderr.seek(0)
+            said = " ".join(stderr.read(1 << 16).decode(errors="replace").split())
             raise ProgramFailed(said[-400:] or "it gave no answer")
         except BaseException:
             with contextlib.suppress(OSError):
@@ -70,10 +70,10 @@ async def through(command: Sequence[str], variables: Mapping[str, str]) -> socke
             raise
 
 
-def _attend(program: subprocess.Popen[bytes], sock: socket.socket) -> None:
-    """In threads, so that the program is seen off even if the event loop has gone."""
+def _feed(program: subprocess.Popen[bytes], sock: socket.socket) -> None:
+    """Feed the program, then end it. This is a thread, so it works after the event loop is gone."""
     assert program.stdin and program.stdout
-    inward = threading.Thread(target=_pass_back, args=(program.stdout, sock), daemon=True)
+    inward = threading.Thread(target=_drain, args=(program.stdout, sock), daemon=True)
     inward.start()
     with sock, program:
         with contextlib.suppress(OSError):
@@ -85,7 +85,7 @@ def _attend(program: subprocess.Popen[bytes], sock: socket.socket) -> None:
         inward.join()
 
 
-def _pass_back(output: IO[bytes], sock: socket.socket) -> None:
+def _drain(output: IO[bytes], sock: socket.socket) -> None:
     with contextlib.suppress(OSError):
         while data := output.read(_CHUNK):
             sock.sendall(data)

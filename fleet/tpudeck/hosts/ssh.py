@@ -7,9 +7,11 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
 
 import asyncssh
 
+from tpudeck.concurrency import Backoff
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, HostError
 from tpudeck.hosts import logins
@@ -24,12 +26,13 @@ log = logging.getLogger(__name__)
 _AFTER_REFUSAL = 10.0  # sshguard, on some of Google's images, bans a few quick failed logins
 _HANDSHAKES = 8  # more at once would stall the event loop with key exchanges
 
+T = TypeVar("T")
 Key = asyncssh.SSHKey
-Remedy = Callable[[], Awaitable[bool]]  # for a refused key; says whether to try again
+KeyFix = Callable[[], Awaitable[bool]]  # for a refused key; says whether to try again
 
 
 class NotAnswering(HostError):
-    """It may pass: the host is booting, or has not taken up our key yet."""
+    """A failure that may pass: the host is booting, or has not taken up our key yet."""
 
 
 class NotYet(NotAnswering):
@@ -37,7 +40,7 @@ class NotYet(NotAnswering):
 
 
 class KeyRefused(NotYet):
-    pass
+    """The host does not take our key."""
 
 
 class SshPool:
@@ -47,7 +50,7 @@ class SshPool:
         self._connections: dict[tuple[str, int], Connection] = {}
         self._opening: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._refusals: dict[tuple[str, int], tuple[float, HostError]] = {}
-        self._remedies: dict[str, Remedy | None] = {}
+        self._key_fixes: dict[str, KeyFix | None] = {}
         self._handshakes = asyncio.Semaphore(_HANDSHAKES)
 
     async def connection(self, slice: Slice, worker: int) -> Connection:
@@ -58,7 +61,7 @@ class SshPool:
                     raise self._refusals[key][1]
                 try:
                     with _explained(slice, worker):
-                        self._connections[key] = await self._open_or_mend(slice, worker)
+                        self._connections[key] = await self._open_with_fix(slice, worker)
                 except KeyRefused as error:
                     self._refusals[key] = time.monotonic() + _AFTER_REFUSAL, error
                     raise
@@ -76,8 +79,19 @@ class SshPool:
             raise NotAnswering(f"Lost the connection to {label(slice, worker)}.")
         return done
 
+    async def start(
+        self, slice: Slice, worker: int, command: str | None, **options: Any
+    ) -> asyncssh.SSHClientProcess[Any]:
+        """Start a command, or a login shell. Its streams are bytes unless `encoding` is given."""
+        connection = await self.connection(slice, worker)
+        try:
+            return await connection.create_process(command, **{"encoding": None, **options})
+        except (asyncssh.Error, OSError) as error:
+            who = label(slice, worker)
+            raise NotAnswering(f"Could not open a session on {who}: {error}") from error
+
     async def is_starting(self, slice: Slice, worker: int) -> bool:
-        """Whether a worker that has never let us in seems only to need more time."""
+        """Return True if a worker that has never let us in seems only to need more time."""
         if not await self._host_keys.pinned(slice, worker):
             try:
                 await self.connection(slice, worker)
@@ -86,34 +100,35 @@ class SshPool:
         return False
 
     async def knock(self, slice: Slice) -> None:
-        """See that worker 0 answers, without offering a key."""
+        """Check that worker 0 answers, without offering a key."""
         with _explained(slice, 0), contextlib.suppress(KeyRefused):
             login = logins.Login(self._settings.ssh_user)
             trusted = await self._host_keys.published(slice, 0)
             (await self._connect(slice, 0, trusted, login, None)).abort()
 
-    def if_refused(self, slice: Slice, remedy: Remedy | None) -> None:
+    def if_refused(self, slice: Slice, fix: KeyFix | None) -> None:
+        """Set what to do if the slice refuses our key. It lapses once a worker lets us in."""
         live = (key[0] for key, held in self._connections.items() if not held.is_closed())
-        self._remedies[slice.incarnation] = None if slice.incarnation in live else remedy
+        self._key_fixes[slice.incarnation] = None if slice.incarnation in live else fix
 
     def forget_refusals(self, slice: Slice) -> None:
         self._refusals = {k: v for k, v in self._refusals.items() if k[0] != slice.incarnation}
-        self.routes.forget_setbacks(slice)
+        self.routes.forget_failures(slice)
 
     def close(self) -> None:
-        for connection in reversed(self._connections.values()):  # a gateway after its passengers
+        for connection in reversed(self._connections.values()):  # a gateway after those through it
             connection.abort()
 
-    async def _open_or_mend(self, slice: Slice, worker: int) -> Connection:
-        """A remedy is left by an action, and lapses once a worker has let us in."""
-        remedy = self._remedies.get(slice.incarnation)
+    async def _open_with_fix(self, slice: Slice, worker: int) -> Connection:
+        """Connect, and if the key is refused, try the fix that an action has left, once."""
+        fix = self._key_fixes.get(slice.incarnation)
         try:
             connection = await self._open(slice, worker)
         except KeyRefused:
-            if not remedy or not await remedy():
+            if not fix or not await fix():
                 raise
             connection = await self._open(slice, worker)
-        self._remedies.pop(slice.incarnation, None)
+        self._key_fixes.pop(slice.incarnation, None)
         return connection
 
     async def _open(self, slice: Slice, worker: int) -> Connection:
@@ -139,14 +154,14 @@ class SshPool:
     async def _connect(
         self, slice: Slice, worker: int, trusted: list[Key], login: logins.Login, key: Key | None
     ) -> Connection:
-        async def greet(line: socket.socket | Connection) -> Connection:
+        async def log_in(over: socket.socket | Connection) -> Connection:
             try:
                 async with self._handshakes:
                     return await asyncssh.connect(
                         slice.endpoints[worker].internal,
                         self._settings.ssh_port,
-                        sock=line if isinstance(line, socket.socket) else None,
-                        tunnel=line if isinstance(line, Connection) else None,
+                        sock=over if isinstance(over, socket.socket) else None,
+                        tunnel=over if isinstance(over, Connection) else None,
                         config=None,
                         username=login.user,
                         client_keys=[key] if key else None,
@@ -164,7 +179,7 @@ class SshPool:
                 who, why = label(slice, worker), logins.why_refused(login, slice.ref.project)
                 raise KeyRefused(f"{who} refused the key of {login.user}. {why}") from error
 
-        return await self.routes.connect(slice, worker, greet, known=bool(trusted))
+        return await self.routes.connect(slice, worker, log_in, known=bool(trusted))
 
 
 @contextlib.contextmanager
@@ -182,6 +197,23 @@ def _explained(slice: Slice, worker: int) -> Iterator[None]:
             f"{who} showed a host key that is not the one known for it, so nothing was sent."
             " Its address may have passed to another machine. If this lasts, recreate the slice."
         ) from None
+
+
+async def retrying(work: Callable[[], Awaitable[T]], patience: float, pauses: Backoff) -> T:
+    """Try the work again while its worker does not answer, for up to `patience` seconds."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return await work()
+        except NotAnswering:
+            if time.monotonic() + pauses.pause > deadline:
+                raise
+        await pauses.wait()
+
+
+def text(output: bytes | str | None) -> str:
+    """Return what a command wrote to a stream of bytes."""
+    return output.decode(errors="replace").strip() if isinstance(output, bytes) else ""
 
 
 def label(slice: Slice, worker: int) -> str:

@@ -23,7 +23,7 @@ def known_hosts(settings: Settings, alias: str) -> Path:
 
 
 def render(settings: Settings, slice: Slice, user: str, program: Sequence[str], zoned: bool) -> str:
-    """Only a name that several slices share is tied to its zone, since a recovery may move it."""
+    """Return its hosts. They name a zone only if `zoned`, since a recovery may move the slice."""
     ref, name, blocks = slice.ref, host_name(slice, zoned), []
     where = ["--project", ref.project, *["--zone", ref.zone] * zoned]
     for worker in range(slice.hosts):
@@ -65,7 +65,7 @@ def install(settings: Settings, hosts: dict[str, str]) -> Path:
 
 
 def host_name(slice: Slice, zoned: bool) -> str:
-    """A slice's name has no dot, so these cannot be mistaken for another slice's."""
+    """Return its name for ssh. A slice's name has no dot, so this cannot be another's."""
     return f"{slice.ref.name}.{slice.ref.zone}" if zoned else slice.ref.name
 
 

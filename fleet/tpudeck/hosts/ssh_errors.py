@@ -1,4 +1,4 @@
-"""Why a worker could not be reached, and the command that would mend it."""
+"""Why a worker could not be reached, and the command that would fix it."""
 
 import shlex
 
@@ -11,7 +11,7 @@ _PROHIBITED = 1  # SSH's code for a channel that the server's settings forbid
 
 
 class Unreached(Exception):
-    """Waiting does not mend a `lasting` failure."""
+    """A route failed. Waiting does not help if that is `lasting`."""
 
     def __init__(self, why: str, fix: str = "", *, lasting: bool = False) -> None:
         super().__init__(f"{why} Run: {fix}" if fix else why)
@@ -19,7 +19,7 @@ class Unreached(Exception):
 
 
 class Closed(Unreached):
-    """The machine is there and its sshd is not, which no other route would mend."""
+    """The machine is there and its sshd is not, so no other route would help."""
 
 
 def cause(error: Exception) -> str:
@@ -32,8 +32,8 @@ def cause(error: Exception) -> str:
     return f"the connection failed ({error})"
 
 
-def verdict(slice: Slice, worker: int, port: int, failures: dict[str, Unreached]) -> Unreached:
-    """The failures of all the routes that were tried, as one."""
+def combined(slice: Slice, worker: int, port: int, failures: dict[str, Unreached]) -> Unreached:
+    """Join the failures of all the routes that were tried into one."""
     ordered = sorted(failures, key=lambda route: (*DIRECT, route).index(route))
     words = [failures[route].why for route in ordered]
     fix = next((error.fix for error in failures.values() if error.fix), "")
@@ -41,7 +41,7 @@ def verdict(slice: Slice, worker: int, port: int, failures: dict[str, Unreached]
         return Closed(f"{words[0]} Its sshd is not up: it may be booting.")
     if "external" in failures and slice.endpoints[worker].external and not fix:
         words.append("If it is up, a firewall is in the way: set ssh_bastion, or open it.")
-        fix = admitting(slice, port, "allow-ssh", "YOUR_IP/32")
+        fix = slice_firewall_fix(slice, port, "allow-ssh", "YOUR_IP/32")
     elif failures.keys() <= {"internal"}:
         words.append("From outside its network, install gcloud for IAP, or set ssh_bastion.")
     if not slice.endpoints[worker].external and failures.keys() <= {"iap"}:
@@ -57,6 +57,6 @@ def firewall_fix(project: str, network: str, port: int, rule: str, sources: str)
     )
 
 
-def admitting(slice: Slice, port: int, rule: str, sources: str) -> str:
+def slice_firewall_fix(slice: Slice, port: int, rule: str, sources: str) -> str:
     network = network_config(slice.blueprint).get("network") or "default"
     return firewall_fix(slice.ref.project, network, port, rule, sources)

@@ -12,7 +12,7 @@ import asyncssh
 
 from tpudeck.errors import HostError, InvalidInput, NotFound, TpudeckError
 from tpudeck.hosts.local_files import Destination, Progress, listing, replacing
-from tpudeck.hosts.ssh import SshPool, label
+from tpudeck.hosts.ssh import SshPool, label, text
 from tpudeck.model.progress import Say
 from tpudeck.model.slices import Slice
 from tpudeck_agent.standalone import transfer
@@ -28,7 +28,7 @@ async def upload(
     slots = asyncio.Semaphore(_UPLOADS)
 
     async def one(worker: int) -> None:
-        async with slots, _ferry(pool, slice, worker, "receive", remote) as process:
+        async with slots, _remote_end(pool, slice, worker, "receive", remote) as process:
             for entry in listed:
                 process.stdin.write(transfer.line({**entry, "path": None}))
                 for data in transfer.contents(entry):
@@ -60,7 +60,7 @@ async def receive(
     Returns the files. Paths that do not exist raise NotFound, once the others are in.
     """
     written = []
-    async with _ferry(pool, slice, worker, "send", *paths) as process:
+    async with _remote_end(pool, slice, worker, "send", *paths) as process:
         await process.stdout.readuntil(transfer.MARK)
         plan = json.loads(await process.stdout.readline())
         progress = Progress("Received", plan["total"], say)
@@ -92,17 +92,15 @@ async def _write(
 
 
 @contextlib.asynccontextmanager
-async def _ferry(
+async def _remote_end(
     pool: SshPool, slice: Slice, worker: int, *arguments: str
 ) -> AsyncIterator[asyncssh.SSHClientProcess[bytes]]:
-    who, connection = label(slice, worker), await pool.connection(slice, worker)
-    command = shlex.join(
-        ["python3", "-I", "-S", "-c", Path(transfer.__file__).read_text(), *arguments]
-    )
+    """Run the agent's transfer program, which is sent as source so that no agent is needed."""
+    who, source = label(slice, worker), Path(transfer.__file__).read_text()
+    command = shlex.join(["python3", "-I", "-S", "-c", source, *arguments])
     cut_short = False
     try:
-        process = await connection.create_process(command, encoding=None)
-        with contextlib.closing(process):
+        with contextlib.closing(await pool.start(slice, worker, command)) as process:
             try:
                 yield process
                 process.stdin.write_eof()
@@ -117,7 +115,5 @@ async def _ferry(
     except OSError as error:
         raise TpudeckError(f"Could not copy on this machine: {error}.") from error
     if done.returncode != 0 or cut_short:
-        said = (
-            done.stderr.decode(errors="replace").strip() if isinstance(done.stderr, bytes) else ""
-        )
-        raise HostError(f"The copy failed on {who}: {said[-400:] or 'it was cut short'}.")
+        said = text(done.stderr)[-400:] or "it was cut short"
+        raise HostError(f"The copy failed on {who}: {said}.")

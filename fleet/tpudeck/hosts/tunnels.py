@@ -24,7 +24,7 @@ Writer = asyncio.StreamWriter | asyncssh.SSHWriter[bytes]
 async def tunnel(
     pool: SshPool, slice: Slice, worker: int, remote_port: int, local_port: int, say: Say
 ) -> AsyncIterator[int]:
-    """Each connection asks the pool afresh, so the tunnel outlives a dropped SSH connection."""
+    """Yield the local port. It outlives a dropped SSH connection, as each use asks the pool."""
     carrying: set[asyncio.Task[None]] = set()
     told = ""
 
@@ -82,8 +82,14 @@ async def _open(
         raise Conflict(f"Nothing listens on port {port} of {who}. Start it there.") from error
 
 
+async def copy_to_fd(source: Reader, fd: int) -> None:
+    while data := await source.read(4 * _CHUNK):
+        while data:
+            data = data[os.write(fd, data) :]
+
+
 async def pump(source: Reader, sink: Writer, back: Writer) -> None:
-    """The end of the input is passed on, as the other direction may have more to say."""
+    """Copy to the sink, and pass the end on, as the other direction may have more to say."""
     try:
         while data := await source.read(_CHUNK):
             sink.write(data)

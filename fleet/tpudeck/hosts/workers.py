@@ -12,13 +12,13 @@ from typing import TypeVar
 import asyncssh
 
 from tpudeck.cloud.providers import Providers
-from tpudeck.concurrency import cancel, in_thread
+from tpudeck.concurrency import Backoff, cancel, in_thread
 from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError
 from tpudeck.hosts.agent_client import AgentClient, NoAgent
 from tpudeck.hosts.bundle import bundle
 from tpudeck.hosts.keys import HostKeys, own_key, public_text
-from tpudeck.hosts.ssh import NotAnswering, SshPool, label
+from tpudeck.hosts.ssh import NotAnswering, SshPool, label, retrying, text
 from tpudeck.model.slices import Slice
 from tpudeck.store.database import Database
 from tpudeck_agent.protocol.layout import ROOT, Layout
@@ -26,7 +26,7 @@ from tpudeck_agent.protocol.wire import Assignment, Status
 
 _LAYOUT = Layout(ROOT)
 _UPLOADS = 8
-_EDIT = 32 * 1024  # so little goes through the agent, without holding up its other answers
+_SMALL_LAYER = 32 * 1024  # so little goes through the agent, without holding up its other answers
 _PIECE = 256 * 1024
 _TRUSTED_FOR = 600.0
 _RENEW_EVERY = 5.0
@@ -51,15 +51,14 @@ class Workers:
         self._equipped: dict[tuple[str, int], tuple[AgentClient, list[Path], float]] = {}
 
     def public_key(self) -> str:
-        """Makes the key if there is none, so only actions call this, never a look."""
+        """Return our key, making one if there is none. So only actions call this, never a look."""
         return public_text(own_key(self._settings.home, create=True))
 
     async def agent(self, slice: Slice, worker: int) -> AgentClient:
         key = slice.incarnation, worker
         async with self._opening[key]:
             if key not in self._agents or self._agents[key].closed:
-                connection = await self.ssh.connection(slice, worker)
-                self._agents[key] = await AgentClient.open(connection, label(slice, worker))
+                self._agents[key] = await AgentClient.open(self.ssh, slice, worker)
             return self._agents[key]
 
     async def equip(
@@ -70,10 +69,10 @@ class Workers:
         patience: float,
         count: Count = lambda _: None,
     ) -> Status:
-        """See that the worker has this version of the agent, and the layers. Safe to repeat."""
+        """Install this version of the agent, and upload the code's layers. Safe to repeat."""
 
         async def equip() -> Status:
-            status = await self._with_agent(slice, worker)
+            status = await self._install_agent(slice, worker)
             if code:
                 await self._upload(slice, worker, status, code, count)
             agent = self._agents[slice.incarnation, worker]
@@ -102,13 +101,8 @@ class Workers:
     @asynccontextmanager
     async def launch_lock(self, slice: Slice, if_taken: Callable[[], None]) -> AsyncIterator[None]:
         """Hold a lock on worker 0, the one thing that launches from all machines have in common."""
-        connection, who = await self.ssh.connection(slice, 0), label(slice, 0)
-        try:
-            process = await connection.create_process(
-                f"bash -c {shlex.quote(_LOCK)}", encoding="utf-8", errors="replace"
-            )
-        except (asyncssh.Error, OSError) as error:
-            raise NotAnswering(f"Lost {who}: {error}") from error
+        command, who = f"bash -c {shlex.quote(_LOCK)}", label(slice, 0)
+        process = await self.ssh.start(slice, 0, command, encoding="utf-8", errors="replace")
 
         async def renew() -> None:
             while True:
@@ -122,8 +116,7 @@ class Workers:
                         return
                     if line.endswith("taken\n"):
                         if_taken()
-                said = (await process.stderr.read()).strip()[-800:]
-                if said:
+                if said := (await process.stderr.read()).strip()[-800:]:
                     raise HostError(f"Could not lock {who} for this launch: {said}")
             raise NotAnswering(f"Lost the connection to {who}. Try again.")
 
@@ -138,7 +131,7 @@ class Workers:
     def close(self) -> None:
         self.ssh.close()
 
-    async def _with_agent(self, slice: Slice, worker: int) -> Status:
+    async def _install_agent(self, slice: Slice, worker: int) -> Status:
         async with self._packing:  # or each worker's thread would pack it
             self._packed = self._packed or bool(await in_thread(bundle))
         ours = bundle()
@@ -172,7 +165,7 @@ class Workers:
     async def _send(
         self, slice: Slice, worker: int, digest: str, archive: Path, count: Count
     ) -> None:
-        if (size := archive.stat().st_size) <= _EDIT:
+        if (size := archive.stat().st_size) <= _SMALL_LAYER:
             await (await self.agent(slice, worker)).store_code(digest, archive.read_bytes())
             return count(size)
         target = _LAYOUT.code(digest)
@@ -186,14 +179,12 @@ class Workers:
         if size <= _PIECE:
             await self._run(slice, worker, "copy the code", script, archive.read_bytes())
             return count(size)
-        if not (
-            await self.ssh.run(slice, worker, f"test -f {target} && touch {target}")
-        ).returncode:
+        present = await self.ssh.run(slice, worker, f"test -f {target} && touch {target}")
+        if present.returncode == 0:
             return None
         async with self._uploads:
-            connection = await self.ssh.connection(slice, worker)
             try:
-                async with connection.create_process(script, encoding=None) as process:
+                async with await self.ssh.start(slice, worker, script) as process:
                     with archive.open("rb") as file, suppress(BrokenPipeError):
                         while data := file.read(_PIECE):
                             process.stdin.write(data)
@@ -211,20 +202,11 @@ class Workers:
 
 
 async def _patiently(work: Callable[[], Awaitable[T]], patience: float) -> T:
-    deadline, delay = time.monotonic() + patience, 0.25
-    while True:
-        try:
-            return await work()
-        except NotAnswering:
-            if time.monotonic() + delay > deadline:
-                raise
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, 5)
+    return await retrying(work, patience, Backoff(0.25, 5, 2))
 
 
 def _require_success(done: asyncssh.SSHCompletedProcess, doing: str) -> None:
     if done.returncode is None:
         raise NotAnswering(f"Could not {doing}: the connection was lost.")
     if done.returncode:
-        said = done.stderr.decode(errors="replace") if isinstance(done.stderr, bytes) else ""
-        raise HostError(f"Could not {doing}: {said.strip()[-800:]}")
+        raise HostError(f"Could not {doing}: {text(done.stderr)[-800:]}")
