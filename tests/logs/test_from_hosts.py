@@ -122,7 +122,7 @@ async def test_lines_in_a_bucket_are_merged_by_the_buckets_clock(hosts, tmp_path
 
     bucket = SimpleNamespace(listing=listing, read=stored.get)
     monkeypatch.setattr("tpudeck.store.runs._open_bucket", lambda _: bucket)
-    services = SimpleNamespace(archive=hosts.archive, fetched={}, runs=RunStore(tmp_path))
+    services = SimpleNamespace(archive=hosts.archive, runs=RunStore(tmp_path))
     record = replace(RECORD, id="run1", bucket="gs://lab")
     upload(0, 0, [(1, "a"), (5, "c")], at=10)
     upload(1, -1000, [(3, "b"), (7, "d")], at=10)

@@ -3,8 +3,8 @@
 import dataclasses
 from collections import defaultdict
 
-from tpudeck.logs import series
 from tpudeck.logs.archive import Archive
+from tpudeck.logs.series import PRINTED, RunMetrics
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import Metric
 from tpudeck_agent.protocol.wire import Past
@@ -19,7 +19,7 @@ async def read(archive: Archive, record: RunRecord | str) -> list[Metric]:
     run = record if isinstance(record, str) else record.id
     pattern = None if isinstance(record, str) else record.spec.step_pattern
     kept = archive.metrics
-    kept[run] = known = kept.pop(run, None) or series.RunMetrics(archive.pages(run), pattern)
+    kept[run] = known = kept.pop(run, None) or RunMetrics(archive.pages(run), pattern)
     if len(kept) > _RUNS_KEPT:
         del kept[next(iter(kept))]
     return await known.read({journal.id: journal.copied for journal in await archive.journals(run)})
@@ -33,19 +33,9 @@ async def brought_up_to_date(archive: Archive, record: RunRecord) -> Past:
     readings = [Reading(step=record.status.step, saved=past.saved)]
     async for entries in pages.tail(_RECENT_LINES):
         for entry in entries:
-            wanted = entry.attempt == record.status.attempt and entry.stream in series.PRINTED
+            wanted = entry.attempt == record.status.attempt and entry.stream in PRINTED
             if wanted and (reading := readers[entry.worker].feed(entry.text)):
                 readings.append(reading)
     step = max((r.step for r in readings if r.step is not None), default=None)
     saved = max((r.saved for r in readings if r.saved is not None), default=None)
     return dataclasses.replace(past, step=step, saved=saved)
-
-
-class RunMetrics:
-    """`read` for one run."""
-
-    def __init__(self, archive: Archive, record: RunRecord) -> None:
-        self._archive, self._record = archive, record
-
-    async def read(self) -> list[Metric]:
-        return await read(self._archive, self._record)
