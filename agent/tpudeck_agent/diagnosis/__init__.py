@@ -7,7 +7,7 @@
 4. `blame` compares all the workers' results, and gives the `Verdict`.
 
 A new failure, or new wording of a known one, goes in `rules` alone. A launcher's prefix or a
-format of log levels goes in `text`, and a judgement by class or by library in `exceptions`.
+format of log levels goes in `text`, and a decision by class or by library in `exceptions`.
 """
 
 import importlib

@@ -1,9 +1,9 @@
-"""Judge one exception by its class, its origin and whether training had begun."""
+"""Classify one exception by its class, its origin and whether training had begun."""
 
 import re
 
 from tpudeck_agent.diagnosis import rules
-from tpudeck_agent.diagnosis.matching import believed, find, words_of
+from tpudeck_agent.diagnosis.matching import find, without_mentions, words_of
 from tpudeck_agent.diagnosis.origin import CLIENTS
 from tpudeck_agent.diagnosis.rules import Rule
 from tpudeck_agent.diagnosis.tracebacks import Raised
@@ -35,7 +35,7 @@ _NO_FAILURE = (rules.FINISHED, rules.SERVING, rules.BAD_SETTING, rules.NAN_LOGGE
 # Words alone have not said what these are.
 _OPEN = (None, rules.RUNTIME_ERROR, rules.BAD_INPUT)
 _LOST_CONTACT = (rules.CONNECTION_LOST, rules.PEER_GONE, rules.NEVER_JOINED)
-_SUSPECTS = (rules.EXCEPTION, rules.BAD_INPUT, rules.CHECKPOINTING, rules.DATA_ENDED)
+_MAY_BE_MISTAKES = (rules.EXCEPTION, rules.BAD_INPUT, rules.CHECKPOINTING, rules.DATA_ENDED)
 
 _CHECKPOINT = re.compile(r"(?i)(?<!gradient[ _])(?:checkpoints?(?![a-z_])|\bckpt)")
 _STATUS = r"(?i)(?:Runtime|Value)Error: (?:internal|unknown|aborted|cancelled|failed.precond\w+):"
@@ -60,9 +60,9 @@ _GIVEN_UP = r"\b(?:ABORTED|CANCELLED|UNKNOWN|RESOURCE_EXHAUSTED):"
 _RACE = r"(?i)exists|\block|busy|unexpected(?:ly| end)|\bdied|corrupt|truncat|Empty$|EOF|Decode"
 
 
-def judge(raised: Raised) -> tuple[Rule, bool]:
+def classify(raised: Raised) -> tuple[Rule, bool]:
     """Return its rule, and whether it is a mistake provided that every worker makes it."""
-    hits = believed(find(words_of(raised.text)), raised.text, grave=True)
+    hits = without_mentions(find(words_of(raised.text)), raised.text, grave=True)
     worded = hits[0].rule if hits and hits[0].rule not in _NO_FAILURE else None
     rule = _from_origin(raised, worded) or _from_class(raised, worded)
     if rule.kind == "user_error" and raised.origin.importing and re.search(_DRIFT, raised.text):
@@ -72,7 +72,9 @@ def judge(raised: Raised) -> tuple[Rule, bool]:
     # The trainer may well have outlived a side thread, and ended for another reason.
     if rule is rules.BAD_PROGRAM and (raised.in_thread or (raised.under_way and odd_record)):
         rule = rules.EXCEPTION
-    return rule, not raised.in_thread and rule in _SUSPECTS and _is_likely_mistake(raised, rule)
+    return rule, not raised.in_thread and rule in _MAY_BE_MISTAKES and _is_likely_mistake(
+        raised, rule
+    )
 
 
 def _from_origin(raised: Raised, worded: Rule | None) -> Rule | None:

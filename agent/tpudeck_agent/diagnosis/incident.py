@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tpudeck_agent.diagnosis import rules
-from tpudeck_agent.diagnosis.exceptions import MISTAKES, WRONG_TYPES, judge
+from tpudeck_agent.diagnosis.exceptions import MISTAKES, WRONG_TYPES, classify
 from tpudeck_agent.diagnosis.matching import Hit
 from tpudeck_agent.diagnosis.text import Level, clip, message_of
 from tpudeck_agent.diagnosis.tracebacks import Raised
@@ -53,7 +53,7 @@ class Incident:
 
     @classmethod
     def of_exception(cls, raised: Raised, line: str, position: int) -> Incident:
-        rule, suspected = judge(raised)
+        rule, suspected = classify(raised)
         incident = cls(rule, line, raised.level, position)
         incident.exception, incident.suspected = raised.name, suspected
         incident.detail = (raised.name + raised.text.partition(raised.name)[2])[:900]

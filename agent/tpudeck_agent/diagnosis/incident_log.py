@@ -2,9 +2,9 @@
 
 import re
 
-from tpudeck_agent.diagnosis import rules, text
+from tpudeck_agent.diagnosis import matching, rules, text
 from tpudeck_agent.diagnosis.incident import Incident
-from tpudeck_agent.diagnosis.matching import Hit, believed, find, without_guesses, words_of
+from tpudeck_agent.diagnosis.matching import Hit, find, words_of
 from tpudeck_agent.diagnosis.tracebacks import (
     GOES_ON,
     HEADER,
@@ -153,7 +153,7 @@ class IncidentLog:
             self._message = None
         elif _has_long_messages(incident):
             native_frame = "::" in line and line[0] in " \t" and "what()" not in line
-            hits = without_guesses(hits, line)
+            hits = matching.without_guesses(hits, line)
             hit = hits[0] if hits and not native_frame else None
             if not hit or (hit.rule.kind != "none" and hit.rule not in rules.NOTICES):
                 incident.add_message(line, hit)
@@ -166,7 +166,7 @@ class IncidentLog:
         failed = gave_up or relayed or level in ("fatal", "error")
         in_error = raised or failed or (not level and _says_error(line))
         thrown = raised is not None and line.startswith(raised.text)
-        hits = believed(hits, line, grave=thrown or gave_up or level == "fatal")
+        hits = matching.without_mentions(hits, line, grave=thrown or gave_up or level == "fatal")
         rule = next((hit.rule for hit in hits if in_error or not hit.needs_error), None)
         remark = hits and not (rule or level or text.COMPLAINTS.isdisjoint(words_of(line)))
         rule = hits[0].rule if remark else rule

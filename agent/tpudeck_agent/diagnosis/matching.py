@@ -69,7 +69,7 @@ def without_guesses(hits: list[Hit], line: str) -> list[Hit]:
     return [hit for hit in hits if hit in certain or hit.rule.strength != "cause"]
 
 
-def believed(hits: list[Hit], line: str, *, grave: bool) -> list[Hit]:
+def without_mentions(hits: list[Hit], line: str, *, grave: bool) -> list[Hit]:
     """Drop guesses, settings and hedges. `grave`: the line is an exception or a fatal error."""
     hits = without_guesses(hits, line)
     if grave:
