@@ -142,10 +142,7 @@ class Workers:
         except NoAgent:
             pass
         await agent.close()
-        folder = _LAYOUT.bundle(ours.digest)
-        install = f"tar -xzmf - -C {folder} && python3 -I -S {folder}/agent.pyz install {ROOT}"
-        # A keeper may do this at the same moment, and would unpack over the running installer.
-        script = f"mkdir -p {folder} && flock -o {folder} sh -c '{install}'"
+        script = ours.unpack_command(f"python3 -I -S {ours.folder}/agent.pyz install {ROOT}")
         await self._run(slice, worker, "install the agent", script, ours.data)
         return await (await self.agent(slice, worker)).status()
 

@@ -153,7 +153,7 @@ class RunRecord(Struct, frozen=True):
         None  # the incarnation, as the cloud and the hosts know it
     )
     allowance: Budget | None = None
-    environment: str = ""  # as `tpudeck.environment` writes it
+    environment: str = ""  # as `tpudeck.code.environment` writes it
     setup_key: str = ""
     secured: int | None = None  # the epoch whose logs and files a keeper has copied
     ended_unheard: int | None = None  # the epoch that a keeper ended, as no agent answered
