@@ -198,7 +198,7 @@ class Fleet:
     async def scale(self, target: Target, accelerator: str, say: Say = quiet) -> None:
         """Delete the slice, and create one like it of another type. Its run is ended."""
         entry, services = await self._targets.slice(target), self._services
-        slice = await resizing.resized(services, entry.slice, accelerator)
+        slice = await resizing.resized(services.providers, entry.slice, accelerator)
         with self._changing():
             record = await budget.counted(services, await self._latest_record(entry))
             await resizing.replace_slice(services, slice, record, say)
@@ -237,7 +237,7 @@ class Fleet:
     async def check_name(self, spec: RunSpec) -> None:
         """Refuse a taken name, or an unknown run to start from, before a slice is made for it."""
         if earlier := spec.resume or spec.repeat:
-            await names.find(self._services, earlier)
+            await names.find(self._services.runs, earlier)
         if not spec.resume:
             await names.check(self._services, spec, None)
 

@@ -69,12 +69,12 @@ async def test_an_older_deployed_keeper_is_not_counted_on(lab, services):
         await services.runs.in_bucket(URL, lambda b: b.write("keepers/deployed.json", data))
 
     await beats()
-    assert not await heartbeat.is_deployed(services, URL)
+    assert not await heartbeat.is_deployed(services.runs, URL)
     assert f"tpudeck keeper deploy --bucket {URL}" in lab("keeper", "status").stderr
     lab.up("box", "v4-8")
     refused = lab("run", "box", "true", "--bucket", URL, expect=1).stderr
     assert f"tpudeck keeper deploy --bucket {URL}" in refused
     assert await services.runs.all() == []
     await beats(reads=2)
-    assert await heartbeat.is_deployed(services, URL)
-    await heartbeat.refuse_outdated_deployment(services, URL)
+    assert await heartbeat.is_deployed(services.runs, URL)
+    await heartbeat.refuse_outdated_deployment(services.runs, URL)

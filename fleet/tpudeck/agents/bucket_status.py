@@ -7,18 +7,18 @@ from tpudeck import clock
 from tpudeck.errors import HostError
 from tpudeck.model.runs import RunRecord
 from tpudeck.run_state.status import Answers
-from tpudeck.services import Services
+from tpudeck.store.runs import RunStore
 from tpudeck_agent.protocol import wire
 
 STALE_AFTER = 180.0  # the leader writes at least every minute
 
 
-async def _latest(services: Services, record: RunRecord) -> wire.Bulletin | None:
+async def _latest(store: RunStore, record: RunRecord) -> wire.Bulletin | None:
     """None, if it has no bucket or this incarnation has not written yet."""
     if record.bucket is None:
         return None
     name = f"status/{record.id}.json"
-    stored = await services.runs.in_bucket(record.bucket, lambda blobs: blobs.read(name))
+    stored = await store.in_bucket(record.bucket, lambda blobs: blobs.read(name))
     try:
         bulletin = wire.decode(wire.Bulletin, json.loads(stored[0])) if stored else None
     except ValueError:
@@ -35,13 +35,13 @@ def _author(bulletin: wire.Bulletin) -> int:
     return bulletin.status.report.worker if bulletin.status.report else 0
 
 
-async def age(services: Services, record: RunRecord) -> float | None:
+async def age(store: RunStore, record: RunRecord) -> float | None:
     """The seconds since this incarnation last wrote, if it ever has."""
-    return clock.now() - bulletin.time if (bulletin := await _latest(services, record)) else None
+    return clock.now() - bulletin.time if (bulletin := await _latest(store, record)) else None
 
 
-async def read(services: Services, record: RunRecord, however_old: bool = False) -> Answers:
-    if (bulletin := await _latest(services, record)) is None:
+async def read(store: RunStore, record: RunRecord, however_old: bool = False) -> Answers:
+    if (bulletin := await _latest(store, record)) is None:
         return {}
     workers, name, author = range(record.slice.hosts), record.ref.name, _author(bulletin)
     if not however_old and (old := clock.now() - bulletin.time) > STALE_AFTER:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tpudeck.cloud import iam
 from tpudeck.cloud.secrets import Secrets
+from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, HostError, NotFound
 from tpudeck.model.credentials import SHORTEST, among, redacted
 from tpudeck.model.progress import Say
@@ -28,7 +29,7 @@ async def store(
     """Returns the spec without them, and by variable the name that each is stored under."""
     if not (values := among(spec.env)):
         return spec, {}
-    names = {variable: _store_here(services, value) for variable, value in values.items()}
+    names = {variable: _store_here(services.settings, value) for variable, value in values.items()}
     listed = ", ".join(values)
     if bucket:
         try:
@@ -50,7 +51,7 @@ async def restored(services: Services, record: RunRecord) -> RunSpec:
     """The run's spec with its credentials back among the variables, to launch it again."""
     values = {}
     for variable, name in record.credentials.items():
-        if (value := _read(services, name)) is None and record.bucket:
+        if (value := _read(services.settings, name)) is None and record.bucket:
             value = await services.secrets.get(name)
         if value is None:
             raise NotFound(_lost(variable))
@@ -58,21 +59,21 @@ async def restored(services: Services, record: RunRecord) -> RunSpec:
     return replace(record.spec, env=record.spec.env | values)
 
 
-def sent_over_ssh(services: Services, record: RunRecord) -> dict[str, str]:
+def sent_over_ssh(settings: Settings, record: RunRecord) -> dict[str, str]:
     """The values that the run's hosts have no other way to get."""
     values = {}
     for variable, name in ({} if record.bucket else record.credentials).items():
-        if (value := _read(services, name)) is not None:
+        if (value := _read(settings, name)) is not None:
             values[variable] = value
         elif not record.stopped:
             raise HostError(_lost(variable))
     return values
 
 
-def hidden_in(services: Services, record: RunRecord, text: str) -> str:
+def hidden_in(settings: Settings, record: RunRecord, text: str) -> str:
     """The text with `***` for the run's credentials, and for whatever else looks like one."""
     for name in record.credentials.values():
-        if len(value := _read(services, name) or "") >= SHORTEST:
+        if len(value := _read(settings, name) or "") >= SHORTEST:
             text = text.replace(value, "***")
     return redacted(text)
 
@@ -85,26 +86,26 @@ async def _share(manager: Secrets, name: str, value: str, account: str | None) -
     await manager.grant(name, account)
 
 
-def _store_here(services: Services, value: str) -> str:
+def _store_here(settings: Settings, value: str) -> str:
     """Returns its name, which is random, and is the same for every launch with that value."""
-    for path in _folder(services).glob(f"{_PREFIX}*"):
-        if _read(services, path.name) == value:
+    for path in _folder(settings).glob(f"{_PREFIX}*"):
+        if _read(settings, path.name) == value:
             return path.name
     name = _PREFIX + secrets.token_hex(8)
-    write_private(_folder(services) / name, value.encode())
+    write_private(_folder(settings) / name, value.encode())
     return name
 
 
-def _read(services: Services, name: str) -> str | None:
+def _read(settings: Settings, name: str) -> str | None:
     try:
         # Others can write a bucket's records, so the name must not lead out of the folder.
-        return (_folder(services) / Path(name).name).read_bytes().decode()
+        return (_folder(settings) / Path(name).name).read_bytes().decode()
     except (OSError, UnicodeError):
         return None
 
 
-def _folder(services: Services) -> Path:
-    return services.settings.home / "credentials"
+def _folder(settings: Settings) -> Path:
+    return settings.home / "credentials"
 
 
 def _lost(variable: str) -> str:

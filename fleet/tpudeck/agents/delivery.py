@@ -11,6 +11,7 @@ from tpudeck.agents.assignment import assignment
 from tpudeck.code.packing import archives
 from tpudeck.concurrency import cancel
 from tpudeck.errors import CloudError, Conflict, HostError
+from tpudeck.inventory.inventory import Inventory
 from tpudeck.model import wording
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.runs import RunRecord
@@ -43,12 +44,12 @@ class SliceLost(Conflict):
         super().__init__(f"{name} {what} during the launch, so the run was not started. {then}.")
 
 
-async def unless_lost(services: Services, slice: Slice, work: Awaitable[T]) -> T:
+async def unless_lost(inventory: Inventory, slice: Slice, work: Awaitable[T]) -> T:
     """Await work on the hosts, or raise SliceLost as soon as the cloud says that they have gone."""
 
     async def look() -> None:
         with suppress(CloudError):
-            seen = await services.inventory.get(slice.ref)
+            seen = await inventory.get(slice.ref)
             if seen is None or seen.incarnation != slice.incarnation:
                 raise SliceLost(slice, None)
             if seen.state not in ("ready", "unknown"):
@@ -115,7 +116,7 @@ async def deliver(
     workers = await services.workers()
     stack = archives(services.runs, record.code) if record.code and not record.stopped else []
 
-    private, led = credentials.sent_over_ssh(services, record), asyncio.Event()
+    private, led = credentials.sent_over_ssh(services.settings, record), asyncio.Event()
 
     async def one(worker: int) -> None:
         if worker and 0 in to:  # or it would call the last run's leader, and have to call again

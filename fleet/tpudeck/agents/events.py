@@ -11,7 +11,7 @@ from tpudeck import clock
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudError
-from tpudeck.logs.archive import event_key
+from tpudeck.logs.archive import Archive, event_key
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import FIRST_SOURCE, SliceRef
 from tpudeck.run_state.status import given_up_on
@@ -59,7 +59,7 @@ async def note_unheard_ending(services: Services, record: RunRecord) -> None:
         )
 
 
-async def note_leaderless_ending(services: Services, record: RunRecord) -> None:
+async def note_leaderless_ending(archive: Archive, record: RunRecord) -> None:
     """Record a failure that worker 0, being lost, could not. A follower has sent the notice."""
     status, failure = record.status, record.status.failure
     if (
@@ -71,7 +71,7 @@ async def note_leaderless_ending(services: Services, record: RunRecord) -> None:
         name, text = f"{LEADERLESS}{record.epoch}", f"{status.reason}. The run has ended"
         event = Event(name, "failed", text, status.attempt, status.seen, status.step)
         event = dataclasses.replace(event, verdict=failure.verdict)
-        await services.archive.add_event(record.id, name, event)
+        await archive.add_event(record.id, name, event)
 
 
 async def note_for_slice(services: Services, ref: SliceRef, kind: str, text: str) -> None:

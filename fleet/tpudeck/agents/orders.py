@@ -23,6 +23,7 @@ from tpudeck.model.slices import (
 )
 from tpudeck.services import Services
 from tpudeck.store.blobs import Blobs
+from tpudeck.store.runs import RunStore
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.layout import ROOT
 
@@ -37,14 +38,17 @@ async def fitting(
     return Fitting(
         user="" if login.os_login else login.user,
         key=(await services.workers()).public_key(),
-        labels={OWNER_LABEL: owner or settings.owner, STORE_LABEL: store_label(services, bucket)},
+        labels={
+            OWNER_LABEL: owner or settings.owner,
+            STORE_LABEL: store_label(services.runs, bucket),
+        },
         metadata={BUCKET_KEY: bucket or "", ORDERS_KEY: pointer},
         script=startup_script(login.user, bucket, pointer, login.os_login) if bucket else "",
     )
 
 
-def store_label(services: Services, bucket: str | None) -> str:
-    return label_value(parse_bucket(bucket).bucket) if bucket else f"local-{services.runs.id}"
+def store_label(store: RunStore, bucket: str | None) -> str:
+    return label_value(parse_bucket(bucket).bucket) if bucket else f"local-{store.id}"
 
 
 def startup_script(user: str, bucket: str, pointer: str, os_login: bool = False) -> str:
@@ -63,10 +67,10 @@ def _python(file: str, *arguments: str) -> str:
     return f"python3 - {shlex.join(arguments)} <<'TPUDECK'\n{program}TPUDECK\n"
 
 
-async def check_bucket(services: Services, bucket: str) -> None:
+async def check_bucket(store: RunStore, bucket: str) -> None:
     """Refuse one that does not exist or cannot be read, and take it as one of the user's own."""
-    await services.runs.in_bucket(bucket, lambda blobs: blobs.listing("keepers/"))
-    services.runs.remember([bucket], own=True)
+    await store.in_bucket(bucket, lambda blobs: blobs.listing("keepers/"))
+    store.remember([bucket], own=True)
 
 
 def point(blobs: Blobs, pointer: str, packed: Bundle, start: Sequence[str], **more: object) -> None:
@@ -78,19 +82,19 @@ def point(blobs: Blobs, pointer: str, packed: Bundle, start: Sequence[str], **mo
     blobs.write(pointer, wire.encode(content))
 
 
-async def store_code(services: Services, bucket: str, digest: str) -> None:
+async def store_code(store: RunStore, bucket: str, digest: str) -> None:
     def upload(blobs: Blobs) -> None:
         if not blobs.listing(name := f"code/{digest}.tar.gz"):
-            blobs.write(name, services.runs.code(digest).read_bytes())
+            blobs.write(name, store.code(digest).read_bytes())
 
-    await services.runs.in_bucket(bucket, upload)
+    await store.in_bucket(bucket, upload)
 
 
-async def publish(services: Services, record: RunRecord) -> None:
+async def publish(store: RunStore, record: RunRecord) -> None:
     """A new host starts the run from this, and a running leader reads from it whether to stop."""
     run = assignment(record, 0)
     if record.bucket and (depot := run.depot):
         start = "agent.pyz", "join", ROOT
-        await services.runs.in_bucket(
+        await store.in_bucket(
             record.bucket, lambda blobs: point(blobs, depot.orders, bundle(), start, run=run)
         )

@@ -45,7 +45,7 @@ async def ask_once(services: Services, record: RunRecord, patience: float) -> st
         )
     if not isinstance(direct.get(0), Status):
         with contextlib.suppress(CloudError):
-            return bucket_status.merged(direct, await bucket_status.read(services, record))
+            return bucket_status.merged(direct, await bucket_status.read(services.runs, record))
     return direct
 
 
@@ -216,7 +216,7 @@ class RunWatch:
             with contextlib.suppress(CloudError, DiskFull):  # the store reports both
                 before, self._relayed = (
                     self._relayed,
-                    await bucket_status.read(self._services, self.record),
+                    await bucket_status.read(self._services.runs, self.record),
                 )
                 for worker, answer in self._relayed.items():
                     self.upsets += _trouble(answer) not in (None, _trouble(before.get(worker)))

@@ -90,7 +90,7 @@ class Files:
         run = await self._targets.run(target)
         if not isinstance(run, SupervisedRun):
             raise InvalidInput(f"{run.name} is a workload, whose code is in its image.")
-        return await stored_code.unpack(self._services, run.record, Path(folder).expanduser())
+        return await stored_code.unpack(self._services.runs, run.record, Path(folder).expanduser())
 
     async def collect(
         self,
@@ -131,7 +131,7 @@ class Files:
             source = await self._source(target)
             if isinstance(source, RunRecord):
                 return written + await stored_code.copy(
-                    self._services, source, on_host, destination
+                    self._services.runs, source, on_host, destination
                 )
             pool, slice = await self._hosts.enter(source, say, [worker])
             from tpudeck.hosts import transfers

@@ -38,12 +38,12 @@ class Keeper(KeeperProcess):
     async def deployed(self) -> list[str]:
         """The user's buckets in which a deployed keeper's heartbeat is fresh."""
         own = sorted(self._services.runs.own_buckets())
-        return [url for url in own if await heartbeat.deployed_reads(self._services, url)]
+        return [url for url in own if await heartbeat.deployed_reads(self._services.runs, url)]
 
     async def outdated(self) -> list[str]:
         """A sentence, with the next step, on each keeper that cannot serve a new run."""
         own = sorted(self._services.runs.own_buckets())
-        found = [await heartbeat.outdated_deployment(self._services, url) for url in own]
+        found = [await heartbeat.outdated_deployment(self._services.runs, url) for url in own]
         if self.is_outdated():
             found.append(
                 "The keeper here is of an older tpudeck. `tpudeck keeper start` replaces it, and so"

@@ -37,7 +37,7 @@ class Logs:
     ) -> log_reader.Batches:
         """Like `read`, with any filter, and with each line's level."""
         for run in await self._launches(target, only, last):
-            batches = log_reader.read(self._services, run, only, last, follow, say)
+            batches = log_reader.read(self._services.archive, run, only, last, follow, say)
             async with aclosing(batches):
                 async for batch in batches:
                     if batch:
@@ -50,7 +50,9 @@ class Logs:
         lines = None if last is None else 2 * last  # so that the first rows are whole
         for run in await self._launches(target, only, last):
             hosts = len(only.workers) if only.workers else run.workers
-            batches = log_reader.read(self._services, run, only, lines, follow, say, of_each=True)
+            batches = log_reader.read(
+                self._services.archive, run, only, lines, follow, say, of_each=True
+            )
             async with aclosing(log_reader.folded(batches, hosts, last)) as rows:
                 async for batch in rows:
                     yield batch

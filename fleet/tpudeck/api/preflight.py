@@ -8,6 +8,7 @@ from tpudeck.cloud.additions import network_config
 from tpudeck.cloud.buckets import Buckets, split
 from tpudeck.cloud.credentials import find_source
 from tpudeck.cloud.session import Apis, status_of
+from tpudeck.config.settings import Settings
 from tpudeck.errors import AuthError, CloudError, HostError, InvalidInput, TpudeckError
 from tpudeck.hosts import logins
 from tpudeck.model import hardware
@@ -38,7 +39,7 @@ async def check(
     wanted = hardware.parse(accelerator) if accelerator else None
     if bucket := bucket or settings.bucket:
         split(bucket)
-    account, first = await _who_and_where(services, apis)
+    account, first = await _who_and_where(services.settings, apis)
     if not settings.project or any(each.ok is False for each in first):
         return first
     project, checks = settings.project, dict[str, Awaitable[Check]]()
@@ -100,8 +101,8 @@ async def _unasked(name: str, how: str) -> Check:
     return Check(name, None, how)
 
 
-async def _who_and_where(services: Services, apis: Apis) -> tuple[str | None, list[Check]]:
-    project, account = services.settings.project, None
+async def _who_and_where(settings: Settings, apis: Apis) -> tuple[str | None, list[Check]]:
+    project, account = settings.project, None
     where = Check("project", False, "No project is set.", "gcloud config set project PROJECT")
     try:
         source, account = find_source(), await apis.account()

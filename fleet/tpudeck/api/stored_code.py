@@ -12,28 +12,28 @@ from tpudeck.hosts.local_files import Destination
 from tpudeck.launch import inputs
 from tpudeck.model.runs import RunRecord
 from tpudeck.runs.supervised import run_view
-from tpudeck.services import Services
+from tpudeck.store.runs import RunStore
 
 
-async def unpack(services: Services, record: RunRecord, folder: Path) -> list[Path]:
+async def unpack(store: RunStore, record: RunRecord, folder: Path) -> list[Path]:
     """Fill a new or empty folder with the code as the workers got it. Returns the files."""
     if not inputs.has_code(record):
         raise NotFound(f"{record.name} was launched without --sync, so it has no stored code.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InvalidInput(f"{folder} is not an empty folder. Name a new one for the code.")
-    digest = await inputs.stored_code(services, record)
-    await in_thread(lambda: packing.unpack(services.runs, digest, folder))
+    digest = await inputs.stored_code(store, record)
+    await in_thread(lambda: packing.unpack(store, digest, folder))
     return _files_in(folder)
 
 
 async def copy(
-    services: Services, record: RunRecord, paths: Sequence[str], destination: Destination
+    store: RunStore, record: RunRecord, paths: Sequence[str], destination: Destination
 ) -> list[Path]:
     """Copy paths of a run that has left its slice, whose files may now be another run's."""
     written = []
     with tempfile.TemporaryDirectory(prefix="tpudeck-") as temporary:
         code = Path(temporary, "workdir").resolve()
-        files = await unpack(services, record, code) if inputs.has_code(record) else []
+        files = await unpack(store, record, code) if inputs.has_code(record) else []
         for path in paths:
             top = (code / path.removeprefix("~/workdir/")).resolve()
             found = [file for file in files if top == file or top in file.parents]

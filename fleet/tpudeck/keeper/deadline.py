@@ -74,7 +74,10 @@ class Deadline:
             jobs = await probe.jobs((await services.workers()).ssh, record.slice, record.id, pause)
         if "writing" in jobs:
             self._wrote_at = self._lasted
-        age, quiet_for = await bucket_status.age(services, record), self._lasted - self._wrote_at
+        age, quiet_for = (
+            await bucket_status.age(services.runs, record),
+            self._lasted - self._wrote_at,
+        )
         found = Silence(self._lasted, self._restarted, quiet_for, tuple(jobs), age, can_ssh)
         finding = "wait" if watch.hears_an_agent else silence.judge(record, found)
         log.info("%s: no agent has answered for %.0fs: %s", record.ref.name, found.lasted, finding)
@@ -109,7 +112,7 @@ class Deadline:
         if latest is None or latest.id != record.id:
             return await self._close(record)
         if not self._restarted and (watch.answers or not services.runs.can_ssh(record)):
-            await orders.publish(services, replace(record, stopped=True))
+            await orders.publish(services.runs, replace(record, stopped=True))
             self._restarted = True
             if services.runs.can_ssh(record) and not watch.hears_an_agent:
                 await self._restart_agents(record)

@@ -50,7 +50,7 @@ async def deploy(
     services: Services, bucket: str, zone: str | None, account: str | None, say: Say
 ) -> None:
     """An upgrade replaces the VM, which holds nothing that is not in the bucket."""
-    await orders.check_bucket(services, bucket)
+    await orders.check_bucket(services.runs, bucket)
     instances, name = PlainVms(services.settings.require_project()), vm_name(bucket)
     existing = await _existing(instances, name)
     zone = zone or (_zone_of(existing[0]) if existing else services.settings.zone)
@@ -90,7 +90,9 @@ async def deploy(
         await instances.create(zone, name, account, fitting.labels, metadata)
     say("Waiting for its first heartbeat. It installs its packages first, which takes minutes.")
     deadline, pause = time.monotonic() + _PATIENCE, 0.5
-    while all(beat.deployment != deployment for beat in await heartbeat.serving(services, bucket)):
+    while all(
+        beat.deployment != deployment for beat in await heartbeat.serving(services.runs, bucket)
+    ):
         if time.monotonic() > deadline:
             raise TpudeckError(
                 f"{name} gave no heartbeat in {_PATIENCE / 60:.0f} minutes, and is being billed."

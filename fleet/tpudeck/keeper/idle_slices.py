@@ -11,6 +11,7 @@ from tpudeck.limits import budget_transfer
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import STORE_LABEL, Slice
 from tpudeck.services import Services
+from tpudeck.store.runs import RunStore
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ _EVERY = 10.0
 
 
 async def is_needed(services: Services) -> bool:
-    return bool(await _owed(services) or await _waiting_groups(services))
+    return bool(await _owed(services.runs) or await _waiting_groups(services))
 
 
 async def attend(services: Services) -> None:
@@ -28,7 +29,7 @@ async def attend(services: Services) -> None:
             duties: list[Awaitable[object]] = [
                 *(
                     budget_transfer.hand_over(services, record, 0)
-                    for record in await _owed(services)
+                    for record in await _owed(services.runs)
                 ),
                 *(_withdraw(services, group) for group in await _waiting_groups(services)),
             ]
@@ -46,14 +47,14 @@ def has_no_deadline(slice: Slice) -> bool:
     return waiting and slice.has_parts and slice.queued_resource is not None
 
 
-async def _owed(services: Services) -> list[RunRecord]:
-    latest = (await services.runs.latest()).values()
-    return [r for r in latest if budget_transfer.is_owed(r) and services.runs.is_own(r.bucket)]
+async def _owed(store: RunStore) -> list[RunRecord]:
+    latest = (await store.latest()).values()
+    return [r for r in latest if budget_transfer.is_owed(r) and store.is_own(r.bucket)]
 
 
 async def _waiting_groups(services: Services) -> list[Slice]:
     """Return those that were queued for this store, and that no run is waiting for."""
-    stores = {orders.store_label(services, b) for b in (None, *services.runs.own_buckets())}
+    stores = {orders.store_label(services.runs, b) for b in (None, *services.runs.own_buckets())}
     return [
         slice
         for project in await services.database.query("SELECT DISTINCT project FROM slices")

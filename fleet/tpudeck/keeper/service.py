@@ -23,7 +23,7 @@ from tpudeck.recovery.loop import following
 from tpudeck.run_state import changes, status
 from tpudeck.services import Services
 from tpudeck.slices import deferred
-from tpudeck.store.runs import latest_of_each
+from tpudeck.store.runs import RunStore, latest_of_each
 
 log = logging.getLogger(__name__)
 
@@ -60,15 +60,15 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
             process.release()
         # A launch that saw our lock a moment ago has started no keeper, so look once more.
         if not (
-            deferred.pending(services)
-            or await _live_runs(services)
+            deferred.pending(services.settings)
+            or await _live_runs(services.runs)
             or await idle_slices.is_needed(services)
         ):
             return
 
 
-async def _live_runs(services: Services) -> list[RunRecord]:
-    records = [r for r in await services.runs.all() if services.runs.is_own(r.bucket)]
+async def _live_runs(store: RunStore) -> list[RunRecord]:
+    records = [r for r in await store.all() if store.is_own(r.bucket)]
     owed = {r.id for r in latest_of_each(records) if collect.is_owed(r) or silence.is_unsettled(r)}
     return [r for r in records if r.leftover or not r.ended or r.id in owed]
 
@@ -85,7 +85,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
     try:
         while idle_exit is None or time.monotonic() - needed < idle_exit:
             tending = {run: task for run, task in tending.items() if not task.done()}
-            for record in await _live_runs(services):
+            for record in await _live_runs(services.runs):
                 if record.id not in tending:
                     tending[record.id] = asyncio.create_task(_tend(services, record))
             if await services.database.return_to_disk():
@@ -94,7 +94,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
                 counting = asyncio.create_task(spend.attend(services))
             if (
                 tending
-                or deferred.pending(services)
+                or deferred.pending(services.settings)
                 or services.database.problem
                 or services.runs.has_unsaved
             ):
@@ -108,7 +108,7 @@ async def _warm_up(services: Services) -> None:
     """SSH first, since a young run's logs are at stake; then what a recovery would wait for."""
     await services.workers()
     with contextlib.suppress(TpudeckError):
-        for record in await _live_runs(services):
+        for record in await _live_runs(services.runs):
             await services.providers.of_hosts(record.ref).warm_up()
 
 
@@ -161,7 +161,7 @@ async def _tend(services: Services, record: RunRecord) -> None:
         async with following(services, record, copy_logs=copies, keeper=porter) as watch:
             while watch.record.leftover or not watch.at_rest or _awaits_its_hosts(watch):
                 await watch.changed()
-            await events.note_leaderless_ending(services, watch.record)
+            await events.note_leaderless_ending(services.archive, watch.record)
             if collect.is_owed(watch.record):
                 await collect.secure(services, watch.record, watch.answers)
             elif copies:

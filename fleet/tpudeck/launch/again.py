@@ -31,5 +31,5 @@ async def last_on(services: Services, slice: Slice) -> RunSpec:
 
 async def of_run(services: Services, name: str) -> RunSpec:
     """Return the spec that resumes this run as it was launched, with its stored code."""
-    record = await names.find(services, name)
+    record = await names.find(services.runs, name)
     return replace(await inputs.repeatable(services, record), resume=name, sync=None)

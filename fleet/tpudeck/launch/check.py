@@ -46,7 +46,7 @@ async def check(
     if spec.recover or (spec.attach and recovers):
         slice.require("recreate")
     source = spec.resume or spec.repeat
-    if earlier := await names.find(services, source, slice) if source else None:
+    if earlier := await names.find(services.runs, source, slice) if source else None:
         spec = await inputs.inherit(services, spec, earlier)
     spec.check()
     environment.check(spec)
@@ -76,8 +76,8 @@ async def _bucket_for(services: Services, slice: Slice, spec: RunSpec) -> str | 
     named = named or (its if its and services.runs.was_named(its) else None)
     if not named or spec.only_watches:
         return None
-    await orders.check_bucket(services, bucket := parse_bucket(named).url)
-    await heartbeat.refuse_outdated_deployment(services, bucket)
+    await orders.check_bucket(services.runs, bucket := parse_bucket(named).url)
+    await heartbeat.refuse_outdated_deployment(services.runs, bucket)
     return bucket
 
 

@@ -34,7 +34,7 @@ async def commit(services: Services, plan: Plan, prepared: Prepared, say: Say) -
     elif not spec.only_watches:
         say(f"The new run is called {record.name}. --resume {record.name} continues it.")
     with suppress(SliceLost):  # the run is recorded, so whoever waits learns what comes of it
-        await unless_lost(services, slice, tell_workers(services, record))
+        await unless_lost(services.inventory, slice, tell_workers(services, record))
     return record
 
 

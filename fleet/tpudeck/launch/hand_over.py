@@ -13,7 +13,7 @@ async def ensure_keeper(services: Services, record: RunRecord) -> None:
     """Start a keeper unless one serves the run. Even without recovery it copies the logs."""
     keeper = KeeperProcess(services.settings)
     if record.bucket and not keeper.is_outdated():
-        if await heartbeat.is_deployed(services, record.bucket):
+        if await heartbeat.is_deployed(services.runs, record.bucket):
             return
         if not services.runs.is_own(record.bucket):
             return  # it is for its owner's keeper
@@ -32,7 +32,7 @@ async def hand_over(services: Services, record: RunRecord) -> None:
 
 
 async def publish(services: Services, record: RunRecord) -> None:
-    await orders.publish(services, record)
+    await orders.publish(services.runs, record)
     if not record.ended:
         await ensure_keeper(services, record)
 

@@ -15,12 +15,14 @@ from msgspec.structs import replace
 from tpudeck.agents import credentials, orders
 from tpudeck.code import environment, git, packing
 from tpudeck.concurrency import in_thread
+from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError, NotFound
 from tpudeck.model.runs import RunRecord, RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck.run_state import changes
 from tpudeck.services import Services
 from tpudeck.store.files import write_private
+from tpudeck.store.runs import RunStore
 
 # The code of a run that syncs none. Unpacking it takes away what earlier launches synced.
 _EMPTY_ARCHIVE = gzip.compress(bytes(tarfile.RECORDSIZE), compresslevel=0, mtime=0)
@@ -68,7 +70,7 @@ async def inherit(services: Services, spec: RunSpec, earlier: RunRecord) -> RunS
 
 
 async def gather(
-    services: Services, slice: Slice, spec: RunSpec, bucket: str | None, earlier: RunRecord | None
+    store: RunStore, slice: Slice, spec: RunSpec, bucket: str | None, earlier: RunRecord | None
 ) -> Inputs:
     """Pack the synced folder. With none, take the earlier run's stored code, or else no code."""
     if spec.only_watches:
@@ -79,48 +81,48 @@ async def gather(
         inside = [path for path in map(Path, spec.unsynced) if folder in path.parents]
         left_out = [path.relative_to(folder).as_posix() for path in inside]
         (digest, sent), found = await asyncio.gather(
-            in_thread(lambda: packing.pack(folder, services.runs, left_out)),
+            in_thread(lambda: packing.pack(folder, store, left_out)),
             in_thread(lambda: git.revision(folder)),
         )
         revision = found or revision
         plan = environment.plan(spec, sent)
     elif earlier:
-        digest = await stored_code(services, earlier)
+        digest = await stored_code(store, earlier)
         revision = earlier.commit, earlier.uncommitted
         moved = earlier.slice.incarnation != slice.incarnation
         plan = environment.plan_again(spec, earlier.spec, earlier.environment, moved)
     else:
-        digest, plan = _no_code(services), environment.plan(spec)
+        digest, plan = _no_code(store), environment.plan(spec)
     if bucket:
-        stored = await services.runs.in_bucket(bucket, lambda blobs: blobs.listing("code/"))
-        for archive in packing.archives(services.runs, digest):
+        stored = await store.in_bucket(bucket, lambda blobs: blobs.listing("code/"))
+        for archive in packing.archives(store, digest):
             if f"code/{archive.name}" not in stored:
-                await orders.store_code(services, bucket, archive.name.partition(".")[0])
+                await orders.store_code(store, bucket, archive.name.partition(".")[0])
     return Inputs(digest, plan, environment.setup_key(spec, plan), *revision)
 
 
-def _no_code(services: Services) -> str:
-    if not os.path.exists(path := services.runs.code(NO_CODE)):
+def _no_code(store: RunStore) -> str:
+    if not os.path.exists(path := store.code(NO_CODE)):
         write_private(path, _EMPTY_ARCHIVE)
     return NO_CODE
 
 
-async def stored_code(services: Services, record: RunRecord) -> str:
+async def stored_code(store: RunStore, record: RunRecord) -> str:
     """Fetch the run's code, which another machine may have launched. Returns its digest."""
     if not (record.code and has_code(record)):
-        return _no_code(services)
+        return _no_code(store)
 
     async def fetch(digest: str) -> None:
-        if os.path.exists(path := services.runs.code(digest)):
+        if os.path.exists(path := store.code(digest)):
             return
         name, bucket = f"code/{digest}.tar.gz", record.bucket
-        found = await services.runs.in_bucket(bucket, lambda b: b.read(name)) if bucket else None
+        found = await store.in_bucket(bucket, lambda b: b.read(name)) if bucket else None
         if not found or hashlib.sha256(found[0]).hexdigest() != digest:
             raise NotFound(f"The stored code of {record.name} is gone. Add --sync DIR.")
         write_private(path, found[0])
 
     await fetch(record.code)  # the top layer names the others
-    for archive in packing.archives(services.runs, record.code):
+    for archive in packing.archives(store, record.code):
         await fetch(archive.name.partition(".")[0])
     return record.code
 
@@ -138,18 +140,18 @@ async def pin(services: Services, record: RunRecord) -> RunRecord:
     with suppress(HostError):
         pool = (await services.workers()).ssh
         pinned = await environment.pinned(pool, record.slice, record.spec, record.environment)
-        pinned = _without_credentials(services, record, pinned)
+        pinned = _without_credentials(services.settings, record, pinned)
         scripts = {environment.setup_script(record.spec, e) for e in (pinned, record.environment)}
         stored = await services.runs.update(record.id, lambda r: changes.pinned(r, pinned))
         if len(scripts) > 1 and not stored.ended:
-            await orders.publish(services, stored)
+            await orders.publish(services.runs, stored)
         return replace(record, environment=pinned)
     return record
 
 
-def _without_credentials(services: Services, record: RunRecord, pinned: str) -> str:
+def _without_credentials(settings: Settings, record: RunRecord, pinned: str) -> str:
     """Hide any in the URL that a package came from. A recovery's setup fetches that one anew."""
     wishes = json.loads(pinned)
     packages = wishes["pins"].get("packages", {})
-    packages |= {name: credentials.hidden_in(services, record, p) for name, p in packages.items()}
+    packages |= {name: credentials.hidden_in(settings, record, p) for name, p in packages.items()}
     return json.dumps(wishes)

@@ -16,6 +16,7 @@ from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.recovery.loop import look_once
 from tpudeck.services import Services
 from tpudeck.store.blobs import Blobs
+from tpudeck.store.runs import RunStore
 
 _NAMES = SliceRef("any", "any", "run-names")  # stands for all of them in the store's locks
 _TURN = 10.0  # seconds in which a run is recorded, and shows in others' listings of the bucket
@@ -34,12 +35,12 @@ def choose(spec: RunSpec, slice: Slice) -> str:
     return spec.resume or spec.name or made_up
 
 
-async def find(services: Services, name: str, near: Slice | None = None) -> RunRecord:
+async def find(store: RunStore, name: str, near: Slice | None = None) -> RunRecord:
     """Return the latest launch of the run with this name or id.
 
     Runs of earlier releases were named after their slices, so `near` breaks a tie.
     """
-    records = await _records(services)
+    records = await _records(store)
     ids = {record.run_id for record in records if record.id == name}
     if not (named := [r for r in records if r.name == name or r.run_id in ids]):
         on_it = [record.name for record in records if record.ref.name == name]
@@ -48,7 +49,7 @@ async def find(services: Services, name: str, near: Slice | None = None) -> RunR
         raise NotFound(
             f"There is no run called {name!r}."
             + (hint or " `tpudeck runs` lists those that there are.")
-            + "".join(f" {problem}" for problem in services.runs.problems)
+            + "".join(f" {problem}" for problem in store.problems)
         )
     if near and name == near.ref.name:
         named = [record for record in named if record.ref == near.ref] or named
@@ -59,7 +60,7 @@ async def check(services: Services, spec: RunSpec, slice: Slice | None) -> None:
     """Refuse a new run's name that is taken, and a run to resume that is live elsewhere."""
     if spec.resume:
         await require_not_live_elsewhere(services, spec.resume, slice)
-    elif spec.name and any(record.name == spec.name for record in await _records(services)):
+    elif spec.name and any(record.name == spec.name for record in await _records(services.runs)):
         raise Conflict(
             f"There is a run called {spec.name} already. Continue it with --resume {spec.name},"
             " or choose another --name."
@@ -79,14 +80,14 @@ async def reserved(
         return
     async with services.runs.acting_on(_NAMES):
         if bucket:
-            await _take_turn(services, bucket, name)
+            await _take_turn(services.runs, bucket, name)
         await check(services, spec, slice)
         yield
 
 
-async def _take_turn(services: Services, bucket: str, name: str) -> None:
+async def _take_turn(store: RunStore, bucket: str, name: str) -> None:
     """Note in the bucket that we ask for the name, after any other asker has had its turn."""
-    runs, key = services.runs, f"names/{quote(name, safe='')}"
+    runs, key = store, f"names/{quote(name, safe='')}"
 
     def ask(blobs: Blobs) -> bool:
         data, generation = blobs.read(key) or (b"", 0)
@@ -102,7 +103,7 @@ async def _take_turn(services: Services, bucket: str, name: str) -> None:
 
 async def require_not_live_elsewhere(services: Services, name: str, slice: Slice | None) -> None:
     """Two live runs of one name would write into one checkpoint folder."""
-    live = [r for r in await _records(services) if r.name == name and not r.ended]
+    live = [r for r in await _records(services.runs) if r.name == name and not r.ended]
     if slice and any(record.belongs_on(slice) for record in live):
         return
     for record in live:
@@ -114,8 +115,8 @@ async def require_not_live_elsewhere(services: Services, name: str, slice: Slice
             )
 
 
-async def _records(services: Services) -> list[RunRecord]:
+async def _records(store: RunStore) -> list[RunRecord]:
     """Oldest first. A bucket that the user never named could make a launch run anything."""
-    runs = services.runs
+    runs = store
     own = {None, *runs.own_buckets()}
     return [r for r in await runs.all() if r.bucket in own and not r.spec.only_watches]

@@ -40,7 +40,7 @@ class Prepared:
 async def prepare(services: Services, plan: Plan, held: AsyncExitStack, say: Say) -> Prepared:
     """Other launches on the slice wait until `held` is closed."""
     slice, spec, earlier = plan.slice, plan.spec, plan.earlier
-    brought = await inputs.gather(services, slice, spec, plan.bucket, earlier)
+    brought = await inputs.gather(services.runs, slice, spec, plan.bucket, earlier)
     chips = "gpu" if gpus.is_meant(slice.accelerator) else "tpu"
     if installs := environment.describe(spec, brought.environment, chips):
         say(installs)
@@ -76,15 +76,19 @@ async def _equip(
     say(f"Sending {what} to {wording.count(slice.hosts, 'worker')}.")
     try:
         lock = held.enter_async_context(only_launch(services, slice, SSH_PATIENCE, say))
-        await unless_lost(services, slice, lock)
-        found = await unless_lost(services, slice, equip(services, slice, None, SSH_PATIENCE))
+        await unless_lost(services.inventory, slice, lock)
+        found = await unless_lost(
+            services.inventory, slice, equip(services, slice, None, SSH_PATIENCE)
+        )
         replacing.check_with_its_workers(slice, spec, found, plan.may_replace)
         if code == NO_CODE:
             await workdir.check_unsynced(services, slice, spec, previous, plan.recovers, say)
         live = replacing.any_live(found)
         if not live and not spec.only_watches:
             slice = await creation.fit(services, slice, plan.bucket, False, say)
-        await unless_lost(services, slice, equip(services, slice, code, SSH_PATIENCE, say))
+        await unless_lost(
+            services.inventory, slice, equip(services, slice, code, SSH_PATIENCE, say)
+        )
     except SliceLost as lost:
         if live:  # that run has a recovery of its own under way, which must not be cut short
             raise

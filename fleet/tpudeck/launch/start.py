@@ -26,5 +26,5 @@ async def launch(
         record = await commit(services, plan, await prepare(services, plan, held, say), say)
     if not plan.is_queued:
         record = await inputs.pin(services, await until_started(services, record, say))
-        await check_the_bucket_is_reached(services, record, say)
+        await check_the_bucket_is_reached(services.runs, record, say)
     return record

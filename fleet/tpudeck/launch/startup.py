@@ -15,6 +15,7 @@ from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import following
 from tpudeck.run_state import status
 from tpudeck.services import Services
+from tpudeck.store.runs import RunStore
 from tpudeck_agent.gang.outcome import headline
 from tpudeck_agent.protocol.wire import GANG_PORT, Status
 
@@ -84,10 +85,10 @@ def _firewall_fix(slice: Slice) -> str:
     return firewall_fix(slice.ref.project, network, GANG_PORT, "tpudeck-gang", str(subnet))
 
 
-async def check_the_bucket_is_reached(services: Services, record: RunRecord, say: Say) -> None:
+async def check_the_bucket_is_reached(store: RunStore, record: RunRecord, say: Say) -> None:
     """Otherwise this would come to light at the first preemption."""
     deadline = time.monotonic() + _BUCKET_PATIENCE
-    while record.bucket and not await bucket_status.read(services, record):
+    while record.bucket and not await bucket_status.read(store, record):
         if time.monotonic() > deadline:
             account = record.slice.blueprint.get("serviceAccount", {}).get("email", "ACCOUNT")
             return say(

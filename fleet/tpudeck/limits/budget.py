@@ -87,7 +87,7 @@ async def counted(services: Services, record: RunRecord | None) -> RunRecord | N
     """Return the record with what a slice that was lost unwatched has taken of its budget."""
     if record is None or record.recovery or not (record.slice.dead or record.slice.revivable):
         return record
-    answers = await bucket_status.read(services, record, however_old=True)
+    answers = await bucket_status.read(services.runs, record, however_old=True)
     record = await services.runs.observe(
         record, lambda r: status.observed(r, r.slice.incarnation, answers, clock.now())
     )

@@ -13,17 +13,18 @@ from tpudeck.agents.delivery import deliver, equip
 from tpudeck.model.runs import RunRecord
 from tpudeck.run_state import budgets, status
 from tpudeck.services import Services
+from tpudeck.store.runs import RunStore
 
 _COMES_WITHIN = 600.0  # seconds after the old slice's end, within which the new one is asked for
 _STARTUP_PATIENCE = 120.0
 
 
 async def promise(
-    services: Services, record: RunRecord, lineage: str, rates: dict[str, float]
+    store: RunStore, record: RunRecord, lineage: str, rates: dict[str, float]
 ) -> RunRecord:
     """Record that the next slice of this lineage has the cap. Call it once the old one is gone."""
     change = partial(budgets.owed, lineage=lineage, rates=rates, now=clock.now())
-    return await services.runs.update(record.id, change)
+    return await store.update(record.id, change)
 
 
 def is_owed(record: RunRecord) -> bool:
@@ -41,16 +42,16 @@ async def hand_over(services: Services, record: RunRecord, patience: float) -> R
     record = await services.runs.update(record.id, lambda stored: budgets.moved(stored, seen))
     if not is_owed(record) or record.slice.state != "ready":
         return record
-    if not await _came_from_the_bucket(services, record) and services.runs.can_ssh(record):
+    if not await _came_from_the_bucket(services.runs, record) and services.runs.can_ssh(record):
         await _send(services, record, patience)
     return await services.runs.update(record.id, budgets.given)
 
 
-async def _came_from_the_bucket(services: Services, record: RunRecord) -> bool:
+async def _came_from_the_bucket(store: RunStore, record: RunRecord) -> bool:
     """Wait for the hosts to help themselves. Two installs of the agent at once break each other."""
     deadline = clock.uptime() + _STARTUP_PATIENCE
     while record.bucket and clock.uptime() < deadline:
-        if status.on_the_run(record, await bucket_status.read(services, record)):
+        if status.on_the_run(record, await bucket_status.read(store, record)):
             return True
         await asyncio.sleep(1)
     return False

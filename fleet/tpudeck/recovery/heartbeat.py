@@ -14,6 +14,7 @@ from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Services
 from tpudeck.store.blobs import Blobs
 from tpudeck.store.records import FORMAT
+from tpudeck.store.runs import RunStore
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ async def withdraw_deployed(services: Services, bucket: str) -> None:
     await services.runs.in_bucket(bucket, lambda blobs: blobs.write("keepers/deployed.json", data))
 
 
-async def serving(services: Services, bucket: str) -> list[Heartbeat]:
+async def serving(store: RunStore, bucket: str) -> list[Heartbeat]:
     def read(blobs: Blobs) -> list[Heartbeat]:
         beats = []
         for name in blobs.listing("keepers/"):
@@ -65,28 +66,28 @@ async def serving(services: Services, bucket: str) -> list[Heartbeat]:
                 beats.append(msgspec.json.decode((blobs.read(name) or (b"", 0))[0], type=Heartbeat))
         return [beat for beat in beats if time.time() - beat.time < _FRESH]
 
-    return await services.runs.in_bucket(bucket, read)
+    return await store.in_bucket(bucket, read)
 
 
-async def deployed_reads(services: Services, bucket: str) -> int:
+async def deployed_reads(store: RunStore, bucket: str) -> int:
     """The highest format that the bucket's deployed keeper reads, or 0 if it has none.
 
     0 too if the bucket does not answer, so that nothing counts on a keeper unseen.
     """
     try:
-        return max((b.reads for b in await serving(services, bucket) if b.deployment), default=0)
+        return max((b.reads for b in await serving(store, bucket) if b.deployment), default=0)
     except TpudeckError:
         return 0
 
 
-async def is_deployed(services: Services, bucket: str) -> bool:
+async def is_deployed(store: RunStore, bucket: str) -> bool:
     """Whether a deployed keeper serves the bucket, and can read what this version launches."""
-    return await deployed_reads(services, bucket) >= FORMAT
+    return await deployed_reads(store, bucket) >= FORMAT
 
 
-async def outdated_deployment(services: Services, bucket: str) -> str | None:
+async def outdated_deployment(store: RunStore, bucket: str) -> str | None:
     """What to tell the user, if the bucket's deployed keeper cannot read what we launch."""
-    if not 0 < await deployed_reads(services, bucket) < FORMAT:
+    if not 0 < await deployed_reads(store, bucket) < FORMAT:
         return None
     return (
         f"The deployed keeper of {bucket} is of an older tpudeck, and would not recover a new run."
@@ -94,9 +95,9 @@ async def outdated_deployment(services: Services, bucket: str) -> str | None:
     )
 
 
-async def refuse_outdated_deployment(services: Services, bucket: str) -> None:
+async def refuse_outdated_deployment(store: RunStore, bucket: str) -> None:
     """Refuse a launch whose user would count on that keeper while this machine sleeps."""
-    if problem := await outdated_deployment(services, bucket):
+    if problem := await outdated_deployment(store, bucket):
         raise Conflict(problem)
 
 
@@ -110,7 +111,7 @@ async def unkept(services: Services, records: Iterable[RunRecord]) -> tuple[str,
         reads[bucket] = local if services.runs.is_own(bucket) else 0
         if bucket and reads[bucket] < FORMAT:
             try:
-                beats = await serving(services, bucket)
+                beats = await serving(services.runs, bucket)
                 reads[bucket] = max([reads[bucket], *(beat.reads for beat in beats)])
             except TpudeckError:
                 reads[bucket] = FORMAT  # unknown; the store reports its bucket's failure

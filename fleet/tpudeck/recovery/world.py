@@ -72,7 +72,7 @@ class RealWorld:
         return await self._services.providers.of_hosts(slice.ref).switch(slice, True)
 
     async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
-        answers = await bucket_status.read(self._services, record, however_old=True)
+        answers = await bucket_status.read(self._services.runs, record, however_old=True)
         record = await budget_from_ledger.after_loss(
             self._services, record, seen, reported=bool(answers)
         )
@@ -89,7 +89,7 @@ class RealWorld:
         return await self.update(record, change) if answers else record
 
     async def brief(self, record: RunRecord) -> None:
-        await orders.publish(self._services, record)
+        await orders.publish(self._services.runs, record)
 
     async def past(self, record: RunRecord) -> Past:
         return await metrics.brought_up_to_date(self._services.archive, record)

@@ -53,7 +53,7 @@ async def move(services: Services, record: RunRecord, slice: Slice, say: Say) ->
     """Have the keeper recreate the slice, so that the work is done even if this is cut short."""
     if not record.recovery:
         record = await _revive(services, record, slice)
-    await orders.publish(services, record)
+    await orders.publish(services.runs, record)
     await ensure_keeper(services, record)
     return await until_started(services, record, say)
 

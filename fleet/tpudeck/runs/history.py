@@ -9,6 +9,7 @@ from tpudeck.agents.events import LEADERLESS, UNHEARD, note_leaderless_ending
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.agents.run_views import to_why
 from tpudeck.errors import CloudError
+from tpudeck.logs.archive import Archive
 from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.slices import SliceRef
 from tpudeck.model.views import HistoryEntry
@@ -34,12 +35,12 @@ async def read(
     for key in await services.archive.slices_with_events():
         if wanted(ref := SliceRef(*key.split("/", 3))):
             subjects[key] = ref
-    return await _entries(services, subjects)
+    return await _entries(services.archive, subjects)
 
 
 async def of_run(services: Services, run: Run) -> list[HistoryEntry]:
     await _copy_events(services, run.launches)
-    return await _entries(services, {launch.id: launch.ref for launch in run.launches})
+    return await _entries(services.archive, {launch.id: launch.ref for launch in run.launches})
 
 
 async def _copy_events(services: Services, records: Sequence[RunRecord]) -> None:
@@ -49,12 +50,12 @@ async def _copy_events(services: Services, records: Sequence[RunRecord]) -> None
         await catch_up(services, record, logs=False, over_ssh=record.id in current)
         with suppress(CloudError):
             await fetch_events(services, record)
-        await note_leaderless_ending(services, record)
+        await note_leaderless_ending(services.archive, record)
 
     await asyncio.gather(*map(copy, records))
 
 
-async def _entries(services: Services, subjects: dict[str, SliceRef]) -> list[HistoryEntry]:
+async def _entries(archive: Archive, subjects: dict[str, SliceRef]) -> list[HistoryEntry]:
     entries = [
         HistoryEntry(
             time=event.time,
@@ -70,7 +71,7 @@ async def _entries(services: Services, subjects: dict[str, SliceRef]) -> list[Hi
             by=event.by,
         )
         for subject, ref in subjects.items()
-        for event in _told_once(await services.archive.events(subject))
+        for event in _told_once(await archive.events(subject))
     ]
     return sorted(entries, key=lambda entry: entry.time)
 

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+from tpudeck.logs.archive import Archive
 from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
 from tpudeck.logs.folding import HORIZON, NEARBY, Folder, Row, is_odd
 from tpudeck.logs.pacing import settled
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.progress import Say
 from tpudeck.runs.handle import RunHandle
-from tpudeck.services import Services
 
 _POLL = 0.1
 _LAG_LINES = 500
@@ -23,7 +23,7 @@ Batches = AsyncGenerator[list[Entry]]
 
 
 async def read(
-    services: Services,
+    archive: Archive,
     run: RunHandle,
     only: LogFilter,
     last: int | None,
@@ -40,7 +40,7 @@ async def read(
     if errors := await run.catch_up(None if sparse else last):
         more = f" ({len(errors)} workers in all)" if errors[1:] else ""
         say(f"The newest lines may be missing{more}: {errors[0]}")
-    pages = services.archive.pages(run.id, only)
+    pages = archive.pages(run.id, only)
     cursors = await pages.pin()
     if last and of_each:
         last = (last + _LAG_LINES) * run.workers
@@ -48,17 +48,17 @@ async def read(
         if entries:
             yield entries
     if follow:
-        async with aclosing(_follow(services, run, only, cursors)) as batches:
+        async with aclosing(_follow(archive, run, only, cursors)) as batches:
             async for batch in batches:
                 yield batch
 
 
 async def _follow(
-    services: Services, run: RunHandle, only: LogFilter, cursors: dict[int, int]
+    archive: Archive, run: RunHandle, only: LogFilter, cursors: dict[int, int]
 ) -> Batches:
-    pages = services.archive.pages(run.id, LogFilter(workers=only.workers))
+    pages = archive.pages(run.id, LogFilter(workers=only.workers))
     held: list[Entry] = []
-    services.archive.defer_to_keepers()
+    archive.defer_to_keepers()
     async with run.copying() as watch:
         while True:
             yield []

@@ -9,6 +9,7 @@ from tpudeck.cloud.session import status_of
 from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.hosts import logins
 from tpudeck.hosts.logins import Login
+from tpudeck.inventory.inventory import Inventory
 from tpudeck.model.progress import Say
 from tpudeck.model.slices import Fitting, Slice
 from tpudeck.services import Services
@@ -72,7 +73,7 @@ async def refit(services: Services, slice: Slice, fitting: Fitting, news: str, s
             if status_of(error) != 409:
                 raise
             await asyncio.sleep(min(0.5 * 2**edit, 15))
-        if _fits(slice := await _seen_again(services, slice), fitting):
+        if _fits(slice := await _seen_again(services.inventory, slice), fitting):
             return slice
     raise Conflict(f"Something else keeps changing {slice.ref.name}. Try again in a minute.")
 
@@ -86,7 +87,7 @@ async def _admit(services: Services, slice: Slice, say: Say) -> bool:
     """Returns whether anything changed."""
     settings, project, workers = services.settings, slice.ref.project, await services.workers()
     before, key = logins.remembered(settings, project, slice.metadata), workers.public_key()
-    slice = await _seen_again(services, slice)
+    slice = await _seen_again(services.inventory, slice)
     login, new = await logins.prepare(settings, project, slice.metadata, key, say)
     if not login.os_login and not has_key(slice.metadata, login.user, key):
         news, new = f"Adding tpudeck's SSH key to {slice.ref.name}.", True
@@ -118,8 +119,8 @@ async def _doubt_if_refused(services: Services, slice: Slice, say: Say) -> None:
     pool.if_refused(slice, remedy)
 
 
-async def _seen_again(services: Services, slice: Slice) -> Slice:
-    seen = await services.inventory.get(slice.ref)
+async def _seen_again(inventory: Inventory, slice: Slice) -> Slice:
+    seen = await inventory.get(slice.ref)
     if seen is None or seen.incarnation != slice.incarnation:
         raise Conflict(f"{slice.ref.name} has been deleted or replaced. Look again, then decide.")
     return seen

@@ -59,7 +59,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     refs = list(designs)
     bucket = parse_bucket(spec.bucket).url if spec.bucket else settings.bucket
     if bucket:
-        await orders.check_bucket(services, bucket)
+        await orders.check_bucket(services.runs, bucket)
     login = await access.login(services, project, None, say)
     fitting = await orders.fitting(services, bucket, login=login)
     listed = ",".join(ref.zone for ref in refs) if len(refs) > 1 else ""
@@ -74,7 +74,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
         if (existing := await services.inventory.get(ref)) and existing.remnant:
             await down(services, existing, None, quiet)
         elif existing:
-            deferred.require_not_pending(services, existing)
+            deferred.require_not_pending(services.settings, existing)
             _require_same(existing, hardware, spec)
             say(f"{spec.name} already exists in {ref.zone}.")
             return await _until_ready(services, ref, None, spec.queued)
@@ -192,7 +192,7 @@ async def fit(
     services: Services, slice: Slice, bucket: str | None, agreed: bool, say: Say
 ) -> Slice:
     """Give the slice our key, and the labels and script of this run store."""
-    deferred.require_not_pending(services, slice)
+    deferred.require_not_pending(services.settings, slice)
     login = await access.login(services, slice.ref.project, slice, say)
     fitting, name = await orders.fitting(services, bucket, slice, login), slice.ref.name
     if slice.state == "ready":

@@ -12,6 +12,7 @@ from tpudeck.agents import events, orders
 from tpudeck.cloud.endpoints import endpoint
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.tpu import queue
+from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, DiskFull, TooSoon, TpudeckError
 from tpudeck.hosts.bundle import bundle
 from tpudeck.model.progress import Say
@@ -19,6 +20,7 @@ from tpudeck.model.slices import BUCKET_KEY, ORDERS_KEY, Slice, SliceRef
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Services
 from tpudeck.store.files import write_private
+from tpudeck.store.runs import RunStore
 from tpudeck_agent.protocol.layout import ROOT
 
 log = logging.getLogger(__name__)
@@ -35,12 +37,12 @@ async def defer(services: Services, slice: Slice, say: Say) -> None:
     """Leave the deletion with a keeper and with the slice's hosts, and say who will see to it."""
     wish = Deferred(slice.ref, slice.incarnation)
     try:
-        write_private(_path(services, wish), msgspec.json.encode(wish))
+        write_private(_path(services.settings, wish), msgspec.json.encode(wish))
         await KeeperProcess(services.settings).start(until_idle=True)
         told = "Ctrl-C leaves that to the keeper."
     except TpudeckError as error:
         told = f"Leave this running, since no keeper could take over: {error}"
-    if await _tell_its_hosts(services, slice):
+    if await _tell_its_hosts(services.runs, slice):
         told += " If this machine is asleep, its hosts delete it as they arrive."
     elif not slice.dead:
         told += " If it arrives while this machine is asleep, it is billed until the machine wakes."
@@ -52,16 +54,16 @@ async def wait(services: Services, slice: Slice) -> None:
     await poll(lambda: _is_gone(services, Deferred(slice.ref, slice.incarnation)))
 
 
-def pending(services: Services) -> list[Deferred]:
+def pending(settings: Settings) -> list[Deferred]:
     found = []
-    for path in _folder(services).glob("[!.]*.json"):
+    for path in _folder(settings).glob("[!.]*.json"):
         with suppress(FileNotFoundError, msgspec.DecodeError):
             found.append(msgspec.json.decode(path.read_bytes(), type=Deferred))
     return found
 
 
-def require_not_pending(services: Services, slice: Slice) -> None:
-    if Deferred(slice.ref, slice.incarnation) in pending(services):
+def require_not_pending(settings: Settings, slice: Slice) -> None:
+    if Deferred(slice.ref, slice.incarnation) in pending(settings):
         raise Conflict(
             f"{slice.ref.name} is to be deleted as soon as Google allows it."
             f" `tpudeck down {slice.ref.name}` waits for that; or use another name."
@@ -71,7 +73,7 @@ def require_not_pending(services: Services, slice: Slice) -> None:
 async def attend(services: Services) -> None:
     """Retry every stored deletion, for as long as a keeper serves."""
     while True:
-        for wish in pending(services):
+        for wish in pending(services.settings):
             try:
                 await _is_gone(services, wish)
             except TpudeckError as error:
@@ -83,7 +85,7 @@ async def _is_gone(services: Services, wish: Deferred) -> bool:
     """Ask for the deletion if Google might take it now. A later namesake is left alone."""
     seen = await services.inventory.get(wish.ref)
     if seen is None or seen.incarnation != wish.incarnation:
-        _path(services, wish).unlink(missing_ok=True)
+        _path(services.settings, wish).unlink(missing_ok=True)
         return True
     if not seen.in_transition and (seen.state != "deleting" or seen.has_parts):
         with suppress(TooSoon, DiskFull):
@@ -93,18 +95,18 @@ async def _is_gone(services: Services, wish: Deferred) -> bool:
     return False
 
 
-async def _tell_its_hosts(services: Services, slice: Slice) -> bool:
+async def _tell_its_hosts(store: RunStore, slice: Slice) -> bool:
     """Replace the orders that its startup script waits for. Returns whether that was possible."""
     bucket, pointer = slice.metadata.get(BUCKET_KEY), slice.metadata.get(ORDERS_KEY, "")
     if slice.dead or not (slice.queued_resource and bucket and pointer.startswith("orders/")):
         return False
-    if not services.runs.is_own(bucket):
+    if not store.is_own(bucket):
         return False
     # No later request has this one's id, so a successor with the same orders comes to no harm.
     url = f"{endpoint('tpu')}/{queue.path(slice.ref, slice.queued_resource)}"
     start = "agent.pyz", "withdraw", ROOT
     try:
-        await services.runs.in_bucket(
+        await store.in_bucket(
             bucket, lambda blobs: orders.point(blobs, pointer, bundle(), start, request=url)
         )
     except CloudError:
@@ -112,9 +114,9 @@ async def _tell_its_hosts(services: Services, slice: Slice) -> bool:
     return True
 
 
-def _folder(services: Services) -> Path:
-    return services.settings.home / "store" / "deletions"
+def _folder(settings: Settings) -> Path:
+    return settings.home / "store" / "deletions"
 
 
-def _path(services: Services, wish: Deferred) -> Path:
-    return _folder(services) / f"{hashlib.sha256(msgspec.json.encode(wish)).hexdigest()[:16]}.json"
+def _path(settings: Settings, wish: Deferred) -> Path:
+    return _folder(settings) / f"{hashlib.sha256(msgspec.json.encode(wish)).hexdigest()[:16]}.json"

@@ -26,6 +26,7 @@ from tpudeck.run_state import requests
 from tpudeck.run_state.changes import End, with_sighting
 from tpudeck.services import Services
 from tpudeck.slices import deferred
+from tpudeck.store.runs import RunStore
 from tpudeck.workloads import memory
 from tpudeck.workloads.looking import keep_last_lines
 
@@ -47,7 +48,7 @@ async def down(
         if record:  # first, so that whatever happens next, no keeper brings it back
             record = await to_the_end(runs.update(record.id, requests.delete_slice))
             await catch_up(services, record, logs=record.bucket is None)
-            record = await _once_no_keeper_is_asking(services, record, say)
+            record = await _once_no_keeper_is_asking(services.runs, record, say)
         ref = record.ref if record else slice.ref
         seen = await services.inventory.get(ref)
         if seen and record and waits_for_its_name(record, seen):
@@ -106,14 +107,14 @@ async def down(
         await memory.note_deletion(services, seen or slice)
 
 
-async def _once_no_keeper_is_asking(services: Services, record: RunRecord, say: Say) -> RunRecord:
+async def _once_no_keeper_is_asking(store: RunStore, record: RunRecord, say: Say) -> RunRecord:
     """A create that a keeper has just sent must land before the slice is looked for."""
     began, told = uptime(), False
     while record.claim and record.recovery and uptime() - began < TAKEOVER:
         if not told and (told := uptime() - began > 2):
             say(f"Waiting up to {TAKEOVER:.0f} seconds for a keeper's request to land.")
         await asyncio.sleep(0.5)
-        record = await services.runs.get(record.id)
+        record = await store.get(record.id)
     return record
 
 

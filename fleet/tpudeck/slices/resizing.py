@@ -5,6 +5,7 @@ import secrets
 from msgspec.structs import replace
 
 from tpudeck.agents import orders
+from tpudeck.cloud.providers import Providers
 from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.limits import budget, budget_transfer
 from tpudeck.model import hardware
@@ -18,14 +19,14 @@ from tpudeck.slices import creation
 from tpudeck.slices.access import SSH_PATIENCE
 
 
-async def resized(services: Services, slice: Slice, accelerator: str) -> Slice:
+async def resized(providers: Providers, slice: Slice, accelerator: str) -> Slice:
     """Refuses a type that its zone does not offer, before anything is deleted."""
     slice.require("recreate")
     slice.require("resize")
     wanted = hardware.parse(accelerator).name
     if wanted == slice.accelerator:
         raise Conflict(f"{slice.ref.name} is a {wanted} already.")
-    blueprint = await services.providers.of_hosts(slice.ref).redesign(slice, wanted)
+    blueprint = await providers.of_hosts(slice.ref).redesign(slice, wanted)
     return replace(slice, accelerator=wanted, blueprint=blueprint)
 
 
@@ -53,7 +54,7 @@ async def _with_its_budget(services: Services, slice: Slice, record: RunRecord, 
     async def promise() -> None:
         gone = await budget_from_ledger.after_loss(services, await services.runs.get(run), None)
         await orders.publish(
-            services, await budget_transfer.promise(services, gone, lineage, rates)
+            services.runs, await budget_transfer.promise(services.runs, gone, lineage, rates)
         )
         await KeeperProcess(services.settings).start(until_idle=True)  # in case this is cut short
 
