@@ -28,7 +28,7 @@ class Night:
         await world.watch(30 * MINUTE, self.laptop)
         spent = 8 if state == "ready" else 0
         allowance = Budget(budget, {REF.zone: 16.0}, spent=spent, at=world.now)
-        record = replace(RECORD, created=START, slice=slice, allowance=allowance)
+        record = replace(RECORD, created=START, slice=slice, budget=allowance)
         await self.services.runs.add(record)
         return self
 
@@ -54,7 +54,7 @@ async def test_a_dated_preemption_is_charged_up_to_it_and_the_rest_of_the_night_
     night = await Night().begin(world)
     night.taken, world.now = world.now + 2 * HOUR, world.now + 9 * HOUR
     world.set("box", "preempted")
-    assert (await night.wake(reported=reported)).allowance.spent == 8 + 32
+    assert (await night.wake(reported=reported)).budget.spent == 8 + 32
     total = await night.laptop.total()
     assert (total.usd, total.possible_usd, await night.notices()) == (40, 0, [])
 
@@ -67,7 +67,7 @@ async def test_an_undated_one_is_charged_until_it_is_first_seen_and_no_longer(wo
     await night.laptop.look()  # by `tpudeck list`, with no keeper until the next day
     for _ in range(2):
         world.now += 24 * HOUR
-        assert (await night.wake()).allowance.spent == pytest.approx(8 + 16 * hours)
+        assert (await night.wake()).budget.spent == pytest.approx(8 + 16 * hours)
     assert night.asked == 1
 
 
@@ -76,7 +76,7 @@ async def test_a_guess_ends_at_the_cap_and_is_said_to_be_one(world):
     world.now += 9 * HOUR
     world.set("box", "preempted")
     record = await night.wake()
-    assert (record.allowance.spent, record.exhausted) == (50, True)
+    assert (record.budget.spent, record.exhausted) == (50, True)
     (notice,) = await night.notices()
     assert "$42.00. Less may have been billed" in notice
 
@@ -85,14 +85,14 @@ async def test_hosts_that_reported_to_a_bucket_are_believed_over_a_guess(world):
     night = await Night().begin(world)
     world.now += 9 * HOUR
     world.set("box", "preempted")
-    assert (await night.wake(reported=True)).allowance.spent == 8
+    assert (await night.wake(reported=True)).budget.spent == 8
 
 
 async def test_a_slice_that_was_deleted_unseen_is_not_said_to_have_spent_its_budget(world):
     night = await Night().begin(world, budget=50)
     world.now += 9 * HOUR
     world.slices.clear()
-    assert (await night.wake()).allowance.spent == 8
+    assert (await night.wake()).budget.spent == 8
 
 
 async def test_a_report_that_is_read_only_on_waking_does_not_hide_the_night(world):
@@ -100,16 +100,16 @@ async def test_a_report_that_is_read_only_on_waking_does_not_hide_the_night(worl
     world.now += 3 * HOUR
     world.set("box", "preempted")
     await night.services.runs.update(
-        RECORD.id, lambda r: replace(r, allowance=replace(r.allowance, spent=8.1, at=world.now))
+        RECORD.id, lambda r: replace(r, budget=replace(r.budget, spent=8.1, at=world.now))
     )
-    assert (await night.wake()).allowance.spent == 8 + 48
+    assert (await night.wake()).budget.spent == 8 + 48
 
 
 async def test_a_slice_that_came_and_was_preempted_in_one_night_is_charged(world):
     night = await Night().begin(world, state="creating")
     night.taken, world.now = world.now + 3 * HOUR, world.now + 9 * HOUR
     world.set("box", "preempted")
-    assert (await night.wake()).allowance.spent == 48
+    assert (await night.wake()).budget.spent == 48
 
 
 async def test_a_week_that_began_with_a_stop_is_not_charged_at_a_later_preemption(world):
@@ -121,4 +121,4 @@ async def test_a_week_that_began_with_a_stop_is_not_charged_at_a_later_preemptio
     await night.laptop.look()
     world.now += HOUR
     world.set("box", "preempted")
-    assert (await night.wake()).allowance.spent == 8 + 16
+    assert (await night.wake()).budget.spent == 8 + 16

@@ -18,7 +18,7 @@ from tpudeck_agent.protocol import wire
 
 RUN = replace(RECORD, spec=RunSpec("train", join_timeout=600, hang_timeout=100))
 # A dollar a minute, so its last $20 take 1,200 seconds.
-CAPPED = replace(RUN, allowance=Budget(30, {REF.zone: 60.0}, spent=10))
+CAPPED = replace(RUN, budget=Budget(30, {REF.zone: 60.0}, spent=10))
 ATTACHED = replace(RUN, attached_to=(SLICE.incarnation, "hosts"))
 NO_HANG_RULE = replace(RUN, spec=replace(RUN.spec, hang_timeout=0))
 DAY = 86400
@@ -54,14 +54,14 @@ def test_a_run_is_ended_only_on_evidence_or_at_its_cap(run, seen, finding):
 
 
 def test_a_spent_budget_does_not_wait_for_the_join_timeout():
-    spent = replace(CAPPED, allowance=replace(CAPPED.allowance, spent=29))
+    spent = replace(CAPPED, budget=replace(CAPPED.budget, spent=29))
     assert [silence.is_due(run, 300) for run in (RUN, CAPPED, spent)] == [False, False, True]
     assert silence.is_due(RUN, 600)
 
 
-def ended(allowance=None, **asked):
+def ended(budget=None, **asked):
     run = replace(RUN, spec=replace(RUN.spec, **asked), slice=replace(SLICE, hosts=1))
-    return silence.ending(replace(run, allowance=allowance), "frozen")
+    return silence.ending(replace(run, budget=budget), "frozen")
 
 
 def answer(run_id="run1", stopped=True, busy=False, **standing):

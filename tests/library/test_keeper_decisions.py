@@ -71,7 +71,7 @@ OVER = replace(RECORD, status=RunStatus("succeeded"))
         (RECORD, Present(HALTED), Wait),
         (replace(RECORD, recover=False), Present(TAKEN), End),
         (replace(RECORD, stopped=True), Present(TAKEN), End),
-        (replace(OVER, leftover=True), Present(TAKEN), Forget),
+        (replace(OVER, needs_cleanup=True), Present(TAKEN), Forget),
         (REVIVING, Present(TAKEN), Start),
         (REVIVING, Present(TAKEN, start=False), Wait),
         (REVIVING, Present(TAKEN, start=NoCapacity("none")), BackOff),
@@ -85,8 +85,8 @@ OVER = replace(RECORD, status=RunStatus("succeeded"))
         (RECOVERING, Present(HALTED), Release),
         (RECORD, Present(REMNANT), End),
         (RECOVERING, Present(REMNANT), Delete),
-        (replace(OVER, leftover=True), Present(GOING), Wait),
-        (replace(OVER, leftover=True), Present(REMNANT), Delete),
+        (replace(OVER, needs_cleanup=True), Present(GOING), Wait),
+        (replace(OVER, needs_cleanup=True), Present(REMNANT), Delete),
     ],
 )
 def test_the_next_step(run, seen, step):
@@ -137,6 +137,6 @@ def test_a_vm_that_finds_no_room_gives_up_its_disk_only_for_another_zone(zones, 
 
 
 def test_an_ended_run_keeps_a_vms_disk_and_comes_back_for_a_groups_parts():
-    assert not changes.ending(RECORD, End("failed", ""), TAKEN).leftover
-    assert changes.ending(replace(RECORD, recover=False), End("stopped", ""), GOING).leftover
-    assert changes.with_sighting(OVER, GOING).leftover
+    assert not changes.ending(RECORD, End("failed", ""), TAKEN).needs_cleanup
+    assert changes.ending(replace(RECORD, recover=False), End("stopped", ""), GOING).needs_cleanup
+    assert changes.with_sighting(OVER, GOING).needs_cleanup

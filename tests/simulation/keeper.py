@@ -93,7 +93,7 @@ class Keeper:
     def _may_falter(self):
         """Faults at random times would seldom fall between two steps of a recovery."""
         world = self.world
-        if world.now < STORM and world.record.claim and world.random.random() < 0.1:
+        if world.now < STORM and world.record.lease and world.random.random() < 0.1:
             world.later(0, lambda: world.random.choice([world.sleep, world.kill_keeper])(self))
 
     def clock(self):
@@ -195,7 +195,7 @@ class World:
 
     def _is_calm(self, ours):
         record = self.record
-        if record.leftover or self.busy_people or any(s.state == "deleting" for s in ours):
+        if record.needs_cleanup or self.busy_people or any(s.state == "deleting" for s in ours):
             return False
         if any(s.incarnation == self.doomed and s.state == "ready" for s in ours):
             return False
@@ -305,7 +305,7 @@ class World:
         """The hosts are at the cap, and Google takes the slice before they can delete it."""
         if self._working():
             self.excuse = self.forbidden = "capped"
-            self.change(lambda record: replace(record, allowance=Budget(5, {}, spent=5)))
+            self.change(lambda record: replace(record, budget=Budget(5, {}, spent=5)))
             self.preempt()
 
     def freeze(self):
@@ -322,7 +322,7 @@ class World:
             self.later(self.random.uniform(0, 20), self._call_teardown_off)
 
     def _call_teardown_off(self):
-        if self.record.claim is None and self.record.slice.state == "ready":
+        if self.record.lease is None and self.record.slice.state == "ready":
             self.may_lose, self.doomed = set(), None
             wish = self.random.choice([{"stopped": True}, {"epoch": self.record.epoch + 1}])
             self.change(lambda record: replace(record, **wish))
@@ -342,7 +342,7 @@ class World:
         if began is None:
             self.excuse, self.busy_people, began = "down", 1, self.now
             self.change(lambda record: replace(record, deleting=True))
-        if self.record.claim and self.record.recovery and self.now - began < TAKEOVER:
+        if self.record.lease and self.record.recovery and self.now - began < TAKEOVER:
             return self.later(0.5, lambda: self.down(began))
         self.forbidden = True
         zone = self.record.ref.zone

@@ -52,7 +52,7 @@ def assignment(
         adoption=Adoption(record.attached_to[1], record.spec.log_files)
         if record.attached_to and record.watching
         else None,
-        guard=guard_for(record.slice, record.spec, record.allowance, record.spent(clock.now())),
+        guard=guard_for(record.slice, record.spec, record.budget, record.spent(clock.now())),
         setup_key=record.setup_key,
         secrets={
             variable: f"{endpoint('secretmanager')}/projects/{record.ref.project}/secrets/{name}"

@@ -23,7 +23,7 @@ async def _latest(store: RunStore, record: RunRecord) -> wire.Bulletin | None:
         bulletin = wire.decode(wire.Bulletin, json.loads(stored[0])) if stored else None
     except ValueError:
         return None
-    if bulletin is None or bulletin.status.disk == record.dead_disk:
+    if bulletin is None or bulletin.status.disk == record.previous_disk:
         return None
     order = bulletin.status.order
     superseded = _author(bulletin) != 0 and order is not None and order.epoch < record.epoch

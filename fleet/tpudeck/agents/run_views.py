@@ -63,7 +63,7 @@ def run_view(record: RunRecord, slice: Slice) -> RunView:
         attached=record.watching,
         losses=tuple(loss for _, loss in status.trend),
         pace=status.pace,
-        budget=_dollars(record.allowance.budget if record.allowance else None),
+        budget=_dollars(record.budget.budget if record.budget else None),
         spent=_dollars(record.spent(clock.now())),
         teardown=record.spec.teardown,
         idle_timeout=record.spec.idle_timeout,

@@ -167,8 +167,8 @@ class RunWatch:
         merged = merge(stored)
         old, new = stored.status, merged.status
         stepped = new.step != old.step and (stored.ended or now - old.seen > save_every)
-        old_figure = stored.allowance and now - stored.allowance.at > _SAVE_SPEND_EVERY
-        spent = old_figure and merged.allowance != stored.allowance
+        old_figure = stored.budget and now - stored.budget.at > _SAVE_SPEND_EVERY
+        spent = old_figure and merged.budget != stored.budget
         if stepped or spent or _landmarks(new) != _landmarks(old):
             return await self._services.runs.observe(stored, merge)
         return merged

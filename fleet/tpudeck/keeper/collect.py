@@ -24,7 +24,9 @@ _copied: set[tuple[str, int, int, int | None]] = set()
 
 def is_owed(record: RunRecord) -> bool:
     awaited = record.guarded and record.bucket is None and record.slice.state == "ready"
-    return awaited and record.ended and record.secured != record.epoch and not record.deleting
+    return (
+        awaited and record.ended and record.collected_epoch != record.epoch and not record.deleting
+    )
 
 
 async def secure(services: Services, record: RunRecord, answers: status.Answers) -> None:

@@ -70,7 +70,7 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
 async def _live_runs(store: RunStore) -> list[RunRecord]:
     records = [r for r in await store.all() if store.is_own(r.bucket)]
     owed = {r.id for r in latest_of_each(records) if collect.is_owed(r) or silence.is_unsettled(r)}
-    return [r for r in records if r.leftover or not r.ended or r.id in owed]
+    return [r for r in records if r.needs_cleanup or not r.ended or r.id in owed]
 
 
 async def _tend_all(services: Services, idle_exit: float | None) -> None:
@@ -159,7 +159,7 @@ async def _tend(services: Services, record: RunRecord) -> None:
     porter, copies = ReadySliceWork(services), services.runs.can_ssh(record)
     try:
         async with following(services, record, copy_logs=copies, keeper=porter) as watch:
-            while watch.record.leftover or not watch.at_rest or _awaits_its_hosts(watch):
+            while watch.record.needs_cleanup or not watch.at_rest or _awaits_its_hosts(watch):
                 await watch.changed()
             await events.note_leaderless_ending(services.archive, watch.record)
             if collect.is_owed(watch.record):

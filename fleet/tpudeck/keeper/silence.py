@@ -82,10 +82,10 @@ def _are_dead(run: RunRecord, silence: Silence) -> bool:
 
 def _is_spent(run: RunRecord, seconds: float) -> bool:
     """By the last count and so many seconds more, so never by time that nobody watched."""
-    if run.allowance is None or seconds < 0:
+    if run.budget is None or seconds < 0:
         return False
-    rate = run.allowance.rates.get(run.ref.zone, 0)
-    return run.allowance.spent + rate * seconds / 3600 >= run.allowance.budget
+    rate = run.budget.rates.get(run.ref.zone, 0)
+    return run.budget.spent + rate * seconds / 3600 >= run.budget.budget
 
 
 def ending(run: RunRecord, finding: Finding) -> RunRecord:

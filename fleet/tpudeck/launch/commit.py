@@ -60,7 +60,7 @@ def _new_record(
         bucket=plan.bucket,
         store_label=slice.labels.get(STORE_LABEL),
         attached_to=(slice.incarnation, incarnation_of(slice.peers)) if spec.attach else None,
-        allowance=prepared.budget,
+        budget=prepared.budget,
         setup_skipped_on=disks if spec.skip_setup else (),
         credentials=prepared.credentials,
         granted=plan.granted,

@@ -74,11 +74,11 @@ async def _open(
 
 
 def require_some_left(record: RunRecord) -> None:
-    if record.allowance and record.exhausted:
+    if record.budget and record.exhausted:
         name = record.ref.name
         first = f", after `tpudeck down {name}` and `tpudeck up`" if record.slice.dead else ""
         raise Conflict(
-            f"The run on {name} has spent its budget of ${record.allowance.budget:,.2f}."
+            f"The run on {name} has spent its budget of ${record.budget.budget:,.2f}."
             f" Launch it again with a larger --budget{first}."
         )
 
@@ -101,16 +101,16 @@ async def _inherited(services: Services, slice: Slice, previous: RunRecord | Non
     if not (previous and previous.belongs_on(slice)):
         # A replacement that failed, or was cut short, leaves its cap to the next of that name.
         last = (await services.runs.latest()).get(slice.ref)
-        previous = last if last and last.allowance and last.allowance.owed_to else None
-    if not (previous and previous.allowance):
+        previous = last if last and last.budget and last.budget.owed_to else None
+    if not (previous and previous.budget):
         return None
     previous = replace(previous, slice=slice)
     if slice.state == "ready":
         answers = await ask_once(services, previous, _AGENT_PATIENCE)
         previous = status.observed(previous, slice.incarnation, answers, clock.now())
-    if previous.status.state == "succeeded" or previous.allowance is None:
+    if previous.status.state == "succeeded" or previous.budget is None:
         return None
-    return replace(previous.allowance, spent=previous.spent(clock.now()) or 0.0)
+    return replace(previous.budget, spent=previous.spent(clock.now()) or 0.0)
 
 
 async def rates(services: Services, slice: Slice, say: Say) -> dict[str, float]:

@@ -29,10 +29,10 @@ async def promise(
 
 def is_owed(record: RunRecord) -> bool:
     """Whether new hosts are on their way, or here, that have not been given the cap."""
-    if not (record.allowance and record.allowance.owed_to and record.ended) or record.deleting:
+    if not (record.budget and record.budget.owed_to and record.ended) or record.deleting:
         return False
     if record.slice.state == "deleting":
-        return clock.now() - record.allowance.since < _COMES_WITHIN
+        return clock.now() - record.budget.since < _COMES_WITHIN
     return not record.slice.dead
 
 

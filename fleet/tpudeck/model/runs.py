@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tpudeck.model import run_checks
 from tpudeck.model.budgets import Budget
@@ -104,7 +104,7 @@ class RunStatus(Struct, frozen=True):
 class Recovery(Struct, frozen=True):
     """A recreation in progress. It is recorded before anything is deleted."""
 
-    condemned: str  # the only incarnation that may be deleted
+    old_incarnation: str = field(name="condemned")  # the only incarnation that may be deleted
     lineage: str  # the label by which the successor is known
     requested: bool = False  # by a person, so the condemned slice need not be dead
     operation: str | None = None  # the create that was last sent
@@ -117,7 +117,10 @@ class Recovery(Struct, frozen=True):
 
 
 class RunRecord(Struct, frozen=True):
-    """One launch of a run: what was asked for, where it was placed, and how it stands."""
+    """One launch of a run: what was asked for, where it was placed, and how it stands.
+
+    A field's `name` is its key in stored records, which earlier releases read too.
+    """
 
     id: str
     name: str
@@ -133,7 +136,7 @@ class RunRecord(Struct, frozen=True):
     status: RunStatus = RunStatus()
     recovery: Recovery | None = None
     recoveries: int = 0
-    fruitless: int = 0  # recoveries in a row with no step gained
+    recoveries_without_progress: int = field(default=0, name="fruitless")  # in a row
     recovered_at: int | None = None  # the step that it had reached before this incarnation
     keeper_error: str = ""  # why the keeper cannot ask the cloud
     notify: tuple[str, ...] = ()
@@ -141,21 +144,21 @@ class RunRecord(Struct, frozen=True):
     launched_from: str = ""  # the id of that machine's own store
     bucket: str | None = None
     store_label: str | None = None  # a slice that comes to carry another is no longer this run's
-    claim: str | None = None  # a keeper's lease: its request to the cloud may be in flight
+    # A keeper holds it while its request to the cloud may be in flight.
+    lease: str | None = field(default=None, name="claim")
     deleting: bool = False  # a person has asked for the slice to be deleted
-    leftover: bool = False  # it has ended, and its dead slice is still to be removed
+    # It has ended, and its dead slice is still to be removed.
+    needs_cleanup: bool = field(default=False, name="leftover")
     expiries: int = 0  # queued requests in a row that ran out of time
-    dead_disk: str = (
-        ""  # the last incarnation's leader's, whose bulletin may still be in the bucket
-    )
-
-    attached_to: tuple[str, str] | None = (
-        None  # the incarnation, as the cloud and the hosts know it
-    )
-    allowance: Budget | None = None
+    # That of the last incarnation's leader, whose status may still be in the bucket.
+    previous_disk: str = field(default="", name="dead_disk")
+    # The incarnation, as the cloud and as the hosts know it.
+    attached_to: tuple[str, str] | None = None
+    budget: Budget | None = field(default=None, name="allowance")
     environment: str = ""  # as `tpudeck.code.environment` writes it
     setup_key: str = ""
-    secured: int | None = None  # the epoch whose logs and files a keeper has copied
+    # The epoch whose logs and files a keeper has copied.
+    collected_epoch: int | None = field(default=None, name="secured")
     ended_unheard: int | None = None  # the epoch that a keeper ended, as no agent answered
     peers: tuple[str, ...] = ()  # of several slices, as they were when first ready
     setup_skipped_on: tuple[str, ...] = ()  # the disks of the hosts that it was launched on
@@ -194,15 +197,15 @@ class RunRecord(Struct, frozen=True):
 
     @property
     def guarded(self) -> bool:
-        return self.spec.guarded or self.allowance is not None
+        return self.spec.guarded or self.budget is not None
 
     @property
     def exhausted(self) -> bool:
-        return self.allowance is not None and self.allowance.spent >= self.allowance.budget
+        return self.budget is not None and self.budget.spent >= self.budget.budget
 
     def spent(self, now: float) -> float | None:
         """Of its budget, supposing that a ready slice has been so since it was last heard from."""
-        if (known := self.allowance) is None:
+        if (known := self.budget) is None:
             return None
         return known.spent if self.recovery else known.spent_on(self.slice, now)
 

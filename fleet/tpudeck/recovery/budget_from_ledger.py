@@ -19,7 +19,7 @@ async def _spent(services: Services, record: RunRecord) -> tuple[float, float]:
 
     A budget caps the slice, so the idle time after the run's ending counts too.
     """
-    allowance = record.allowance
+    allowance = record.budget
     assert allowance
     span = ms(allowance.since or record.created), FOREVER
     now = days.now()
@@ -47,7 +47,7 @@ async def after_loss(
     dated = not lost.partly_billed and await backfill.to_preemption(
         services.database, services.providers, lost
     )
-    if (allowance := record.allowance) is None or (reported and not dated):
+    if (allowance := record.budget) is None or (reported and not dated):
         return record
     now = days.now() / 1000
     sure, doubtful = await _spent(services, replace(record, slice=lost))

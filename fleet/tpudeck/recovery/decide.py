@@ -138,13 +138,13 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
     ours = isinstance(seen, Present) and run.belongs_on(seen.slice)
     if run.ended:
         match seen:
-            case Present(slice) if run.leftover and ours and slice.dead:
+            case Present(slice) if run.needs_cleanup and ours and slice.dead:
                 return Delete(slice, "a dead slice of its own still held quota")
-            case Present(slice) if run.leftover and ours and slice.leaves_parts:
+            case Present(slice) if run.needs_cleanup and ours and slice.leaves_parts:
                 return Wait("its hosts are being deleted")
             case Present(slice, given_up=True) if rule := _rule_for_silent(run, slice):
                 return Delete(slice, rule)
-            case _ if run.leftover:
+            case _ if run.needs_cleanup:
                 return Forget()
         return Wait("the run has ended")
     if isinstance(seen, Present):
@@ -192,7 +192,7 @@ def _gone(run: RunRecord) -> End:
     """With no bucket, hosts that delete their slice unwatched can leave no word."""
     if run.exhausted and not run.deleting:
         return _CAPPED
-    rules = {"--budget": run.allowance, "--teardown": run.spec.teardown}
+    rules = {"--budget": run.budget, "--teardown": run.spec.teardown}
     rules["--idle-timeout"] = run.spec.idle_timeout is not None
     if run.deleting or run.bucket or not any(rules.values()):
         return _DELETED
@@ -240,7 +240,7 @@ def _reviving(run: RunRecord, recovery: Recovery, seen: Absent | Present, now: f
     if isinstance(seen, Absent) or seen.slice.state == "deleting":
         return _gone(run)
     slice = seen.slice
-    if slice.incarnation != recovery.condemned:
+    if slice.incarnation != recovery.old_incarnation:
         return End("stopped", "its slice was deleted, and another now has the name")
     if slice.state == "ready":
         return Release()
@@ -278,9 +278,9 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
             return Move(zones[(zones.index(run.ref.zone) + 1) % len(zones)])
         case Present(slice) if slice.state == "deleting":
             return Wait("the old slice is being deleted")
-        case Present(slice) if slice.incarnation != recovery.condemned and _has_booted(slice):
+        case Present(slice) if slice.incarnation != recovery.old_incarnation and _has_booted(slice):
             return Adopt(slice)
-        case Present(slice) if slice.incarnation == recovery.condemned and _is_spared(
+        case Present(slice) if slice.incarnation == recovery.old_incarnation and _is_spared(
             recovery, slice
         ):
             return Release()
@@ -290,11 +290,11 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
             return BackOff(NoCapacity(f"Another slice is called {run.ref.name} in {run.ref.zone}."))
         case Absent():
             return Create()
-        case Present(slice) if slice.incarnation == recovery.condemned and slice.revivable:
+        case Present(slice) if slice.incarnation == recovery.old_incarnation and slice.revivable:
             return Delete(slice, "a new slice is to take its place")
-        case Present(slice) if slice.incarnation == recovery.condemned and recovery.requested:
+        case Present(slice) if slice.incarnation == recovery.old_incarnation and recovery.requested:
             return Delete(slice, "a new slice was requested")
-        case Present(slice) if slice.incarnation == recovery.condemned and slice.dead:
+        case Present(slice) if slice.incarnation == recovery.old_incarnation and slice.dead:
             return Delete(slice, f"it was {slice.ending or slice.state}")
         case Present(slice) if slice.dead:
             return _when_dead(run, slice)

@@ -1,6 +1,6 @@
 """Look, decide, record, act: one step for one run, safe against kills, sleeps and other keepers.
 
-A request to the cloud is sent only under a lease, the record's `claim`, which is written in the
+A request to the cloud is sent only under a lease, kept in the record, which is written in the
 same compare-and-swap as the step's intent. Its holder has SEND_WITHIN seconds to send, and gives it
 up once the cloud has answered. Until then, or until they have watched it stand for TAKEOVER
 seconds, no keeper does anything that the request could collide with. No two clocks are compared.
@@ -61,15 +61,15 @@ class Reconciler:
     def __init__(self, world: World, run_id: str, acts: bool) -> None:
         """Unless it `acts` it sends the cloud no change, but still notices that a run has ended."""
         self._world, self._run_id, self._acts = world, run_id, acts
-        self._claim: tuple[str | None, float] = (None, 0.0)  # and since when we have watched it
+        self._watched: tuple[str | None, float] = (None, 0.0)  # and since when we have watched it
 
     async def step(self, busy: bool = False, given_up: bool = False) -> tuple[RunRecord, Step]:
         """The two arguments are what the agents have shown, as in `Present`."""
         world = self._world
         record = await world.read(self._run_id)
-        if record.claim != self._claim[0]:
-            self._claim = record.claim, world.clock()
-        in_flight = record.claim is not None and world.clock() - self._claim[1] < TAKEOVER
+        if record.lease != self._watched[0]:
+            self._watched = record.lease, world.clock()
+        in_flight = record.lease is not None and world.clock() - self._watched[1] < TAKEOVER
         seen = await self._look(record, busy, given_up)
         try:
             if not isinstance(seen, Unreachable):
@@ -110,7 +110,9 @@ class Reconciler:
     async def _take_in(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         if changes.with_sighting(record, seen) != record:
             record = await self._commit(record, lambda r: changes.with_sighting(r, seen))
-        dealt_with = record.recovery and (not seen or seen.incarnation == record.recovery.condemned)
+        dealt_with = record.recovery and (
+            not seen or seen.incarnation == record.recovery.old_incarnation
+        )
         if record.ended or dealt_with or (seen and not (seen.dead or seen.revivable)):
             return record
         # It may have finished just before it went, while nobody was watching.
@@ -162,7 +164,7 @@ class Reconciler:
     async def _delete(self, before: RunRecord, slice: Slice, rule: str) -> None:
         world, now = self._world, self._world.wall_time()
         record, deadline = await self._lease(before, lambda r: changes.condemning(r, slice, now))
-        if record.fruitless == CHURN > before.fruitless:
+        if record.recoveries_without_progress == CHURN > before.recoveries_without_progress:
             await world.note(record, "churn", _CHURNING, "progress")
         # A delete goes by name alone, so look once more at what has the name.
         again = await self._look(record, busy=False)
@@ -183,7 +185,7 @@ class Reconciler:
         world, now = self._world, self._world.wall_time()
         if before.recovery is None:
             before = await self._commit(before, lambda r: changes.reviving(r, slice, now))
-            if before.fruitless == CHURN:
+            if before.recoveries_without_progress == CHURN:
                 await world.note(before, "churn", _CHURNING, "progress")
         if before.recovery and now >= before.recovery.not_before:
             record, deadline = await self._lease(before, lambda r: r)
@@ -195,8 +197,8 @@ class Reconciler:
                 await world.note(record, "creating", "Asked for the VM to start again", "recovery")
 
     async def _lease(self, record: RunRecord, intent: Change) -> tuple[RunRecord, float]:
-        claim, deadline = secrets.token_hex(8), self._world.clock() + SEND_WITHIN
-        return await self._commit(record, lambda r: changes.leased(intent(r), claim)), deadline
+        lease, deadline = secrets.token_hex(8), self._world.clock() + SEND_WITHIN
+        return await self._commit(record, lambda r: changes.leased(intent(r), lease)), deadline
 
     async def _send(
         self,
@@ -214,7 +216,7 @@ class Reconciler:
         unsure = isinstance(refusal, CloudUnavailable) and not isinstance(refusal, RateLimited)
 
         def settle(now: RunRecord) -> RunRecord:
-            if now.claim != record.claim:
+            if now.lease != record.lease:
                 return now  # we slept, and another keeper has taken over
             if refusal:
                 setback = changes.backing_off if creates else changes.delete_refused

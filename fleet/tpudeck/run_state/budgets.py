@@ -12,32 +12,32 @@ from tpudeck.run_state.status import having_spent
 def spent_if_over(record: RunRecord, now: float) -> RunRecord:
     """Mark the budget as spent if it is by now. For when no host is counting."""
     spent = record.spent(now) or 0.0
-    over = record.allowance is not None and spent >= record.allowance.budget
+    over = record.budget is not None and spent >= record.budget.budget
     return having_spent(record, spent, now) if over and not record.exhausted else record
 
 
 def owed(record: RunRecord, lineage: str, rates: dict[str, float], now: float) -> RunRecord:
     """Promise what is left to the next slice of this lineage."""
-    assert record.allowance
-    budget, spent = record.allowance.budget, record.allowance.spent
+    assert record.budget
+    budget, spent = record.budget.budget, record.budget.spent
     allowance = Budget(budget, rates, spent, spent, now, now, owed_to=lineage)
-    return replace(record, allowance=allowance, stopped=True, deleting=False, leftover=False)
+    return replace(record, budget=allowance, stopped=True, deleting=False, needs_cleanup=False)
 
 
 def moved(record: RunRecord, seen: Slice | None) -> RunRecord:
-    owed_to = record.allowance.owed_to if record.allowance else ""
+    owed_to = record.budget.owed_to if record.budget else ""
     if seen and not record.belongs_on(seen) and seen.lineage == owed_to:
         return replace(
             record,
             slice=seen,
             status=replace(record.status, serial=0, disk=""),
-            dead_disk=record.status.disk or record.dead_disk,
+            previous_disk=record.status.disk or record.previous_disk,
             peers=(),
             replaces=(),
-            claim=None,
+            lease=None,
         )
     return with_sighting(record, seen)
 
 
 def given(record: RunRecord) -> RunRecord:
-    return replace(record, allowance=record.allowance and replace(record.allowance, owed_to=""))
+    return replace(record, budget=record.budget and replace(record.budget, owed_to=""))

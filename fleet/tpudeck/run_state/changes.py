@@ -25,12 +25,12 @@ class End:
 
 def basis(record: RunRecord) -> object:
     """All that a step depends on. If another writer has changed it, the step is void."""
-    asked = record.epoch, record.stopped, record.deleting, record.ended, record.leftover
+    asked = record.epoch, record.stopped, record.deleting, record.ended, record.needs_cleanup
     return (
         record.ref,
         record.slice.incarnation,
         record.recovery,
-        record.claim,
+        record.lease,
         asked,
         record.exhausted,
     )
@@ -42,7 +42,7 @@ def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
     if seen is None or seen.incarnation != known.incarnation:
         recovery = record.recovery
         queued = seen and seen.queued_resource and record.belongs_on(seen)
-        if recovery and seen and queued and seen.incarnation != recovery.condemned:
+        if recovery and seen and queued and seen.incarnation != recovery.old_incarnation:
             record = replace(record, recovery=replace(recovery, enqueued=True))
         return replace(record, slice=replace(known, state="deleting", endpoints=()))
     if not seen.has_own_labels:
@@ -50,7 +50,7 @@ def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
     if not record.peers:
         record = replace(record, peers=seen.swappable_peers)
     if record.ended and seen.leaves_parts and not record.deleting:
-        record = replace(record, leftover=True)
+        record = replace(record, needs_cleanup=True)
     return replace(record, slice=seen)
 
 
@@ -60,7 +60,7 @@ def ending(record: RunRecord, how: End, seen: Slice | None = None) -> RunRecord:
     if seen and record.belongs_on(seen):  # a successor stays known as this run's slice
         minded = record.recover or bool(seen.queued_resource and seen.lineage)
         leftover = (seen.leaves_parts or (seen.dead and minded)) and not record.deleting
-        record = replace(record, slice=seen, leftover=leftover)
+        record = replace(record, slice=seen, needs_cleanup=leftover)
     return replace(with_state(record, how.state, how.reason), recovery=None)
 
 
@@ -68,7 +68,7 @@ def swept(record: RunRecord, seen: Slice | None) -> RunRecord:
     if not record.ended:
         return record
     record = with_sighting(record, seen)
-    return replace(record, leftover=record.slice.dead or bool(seen and record.leftover))
+    return replace(record, needs_cleanup=record.slice.dead or bool(seen and record.needs_cleanup))
 
 
 def new_recovery(slice: Slice, requested: bool = False) -> Recovery:
@@ -79,7 +79,7 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     recovery, expired = record.recovery, slice.ending == "expired"
     if recovery and recovery.reviving and not record.ended:
         return replace(record, recovery=replace(new_recovery(slice), moving=True))
-    if record.ended or (recovery and recovery.condemned == slice.incarnation):
+    if record.ended or (recovery and recovery.old_incarnation == slice.incarnation):
         return record
     # Google says why a request failed only once it has suspended it, and this comes first.
     never_came = bool(slice.queued_resource and (recovery or not record.status.attempt))
@@ -87,7 +87,9 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
         never_formed = slice.has_parts and slice.state == "failed" and not slice.endpoints
         failures, spent = recovery.failures + 1, int(not (expired or never_formed))
         record = replace(record, recoveries=record.recoveries + spent)
-        record = replace(record, fruitless=record.fruitless + spent)
+        record = replace(
+            record, recoveries_without_progress=record.recoveries_without_progress + spent
+        )
         recovery = Recovery(slice.incarnation, recovery.lineage)
         recovery = replace(recovery, failures=failures, not_before=now + _pause(failures - 1))
     elif expired:
@@ -95,9 +97,11 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     else:
         step, lasted = record.status.step, now - (record.slice.created or now)
         gained = lasted >= LONG_ATTEMPT if step is None else step > (record.recovered_at or 0)
-        fruitless = 0 if gained else record.fruitless + 1
+        fruitless = 0 if gained else record.recoveries_without_progress + 1
         recovery = replace(new_recovery(record.slice), not_before=now + _pause(fruitless - 1))
-        record = replace(record, recoveries=record.recoveries + 1, fruitless=fruitless)
+        record = replace(
+            record, recoveries=record.recoveries + 1, recoveries_without_progress=fruitless
+        )
     reason = f"no capacity came in {slice.ref.zone}" if expired else slice.how_lost()
     if slice.state == "ready":
         reason, recovery = "a chip kept failing", replace(recovery, requested=True)
@@ -124,7 +128,7 @@ def releasing(record: RunRecord) -> RunRecord:
     state = record.slice.state
     reason = "its VM was started again" if state == "ready" else f"the slice is {state}"
     record = with_state(record, "restarting" if state == "ready" else "waiting", reason)
-    return replace(record, recovery=None, claim=None, recovered_at=record.status.step)
+    return replace(record, recovery=None, lease=None, recovered_at=record.status.step)
 
 
 def creating(record: RunRecord, operation: str | None) -> RunRecord:
@@ -156,7 +160,7 @@ def moving(record: RunRecord, zone: str) -> RunRecord:
     assert record.recovery
     slice = replace(record.slice, ref=replace(record.ref, zone=zone))
     recovery = replace(record.recovery, moving=False, moved=True)
-    return replace(record, slice=slice, recovery=recovery, claim=None)
+    return replace(record, slice=slice, recovery=recovery, lease=None)
 
 
 def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
@@ -165,26 +169,26 @@ def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
         record,
         slice=successor,
         recovery=None,
-        claim=None,
+        lease=None,
         expiries=0,
         replaces=(),
         peers=successor.swappable_peers,
         recovered_at=past.step,
-        dead_disk=record.status.disk or record.dead_disk,
+        previous_disk=record.status.disk or record.previous_disk,
         status=replace(status, reason="the new slice is being set up"),
     )
 
 
 def leased(record: RunRecord, lease: str | None) -> RunRecord:
-    return replace(record, claim=lease)
+    return replace(record, lease=lease)
 
 
 def cleaned_up(record: RunRecord) -> RunRecord:
-    return replace(record, leftover=False)
+    return replace(record, needs_cleanup=False)
 
 
 def collected(record: RunRecord, epoch: int) -> RunRecord:
-    return replace(record, secured=epoch)
+    return replace(record, collected_epoch=epoch)
 
 
 def ended_unheard(record: RunRecord, how: End, verdict: Verdict | None = None) -> RunRecord:

@@ -24,12 +24,14 @@ def new_slice(record: RunRecord, old: Slice) -> RunRecord:
 
 
 def _next_epoch(record: RunRecord) -> RunRecord:
-    return replace(record, epoch=record.epoch + 1, stopped=False, deleting=False, leftover=False)
+    return replace(
+        record, epoch=record.epoch + 1, stopped=False, deleting=False, needs_cleanup=False
+    )
 
 
 def stop(record: RunRecord) -> RunRecord:
     """Ask the run to stop. That calls off a requested recreation which no keeper has taken up."""
-    untouched = record.slice.state == "ready" and not record.claim
+    untouched = record.slice.state == "ready" and not record.lease
     return replace(record, stopped=True, recovery=None if untouched else record.recovery)
 
 

@@ -48,9 +48,9 @@ def with_warning(record: RunRecord, warning: Verdict) -> RunRecord:
 
 
 def having_spent(record: RunRecord, spent: float, now: float) -> RunRecord:
-    if record.allowance is None or spent <= record.allowance.spent:
+    if record.budget is None or spent <= record.budget.spent:
         return record
-    return replace(record, allowance=replace(record.allowance, spent=spent, at=now))
+    return replace(record, budget=replace(record.budget, spent=spent, at=now))
 
 
 def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) -> RunRecord:

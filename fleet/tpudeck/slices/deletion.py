@@ -110,7 +110,7 @@ async def down(
 async def _once_no_keeper_is_asking(store: RunStore, record: RunRecord, say: Say) -> RunRecord:
     """A create that a keeper has just sent must land before the slice is looked for."""
     began, told = uptime(), False
-    while record.claim and record.recovery and uptime() - began < TAKEOVER:
+    while record.lease and record.recovery and uptime() - began < TAKEOVER:
         if not told and (told := uptime() - began > 2):
             say(f"Waiting up to {TAKEOVER:.0f} seconds for a keeper's request to land.")
         await asyncio.sleep(0.5)

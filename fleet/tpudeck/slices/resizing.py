@@ -34,7 +34,7 @@ async def replace_slice(
     services: Services, slice: Slice, record: RunRecord | None, say: Say
 ) -> None:
     """Delete the slice and create it as described. Its run ends, and its budget goes on."""
-    if record and record.allowance:
+    if record and record.budget:
         await _with_its_budget(services, slice, record, say)
         return
 
@@ -63,7 +63,7 @@ async def _with_its_budget(services: Services, slice: Slice, record: RunRecord, 
         await budget_transfer.hand_over(services, record, SSH_PATIENCE)
     except (HostError, CloudError) as error:
         say(f"Warning: {error}")
-    allowance = (await services.runs.get(run)).allowance
+    allowance = (await services.runs.get(run)).budget
     assert allowance
     say(
         f"Its budget of ${allowance.budget:,.2f} goes on, at ${rates[slice.ref.zone]:,.2f} an hour,"
