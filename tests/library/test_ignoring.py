@@ -200,3 +200,10 @@ def test_when_git_cannot_answer_nothing_is_guessed(tmp_path, monkeypatch):
     with pytest.raises(InvalidInput, match="Install git"):
         synced(tmp_path / "project")
     assert synced(tmp_path / "plain") == {"train.py"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_gitignore_that_was_saved_on_windows_holds_outside_a_repository(tmp_path, encoding):
+    write(tmp_path, "a.py", "a.log", "é.bin")
+    (tmp_path / ".gitignore").write_text("*.log\né.bin\n", encoding, newline="\r\n")
+    assert synced(tmp_path) == {".gitignore", "a.py"}
