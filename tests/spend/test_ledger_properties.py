@@ -170,7 +170,7 @@ def test_runs_and_idle_time_add_up_to_the_statement(steps):
         runs = runs_of(await laptop.services.runs.all())
         usage = await laptop.spend.usage(runs)
         for run in runs:
-            own = await laptop.spend.statement("all", run=run)
+            own = await laptop.spend.statement("all", name=run)
             assert own.total.usd == usage[run.id].amount.usd == listed.get(run.id, 0)
 
     played(story)

@@ -74,7 +74,7 @@ async def test_a_resumed_run_has_one_line_and_the_time_between_its_launches_is_t
     ]
     usage = (await laptop.spend.usage([run]))["a"]
     assert (usage.amount.usd, usage.ended) == (48, None)
-    cost = (await laptop.spend.statement("all", run=run)).cost
+    cost = (await laptop.spend.statement("all", name=run)).cost
     assert (cost.usd, cost.usd_per_hour) == (48, 32)
     assert [(item.name, item.usd) for item in cost.items] == [("big", 32), ("box", 16)]
     assert (await laptop.spend.statement("all", name="box")).cost.usd == 48

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 
+from tpudeck import clock
 from tpudeck.agents.bucket_logs import fetch_events
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.errors import CloudError, NotFound
 from tpudeck.logs import metrics
 from tpudeck.model import accelerators, hardware
-from tpudeck.model.runs import Run, RunRecord, runs_of
+from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.spend import (
     Cost,
@@ -22,6 +23,7 @@ from tpudeck.model.spend import (
     RunUsage,
     Statement,
 )
+from tpudeck.runs import catalogue
 from tpudeck.services import Services
 from tpudeck.spend import breakdown, days, ledger, offers, statement, stays, terms_file
 from tpudeck.spend.meter import sync_ledger
@@ -30,6 +32,7 @@ from tpudeck.spend.terms import Kind
 
 _ASKED = "asked about a grant"
 _TIMELINES_AT_ONCE = 16
+_UPLOADED_WITHIN = 600.0  # seconds after a run was last seen, by which its ending is in its bucket
 
 
 class Spend:
@@ -57,16 +60,15 @@ class Spend:
         self._doubts = [*outages, *unread, *unshared]
 
     async def fetch_endings(self, runs: Sequence[Run] | None = None) -> None:
-        """Copy the timelines that may say when these runs ended; by default, all in our projects.
+        """Copy the timelines that say when these runs ended. By default, look at every run first.
 
         They come from buckets, and from the leaders of the slices that were last listed as ready.
         """
         services, projects = self._services, self._services.settings.require_projects()
-        runs = runs_of(await services.runs.all()) if runs is None else runs
-        launches = [each for run in runs for each in run.launches if each.ref.project in projects]
-        undated = await self._database.read(
-            lambda db: [each for each in launches if not stays.has_dated_ending(db, each)]
-        )
+        if runs is None:
+            runs = await catalogue.refreshed(services, await catalogue.every(services))
+        ended = [launch for run in runs for launch in run.launches if launch.ended]
+        undated = await self._database.read(partial(stays.undated, ended))
         listings = [await services.inventory.remembered(project) for project in projects]
         slices = (known.slice for listing in listings for known in listing.known)
         ready = {(slice.ref, slice.incarnation) for slice in slices if slice.state == "ready"}
@@ -74,36 +76,36 @@ class Spend:
 
         async def copy(launch: RunRecord) -> None:
             async with slots:
-                await self._copy(launch, False, (launch.ref, launch.slice.incarnation) in ready)
+                over_ssh = (launch.ref, launch.slice.incarnation) in ready
+                copied = await self._copy(launch, False, over_ssh)
+            if copied and clock.now() - launch.status.seen > _UPLOADED_WITHIN:
+                await self._database.write(partial(stays.stop_asking, launch))
 
         await asyncio.gather(*map(copy, undated))
 
     async def cost(self, name: str | None = None) -> Cost:
         await self.update()
+        if name and (run := await catalogue.named(self._services, name)):
+            await self.fetch_endings(await catalogue.refreshed(self._services, [run]))
         return (await self.statement("all", name=name)).cost
 
     async def statement(
-        self,
-        period: Period = "month",
-        by: Grouping = "slice",
-        name: str | None = None,
-        run: Run | None = None,
+        self, period: Period = "month", by: Grouping = "slice", name: Run | str | None = None
     ) -> Statement:
-        """Lay out the spend of the fleet, of the slices of a name, or of one run's stays.
+        """Lay out the spend of the fleet, of one run's stays, or of the slices of a name.
 
         It is from the ledger as it stands: the cloud is not asked.
         """
         await self._prices.load()
         projects, only, stayed = self._services.settings.require_projects(), None, []
-        if run:
-            projects = tuple({launch.ref.project for launch in run.launches})
+        if run := await catalogue.named(self._services, name) if isinstance(name, str) else name:
             stayed = await self._stays(run.launches)
             only = Selection(
                 [interval for each in stayed for interval in each.billed],
                 [interval for each in stayed for interval in each.running],
             )
-        elif name:
-            only = await self._reader.select(projects, name)
+        elif isinstance(name, str):
+            only = await self._reader.select(projects, name.rpartition("/")[2])
         spend = month = await self._reader.read(period, projects, only)
         if period not in ("month", "all"):
             month = await self._reader.read("month", projects, only)
@@ -128,12 +130,14 @@ class Spend:
             usage[run.id] = RunUsage(stays.amount(self._prices.tariff, its), its[-1].ended)
         return usage
 
-    async def run_cost(self, run: Run | str, ask_workers: bool = False) -> RunCost:
-        """Say where the money of a whole run went. A text is its name, or the id of a launch.
+    async def run_cost(self, name: Run | str, ask_workers: bool = False) -> RunCost:
+        """Say where the money of a whole run went, which is given itself or by its name or id.
 
         Its steps are those copied so far, unless the workers are asked.
         """
-        run = await self._find(run) if isinstance(run, str) else run
+        run = await catalogue.named(self._services, name) if isinstance(name, str) else name
+        if run is None:
+            raise NotFound(f"There is no run called {name}. `tpudeck runs` lists them.")
         steps = []
         for launch in run.launches:
             await self._copy(launch, True, ask_workers and launch is run.latest)
@@ -143,23 +147,25 @@ class Spend:
         stayed = await self._stays(run.launches)
         return await asyncio.to_thread(breakdown.run_cost, self._prices, stayed, steps, events)
 
-    async def _find(self, name_or_id: str) -> Run:
-        for run in reversed(runs_of(await self._services.runs.all())):
-            if any(name_or_id in (launch.id, launch.name) for launch in run.launches):
-                return run
-        self._services.runs.require_readable(name_or_id)
-        raise NotFound(f"There is no run {name_or_id}. `tpudeck runs` lists them.")
-
-    async def _copy(self, launch: RunRecord, logs: bool, over_ssh: bool) -> None:
-        await catch_up(self._services, launch, logs, over_ssh)
-        with suppress(CloudError):
+    async def _copy(self, launch: RunRecord, logs: bool, over_ssh: bool) -> bool:
+        """Bring its events, and perhaps its logs, into the archive. Returns whether all came."""
+        problems = await catch_up(self._services, launch, logs, over_ssh)
+        try:
             await fetch_events(self._services, launch)
+        except CloudError:
+            return False
+        return not problems
 
     async def _stays(self, launches: Sequence[RunRecord]) -> list[stays.Stays]:
         records = await self._services.runs.all()
         return await stays.read(self._database, records, launches, days.now())
 
-    async def latest_run(
+    async def run_named(self, name: str) -> str | None:
+        """Return the id of the run of this name, or else of the latest on a slice of this name."""
+        run = await catalogue.named(self._services, name)
+        return run.id if run else await self._latest_on(name.rpartition("/")[2])
+
+    async def _latest_on(
         self, name: str, project: str | None = None, zone: str | None = None
     ) -> str | None:
         """Return the id of the last run on a slice of this name, which may have left the zone."""
@@ -173,7 +179,7 @@ class Spend:
     async def run_of(self, line: Line) -> str | None:
         """Return the id of the run that a statement's line is about, or of its slice's latest."""
         if "zone" in line.about:
-            return await self.latest_run(line.name, line.about["project"], line.about["zone"])
+            return await self._latest_on(line.name, line.about["project"], line.about["zone"])
         return line.about.get("run") or None
 
     async def quote(self, spec: SliceSpec) -> list[Quote]:

@@ -113,10 +113,24 @@ def _live_spans(launch: RunRecord, events: Iterable[Event]) -> list[Span]:
     return [*spans, (began, ended or max(ms(launch.status.seen), began))]
 
 
-def has_dated_ending(db: Connection, launch: RunRecord) -> bool:
-    """Return whether the events copied so far say when it ended for the last time."""
-    turns = [e for e in timeline(db, launch) if _is_ending(e) or e.kind in _BEGINNINGS]
-    return launch.ended and bool(turns) and _is_ending(max(turns, key=lambda e: e.time))
+def undated(ended: Iterable[RunRecord], db: Connection) -> list[RunRecord]:
+    """Return the launches whose last ending is in no event here, and may still be found."""
+    found = []
+    for launch in ended:
+        turns = [e for e in timeline(db, launch) if _is_ending(e) or e.kind in _BEGINNINGS]
+        dated = turns and _is_ending(max(turns, key=lambda event: event.time))
+        if not dated and not ledger.memo(db, _asked(launch)):
+            found.append(launch)
+    return found
+
+
+def stop_asking(launch: RunRecord, db: Connection) -> None:
+    """Note that its whole timeline is here. A launch that was replaced has no event for that."""
+    ledger.set_memo(db, _asked(launch), 1)
+
+
+def _asked(launch: RunRecord) -> str:
+    return f"timeline of {launch.id} {launch.epoch}"
 
 
 def _is_ending(event: Event) -> bool:

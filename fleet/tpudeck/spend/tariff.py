@@ -1,7 +1,6 @@
 """Turn intervals of time into money, under one set of terms. Sums are exact whole numbers."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import cache
@@ -17,7 +16,7 @@ _NANOS = 10**9  # the catalogue's own precision
 _DOLLAR = Decimal(_NANOS * HOUR)
 
 
-class Subtotal(Struct, array_like=True, gc=False):
+class Subtotal(Struct, array_like=True, gc=False, eq=False):
     """Times are in milliseconds, and money in nanodollars an hour times milliseconds."""
 
     time: int = 0
@@ -55,21 +54,13 @@ def added(parts: Iterable[Subtotal]) -> Subtotal:
     return whole
 
 
-@dataclass(frozen=True, eq=False)
-class Price:
-    """There is one object for each, so they are compared by identity."""
-
-    millisecond: Subtotal
-
-
 @cache
-def _price(rate: Decimal | None, payable: Decimal | None, basis: int) -> Price:
+def _price(rate: Decimal | None, payable: Decimal | None, basis: int) -> Subtotal:
+    """Return what a millisecond costs. Equal prices are one object, so sums are keyed by it."""
     value, due = (round((each or 0) * _NANOS) for each in (rate, payable))
     if basis == POSSIBLE:
-        return Price(Subtotal(possible=value))
-    return Price(
-        Subtotal(1, value, due, rate is None, payable is None, value * (basis == ESTIMATED))
-    )
+        return Subtotal(possible=value)
+    return Subtotal(1, value, due, rate is None, payable is None, value * (basis == ESTIMATED))
 
 
 class Tariff:
@@ -82,7 +73,7 @@ class Tariff:
 
     def pieces(
         self, interval: Interval, span: Span, hourly: bool = False
-    ) -> Iterator[tuple[int, Price, int]]:
+    ) -> Iterator[tuple[int, Subtotal, int]]:
         """Yield each day or hour of it within the span: its start, the price, and the length."""
         at, end = max(interval.start, span[0]), min(interval.end, span[1])
         while at < end:
@@ -98,11 +89,11 @@ class Tariff:
         subtotal = Subtotal()
         for interval in intervals:
             for _, price, length in self.pieces(interval, span):
-                subtotal.add(price.millisecond, length)
+                subtotal.add(price, length)
         return subtotal
 
     def _price_on(
         self, kind: tuple[str, str, str, str], listed: str | None, basis: int, day: date
-    ) -> Price:
+    ) -> Subtotal:
         rate, payable = self.terms.charge(Kind(*kind), Decimal(listed) if listed else None, day)
         return _price(rate, payable, basis)

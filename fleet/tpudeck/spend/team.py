@@ -13,6 +13,7 @@ from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
 from tpudeck.services import Services
 from tpudeck.spend import days, ledger, shared_ledger
 from tpudeck.spend.days import DAY
+from tpudeck.store import documents
 from tpudeck.store.database import Database
 from tpudeck.store.runs import RunStore
 
@@ -20,10 +21,6 @@ _AT_ONCE = 8
 _SHARE_EVERY = 300_000  # while nothing but time has been added, since each write is billed
 _SHARED_DAYS = 62  # so that this month and the last are whole
 _EPOCH = date(1970, 1, 1)
-
-
-class _Version(msgspec.Struct):
-    format: int
 
 
 async def read(
@@ -58,10 +55,10 @@ async def read_bucket(database: Database, runs: RunStore, bucket: str, project: 
 
     def merge(name: str, data: bytes, generation: int, db: Connection) -> str | None:
         try:
-            if msgspec.json.decode(data, type=_Version).format > shared_ledger.FORMAT:
-                return f"The spend in {bucket} was recorded by a newer tpudeck. Upgrade this one."
             day = (date.fromisoformat(name.rpartition("/")[2][:-5]) - _EPOCH).days * DAY
-            page = msgspec.json.decode(data, type=shared_ledger.Page)
+            page = documents.decode(data, shared_ledger.Page, shared_ledger.FORMAT)
+        except documents.TooNew:
+            return f"The spend in {bucket} was recorded by a newer tpudeck. Upgrade this one."
         except ValueError as error:
             return f"Cannot read {bucket}/{name}: {error}. Remove it."
         combine = shared_ledger.merge_teammates if "/machines/" in name else shared_ledger.merge

@@ -30,7 +30,7 @@ def read(path: Path) -> Terms:
     try:
         top = _fields(content, _TOP)
         rates, grants, reservations = (
-            tuple(_numbered(sort, n, table) for n, table in enumerate(top.get(sort, ()), 1))
+            tuple(_clause(sort, n, table) for n, table in enumerate(top.get(sort, ()), 1))
             for sort in _NEEDS
         )
     except InvalidInput as error:
@@ -39,10 +39,7 @@ def read(path: Path) -> Terms:
 
 
 def typed_grant(table: Mapping[str, str]) -> Clause:
-    try:
-        return _clause("grant", {key: value for key, value in table.items() if value.strip()})
-    except InvalidInput as error:
-        raise InvalidInput(f"In the grant, {error}") from None
+    return _clause("grant", None, {key: value for key, value in table.items() if value.strip()})
 
 
 def add_grant(path: Path, table: Mapping[str, str]) -> None:
@@ -69,21 +66,19 @@ def add_grant(path: Path, table: Mapping[str, str]) -> None:
     write_private(path.resolve(), text.encode())
 
 
-def _clause(sort: str, table: Mapping[str, Any]) -> Clause:
-    made = Clause(**_fields(table, _GRANT if sort == "grant" else _CLAUSE))
-    for key in _NEEDS[sort]:
-        if getattr(made, key) in (None, ()):
-            raise InvalidInput(f"{key} is missing. A {sort} needs {' and '.join(_NEEDS[sort])}.")
-    if made.starts and made.ends and made.ends < made.starts:
-        raise InvalidInput("ends is before starts. Correct one of them.")
-    return made
-
-
-def _numbered(sort: str, number: int, table: Mapping[str, Any]) -> Clause:
+def _clause(sort: str, number: int | None, table: Mapping[str, Any]) -> Clause:
+    """Read a section of the file, or with no number one that was typed into a form."""
     try:
-        return _clause(sort, table)
+        made = Clause(**_fields(table, _GRANT if sort == "grant" else _CLAUSE))
+        for key in (needs := _NEEDS[sort]):
+            if getattr(made, key) in (None, ()):
+                raise InvalidInput(f"{key} is missing. A {sort} needs {' and '.join(needs)}.")
+        if made.starts and made.ends and made.ends < made.starts:
+            raise InvalidInput("ends is before starts. Correct one of them.")
     except InvalidInput as error:
-        raise InvalidInput(f"{sort} {number}: {error}") from None
+        where = f"{sort} {number}:" if number else f"In the {sort},"
+        raise InvalidInput(f"{where} {error}") from None
+    return made
 
 
 def _fields(

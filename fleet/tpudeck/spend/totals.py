@@ -14,7 +14,7 @@ from tpudeck.model.spend import Period
 from tpudeck.spend import ledger
 from tpudeck.spend.days import Span
 from tpudeck.spend.intervals import Interval
-from tpudeck.spend.tariff import Price, Subtotal, Tariff
+from tpudeck.spend.tariff import Subtotal, Tariff
 
 Account = tuple[str, str, str, str, str, str]  # project, zone, accelerator, pricing, name, owner
 Slot = tuple[str, str, int]  # project, zone, and the start of a day or an hour
@@ -32,17 +32,17 @@ class Sums:
 
     def add(self, intervals: Iterable[Interval], times: int = 1) -> None:
         # Lengths at one price are summed first, which is much quicker than summing money.
-        accounts: defaultdict[tuple[Account, Price], int] = defaultdict(int)
-        slots: defaultdict[tuple[Slot, Price], int] = defaultdict(int)
+        accounts: defaultdict[tuple[Account, Subtotal], int] = defaultdict(int)
+        slots: defaultdict[tuple[Slot, Subtotal], int] = defaultdict(int)
         for interval in intervals:
             account = interval[:6]
             for start, price, length in self.tariff.pieces(interval, self.span, self.hourly):
                 accounts[account, price] += length
                 slots[(account[0], account[1], start), price] += length
         for (account, price), length in accounts.items():
-            self.accounts[account].add(price.millisecond, length * times)
+            self.accounts[account].add(price, length * times)
         for (slot, price), length in slots.items():
-            self.slots[slot].add(price.millisecond, length * times)
+            self.slots[slot].add(price, length * times)
 
 
 class StoredSums(Sums):

@@ -26,20 +26,24 @@ from tpudeck_tui.messages import spend_wording
 async def cost(
     fleet: Fleet, name: str | None, period: Period, by: Grouping, as_csv: bool, as_json: bool
 ) -> None:
-    """Estimate what the fleet, or one slice, has cost.
+    """Estimate what the fleet, or one run or slice, has cost.
 
-    With a NAME, also show where its latest run's money went, and what finishing it would cost.
+    With a NAME, also show where the run's money went, and what finishing it would cost. A slice's
+    name means its latest run for that.
     """
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
     await fleet.cost(name)
+    if by in ("run", "owner"):
+        await fleet.spend.fetch_endings()
+    run_id = await fleet.spend.run_named(name) if name else None
+    # This comes before the statement, since it copies the events that say when the run ended.
+    run = await fleet.spend.run_cost(run_id, ask_workers=True) if run_id else None
     statement = await fleet.spend.statement(period, by, name)
     warn(*statement.alerts, *statement.notes)
     if as_csv:
         click.echo(export.as_csv(statement).encode(), nl=False)
         return say(f"{spend_wording.covers(statement.cost)}\n{spend_wording.ESTIMATE}")
-    latest = await fleet.spend.latest_run(name) if name else None
-    run = await fleet.spend.run_cost(latest, ask_workers=True) if latest else None
     if as_json:
         return output.print_json(export.as_json(statement, run))
     _print_statement(statement)
