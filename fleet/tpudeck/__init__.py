@@ -4,7 +4,6 @@ The imports below are the one list of public names. Type checkers follow them. A
 are only read, and each name is loaded at its first use, so a command pays for what it needs.
 """
 
-import ast
 import importlib
 from typing import TYPE_CHECKING
 
@@ -60,8 +59,9 @@ if TYPE_CHECKING:
     from tpudeck.model.workloads import Workload as Workload
     from tpudeck.model.workloads import WorkloadSpec as WorkloadSpec
 else:
-    _block = next(n for n in ast.parse(__loader__.get_data(__file__)).body if isinstance(n, ast.If))
-    _MODULES = {alias.name: line.module for line in _block.body for alias in line.names}
+    # Each is one line, `from MODULE import NAME as NAME`. Using `ast` would add a millisecond.
+    _lines = [line.split() for line in __loader__.get_data(__file__).decode().splitlines()]
+    _MODULES = {words[3]: words[1] for words in _lines if words[4:5] == ["as"] and len(words) == 6}
     __all__ = sorted(_MODULES)
 
     def __getattr__(name):

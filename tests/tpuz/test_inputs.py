@@ -1,17 +1,25 @@
 """What people type and paste."""
 
+import ast
+import importlib
+import inspect
 from pathlib import Path
 
 import click
 import pytest
 from click.shell_completion import ShellComplete
 
-from tpudeck import GCE, TPU, InvalidInput, RunSpec, SecretManager
+from tpudeck import GCE, TPU, InvalidInput, RunSpec, SecretManager, SliceSpec
 from tpudeck.blocking.arguments import run_fields
 from tpudeck.config import run_files
-from tpudeck.config.settings import Settings, parse_toml
+from tpudeck.config.run_options import OPTIONS
+from tpudeck.config.settings import Settings
+from tpudeck.config.toml_files import parse_toml
 from tpudeck_tui.cli import run_words, tpudeck
+from tpudeck_tui.cli.options import Command
+from tpudeck_tui.cli.run_options import amended, run_flags
 from tpudeck_tui.cli.runs import run
+from tpudeck_tui.cli.slice_options import slice_flags, slice_spec
 
 
 @pytest.mark.parametrize(
@@ -118,3 +126,31 @@ def test_paths_and_recipes_are_completed(tmp_path, monkeypatch):
     assert offered("recipes m") == ["maxtext"]
     assert offered("run box -f configs/") == offered("upload box ") == ["file"]
     assert offered("run box --sync s") == ["dir"]
+
+
+def test_every_field_that_a_person_sets_has_a_row_and_a_flag():
+    set_otherwise = {"command", "attach", "log_files", "debugging", "unsynced"}
+    assert set(OPTIONS) - {"env_files"} == set(RunSpec.__struct_fields__) - set_otherwise
+    typed = "box go --name a --hang-timeout 2m --no-recover --retries 0 --secret K --budget $5"
+    spec = amended(RunSpec("go"), run.make_context("run", typed.split()).params)
+    assert spec == RunSpec(
+        "go", name="a", hang_timeout=120, recover=False, retries=0, secrets=("K",), budget=5
+    )
+
+
+def test_one_command_can_take_the_flags_of_a_slice_and_of_a_run():
+    both = click.command(cls=Command)(slice_flags(run_flags()(lambda **_: None)))
+    typed = "-a v6e-8 --on-demand --bucket gs://lab --name a --teardown"
+    given = both.make_context("both", typed.split()).params
+    wanted = SliceSpec("box", "v6e-8", ("y", "z"), "on-demand", bucket="gs://lab")
+    assert slice_spec("box", "y, z", given) == wanted
+    assert amended(RunSpec("go"), given) == RunSpec(
+        "go", name="a", bucket="gs://lab", teardown=True
+    )
+
+
+def test_every_name_that_the_package_imports_for_type_checkers_is_there_at_run_time():
+    package = importlib.import_module("tpudeck")
+    (block,) = (n for n in ast.parse(inspect.getsource(package)).body if isinstance(n, ast.If))
+    assert sorted(alias.name for line in block.body for alias in line.names) == package.__all__
+    assert all(getattr(package, name).__name__ == name for name in package.__all__)

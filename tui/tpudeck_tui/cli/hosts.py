@@ -104,6 +104,7 @@ async def ssh(
     answers = await fleet.hosts.execute(name, command, workers, timeout, say)
     if as_json:
         output.print_json(answers)
-    for answer in () if as_json else answers:
-        click.echo("\n".join([wording.answer_heading(answer), *wording.answer_lines(answer)]))
+    else:
+        for answer in answers:
+            click.echo("\n".join([wording.answer_heading(answer), *wording.answer_lines(answer)]))
     sys.exit(0 if all(answer.status == 0 for answer in answers) else 1)

@@ -8,8 +8,7 @@ import click
 import msgspec
 
 from tpudeck import Fleet, SliceView
-from tpudeck.logs.entries import ERROR, LEVELS, LogFilter, as_lines
-from tpudeck.logs.folding import Row
+from tpudeck.model.log_entries import ERROR, LEVELS, LogFilter, Row, as_lines
 from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli.options import say, verbs
 from tpudeck_tui.messages import log_wording

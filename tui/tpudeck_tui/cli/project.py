@@ -62,8 +62,8 @@ def _hourly(rate: Decimal | None) -> str:
 def _print_names(names: list[str], as_json: bool) -> None:
     if as_json:
         output.print_json(names)
-    for name in () if as_json else names:
-        click.echo(inert(name))
+    elif names:
+        click.echo(inert("\n".join(names)))
 
 
 @verbs.group()

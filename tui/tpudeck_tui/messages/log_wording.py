@@ -5,9 +5,8 @@ import re
 import time
 
 from tpudeck import InvalidInput
-from tpudeck.logs.entries import LEVELS, Entry, LogFilter
-from tpudeck.logs.folding import Row
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import LEVELS, Entry, LogFilter, Row
 from tpudeck.model.text import coloured, inert
 from tpudeck.model.wording import worker_ranges
 from tpudeck.model.worker_numbers import parse_workers, require_workers

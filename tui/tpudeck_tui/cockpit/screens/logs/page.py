@@ -7,7 +7,7 @@ from functools import partial
 from textual.widget import Widget
 
 from tpudeck import InvalidInput, SliceView, Snapshot, TpudeckError
-from tpudeck.logs.entries import Entry, LogFilter
+from tpudeck.model.log_entries import Entry, LogFilter
 from tpudeck_tui.cockpit.screens.logs import saving, status
 from tpudeck_tui.cockpit.screens.logs.view import LogView
 from tpudeck_tui.cockpit.widgets.lines import Lines, spread

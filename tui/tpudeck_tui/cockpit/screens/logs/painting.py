@@ -11,8 +11,7 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from tpudeck.logs.entries import Entry
-from tpudeck.logs.folding import Row
+from tpudeck.model.log_entries import Entry, Row
 from tpudeck_tui.cockpit.widgets.theme import Ground, Inks, Tone
 from tpudeck_tui.messages import log_wording
 

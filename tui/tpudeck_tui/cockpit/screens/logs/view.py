@@ -8,7 +8,7 @@ from textual import events
 from textual.strip import Strip
 
 from tpudeck.api.logs import Scrollback
-from tpudeck.logs.entries import Entry
+from tpudeck.model.log_entries import Entry
 from tpudeck_tui.cockpit.screens.logs.painting import Look, match_column, paint
 from tpudeck_tui.cockpit.widgets.pane import SIDEWAYS, Pane
 from tpudeck_tui.messages.log_wording import MOST_CHARS
