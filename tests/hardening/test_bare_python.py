@@ -2,7 +2,6 @@
 
 import ast
 import io
-import json
 import os
 import shutil
 import subprocess
@@ -18,7 +17,6 @@ import tpudeck
 from tests.faults.conftest import box as box
 from tests.hardening.test_shell import AND_OR, check
 from tests.support.waiting import eventually
-from tpudeck.hosts import program_loader
 from tpudeck.hosts.bundle import bundle
 from tpudeck.hosts.ssh import SshPool
 from tpudeck.model.progress import quiet
@@ -27,14 +25,10 @@ from tpudeck.recovery.keeper_process import KeeperProcess
 PYTHON310 = os.environ.get("PYTHON310") or shutil.which("python3.10")
 LIBRARY = Path(tpudeck.__file__).parent
 LOAD_ALL = """
-import importlib, json, sys, types
+import importlib, sys
 assert sys.version_info[:2] == (3, 10)
-library, agent, names = json.load(sys.stdin)
-sys.path.insert(0, agent)
-for package in ["tpudeck", *sorted({name.partition(".host")[0] for name in names[1]})]:
-    sys.modules[package] = types.ModuleType(package)  # sent empty, as they need packages
-    sys.modules[package].__path__ = ["/".join([library, *package.split(".")[1:]])]
-for name in names[0] + names[1]:
+sys.path.insert(0, sys.argv[1])
+for name in sys.argv[2:]:
     importlib.import_module(name)
 """
 
@@ -61,11 +55,6 @@ def agent_sources():
         return {module_name(name): archive.read(name) for name in archive.namelist()}
 
 
-def host_programs():
-    paths = sorted(LIBRARY.glob("*/host/[!_]*.py"))
-    return [module_name(str(path.relative_to(LIBRARY.parent))) for path in paths]
-
-
 def imports(source):
     """Those inside functions too. One that is tried, with a way out, is not needed."""
     tree = ast.parse(source, feature_version=(3, 10))
@@ -84,9 +73,8 @@ def imports(source):
 
 
 def test_all_that_is_sent_to_a_host_imports_only_the_standard_library_and_itself():
-    parcels = [json.loads(program_loader.pack(name, {}))["sources"] for name in host_programs()]
-    assert parcels
-    for sent in [agent_sources(), *parcels, {"vm": (LIBRARY / "keeper/vm.py").read_text()}]:
+    assert "tpudeck_agent.environment.pins" in agent_sources()
+    for sent in [agent_sources(), {"vm": (LIBRARY / "keeper/vm.py").read_text()}]:
         for name, source in sent.items():
             outside = {module.partition(".")[0] for module in set(imports(source)) - set(sent)}
             assert outside <= sys.stdlib_module_names - {"tomllib"}, name
@@ -94,9 +82,8 @@ def test_all_that_is_sent_to_a_host_imports_only_the_standard_library_and_itself
 
 def test_all_of_it_loads_on_a_bare_python_3_10(tmp_path, python310):
     (archive := tmp_path / "agent.pyz").write_bytes(zipapp())
-    names = [name for name in agent_sources() if name != "__main__"], host_programs()
-    wishes = json.dumps([str(LIBRARY), str(archive), names])
-    subprocess.run([python310, "-ISB", "-c", LOAD_ALL], input=wishes, text=True, check=True)
+    names = [name for name in agent_sources() if name != "__main__"]
+    subprocess.run([python310, "-ISB", "-c", LOAD_ALL, archive, *names], check=True)
 
 
 async def test_a_run_syncs_crashes_resumes_and_reports_with_its_agents_on_3_10(

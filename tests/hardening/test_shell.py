@@ -13,7 +13,7 @@ from tpudeck import RunSpec
 from tpudeck.agents import orders
 from tpudeck.cloud.additions import fitted
 from tpudeck.code import environment
-from tpudeck.hosts import agent_client, program_loader
+from tpudeck.hosts import agent_client, programs
 from tpudeck.keeper import vm
 from tpudeck.limits import budget
 from tpudeck.model.slices import Fitting
@@ -59,7 +59,7 @@ def test_the_scripts_of_jobs_and_helpers(tmp_path):
     named = {
         "setup": environment.setup_script(spec, environment.plan(spec)),
         "replay": environment.setup_script(spec, '{"pins": {"python": "3.11"}}'),
-        "program": program_loader.COMMAND,
+        "program": programs.COMMAND,
         "watcher": watcher["command"],
         "debugged": debugging._DEBUGGED.format(python="python", debugged="a", command="b"),
     }

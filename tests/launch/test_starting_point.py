@@ -2,7 +2,8 @@
 
 import pytest
 
-from tpudeck import Conflict, InvalidInput, RunSpec, environment
+from tpudeck import Conflict, InvalidInput, RunSpec
+from tpudeck.code import environment
 from tpudeck.launch.workdir import files_run
 
 COUNT = '$(wc -l < "$BUCKET_MOUNT/setups")'

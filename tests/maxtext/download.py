@@ -9,8 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 from uv import find_uv_bin
 
-from tpudeck import RunSpec, environment
+from tpudeck import RunSpec
+from tpudeck.code import environment
 from tpudeck.config import run_files
+from tpudeck.hosts.bundle import bundle
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("MAXTEXT_CACHE") or HERE.parents[1] / ".venv/maxtext-cache")
@@ -35,6 +37,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         path = os.pathsep.join([os.path.dirname(find_uv_bin()), os.environ["PATH"]])
         env = os.environ | spec.env | {"HOME": home, "PATH": path}
+        unpack = ["bash", "-c", bundle().unpack_command()]
+        subprocess.run(unpack, cwd=home, input=bundle().data, check=True)
         script = environment.setup_script(spec, environment.plan(spec))
         sys.exit(subprocess.run(["bash", "-c", script], cwd=home, env=env).returncode)
 
