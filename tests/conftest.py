@@ -20,22 +20,12 @@ from tpudeck import Fleet
 
 GUARD = Path(__file__).parent / "support" / "guard"
 CLOSED_PORT = "127.0.0.1:9"
-# Each starts an emulator, a cluster, a trainer, an installer or systemd, or fetches one that does.
-SLOW_FIXTURES = {
-    "lab", "user", "gcloud", "flipped", "begun", "open_demo", "launch", "probe", "new_host",
-    "cgroup", "python310",
-}  # fmt: skip
+
+pytest_plugins = ["tests.support.schedule"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
-
-
-@pytest.hookimpl(tryfirst=True)  # before `-m` selects
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if SLOW_FIXTURES & set(item.fixturenames):
-            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -57,6 +47,7 @@ def pytest_configure(config):
         NO_GCE_CHECK="true",
         TPU_SKIP_MDS_QUERY="1",
         JAX_PLATFORMS="cpu",
+        JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # compiling takes longer than the tests' training
         DO_NOT_TRACK="1",
         PIP_NO_INDEX="1",
         UV_OFFLINE="1",  # uv is not Python, so the guard below cannot see it

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-.venv/bin/python -m pip --python "${PYTHON310:?name a Python 3.10}" install --quiet --no-compile \
+.venv/bin/uv pip install --quiet --python "${PYTHON310:?name a Python 3.10}" \
   --target "$scratch" pytest==9.2.0 hypothesis==6.168.5 # the newest that run on 3.10
 
 export LOOPBACK_GUARD_LOG="$scratch/off-loopback" GCE_METADATA_HOST=127.0.0.1:9

@@ -39,7 +39,7 @@ def cgroup():
     mounts = [part.mountpoint for part in psutil.disk_partitions(True) if part.fstype == "cgroup2"]
     own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
     try:
-        (group := Path(mounts[0], own, f"tpudeck-test-{os.getpid()}")).mkdir()
+        (group := Path(mounts[0], own, f"tpudeck-test-{os.urandom(4).hex()}")).mkdir()
     except (IndexError, OSError) as error:
         pytest.skip(f"real systemd needs a cgroup of its own: {error}")
     yield group

@@ -7,6 +7,7 @@ in a terminal, of Ctrl-C and of the emulator's lifetime, still start theirs from
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import json
@@ -23,22 +24,22 @@ import time
 import traceback
 from pathlib import Path
 
-_ADDRESS = "WARM_PYTHON_SOCKET"
 _PACKAGES = ("tpudeck", "tpudeck_emulator", "tpudeck_tui.cli")
 _FORKED_UNASKED = ("tpudeck.keeper", "tpudeck.spend", "tpudeck_emulator")
 _LARGEST_REQUEST = 1 << 17
-_servers = []
+_server = _address = None
 
 
 def start():
-    """Start a server for this process and its children. It imports nothing until it is used."""
-    if _ADDRESS in os.environ:
+    """Start a server for this process and its forks. It imports nothing until it is used."""
+    global _server, _address
+    if _address:
         return
-    os.environ[_ADDRESS] = f"tpudeck-tests/{os.urandom(12).hex()}"
+    _address = f"\0tpudeck-tests/{os.urandom(12).hex()}"
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-        listener.bind("\0" + os.environ[_ADDRESS])
+        listener.bind(_address)
         listener.listen(100)
-        server = subprocess.Popen(
+        _server = subprocess.Popen(
             # The padding is room for a fork's own command line and variables.
             [sys.executable, "-P", __file__, str(listener.fileno()), " " * 2000],
             env=os.environ | {"PADDING": " " * 30_000},
@@ -46,7 +47,6 @@ def start():
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
         )
-    _servers.append(server)
 
 
 class Fork:
@@ -63,8 +63,8 @@ class Fork:
             "folder": os.getcwd(),
             "new_session": start_new_session,
         }
-        self._server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._server.connect("\0" + os.environ[_ADDRESS])
+        self._connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._connection.connect(_address)
         with contextlib.ExitStack() as opened:
             if stdout == subprocess.PIPE:
                 ours, theirs = os.pipe()
@@ -77,17 +77,17 @@ class Fork:
                 null if each == subprocess.DEVNULL else each for each in (stdin, stdout, stderr)
             ]
             descriptors = [*(stream.fileno() for stream in streams), *pass_fds]
-            socket.send_fds(self._server, [json.dumps(request).encode()], descriptors)
-        self.pid = int(self._server.recv(32))
+            socket.send_fds(self._connection, [json.dumps(request).encode()], descriptors)
+        self.pid = int(self._connection.recv(32))
 
     def wait(self, timeout=None):
         if self.returncode is None:
-            self._server.settimeout(timeout)
+            self._connection.settimeout(timeout)
             try:
-                self.returncode = int(self._server.recv(32) or -signal.SIGKILL)
+                self.returncode = int(self._connection.recv(32) or -signal.SIGKILL)
             except TimeoutError:
                 raise subprocess.TimeoutExpired(self.args, timeout) from None
-            self._server.close()
+            self._connection.close()
         return self.returncode
 
     def kill(self):
@@ -116,6 +116,8 @@ class Popen(subprocess.Popen):
 
 def _serve(listener):
     """Answer each request with the fork's pid, and later with its exit status."""
+    global _address
+    _address = listener.getsockname()  # a fork can ask for forks too
     clients = {}  # by the pid of their fork
     woken, waker = socket.socketpair()
     waker.setblocking(False)
@@ -133,8 +135,7 @@ def _serve(listener):
             if not message or not _is_same_user(client):
                 client.close()
                 continue
-            if not gc.get_freeze_count():
-                _import_everything()
+            _warm_up()
             if not (pid := os.fork()):
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -157,13 +158,21 @@ def _tell(client, number):
         client.send(str(number).encode())
 
 
-def _import_everything():
+@functools.cache
+def _warm_up():
     gc.disable()
     for package in map(importlib.import_module, _PACKAGES):
         for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if not found.name.endswith(".__main__"):
                 with contextlib.suppress(Exception):  # a fork that needs it will say what is wrong
                     importlib.import_module(found.name)
+    with contextlib.suppress(Exception):
+        import asyncssh
+
+        from tpudeck.hosts.bundle import bundle
+
+        bundle()
+        asyncssh.generate_private_key("ssh-ed25519")  # OpenSSL sets itself up at its first use
     gc.freeze()  # or each fork's first collection would copy all this memory
     gc.enable()
 

@@ -1,5 +1,6 @@
 """`python -m tpudeck_trainer key=value ...`"""
 
+import gc
 import sys
 
 from . import report, settings
@@ -17,8 +18,11 @@ def main(arguments: list[str]) -> int:
     report.exit_on_uncaught_exceptions()
 
     # JAX takes seconds to load, and a typo should not have to wait for it.
+    gc.disable()  # collections would take a fifth of that time, and free next to nothing
     from . import cluster, train
 
+    gc.freeze()
+    gc.enable()
     cluster.join()
     return train.run(chosen)
 

@@ -25,7 +25,7 @@ _PIP_SETTINGS = (
 
 
 def shared_by_hosts(bucket: Path) -> dict[str, str]:
-    passed = [*_CERTIFICATES, "UV_OFFLINE"]
+    passed = [*_CERTIFICATES, "UV_OFFLINE", "JAX_DISABLE_MOST_OPTIMIZATIONS"]
     if "LOOPBACK_GUARD_LOG" in os.environ:  # the test suite's guard must follow into the hosts
         passed += ["LOOPBACK_GUARD_LOG", "PYTHONPATH"]
     return {

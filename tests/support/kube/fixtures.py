@@ -1,4 +1,4 @@
-"""Import `kube` where it is needed. Each process that runs tests starts one server for them all."""
+"""Import `kube` where it is needed. A module's tests share one server, and it ends with them."""
 
 import os
 import tempfile
@@ -11,24 +11,25 @@ from tests.support.kube.cluster import Kube, furnish
 _SERVER = pytest.StashKey()
 
 
-def _started(config):
+def _started(module):
     if missing := server.whats_missing():
         pytest.skip(missing)
-    if _SERVER not in config.stash:
+    if _SERVER not in module.stash:
         folder = tempfile.TemporaryDirectory(prefix="tpudeck-kube-")
         started = server.Server(folder.name)
-        config.add_cleanup(folder.cleanup)
-        config.add_cleanup(started.stop)
+        module.addfinalizer(folder.cleanup)
+        module.addfinalizer(started.stop)
         started.start()
         furnish(started)
-        config.stash[_SERVER] = started
-    return config.stash[_SERVER]
+        module.stash[_SERVER] = started
+    return module.stash[_SERVER]
 
 
 @pytest.fixture
 def kube(request, lab, tmp_path, monkeypatch):
     """An empty cluster in the emulator's project, and a kubeconfig that names it."""
-    cluster = Kube(_started(request.config), tmp_path, os.environ["CLOUDSDK_CORE_PROJECT"])
+    module = request.node.getparent(pytest.Module)
+    cluster = Kube(_started(module), tmp_path, os.environ["CLOUDSDK_CORE_PROJECT"])
     monkeypatch.setenv("KUBECONFIG", str(cluster.config))
     monkeypatch.setattr("tpudeck.cloud.gke.client.CONNECT_SECONDS", 30)  # for a loaded machine
     monkeypatch.setattr("tpudeck.workloads.looking._PATIENCE", 30)
