@@ -1,6 +1,6 @@
 """Small made-up logs, and ways to put them through the readers."""
 
-from tpudeck_agent.diagnosis import Examiner, diagnose
+from tpudeck_agent.diagnosis import FailureReader, diagnose
 from tpudeck_agent.steps import StepReader
 
 STEPS = "step 1 | loss 5.0 | dt 0.1s\nstep 2 | loss 4.0 | dt 0.1s\n"
@@ -25,10 +25,10 @@ def traceback(exception, outermost="<module>", through="job/model.py"):
 
 
 def examine(log, at=None):
-    reader, examiner = StepReader(), Examiner()
+    reader, failures = StepReader(), FailureReader()
     for line in log.split("\n"):
-        examiner.feed(line, at, reader.feed(line))
-    return examiner
+        failures.feed(line, at, reader.feed(line))
+    return failures
 
 
 def verdict_on(*logs, exits=None):

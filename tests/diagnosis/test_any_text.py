@@ -1,4 +1,4 @@
-"""No text crashes either reader, or makes a testimony too large to send."""
+"""No text crashes either reader, or makes a result too large to send."""
 
 import json
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.diagnosis.logs import CAUSED, ECHO, STEPS, WHILE_HANDLING, traceback
-from tpudeck_agent.diagnosis import Examiner, Kind, conclude
+from tpudeck_agent.diagnosis import FailureReader, Kind, conclude
 from tpudeck_agent.steps import StepReader
 
 WHOLE = [
@@ -31,13 +31,13 @@ LINES = st.lists(st.sampled_from(WHOLE) | st.sampled_from(PIECES) | st.text(), m
 @settings(deadline=None, max_examples=300, derandomize=True, database=None)
 @given(st.lists(LINES, max_size=20), st.none() | st.integers(-64, 255), st.booleans())
 def test_any_text_gives_a_small_result_and_a_verdict(lines, code, stopped):
-    reader, examiner = StepReader(r"T(?P<step>\S*) (?P<loss>\S*)"), Examiner()
+    reader, failures = StepReader(r"T(?P<step>\S*) (?P<loss>\S*)"), FailureReader()
     for line in lines:
         reading = reader.feed(line)
         assert reading is None or reading.step is None or reading.step >= 0
-        examiner.feed(line, reading=reading)
-    testimony = examiner.testimony(code, stopped=stopped)
-    assert len(json.dumps(asdict(testimony), allow_nan=False)) < 4096
-    verdict = conclude({0: testimony})
+        failures.feed(line, reading=reading)
+    result = failures.result(code, stopped=stopped)
+    assert len(json.dumps(asdict(result), allow_nan=False)) < 4096
+    verdict = conclude({0: result})
     assert verdict.kind in get_args(Kind)
     assert verdict.summary and verdict.summary.isprintable()

@@ -53,6 +53,6 @@ def test_a_preempted_host_is_the_cause_of_its_peers_exceptions():
 
 
 def test_an_exception_after_the_others_sigterms_is_part_of_the_preemption():
-    signalled = examine(STEPS + SIGTERM, at=1).testimony(143)
-    raised = examine(STEPS + traceback("RuntimeError: odd"), at=2).testimony(1)
+    signalled = examine(STEPS + SIGTERM, at=1).result(143)
+    raised = examine(STEPS + traceback("RuntimeError: odd"), at=2).result(1)
     assert conclude({0: signalled, 1: signalled, 2: raised}).kind == "preempted"

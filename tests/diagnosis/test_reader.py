@@ -92,20 +92,20 @@ def test_a_trainer_with_unreadable_steps_outlives_a_side_programs_traceback():
     ],
 )
 def test_success_weighs_status_signal_and_progress(log, code, succeeded):
-    assert examine(log).testimony(code, exited=True).succeeded == succeeded
+    assert examine(log).result(code, exited=True).succeeded == succeeded
 
 
 def test_a_running_worker_has_not_succeeded():
-    assert not examine(STEPS + FINISHED).testimony().succeeded
+    assert not examine(STEPS + FINISHED).result().succeeded
 
 
 def test_being_stopped_by_tpudeck_is_neither_success_nor_evidence():
     log = STEPS + SIGTERM + "Training stopped: Job received termination signal (SIGTERM).\n" + CRASH
     for code in (0, -9, -15):
-        said = examine(log).testimony(code, stopped=True)
+        said = examine(log).result(code, stopped=True)
         assert (said.succeeded, said.kind) == (False, "none")
 
 
 def test_only_the_kernel_can_confirm_that_a_kill_was_for_memory():
-    assert examine(STEPS).testimony(-9, oom_killed=True).kind == "oom_host"
-    assert examine(STEPS + "Killed").testimony(137).kind == "unknown"
+    assert examine(STEPS).result(-9, oom_killed=True).kind == "oom_host"
+    assert examine(STEPS + "Killed").result(137).kind == "unknown"

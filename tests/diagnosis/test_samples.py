@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tpudeck_agent.diagnosis import Examiner, diagnose
+from tpudeck_agent.diagnosis import FailureReader, diagnose
 from tpudeck_agent.steps import StepReader
 
 SAMPLES = os.environ.get("SAMPLE_LOGS")
@@ -56,8 +56,8 @@ def test_success_and_fatal_output(name):
     kind, *_, fatal = EXPECTED[name]
     logs, exits = load(name)
     for worker, lines in logs.items():
-        reader, examiner = StepReader(), Examiner()
+        reader, failures = StepReader(), FailureReader()
         for line in lines:
-            examiner.feed(line, reading=reader.feed(line))
-        assert examiner.testimony(exits.get(worker)).succeeded == (kind == "none")
-        assert examiner.fatal == (worker in fatal)
+            failures.feed(line, reading=reader.feed(line))
+        assert failures.result(exits.get(worker)).succeeded == (kind == "none")
+        assert failures.fatal == (worker in fatal)

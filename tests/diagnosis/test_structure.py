@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.diagnosis.logs import CAUSED, ECHO, STEPS, examine, through, verdict_on
-from tpudeck_agent.diagnosis import Examiner, conclude
+from tpudeck_agent.diagnosis import FailureReader, conclude
 
 XLA = "jaxlib.xla_extension.XlaRuntimeError: "
 TF = "tensorflow.python.framework.errors_impl."
@@ -164,11 +164,11 @@ def test_a_label_that_ends_in_a_dot_inside_a_traceback_is_no_exception():
 
 @pytest.mark.parametrize(("seconds", "action"), [(60, "stop"), (7200, "restart")])
 def test_hours_without_a_readable_step_are_not_the_start(seconds, action):
-    examiner = Examiner()
-    examiner.feed("training", 1000.0)
+    failures = FailureReader()
+    failures.feed("training", 1000.0)
     for line in before("ValueError: odd").splitlines():
-        examiner.feed(line, 1000.0 + seconds)
-    assert conclude({0: examiner.testimony(1)}).action == action
+        failures.feed(line, 1000.0 + seconds)
+    assert conclude({0: failures.result(1)}).action == action
 
 
 def test_one_host_that_loses_its_identity_mid_run_has_met_a_passing_fault():
@@ -208,7 +208,7 @@ def test_the_host_that_the_runtime_names_is_blamed_and_not_the_one_that_says_so(
 
 def test_a_hosts_name_tells_its_slice():
     hosts = ["t1v-n-aa-w-0", "t1v-n-aa-w-1", "t1v-n-bb-w-0", "t1v-n-bb-w-1"]
-    said = [examine(log).testimony(134) for log in (DIGEST + ABORT, ABORT, ABORT, ABORT)]
+    said = [examine(log).result(134) for log in (DIGEST + ABORT, ABORT, ABORT, ABORT)]
     verdict = conclude({n: replace(said[n], host=host) for n, host in enumerate(hosts)})
     assert verdict.worker == 3
     assert "t1v-n-bb-w-1" in verdict.summary
@@ -238,7 +238,7 @@ def test_a_server_that_kills_itself_after_an_exception_did_not_run_out_of_memory
     log = through("engine/loop.py prefill", raising="ValueError: no bucket", top="run") + farewell
     assert judged(log, exits={0: 137}) == ("user_error", 0, "stop")
     assert judged(log + "serving\n" * 20, exits={0: 137})[0] == "oom_host"
-    assert examine(STEPS + log).testimony(137, oom_killed=True).kind == "oom_host"
+    assert examine(STEPS + log).result(137, oom_killed=True).kind == "oom_host"
 
 
 def test_a_pools_copy_of_an_exception_is_judged_by_the_frames_that_first_raised_it():

@@ -65,7 +65,9 @@ def losses(*lines):
     reader = StepReader(on_values=filed.append)
     for line in lines:
         reader.feed(line)
-    return {each.step: each.loss for each in filed + reader.unfiled() if each.loss is not None}
+    return {
+        each.step: each.loss for each in filed + reader.pending_values() if each.loss is not None
+    }
 
 
 def logged(step, steps_an_epoch=250):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tpudeck_agent.diagnosis import Examiner, Testimony
+from tpudeck_agent.diagnosis import FailureReader, WorkerResult
 from tpudeck_agent.gang.stalls import QUIET_SECONDS, Pacer
 from tpudeck_agent.protocol.journal import HAS_ENDED, LEFTOVERS_FOLLOW, NOTE, STACKS_FOLLOW, Record
 from tpudeck_agent.protocol.wire import Assignment, Exit, Past, Progress
@@ -32,7 +32,7 @@ _IN_THE_PIPE = 1.0  # seconds between the printing of a line and its time in the
 _LAST_LINES = 12
 _LAST_COMMANDS = 0.25  # seconds in which a Python exits and an `echo` or a `cp` follows
 _PRINTS, _COMPUTES = "it still prints", "its processes are busy"
-_BACKGROUND = Testimony(
+_BACKGROUND = WorkerResult(
     standing="cause",
     kind="user_error",
     summary="The command ended and left its work in the background, so nothing shows that it"
@@ -49,7 +49,7 @@ class Observer:
     ) -> None:
         self._command, self._past = run.command, past
         self._reader = StepReader(run.step_pattern) if training else None
-        self._work, self._examiner = WorkReader(), Examiner()
+        self._work, self._failures = WorkReader(), FailureReader()
         self._samples: deque[tuple[str, float, float]] = deque(maxlen=_SAMPLE_LINES)
         self._sample_at = 0.0
         self._pacer = Pacer(run, past.longest_gap if training else 0.0, now)
@@ -145,13 +145,15 @@ class Observer:
         code, interrupted = outcome.get("code"), outcome.get("interrupted", False)
         if refusal := outcome.get("refusal"):
             kind, summary, action, advice = refusal
-            return Exit(code, False, Testimony(False, "cause", kind, summary, (), action, advice))
+            return Exit(
+                code, False, WorkerResult(False, "cause", kind, summary, (), action, advice)
+            )
         if self._watching:  # the status is the watcher's own
-            return Exit(code, interrupted, self._examiner.testimony(None, exited=True))
+            return Exit(code, interrupted, self._failures.result(None, exited=True))
         if code == 0 and shell.runs(self._command, r"(?:p?kill|killall)\b.*"):
-            self._examiner.forget_notice()  # it was a helper's, which the command itself stopped
+            self._failures.forget_notice()  # it was a helper's, which the command itself stopped
         raised = next(filter(self._ended_the_trainer, uncaught), None) if self._reader else None
-        testimony = self._examiner.testimony(
+        result = self._failures.result(
             code,
             exited=True,
             stopped=interrupted,
@@ -159,20 +161,20 @@ class Observer:
             raised=raised is not None,
             by_epoch=self._work.epoch is not None and (self._laps > 0 or self._work.epoch <= 1),
         )
-        if raised and not interrupted and testimony.standing in ("exited", "hint", "silent"):
+        if raised and not interrupted and result.standing in ("exited", "hint", "silent"):
             summary = f"{raised.name[:80]} ended one of its programs"
             advice = "Its traceback is further up in the log, or wherever the output was sent."
-            testimony = replace(testimony, summary=summary, advice=advice, action="restart")
-            testimony = replace(testimony, standing="vague", kind="user_error")
+            result = replace(result, summary=summary, advice=advice, action="restart")
+            result = replace(result, standing="vague", kind="user_error")
         if self._reader is None or code is None:
-            testimony = replace(testimony, succeeded=code == 0)
-        elif testimony.succeeded and not (interrupted or testimony.finished):
+            result = replace(result, succeeded=code == 0)
+        elif result.succeeded and not (interrupted or result.finished):
             left = outcome.get("left") if not self._pacer.steps else None
             if left or shell.ends_in_background(self._command):
                 evidence = (f"{left} was still running, and was stopped",) if left else ()
-                testimony = replace(_BACKGROUND, evidence=evidence, code=code, exited=True)
-        testimony = replace(testimony, host=socket.gethostname())
-        return Exit(code, interrupted, testimony, outcome.get("frozen", False), tuple(self._stack))
+                result = replace(_BACKGROUND, evidence=evidence, code=code, exited=True)
+        result = replace(result, host=socket.gethostname())
+        return Exit(code, interrupted, result, outcome.get("frozen", False), tuple(self._stack))
 
     def _ended_the_trainer(self, raised: Uncaught) -> bool:
         """Whether that Python was at work at the last step or, with no steps, worked last."""
@@ -186,7 +188,7 @@ class Observer:
         times, lasted = self._last_times, raised.raised - raised.started
         was_last = times[0] <= raised.raised >= times[-1] - max(lasted, _LAST_COMMANDS)
         was_last = was_last and not shell.has_background_job(self._command)
-        return (self._examiner.fatal or was_last) and "||" not in self._command
+        return (self._failures.fatal or was_last) and "||" not in self._command
 
     def _read(self, text: str, at: float, now: float) -> None:
         self.characters += len(text)
@@ -197,7 +199,7 @@ class Observer:
         if at >= self._sample_at:
             self._sample_at = at + _SAMPLE_SECONDS
             self._read_samples()
-        self._examiner.feed(text, at, reading)
+        self._failures.feed(text, at, reading)
         if reading:
             self._take(reading, text[:_LINE_CHARS], at, now)
         elif "oss" in text and self._reader and (lone := _LONE_LOSS.match(text[:_LINE_CHARS])):

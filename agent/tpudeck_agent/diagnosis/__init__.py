@@ -3,7 +3,7 @@
 1. `reader` takes one worker's lines, strips their prefixes (`text`) and follows its steps.
 2. `incident_log` keeps the errors that training has not outlived. It finds a line's rule through
    `matching`, and an exception's through `tracebacks`, `origin` and `exceptions`.
-3. When the worker ends, `cause` picks one incident, and `reader` returns a `Testimony`.
+3. When the worker ends, `cause` picks one incident, and `reader` returns a `WorkerResult`.
 4. `blame` compares all the workers' results, and gives the `Verdict`.
 
 A new failure, or new wording of a known one, goes in `rules` alone. A launcher's prefix or a
@@ -13,14 +13,14 @@ format of log levels goes in `text`, and a decision by class or by library in `e
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tpudeck_agent.diagnosis.verdict import Action, Kind, Testimony, Verdict
+from tpudeck_agent.diagnosis.verdict import Action, Kind, Verdict, WorkerResult
 
 if TYPE_CHECKING:
     from tpudeck_agent.diagnosis.blame import conclude, diagnose
-    from tpudeck_agent.diagnosis.reader import Examiner
+    from tpudeck_agent.diagnosis.reader import FailureReader
 
-__all__ = ["Action", "Examiner", "Kind", "Testimony", "Verdict", "conclude", "diagnose"]
-_HOMES = {"conclude": "blame", "diagnose": "blame", "Examiner": "reader"}
+__all__ = ["Action", "FailureReader", "Kind", "Verdict", "WorkerResult", "conclude", "diagnose"]
+_HOMES = {"conclude": "blame", "diagnose": "blame", "FailureReader": "reader"}
 
 
 def __getattr__(name: str) -> Any:

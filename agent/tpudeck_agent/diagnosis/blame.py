@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import get_args
 
 from tpudeck_agent.diagnosis import rules
-from tpudeck_agent.diagnosis.reader import Examiner
-from tpudeck_agent.diagnosis.verdict import Standing, Testimony, Verdict
+from tpudeck_agent.diagnosis.reader import FailureReader
+from tpudeck_agent.diagnosis.verdict import Strength, Verdict, WorkerResult
 from tpudeck_agent.steps import StepReader
 
-_STRENGTHS: tuple[Standing, ...] = get_args(Standing)
+_STRENGTHS: tuple[Strength, ...] = get_args(Strength)
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 # A SIGTERM is often a launcher's answer to the failure of another worker.
 _PROVOKED = {
@@ -37,17 +37,17 @@ def diagnose(logs: Mapping[int, Iterable[str]], exits: Mapping[int, int]) -> Ver
     """The verdict on whole logs, with the exit statuses that are known."""
     results = {}
     for worker in sorted({*logs, *exits}):
-        steps, failures = StepReader(), Examiner()
+        steps, failures = StepReader(), FailureReader()
         for line in logs.get(worker, ()):
             line = line.rstrip("\r\n")
             failures.feed(line, reading=steps.feed(line))
-        result = failures.testimony(exits.get(worker), oom_killed=None)
+        result = failures.result(exits.get(worker), oom_killed=None)
         # Whoever asks why about a run that ended cleanly on a NaN wants to hear of the NaN.
         results[worker] = replace(result, succeeded=result.succeeded and not result.summary)
     return conclude(results)
 
 
-def conclude(results: Mapping[int, Testimony]) -> Verdict:
+def conclude(results: Mapping[int, WorkerResult]) -> Verdict:
     """The earliest specific cause, with the other workers' echoes set aside."""
     verdict = _weigh(results)
     serving = any(result.serving for result in results.values())
@@ -62,13 +62,13 @@ def conclude(results: Mapping[int, Testimony]) -> Verdict:
     return verdict
 
 
-def _worker_on(host: str, results: Mapping[int, Testimony]) -> int:
+def _worker_on(host: str, results: Mapping[int, WorkerResult]) -> int:
     """A host's name ends in its number, but only within its own slice."""
     named = (worker for worker, result in results.items() if result.host == host)
     return next(named, int(host.rpartition("-")[2]))
 
 
-def _weigh(results: Mapping[int, Testimony]) -> Verdict:
+def _weigh(results: Mapping[int, WorkerResult]) -> Verdict:
     if not results:
         return Verdict("unknown", None, "There is no log to read", (), "none", "Supply the logs.")
     failed = {worker: result for worker, result in sorted(results.items()) if not result.succeeded}
@@ -95,7 +95,9 @@ def _weigh(results: Mapping[int, Testimony]) -> Verdict:
     )
     if result.standing == "killed" and result.kind != "preempted" and len(alike) < len(results):
         # Who sent the signal is not known, only that the gang lost this worker to it.
-        echo = next((other for other in failed.values() if other.standing == "echo"), Testimony())
+        echo = next(
+            (other for other in failed.values() if other.standing == "echo"), WorkerResult()
+        )
         evidence = (*result.evidence, *echo.evidence[-1:])
         return replace(verdict, kind="peer_lost", evidence=evidence)
     if result.kind == "oom_host" and best == "cause" and _saved_nothing_new(results.values()):
@@ -106,7 +108,7 @@ def _weigh(results: Mapping[int, Testimony]) -> Verdict:
 
 
 def _if_suspected(
-    verdict: Verdict, result: Testimony, alike: list[Testimony], workers: int
+    verdict: Verdict, result: WorkerResult, alike: list[WorkerResult], workers: int
 ) -> Verdict:
     """Chance does not strike every worker in one way, and has had little room before any step."""
     if sum(other.suspected for other in alike) == workers and (workers > 1 or not result.under_way):
@@ -117,8 +119,8 @@ def _if_suspected(
 
 
 def _before_the_sigterms(
-    leading: Mapping[int, Testimony], failed: Mapping[int, Testimony]
-) -> dict[int, Testimony]:
+    leading: Mapping[int, WorkerResult], failed: Mapping[int, WorkerResult]
+) -> dict[int, WorkerResult]:
     """When one worker raises and all the rest get SIGTERM, a launcher is clearing up after it."""
     rest = {worker: result for worker, result in failed.items() if worker not in leading}
     terminated = all(
@@ -141,7 +143,7 @@ def _before_the_sigterms(
     }
 
 
-def _earliest(leading: Mapping[int, Testimony]) -> tuple[int, Testimony, bool]:
+def _earliest(leading: Mapping[int, WorkerResult]) -> tuple[int, WorkerResult, bool]:
     """The worker to go by, and whether a clock shows that it was first."""
     for times in (
         {worker: result.at for worker, result in leading.items()},
@@ -164,13 +166,13 @@ def _earliest(leading: Mapping[int, Testimony]) -> tuple[int, Testimony, bool]:
     return worker, leading[worker], False
 
 
-def _gist(result: Testimony) -> tuple[str, str]:
+def _gist(result: WorkerResult) -> tuple[str, str]:
     """Sizes, pids and addresses differ between workers that failed in the same way."""
     in_its_own_words = result.kind in ("user_error", "unknown")
     return result.kind, result.summary.translate(_NO_DIGITS)[:60] if in_its_own_words else ""
 
 
-def _blame_the_quiet(results: Mapping[int, Testimony], echo: Testimony) -> Verdict:
+def _blame_the_quiet(results: Mapping[int, WorkerResult], echo: WorkerResult) -> Verdict:
     """Task numbers in the complaints need not be worker numbers, so go by who did not complain."""
     quiet = {worker: result for worker, result in results.items() if result.standing != "echo"}
     suspects = (
@@ -195,14 +197,14 @@ def _blame_the_quiet(results: Mapping[int, Testimony], echo: Testimony) -> Verdi
     return Verdict(kind, worker, summary, evidence, echo.action, _RESTART)
 
 
-def _without_cause(failed: Mapping[int, Testimony]) -> Verdict:
+def _without_cause(failed: Mapping[int, WorkerResult]) -> Verdict:
     if any(result.stopped or result.exited for result in failed.values()):
         summary = "It was stopped before it finished, and no worker reports a failure"
         return Verdict("unknown", None, summary, (), "restart", "Restart all workers together.")
     return Verdict("none", None, "The logs show no failure", (), "none", "Nothing needs doing.")
 
 
-def _saved_nothing_new(results: Iterable[Testimony]) -> bool:
+def _saved_nothing_new(results: Iterable[WorkerResult]) -> bool:
     """Only a trainer that reports its checkpoints can be known to have made none."""
     everyone = list(results)
     resumed = any(result.resumed is not None for result in everyone)

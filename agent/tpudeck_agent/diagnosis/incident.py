@@ -46,7 +46,7 @@ class Incident:
         self.detail = message_of(line)[:900]
         self.evidence = [clip(line)]
         self.exception = ""
-        self.suspected = rule is rules.DATA_ENDED  # see Testimony.suspected
+        self.suspected = rule is rules.DATA_ENDED  # see WorkerResult.suspected
         self.at: float | None = None
         self.logged_at: float | None = None
         self.steps_since = 0

@@ -10,7 +10,7 @@ from tpudeck_agent.diagnosis.incident import Incident
 from tpudeck_agent.diagnosis.incident_log import IncidentLog
 from tpudeck_agent.diagnosis.text import FATAL_LINE, after_bar, clip, one_line, plain
 from tpudeck_agent.diagnosis.tracebacks import HEADER
-from tpudeck_agent.diagnosis.verdict import Testimony
+from tpudeck_agent.diagnosis.verdict import WorkerResult
 from tpudeck_agent.steps import Reading
 
 _MAX_REDRAWS = 4
@@ -19,7 +19,7 @@ _LAST_WORDS = 10  # lines that a shell or a logger may print after a crash
 _DIED = re.compile(r": line \d+: +\d+ (Segmentation fault|Abort|Bus error|Illegal instr|Killed)")
 
 
-class Examiner:
+class FailureReader:
     def __init__(self) -> None:
         self._log = IncidentLog()
         self._step: int | None = None
@@ -65,7 +65,7 @@ class Examiner:
             for incident in log.incidents
         )
 
-    def testimony(
+    def result(
         self,
         code: int | None = None,
         *,
@@ -74,7 +74,7 @@ class Examiner:
         oom_killed: bool | None = False,
         raised: bool = False,
         by_epoch: bool = False,
-    ) -> Testimony:
+    ) -> WorkerResult:
         """How its attempt has gone so far.
 
         `code` is the exit status, negative or 128+N for a signal. `stopped` says that tpudeck
@@ -85,7 +85,7 @@ class Examiner:
         ending = Ending(code, exited or code is not None, stopped, oom_killed)
         cause = choose(self._log, ending)
         finished = bool(self._log.finished) or (self._is_at_the_end() and not by_epoch)
-        result = Testimony(
+        result = WorkerResult(
             succeeded=not raised and self._succeeded(ending),
             finished=finished,
             code=code,

@@ -9,7 +9,7 @@ punctuation, so `resource exhausted` also finds `RESOURCE_EXHAUSTED:`. `*` stand
 
 from typing import NamedTuple
 
-from tpudeck_agent.diagnosis.verdict import Action, Kind, Standing
+from tpudeck_agent.diagnosis.verdict import Action, Kind, Strength
 
 
 class Rule(NamedTuple):
@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     advice: str = ""
     anywhere: str = ""  # phrases that mean it on any line
     in_errors: str = ""  # phrases that mean it only in an exception or an error line
-    strength: Standing = "cause"
+    strength: Strength = "cause"
 
 
 _RESUME = "Recreate the slice if it is gone, and resume from the last checkpoint."

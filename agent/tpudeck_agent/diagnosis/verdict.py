@@ -24,7 +24,7 @@ Kind = Literal[
 Action = Literal["restart", "recreate", "wait", "stop", "none"]
 
 # How well a worker's result explains the whole gang's failure, from best to worst.
-Standing = Literal[
+Strength = Literal[
     "cause",  # a recognised failure of its own
     "killed",  # ended from outside, with nothing to say
     "vague",  # a failure that a peer could also have provoked
@@ -46,11 +46,11 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Testimony:
+class WorkerResult:
     """How one attempt ended on one worker. The default is that of a worker never heard from."""
 
     succeeded: bool = False
-    standing: Standing = "silent"  # its strength
+    standing: Strength = "silent"  # its strength
     kind: Kind = "none"
     summary: str = ""
     evidence: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tpudeck_agent.diagnosis import Testimony, Verdict
+from tpudeck_agent.diagnosis import Verdict, WorkerResult
 from tpudeck_agent.protocol.codec import decode as decode
 from tpudeck_agent.protocol.codec import encode as encode
 from tpudeck_agent.protocol.codec import loads as loads
@@ -200,7 +200,7 @@ class Order:
 class Exit:
     code: int | None  # negative for a signal; None if the runner or the host died first
     interrupted: bool = False  # it had been sent SIGTERM, so even 0 is no success
-    testimony: Testimony = Testimony()
+    testimony: WorkerResult = WorkerResult()
     frozen: bool = False  # it was found stopped by a signal
     stack: tuple[str, ...] = ()  # the innermost frames of its main thread, if they were asked for
 

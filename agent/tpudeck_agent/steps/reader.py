@@ -67,7 +67,7 @@ class StepReader:
             latest = _merge(latest, self._drawing(drawing))
         return latest
 
-    def unfiled(self) -> list[Figures]:
+    def pending_values(self) -> list[Figures]:
         """The numbers that wait for a bar's next drawing, under the step of its last."""
         return [] if self._last_step is None else list(self._tracker.pending.waiting)
 

@@ -12,8 +12,8 @@ from tpudeck.services import Services
 from tpudeck.workloads.copying import Copier, logs_of
 from tpudeck.workloads.memory import workload_of
 from tpudeck_agent import diagnosis
-from tpudeck_agent.diagnosis import Testimony, Verdict
-from tpudeck_agent.diagnosis.verdict import Standing
+from tpudeck_agent.diagnosis import Verdict, WorkerResult
+from tpudeck_agent.diagnosis.verdict import Strength
 from tpudeck_agent.steps import StepReader
 
 LAST_LINES = 400  # of each container
@@ -39,11 +39,11 @@ async def diagnose(
         *await copier.archived(attempt),
         *(copier.source(log) for log in failed[:_FIRST_TO_FAIL]),
     }
-    testimonies = dict.fromkeys(range(workload.workers), Testimony())
+    results = dict.fromkeys(range(workload.workers), WorkerResult())
     for source in sorted(sources):
-        said = await _testimony(services, source, lives.get(source.disk))
-        testimonies[source.worker] = min(said, testimonies[source.worker], key=_weight)
-    verdict = diagnosis.conclude(testimonies)
+        said = await _worker_result(services, source, lives.get(source.disk))
+        results[source.worker] = min(said, results[source.worker], key=_weight)
+    verdict = diagnosis.conclude(results)
     if killed := next((log for log in failed if log.life.oom_killed), None):
         told = f"{killed.pod.name}: {killed.life.container} was OOMKilled"
         return dataclasses.replace(verdict, evidence=(*verdict.evidence, told))
@@ -53,24 +53,24 @@ async def diagnose(
     return None if verdict.kind == "none" else verdict
 
 
-def _weight(said: Testimony) -> int:
+def _weight(said: WorkerResult) -> int:
     """Which of a pod's containers speaks for it."""
-    return get_args(Standing).index(said.standing)
+    return get_args(Strength).index(said.standing)
 
 
-async def _testimony(services: Services, source: Source, life: Life | None) -> Testimony:
+async def _worker_result(services: Services, source: Source, life: Life | None) -> WorkerResult:
     journal, pages = await services.archive.journal(source), services.archive.pages(source.run)
-    reader, examiner, breather = StepReader(), diagnosis.Examiner(), Breather()
+    reader, failures, breather = StepReader(), diagnosis.FailureReader(), Breather()
     read = journal.head - LAST_LINES
     while read < journal.head and (
         entries := await pages.of_journal(journal.id, read, journal.head)
     ):
         for entry in entries:
-            examiner.feed(entry.text, entry.time / SECOND, reader.feed(entry.text))
+            failures.feed(entry.text, entry.time / SECOND, reader.feed(entry.text))
             await breather.breathe()
         read = entries[-1].number
     if life is None:
-        return examiner.testimony(oom_killed=None)
+        return failures.result(oom_killed=None)
     code = _SIGKILLED if life.oom_killed else life.code
-    said: Testimony = examiner.testimony(code, stopped=life.stopped, oom_killed=life.oom_killed)
+    said: WorkerResult = failures.result(code, stopped=life.stopped, oom_killed=life.oom_killed)
     return said
