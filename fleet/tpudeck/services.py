@@ -36,7 +36,7 @@ class Services:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets(self.settings, lambda: self.runs.id)
+        return Secrets(self.settings, lambda: self.runs.id, self.providers.session)
 
     async def workers(self) -> "Workers":
         """Loaded at first use and off the event loop, as asyncssh is slow to import."""

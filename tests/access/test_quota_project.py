@@ -9,7 +9,7 @@ import pytest
 from tests.support.lab import ZONE
 from tpudeck import Fleet, SliceSpec
 from tpudeck.cloud import credentials
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 from tpudeck.errors import AuthError
 
 PAYER = "second-project"
@@ -42,10 +42,10 @@ async def test_gclouds_setting_reaches_every_call_and_refusals_name_it(lab, monk
 
     lab.emulator.set_api("cloudbilling.googleapis.com", enabled=False, project=PAYER)
     with pytest.raises(AuthError, match=r"enable cloudbilling.googleapis.com --project \d+"):
-        await Apis().get("read prices", "cloudbilling/v1", "services/6F81-5844-456A/skus")
+        await Session().get("read prices", "cloudbilling/v1", "services/6F81-5844-456A/skus")
     lab.emulator.deny("serviceusage.services.use", project=PAYER)
     with pytest.raises(AuthError, match=f"quota project, {PAYER}.*serviceUsageConsumer"):
-        await Apis().get("look", "compute", "projects/emulated-project")
+        await Session().get("look", "compute", "projects/emulated-project")
 
 
 async def test_default_credentials_keep_their_own(lab, monkeypatch):
@@ -58,5 +58,5 @@ async def test_default_credentials_keep_their_own(lab, monkeypatch):
     default.write_text(json.dumps({"type": "authorized_user", **person}))
     monkeypatch.delenv("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE")
     monkeypatch.setenv("CLOUDSDK_BILLING_QUOTA_PROJECT", "another")
-    await Apis().get("look", "compute", "projects/emulated-project")
+    await Session().get("look", "compute", "projects/emulated-project")
     assert lab.emulator.traffic()[-1]["quota_project"] == PAYER

@@ -59,7 +59,7 @@ async def test_a_bucket_is_made_beside_its_slice_and_only_whole_checkpoints_coun
     lab, fleet, services
 ):
     box = await fleet.up(SliceSpec("box", "v4-8", (ZONE,), service_account=TRAINER))
-    buckets, said = Buckets(services.settings), []
+    buckets, said = Buckets(services.settings, Session()), []
     assert not await buckets.exists("gs://results")
     assert "is in us-central2" in lab("bucket", "create", "box", "gs://results").stderr
     await buckets.create_for(box.slice, "gs://results", said.append)
@@ -84,7 +84,7 @@ async def test_a_bucket_is_made_beside_its_slice_and_only_whole_checkpoints_coun
 
 async def test_a_new_bucket_has_no_public_objects_and_a_strangers_is_not_taken_over(lab, services):
     lab.emulator.add_project("strangers")
-    session, buckets = Session(), Buckets(services.settings)
+    session, buckets = Session(), Buckets(services.settings, Session())
     await session.send("create", "storage", "POST b", {"name": "taken"}, project="strangers")
     with pytest.raises(Conflict, match="taken outside emulated-project"):
         await buckets.create("gs://taken", "us-east5")

@@ -4,7 +4,6 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from tpudeck.cloud.session import Apis
 from tpudeck.errors import InvalidInput
 from tpudeck.model import hardware
 from tpudeck.model.slices import SliceSpec
@@ -31,7 +30,8 @@ async def runtimes(services: Services, zone: str | None = None) -> list[str]:
     project = services.settings.require_project()
     await services.providers.check_zone(project, zone)
     path = f"projects/{project}/locations/{zone}/runtimeVersions"
-    found = await Apis().items(f"list the runtimes of {zone}", "tpu", path, "runtimeVersions")
+    doing = f"list the runtimes of {zone}"
+    found = await services.providers.session.items(doing, "tpu", path, "runtimeVersions")
     return sorted(entry["version"] for entry in found)
 
 

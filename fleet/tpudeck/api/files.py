@@ -111,7 +111,7 @@ class Files:
     def _buckets(self) -> "Buckets":
         from tpudeck.cloud.buckets import Buckets
 
-        return Buckets(self._services.settings)
+        return Buckets(self._services.settings, self._services.providers.session)
 
     async def _fetch(
         self,

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpudeck.api.targets import Target, Targets
-from tpudeck.cloud.session import Apis
 from tpudeck.concurrency import cancel
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.hosts import logins, ssh_config
@@ -97,7 +96,7 @@ class Hosts:
         self, names: Sequence[str], program: Sequence[str], zone: str | None = None
     ) -> dict[str, str]:
         """OpenSSH's hosts for these slices, or for all. `program` is one that calls `relay`."""
-        settings, apis, hosts = self._services.settings, Apis(), {}
+        settings, session, hosts = self._services.settings, self._services.providers.session, {}
         project = settings.require_project()
         stock = await self._services.inventory.refresh(project)
         every = [known.slice for known in stock.known if "ssh" not in known.slice.unable]
@@ -106,7 +105,8 @@ class Hosts:
         users: dict[str | None, str] = {}
         for slice in chosen or [each for each in every if zone in (None, each.ref.zone)]:
             if (switch := slice.metadata.get(logins.SWITCH)) not in users:
-                users[switch] = (await logins.look_up(settings, apis, project, slice.metadata)).user
+                login = await logins.look_up(settings, session, project, slice.metadata)
+                users[switch] = login.user
             if not users[switch]:
                 raise Conflict(
                     "OS Login has no user for you yet, and makes one with your first key."

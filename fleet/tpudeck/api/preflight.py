@@ -7,7 +7,7 @@ from tpudeck.cloud import permissions, quotas
 from tpudeck.cloud.additions import network_config
 from tpudeck.cloud.buckets import Buckets, split
 from tpudeck.cloud.credentials import find_source
-from tpudeck.cloud.session import Apis, status_of
+from tpudeck.cloud.session import Session, status_of
 from tpudeck.config.settings import Settings
 from tpudeck.errors import AuthError, CloudError, HostError, InvalidInput, TpudeckError
 from tpudeck.hosts import logins
@@ -35,11 +35,11 @@ async def check(
     bucket: str | None = None,
 ) -> list[Check]:
     """For the slice if it exists, and otherwise for creating one."""
-    settings, apis = services.settings, Apis()
+    settings, session = services.settings, services.providers.session
     wanted = hardware.parse(accelerator) if accelerator else None
     if bucket := bucket or settings.bucket:
         split(bucket)
-    account, first = await _who_and_where(services.settings, apis)
+    account, first = await _who_and_where(services.settings, session)
     if not settings.project or any(each.ok is False for each in first):
         return first
     project, checks = settings.project, dict[str, Awaitable[Check]]()
@@ -57,7 +57,9 @@ async def check(
         first.append(Check("slice", None, f"{slice_name} does not exist yet, so was not tried."))
     zone = slice.ref.zone if slice else zone or settings.zone
     region = zone.rpartition("-")[0] if zone else None
-    os_login = await logins.uses_os_login(settings, apis, project, slice.metadata if slice else {})
+    os_login = await logins.uses_os_login(
+        settings, session, project, slice.metadata if slice else {}
+    )
 
     if slice:
         provider, hosts = services.providers.of_hosts(slice.ref), slice.hosts
@@ -66,15 +68,15 @@ async def check(
     else:
         provider, hosts = services.providers.with_hosts[0], 1
     needs = provider.needs(hosts)
-    checks[permissions.APIS] = permissions.apis_on(apis, project, os_login, needs)
+    checks[permissions.APIS] = permissions.apis_on(session, project, os_login, needs)
     iap = settings.ssh_route == "iap"
     checks[permissions.PERMISSIONS] = permissions.permissions(
-        apis, project, account, os_login, iap, needs
+        session, project, account, os_login, iap, needs
     )
     if slice:
         config = network_config(slice.blueprint)
         if not config.get("enableExternalIps"):
-            checks[network.OUTBOUND] = network.outbound(apis, project, slice.ref.region, config)
+            checks[network.OUTBOUND] = network.outbound(session, project, slice.ref.region, config)
         checks[network.SSH] = _reach(services, slice)
     else:
         if zone and wanted:
@@ -83,15 +85,15 @@ async def check(
         else:
             checks[needs.quota] = _unasked(needs.quota, "It needs an accelerator and a zone.")
         if region:
-            checks[quotas.ADDRESSES] = quotas.addresses(apis, project, region, hosts)
-        checks[network.SSH] = network.firewall(apis, settings, project)
+            checks[quotas.ADDRESSES] = quotas.addresses(session, project, region, hosts)
+        checks[network.SSH] = network.firewall(session, settings, project)
     found = list(await asyncio.gather(*(or_unknown(*each) for each in checks.items())))
     if bucket:
-        yours = permissions.bucket_for_you(apis, bucket, account, region)
+        yours = permissions.bucket_for_you(session, bucket, account, region)
         found.append(await or_unknown(permissions.BUCKET, yours))
         if found[-1].ok:
             theirs = permissions.bucket_for_hosts(
-                apis, Buckets(services.settings, apis), project, bucket, slice
+                session, Buckets(services.settings, session), project, bucket, slice
             )
             found.append(await or_unknown(permissions.HOSTS, theirs))
     return first + found
@@ -101,12 +103,12 @@ async def _unasked(name: str, how: str) -> Check:
     return Check(name, None, how)
 
 
-async def _who_and_where(settings: Settings, apis: Apis) -> tuple[str | None, list[Check]]:
+async def _who_and_where(settings: Settings, session: Session) -> tuple[str | None, list[Check]]:
     project, account = settings.project, None
     where = Check("project", False, "No project is set.", "gcloud config set project PROJECT")
     try:
-        source, account = find_source(), await apis.account()
-        where = await _project(apis, project) if project else where
+        source, account = find_source(), await session.account()
+        where = await _project(session, project) if project else where
     except AuthError as error:
         default = "application-default " * _uses_default_credentials()
         return None, [Check("credentials", False, str(error), f"gcloud auth {default}login")]
@@ -123,10 +125,12 @@ def _uses_default_credentials() -> bool:
         return False
 
 
-async def _project(apis: Apis, project: str) -> Check:
+async def _project(session: Session, project: str) -> Check:
     """Google answers alike for a project that does not exist and for one that is not yours."""
     try:
-        found = await apis.get(f"look up {project}", "cloudresourcemanager", f"projects/{project}")
+        found = await session.get(
+            f"look up {project}", "cloudresourcemanager", f"projects/{project}"
+        )
     except CloudError as error:
         if status_of(error) == 401:
             raise

@@ -10,7 +10,8 @@ from tpudeck.services import Services
 class Project:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.secrets, self.buckets = services.secrets, Buckets(services.settings)
+        self.secrets = services.secrets
+        self.buckets = Buckets(services.settings, services.providers.session)
 
     async def preflight(
         self,

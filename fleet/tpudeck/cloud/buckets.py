@@ -16,6 +16,7 @@ from tpudeck.model.slices import Slice
 from tpudeck_agent.tasks import checkpoints
 
 if TYPE_CHECKING:
+    from tpudeck.cloud.objects import Objects
     from tpudeck.cloud.rest import Rest
     from tpudeck.cloud.storage import BucketBlobs
 
@@ -32,8 +33,8 @@ def split(url: str) -> tuple[str, str]:
 
 
 class Buckets:
-    def __init__(self, settings: Settings, session: Session | None = None) -> None:
-        self._settings, self._session = settings, session or Session()
+    def __init__(self, settings: Settings, session: Session) -> None:
+        self._settings, self._session = settings, session
 
     async def create(self, url: str, region: str) -> str:
         """Create a bucket, or find it. Returns its location, which may then be another."""
@@ -139,6 +140,16 @@ class Buckets:
         self._settings.require_writable()
         blobs, name = await self._object(url)
         await in_thread(lambda: blobs.write(name, data))
+
+    async def open(self, bucket: str) -> "Objects":
+        """Return what streams files to and from a bucket. Its methods block."""
+
+        def load(rest: "Rest") -> "Objects":
+            with LOADING:
+                from tpudeck.cloud.objects import Objects
+            return Objects(bucket, rest)
+
+        return await self._session.call(load)
 
     async def newest_checkpoint(self, url: str) -> int | None:
         """Find the highest complete step in a folder, without listing any step's many files."""

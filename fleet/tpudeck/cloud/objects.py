@@ -36,8 +36,8 @@ class _Body:
 
 
 class Objects:
-    def __init__(self, bucket: str, rest: Rest | None = None) -> None:
-        self._bucket, self._rest = bucket, rest or Rest()
+    def __init__(self, bucket: str, rest: Rest) -> None:
+        self._bucket, self._rest = bucket, rest
 
     def put(self, entry: dict[str, Any], name: str, count: Count) -> None:
         """Store a file, which is given as an entry of `transfer`, under that name."""

@@ -23,11 +23,9 @@ _SHORTEST_TOKEN = 20
 
 
 class Secrets:
-    def __init__(
-        self, settings: Settings, store_id: Callable[[], str], session: Session | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, store_id: Callable[[], str], session: Session) -> None:
         """`store_id` stands for the user where the login names no account."""
-        self._settings, self._store_id, self._session = settings, store_id, session or Session()
+        self._settings, self._store_id, self._session = settings, store_id, session
 
     async def create(self, name: str, value: str, replace: bool = False) -> bool:
         """Store a secret, or a new value of one. Returns whether another value was replaced.

@@ -89,6 +89,3 @@ class Session:
     async def account(self) -> str | None:
         """Return the email address of whoever is logged in, if the login tells it."""
         return await self.call(lambda rest: rest.account())
-
-
-Apis = Session

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpudeck.cloud.buckets import Buckets, split
-from tpudeck.concurrency import LOADING, gathered, in_thread
+from tpudeck.concurrency import gathered, in_thread
 from tpudeck.errors import InvalidInput, NotFound, TpudeckError
 from tpudeck.hosts import local_files
 from tpudeck.model.progress import Say
@@ -45,7 +45,7 @@ async def upload(buckets: Buckets, local: str | Path, url: str, say: Say) -> Non
             )
         copies.append(partial(put, entry, whole))
     total = sum(entry["size"] for entry in files)
-    await _perform(bucket, copies, local_files.Progress("Sent", total, say))
+    await _perform(await buckets.open(bucket), copies, local_files.Progress("Sent", total, say))
 
 
 async def download(
@@ -73,13 +73,15 @@ async def download(
         if not stored["name"].endswith("/"):
             written.append(path)
     total = sum(int(stored["size"]) for stored in found)
-    await _perform(bucket, copies, local_files.Progress("Received", total, say))
+    await _perform(await buckets.open(bucket), copies, local_files.Progress("Received", total, say))
     return written
 
 
-async def _perform(bucket: str, copies: Sequence[Copy], progress: local_files.Progress) -> None:
+async def _perform(
+    objects: "Objects", copies: Sequence[Copy], progress: local_files.Progress
+) -> None:
     """Make several copies at a time. A failure or a cancellation ends those that are under way."""
-    objects, waiting = await in_thread(partial(_open, bucket)), iter(copies)
+    waiting = iter(copies)
     loop, abandoned = asyncio.get_running_loop(), threading.Event()
 
     def count(size: int) -> None:
@@ -97,9 +99,3 @@ async def _perform(bucket: str, copies: Sequence[Copy], progress: local_files.Pr
         raise TpudeckError(f"Could not copy on this machine: {error}.") from error
     finally:
         abandoned.set()
-
-
-def _open(bucket: str) -> "Objects":
-    with LOADING:
-        from tpudeck.cloud.objects import Objects
-    return Objects(bucket)

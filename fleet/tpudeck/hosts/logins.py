@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from tpudeck.cloud.session import Apis, Json
+from tpudeck.cloud.session import Json, Session
 from tpudeck.config.settings import Settings
 from tpudeck.errors import AuthError, CloudError
 from tpudeck.model.progress import Say
@@ -44,36 +44,41 @@ def remembered(settings: Settings, project: str, metadata: Mapping[str, str]) ->
 
 
 async def uses_os_login(
-    settings: Settings, apis: Apis, project: str, metadata: Mapping[str, str]
+    settings: Settings, session: Session, project: str, metadata: Mapping[str, str]
 ) -> bool:
-    note = await _with_switches(settings, apis, project, metadata)
+    note = await _with_switches(settings, session, project, metadata)
     return _login(settings, note, metadata).os_login
 
 
 async def look_up(
-    settings: Settings, apis: Apis, project: str, metadata: Mapping[str, str]
+    settings: Settings, session: Session, project: str, metadata: Mapping[str, str]
 ) -> Login:
     """Find the login without changing anything. Its user is empty if OS Login has none yet."""
-    note = await _with_switches(settings, apis, project, metadata)
+    note = await _with_switches(settings, session, project, metadata)
     if _login(settings, note, metadata).os_login:
-        note = replace(note, user=_user_in(await _profile(apis, project)))
+        note = replace(note, user=_user_in(await _profile(session, project)))
     return _login(settings, note, metadata)
 
 
 async def prepare(
-    settings: Settings, project: str, metadata: Mapping[str, str], key: str, say: Say
+    settings: Settings,
+    session: Session,
+    project: str,
+    metadata: Mapping[str, str],
+    key: str,
+    say: Say,
 ) -> tuple[Login, bool]:
     """Add the key to OS Login, if that is in use. Return the login, and whether the key is new."""
-    apis, new = Apis(), False
-    note = await _with_switches(settings, apis, project, metadata)
+    new = False
+    note = await _with_switches(settings, session, project, metadata)
     if _login(settings, note, metadata).os_login:
-        profile = await _profile(apis, project)
+        profile = await _profile(session, project)
         held = [entry.get("key", "") for entry in profile.get("sshPublicKeys", {}).values()]
         if new := not (_user_in(profile) and any(key in text for text in held)):
             say("Adding tpudeck's SSH key to your OS Login profile.")
-            request = f"POST {await _name(apis)}:importSshPublicKey"
+            request = f"POST {await _name(session)}:importSshPublicKey"
             body, doing = {"key": f"{key} tpudeck"}, "add tpudeck's SSH key to OS Login"
-            reply = await apis.send(doing, "oslogin", request, body, projectId=project)
+            reply = await session.send(doing, "oslogin", request, body, projectId=project)
             profile = reply.get("loginProfile", {})
         if not (user := _user_in(profile)):
             raise AuthError(
@@ -112,22 +117,22 @@ def _login(settings: Settings, note: _Remembered, metadata: Mapping[str, str]) -
 
 
 async def _with_switches(
-    settings: Settings, apis: Apis, project: str, metadata: Mapping[str, str]
+    settings: Settings, session: Session, project: str, metadata: Mapping[str, str]
 ) -> _Remembered:
     """Add the project's switches. A person who may not read them can still get in."""
     note = _read(settings, project)
     if settings.ssh_login == "metadata" or metadata.get(SWITCH, "").lower() == "false":
         return note
     with contextlib.suppress(CloudError):
-        if found := await apis.get(f"read {project}", "compute", f"projects/{project}"):
+        if found := await session.get(f"read {project}", "compute", f"projects/{project}"):
             items = found.get("commonInstanceMetadata", {}).get("items", ())
             switches = {i["key"]: i.get("value", "") for i in items if i["key"].startswith(SWITCH)}
             return replace(note, switches=switches)
     return note
 
 
-async def _name(apis: Apis) -> str:
-    if not (account := await apis.account()):
+async def _name(session: Session) -> str:
+    if not (account := await session.account()):
         raise AuthError(
             "OS Login needs your account's address, which these credentials do not tell."
             " Set CLOUDSDK_CORE_ACCOUNT to it."
@@ -135,9 +140,9 @@ async def _name(apis: Apis) -> str:
     return f"users/{quote(account, safe='@')}"
 
 
-async def _profile(apis: Apis, project: str) -> Json:
-    path = f"{await _name(apis)}/loginProfile"
-    return await apis.get("read your OS Login profile", "oslogin", path, projectId=project) or {}
+async def _profile(session: Session, project: str) -> Json:
+    path = f"{await _name(session)}/loginProfile"
+    return await session.get("read your OS Login profile", "oslogin", path, projectId=project) or {}
 
 
 def _user_in(profile: Json) -> str:

@@ -51,7 +51,8 @@ async def deploy(
 ) -> None:
     """An upgrade replaces the VM, which holds nothing that is not in the bucket."""
     await orders.check_bucket(services.runs, bucket)
-    instances, name = PlainVms(services.settings.require_project()), vm_name(bucket)
+    instances = PlainVms(services.settings.require_project(), services.providers.session)
+    name = vm_name(bucket)
     existing = await _existing(instances, name)
     zone = zone or (_zone_of(existing[0]) if existing else services.settings.zone)
     if not zone:
@@ -104,7 +105,8 @@ async def deploy(
 
 async def remove(services: Services, bucket: str, say: Say) -> bool:
     """Returns whether there was one."""
-    instances, name = PlainVms(services.settings.require_project()), vm_name(bucket)
+    instances = PlainVms(services.settings.require_project(), services.providers.session)
+    name = vm_name(bucket)
     existing = await _existing(instances, name)
     for zone in map(_zone_of, existing):
         say(f"Deleting {name} in {zone}.")

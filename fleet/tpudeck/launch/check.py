@@ -60,7 +60,7 @@ async def check(
     await names.check(services, spec, slice)
     await services.secrets.require(spec.secret_variables.values())
     granted = await services.secrets.granted(spec.secret_variables.values(), slice)
-    await regions.check(slice, spec, bucket, say)
+    await regions.check(services.providers.session, slice, spec, bucket, say)
     allowed = await budget.allow(services, slice, spec, previous, say)
     spec = _with_absolute_collect_to(spec, bucket)
     if spec.sync is not None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from string import Template
 from typing import Any
 
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 from tpudeck.errors import CloudError, CrossRegion
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunSpec
@@ -47,12 +47,10 @@ def mismatch(name: str, bucket: Mapping[str, Any], slice: Slice) -> str | None:
     return f"gs://{name} is in {where}, but {slice.ref.name} {' and '.join(places)}."
 
 
-async def check(slice: Slice, spec: RunSpec, store: str | None, say: Say) -> None:
-    apis = Apis()
-
+async def check(session: Session, slice: Slice, spec: RunSpec, store: str | None, say: Say) -> None:
     async def compare(name: str) -> str | None:
         try:
-            return mismatch(name, await _describe(apis, name), slice)
+            return mismatch(name, await _describe(session, name), slice)
         except CloudError as error:
             say(f"Warning: gs://{name} may be in another region, which is billed. {error}")
             return None
@@ -64,8 +62,8 @@ async def check(slice: Slice, spec: RunSpec, store: str | None, say: Say) -> Non
         say(f"Warning: {text} Every byte between regions is billed.")
 
 
-async def _describe(apis: Apis, name: str) -> dict[str, Any]:
+async def _describe(session: Session, name: str) -> dict[str, Any]:
     doing = f"look up gs://{name}"
-    if (bucket := await apis.get(doing, "storage", f"b/{name}")) is None:
+    if (bucket := await session.get(doing, "storage", f"b/{name}")) is None:
         raise CloudError(f"Could not {doing}: The specified bucket does not exist.")
     return bucket

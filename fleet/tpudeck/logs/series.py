@@ -46,7 +46,7 @@ class _Series:
     def all_points(self) -> list[Metric]:
         """Return the points, with the numbers whose step the next line may still correct."""
         points = self.points.copy()
-        for figures in self._reader.unfiled() if points else ():
+        for figures in self._reader.pending_values() if points else ():
             _add_figures(points, figures, points[-1].time, points[-1].attempt)
         return points
 

@@ -54,7 +54,8 @@ async def login(services: Services, project: str, slice: Slice | None, say: Say)
         return logins.remembered(services.settings, project, slice.metadata)
     key = (await services.workers()).public_key()
     metadata = slice.metadata if slice else {}
-    return (await logins.prepare(services.settings, project, metadata, key, say))[0]
+    session = services.providers.session
+    return (await logins.prepare(services.settings, session, project, metadata, key, say))[0]
 
 
 async def refit(services: Services, slice: Slice, fitting: Fitting, news: str, say: Say) -> Slice:
@@ -88,7 +89,9 @@ async def _admit(services: Services, slice: Slice, say: Say) -> bool:
     settings, project, workers = services.settings, slice.ref.project, await services.workers()
     before, key = logins.remembered(settings, project, slice.metadata), workers.public_key()
     slice = await _seen_again(services.inventory, slice)
-    login, new = await logins.prepare(settings, project, slice.metadata, key, say)
+    login, new = await logins.prepare(
+        settings, services.providers.session, project, slice.metadata, key, say
+    )
     if not login.os_login and not has_key(slice.metadata, login.user, key):
         news, new = f"Adding tpudeck's SSH key to {slice.ref.name}.", True
         await refit(services, slice, Fitting(login.user, key), news, say)

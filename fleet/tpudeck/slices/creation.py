@@ -14,7 +14,7 @@ from tpudeck.cloud import quotas
 from tpudeck.cloud.additions import fitted, network_config
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
-from tpudeck.cloud.session import Apis
+from tpudeck.cloud.session import Session
 from tpudeck.concurrency import to_the_end
 from tpudeck.errors import (
     CloudError,
@@ -83,7 +83,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     for ref, blueprint in designs.items():
         verb, lineage = "Queueing" if QUEUE in blueprint else "Creating", secrets.token_hex(8)
         try:
-            await _check_network(ref, blueprint, hosts, say)
+            await _check_network(services.providers.session, ref, blueprint, hosts, say)
             say(f"{verb} {spec.name}, {wording.a(spec.pricing)} {hardware}, in {ref.zone}.")
             made = await _create(services, ref, fitted(blueprint, fitting), lineage, say)
             if spec.queued or made.state == "ready":
@@ -154,9 +154,11 @@ async def _clear_away(services: Services, ref: SliceRef, lineage: str, say: Say)
         say(f"{error} `tpudeck down {ref.name} --zone {ref.zone}` removes anything that is left.")
 
 
-async def _check_network(ref: SliceRef, blueprint: dict[str, Any], hosts: int, say: Say) -> None:
+async def _check_network(
+    session: Session, ref: SliceRef, blueprint: dict[str, Any], hosts: int, say: Say
+) -> None:
     """Google would say so only after the wait in the queue. A check without an answer passes."""
-    config, where = network_config(blueprint), (Apis(), ref.project, ref.region)
+    config, where = network_config(blueprint), (session, ref.project, ref.region)
     external = config.get("enableExternalIps")
     try:
         async with asyncio.timeout(_CHECK_SECONDS):

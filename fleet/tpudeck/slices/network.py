@@ -3,7 +3,7 @@
 import ipaddress
 import re
 
-from tpudeck.cloud.session import Apis, Json
+from tpudeck.cloud.session import Json, Session
 from tpudeck.config.settings import Settings
 from tpudeck.hosts.proxies import iap_is_at_hand
 from tpudeck.hosts.ssh_errors import IAP_RANGE, firewall_fix
@@ -16,7 +16,7 @@ def _leaf(link: str) -> str:
     return link.rpartition("/")[2]
 
 
-async def outbound(apis: Apis, project: str, region: str, config: Json) -> Check:
+async def outbound(session: Session, project: str, region: str, config: Json) -> Check:
     """`config` is a node's networkConfig. A shared network lives in another project."""
     network, subnet = config.get("network") or "default", config.get("subnetwork") or ""
     if shared := re.search(r"projects/([^/]+)", subnet or network):
@@ -24,10 +24,10 @@ async def outbound(apis: Apis, project: str, region: str, config: Json) -> Check
     # Left unnamed, it is the network's automatic one, which has the network's name.
     subnet, where = _leaf(subnet or network), f"projects/{project}/regions/{region}"
     doing = f"read the network in {region}"
-    if not (found := await apis.get(doing, "compute", f"{where}/subnetworks/{subnet}")):
+    if not (found := await session.get(doing, "compute", f"{where}/subnetworks/{subnet}")):
         return Check(OUTBOUND, None, f"{region} has no subnetwork called {subnet} to look at.")
     network = _leaf(found["network"])
-    for router in await apis.items(doing, "compute", f"{where}/routers", "items"):
+    for router in await session.items(doing, "compute", f"{where}/routers", "items"):
         for nat in router.get("nats", ()) if _leaf(router["network"]) == network else ():
             chosen = [_leaf(each["name"]) for each in nat.get("subnetworks", ())]
             everywhere = nat.get("sourceSubnetworkIpRangesToNat", "").startswith("ALL_")
@@ -47,14 +47,14 @@ async def outbound(apis: Apis, project: str, region: str, config: Json) -> Check
     )
 
 
-async def firewall(apis: Apis, settings: Settings, project: str) -> Check:
+async def firewall(session: Session, settings: Settings, project: str) -> Check:
     """With no slice to try, the default network's rules are the best guide."""
     if settings.ssh_route in ("internal", "bastion") or (
         settings.ssh_route == "auto" and settings.ssh_bastion
     ):
         return Check(SSH, None, "Only a slice can show whether your route works. Name one.")
     path = f"projects/{project}/global/firewalls"
-    rules = await apis.items("read the firewall", "compute", path, "items")
+    rules = await session.items("read the firewall", "compute", path, "items")
     sources = [
         ipaddress.ip_network(source, strict=False)
         for rule in rules

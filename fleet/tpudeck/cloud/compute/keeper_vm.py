@@ -12,8 +12,8 @@ _IMAGE = "projects/debian-cloud/global/images/family/debian-12"  # for its Pytho
 
 
 class PlainVms:
-    def __init__(self, project: str, session: Session | None = None) -> None:
-        self._project, self._calls = project, Calls(session or Session())
+    def __init__(self, project: str, session: Session) -> None:
+        self._project, self._calls = project, Calls(session)
 
     async def named(self, name: str) -> list[Json]:
         """Find the VMs of that name, in every zone."""
