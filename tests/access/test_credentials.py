@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.lab import ZONE
 from tpudeck import Fleet, SliceSpec
-from tpudeck.cloud import clients, failures
+from tpudeck.cloud import failures, login
 from tpudeck.errors import AuthError, CloudUnavailable
 
 EMAIL = "user@example.com"
@@ -96,4 +96,4 @@ def test_gcloud_without_a_network_is_an_outage_and_not_a_lapsed_login(
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setenv("CLOUDSDK_CORE_ACCOUNT", "offline@example.com")
     with pytest.raises(kind), failures.explained("log in", "oauth2"):
-        clients.credentials().refresh(None)
+        login.credentials().refresh(None)

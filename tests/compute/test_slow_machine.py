@@ -8,7 +8,7 @@ import pytest
 from tests.compute.conftest import GPU_ZONE, PROJECT
 from tpudeck import SliceSpec
 from tpudeck.cloud.compute import calls
-from tpudeck.cloud.compute.keeper_vm import PlainVms
+from tpudeck.cloud.compute.keeper_vm import KeeperVms
 from tpudeck.cloud.session import Session
 
 
@@ -28,7 +28,7 @@ def slow_import(monkeypatch):
 
 async def test_a_keepers_vm_is_made(lab, slow_import):
     slow_import()
-    await (vms := PlainVms(PROJECT, Session())).create(GPU_ZONE, "small", None, {}, {})
+    await (vms := KeeperVms(PROJECT, Session())).create(GPU_ZONE, "small", None, {}, {})
     assert [vm["status"] for vm in await vms.named("small")] == ["RUNNING"]
 
 

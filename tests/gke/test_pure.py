@@ -172,7 +172,7 @@ def test_a_jobset_is_submitted_again_without_what_its_admission_added():
         pod["metadata"]["labels"]["kueue.x-k8s.io/podset"] = "slice-job"
         pod["metadata"]["labels"]["kueue.x-k8s.io/cluster-queue-name"] = "cluster-queue"
         pod["spec"]["nodeSelector"]["autoscaling.gke.io/provisioning-request"] = "spent"
-        assert manifest.afresh(stored) == submitted
+        assert manifest.as_submitted(stored) == submitted
 
 
 def submitted(kind="tpu7x-32", command="true", **options):

@@ -18,7 +18,7 @@ from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec, SliceSpec
 from tpudeck.cloud.gke import jobset_slices
 from tpudeck.cloud.gke.client import Refused
 from tpudeck.cloud.gke.provider import Gke
-from tpudeck.cloud.gke.watch_cache import Mirror
+from tpudeck.cloud.gke.watch_cache import WatchCache
 
 V5E = "tpu-v5-lite-podslice"
 TRACEBACK = (
@@ -174,7 +174,7 @@ async def test_the_32_pods_of_a_gcluster_tpu7x_slice_are_followed_with_no_gap_or
 async def test_a_watch_that_has_expired_misses_nothing_and_a_silent_cluster_hides_no_other(
     kube, fleet, monkeypatch
 ):
-    refusals, watch, load, listings = [], Mirror._watch, Mirror.load, []
+    refusals, watch, load, listings = [], WatchCache._watch, WatchCache.load, []
 
     async def noting_refusals(mirror, changed):
         try:
@@ -183,8 +183,8 @@ async def test_a_watch_that_has_expired_misses_nothing_and_a_silent_cluster_hide
             refusals.append(error.code)
             raise
 
-    monkeypatch.setattr(Mirror, "_watch", noting_refusals)
-    monkeypatch.setattr(Mirror, "load", lambda mirror: listings.append(mirror) or load(mirror))
+    monkeypatch.setattr(WatchCache, "_watch", noting_refusals)
+    monkeypatch.setattr(WatchCache, "load", lambda mirror: listings.append(mirror) or load(mirror))
     monkeypatch.setattr("tpudeck.cloud.gke.client.CONNECT_SECONDS", 3)
     kube.appear("old")
 

@@ -14,7 +14,7 @@ from google.api_core import exceptions, retry
 from google.auth.transport.requests import AuthorizedSession, Request
 
 from tpudeck import clock
-from tpudeck.cloud import clients, endpoints
+from tpudeck.cloud import endpoints, login
 from tpudeck.cloud.credentials import find_source
 from tpudeck.cloud.failures import TRANSIENT, explained
 from tpudeck.cloud.provider import REQUEST_SECONDS
@@ -44,7 +44,7 @@ def retried(work: Callable[[], T]) -> T:
 class Rest:
     def __init__(self) -> None:
         with explained("log in", "oauth2"):
-            self._credentials = clients.credentials()
+            self._credentials = login.credentials()
         self._http = AuthorizedSession(self._credentials)
         self._endpoint = functools.cache(endpoints.endpoint)  # it reads gcloud's files
         self._renewing = threading.Lock()

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpudeck.agents import orders
 from tpudeck.cloud.compute.keeper_vm import MACHINE as MACHINE
-from tpudeck.cloud.compute.keeper_vm import PlainVms
+from tpudeck.cloud.compute.keeper_vm import KeeperVms
 from tpudeck.config.settings import gcloud_property
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
 from tpudeck.hosts.bundle import keeper_bundle
@@ -51,7 +51,7 @@ async def deploy(
 ) -> None:
     """An upgrade replaces the VM, which holds nothing that is not in the bucket."""
     await orders.check_bucket(services.runs, bucket)
-    instances = PlainVms(services.settings.require_project(), services.providers.session)
+    instances = KeeperVms(services.settings.require_project(), services.providers.session)
     name = vm_name(bucket)
     existing = await _existing(instances, name)
     zone = zone or (_zone_of(existing[0]) if existing else services.settings.zone)
@@ -105,7 +105,7 @@ async def deploy(
 
 async def remove(services: Services, bucket: str, say: Say) -> bool:
     """Returns whether there was one."""
-    instances = PlainVms(services.settings.require_project(), services.providers.session)
+    instances = KeeperVms(services.settings.require_project(), services.providers.session)
     name = vm_name(bucket)
     existing = await _existing(instances, name)
     for zone in map(_zone_of, existing):
@@ -115,7 +115,7 @@ async def remove(services: Services, bucket: str, say: Say) -> bool:
     return bool(existing)
 
 
-async def _existing(instances: PlainVms, name: str) -> list[dict[str, Any]]:
+async def _existing(instances: KeeperVms, name: str) -> list[dict[str, Any]]:
     found = await instances.named(name)
     if any(not {OWNER_LABEL, STORE_LABEL} <= vm.get("labels", {}).keys() for vm in found):
         raise Conflict(f"A VM called {name} exists that tpudeck did not make. Rename or delete it.")

@@ -18,7 +18,7 @@ async def resubmit(services: Services, slice: Slice, say: Say) -> Slice:
     client, name = (await cluster_of(services, slice)).client, slice.ref.name
     from tpudeck.cloud.gke import changes, credentials, manifest
 
-    fresh = manifest.afresh(await changes.stored(client, slice))
+    fresh = manifest.as_submitted(await changes.stored(client, slice))
     await changes.require_creatable(client, fresh)
     copy = services.settings.home / "workloads" / f"{name}-{slice.incarnation}.json"
     write_private(copy, json.dumps(fresh, indent=2).encode())

@@ -11,7 +11,7 @@ MACHINE = "e2-small"
 _IMAGE = "projects/debian-cloud/global/images/family/debian-12"  # for its Python 3.11
 
 
-class PlainVms:
+class KeeperVms:
     def __init__(self, project: str, session: Session) -> None:
         self._project, self._calls = project, Calls(session)
 

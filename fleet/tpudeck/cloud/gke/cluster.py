@@ -19,7 +19,7 @@ from tpudeck.cloud.gke.objects import (
     Object,
     Pod,
 )
-from tpudeck.cloud.gke.watch_cache import Mirror
+from tpudeck.cloud.gke.watch_cache import WatchCache
 from tpudeck.concurrency import cancel, gathered
 from tpudeck.errors import CloudError
 from tpudeck.model.slices import Slice
@@ -46,8 +46,10 @@ class _Scope:
         self.namespace = namespace
         named = {"fieldSelector": f"metadata.name={name}"} if name else {}
         owned = {"labelSelector": f"{JOBSET_NAME}={name}" if name else JOBSET_NAME}
-        self.jobsets = Mirror(client, objects.path(JOBSET_API, "jobsets", namespace), JobSet, named)
-        self.pods = Mirror(client, objects.path("v1", "pods", namespace), Pod, owned)
+        self.jobsets = WatchCache(
+            client, objects.path(JOBSET_API, "jobsets", namespace), JobSet, named
+        )
+        self.pods = WatchCache(client, objects.path("v1", "pods", namespace), Pod, owned)
 
     async def load(self) -> None:
         await gathered(self.jobsets.load(), self.pods.load())

@@ -176,7 +176,7 @@ def with_last_applied(manifest: Manifest) -> Manifest:
     return manifest | {"metadata": about | {"annotations": notes}}
 
 
-def afresh(stored: Manifest) -> Manifest:
+def as_submitted(stored: Manifest) -> Manifest:
     """Rebuild a JobSet as it was submitted, from the cluster's record of it."""
     about = stored["metadata"]
     notes = dict(about.get("annotations") or {})

@@ -29,7 +29,7 @@ class _Failure(msgspec.Struct):
     message: str = ""
 
 
-class Mirror(Generic[T]):
+class WatchCache(Generic[T]):
     def __init__(self, client: Client, path: str, kind: type[T], query: Query) -> None:
         self._client, self._path, self._kind, self._query = client, path, kind, query
         self._version, self._heard = "", 0.0
