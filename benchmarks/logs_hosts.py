@@ -14,9 +14,9 @@ from pathlib import Path
 
 from logs_trainer import lines
 
-from tpudeck_agent.daemon.client import LocalClient
 from tpudeck_agent.daemon.server import Server
 from tpudeck_agent.protocol import journal, wire
+from tpudeck_agent.protocol.client import LocalClient
 from tpudeck_agent.protocol.layout import SOCKET, Layout
 
 BURSTS_A_SECOND = 5
@@ -31,7 +31,7 @@ class Host:
     async def take_over(self):
         server = Server(self._layout, lambda: self._status, lambda _: None, self._news, list)
         os.chdir(self._layout.root)
-        self._server = await asyncio.start_unix_server(server.converse, SOCKET)
+        self._server = await asyncio.start_unix_server(server.serve_connection, SOCKET)
 
     async def train(self, count, rate, start):
         worker, burst = self._status.report.worker, round(rate / BURSTS_A_SECOND)

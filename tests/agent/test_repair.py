@@ -56,7 +56,7 @@ def test_a_damaged_file_costs_only_itself(layout, capsys, which, damage):
     assert capsys.readouterr().err.count(f"{path} was damaged") == 1
 
     host = RealHost(layout, "")
-    memory, job = host.recall(), host.poll(RUN)
+    memory, job = host.load_state(), host.poll(RUN)
     assert memory.disk == MEMORY.disk and memory.life >= MEMORY.life
     assert memory.run == (None if which == "memory" else RUN)
     if which != "job":

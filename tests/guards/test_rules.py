@@ -111,7 +111,7 @@ def test_an_editor_or_a_shell_is_a_login_and_a_watcher_or_a_forgotten_tmux_is_no
 
 def test_a_slice_that_bills_on_after_its_run_raises_one_notice():
     class Host:
-        recall, save_state, record = SavedState, lambda *_: None, lambda *_: None
+        load_state, save_state, record = SavedState, lambda *_: None, lambda *_: None
         poll, holder = lambda *_: JobState(), lambda _: ""
         is_set_up = lambda *_: True  # noqa: E731
 

@@ -80,7 +80,7 @@ class SimulatedHost:
         if self.world.now < self.disk_full_until:
             raise OSError("No space left on device")
 
-    def recall(self):
+    def load_state(self):
         return self.memory
 
     def save_state(self, memory):

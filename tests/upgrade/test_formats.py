@@ -199,7 +199,7 @@ def test_a_buckets_orders():
 def test_a_hosts_state(copy, worker):
     root = copy / f"worker-{worker}"
     layout = Layout(str(root))
-    remembered = RealHost(layout, "bundle").recall()
+    remembered = RealHost(layout, "bundle").load_state()
     assert lost(stored(root / "agent.json", "format"), plain(remembered)) == []
     run, order = remembered.run, remembered.order
     assert (run.name, run.worker, order.phase, order.attempt) == ("shared", worker, "running", 2)

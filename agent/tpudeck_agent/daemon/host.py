@@ -27,7 +27,7 @@ class RealHost:
         self._search: tuple[tuple[str, int], asyncio.Task[NewestCheckpoint]] | None = None
         self._monitor: JobMonitor | None = None
 
-    def recall(self) -> SavedState:
+    def load_state(self) -> SavedState:
         return wire.decode(SavedState, files.read(self._layout.memory))
 
     def save_state(self, memory: SavedState) -> None:

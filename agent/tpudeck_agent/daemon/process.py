@@ -56,7 +56,7 @@ class Daemon:
         server = Server(
             self._layout, self._status, self._assign, self._wait_for_news, self._reports
         )
-        await asyncio.start_unix_server(server.converse, SOCKET, limit=wire.MAX_FRAME)
+        await asyncio.start_unix_server(server.serve_connection, SOCKET, limit=wire.MAX_FRAME)
         os.chmod(SOCKET, 0o600)
         preemption = watch_preemption(self._on_preemption)
         await asyncio.gather(preemption, self._loop(), self._exit_when(terminated))

@@ -51,7 +51,9 @@ class Server:
     wait_for_news: Callable[[float], Awaitable[None]]
     reports: Callable[[], list[wire.Report]]
 
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         connection = _Connection(writer)
         answering = connection.answering
         try:

@@ -41,7 +41,7 @@ class SavedState:
 
 
 class Host(Protocol):
-    def recall(self) -> SavedState: ...
+    def load_state(self) -> SavedState: ...
     def save_state(self, memory: SavedState) -> None: ...
     def record(self, run: Assignment, events: Iterable[Event]) -> None: ...
     def poll(self, run: Assignment) -> JobState: ...
@@ -56,7 +56,7 @@ class Host(Protocol):
 class Worker:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.memory = host.recall()
+        self.memory = host.load_state()
         self._save(life=self.memory.life + 1, disk=self.memory.disk or os.urandom(8).hex())
         if self.memory.run and self.memory.latest:
             host.record(self.memory.run, self.memory.latest)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from tpudeck_agent.cloud import api
 from tpudeck_agent.cloud.api import ApiError
 from tpudeck_agent.cloud.bucket import ERRORS, RunBucket
-from tpudeck_agent.daemon.client import LocalClient
 from tpudeck_agent.limits import delete_slice, logins, rules
 from tpudeck_agent.limits.collect import Collector
 from tpudeck_agent.limits.meter import Meter
 from tpudeck_agent.limits.rules import LimitView, Rule
 from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.client import LocalClient
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.protocol.wire import Assignment, Event, Order, Report, Standing, TeardownSkipped
 from tpudeck_agent.system import chips

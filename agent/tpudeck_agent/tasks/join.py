@@ -7,8 +7,8 @@ import sys
 from dataclasses import replace
 
 from tpudeck_agent.cloud.bucket import RunBucket
-from tpudeck_agent.daemon.client import LocalClient
 from tpudeck_agent.protocol import code_layers, wire
+from tpudeck_agent.protocol.client import LocalClient
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.system import files
 from tpudeck_agent.tasks import discovery

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from tpudeck_agent.cloud.bucket import ERRORS, RunBucket
-from tpudeck_agent.daemon.client import LocalClient
 from tpudeck_agent.protocol import journal, wire
+from tpudeck_agent.protocol.client import LocalClient
 from tpudeck_agent.protocol.layout import TIMELINE, Layout
 from tpudeck_agent.protocol.wire import Assignment, Bulletin, Status
 from tpudeck_agent.system import files
