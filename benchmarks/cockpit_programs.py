@@ -105,7 +105,7 @@ def simulated_agents(_):
     import time
 
     from tpudeck import Chip, Fleet
-    from tpudeck.health import sampling
+    from tpudeck.overview import slice_views
     from tpudeck.services import Services
     from tpudeck_agent.protocol import wire
     from tpudeck_tui.cockpit.app import Cockpit
@@ -148,7 +148,7 @@ def simulated_agents(_):
             for w in workers
         }
 
-    Services.workers, sampling.read = workers, chips
+    Services.workers, slice_views.read_chips = workers, chips
     Cockpit(Fleet()).fly()
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from harness import emulated_cloud, print_header, print_row, with_fleet
 from terminal import Terminal, percentile
 
-from tpudeck.logs.entries import LogFilter
+from tpudeck.model.log_entries import LogFilter
 from tpudeck_agent.system.units import AGENT
 
 _PEER_SECONDS = 60

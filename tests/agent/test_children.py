@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from tests.support.waiting import eventually
 from tpudeck_agent.daemon.children import Children
 from tpudeck_agent.protocol.layout import Layout
-from tpudeck_agent.protocol.wire import Event, Standing
+from tpudeck_agent.protocol.wire import Event, LimitStatus
 
 STALL, PREEMPTION = Event("1", "stalled", "Slow", 1), Event("2", "preempted", "Gone", 1)
 
@@ -15,7 +15,7 @@ class Leader:
     def __init__(self, disk_is_full=False):
         run = SimpleNamespace(name="run", slice="box", notify=("http://127.0.0.1:9/",))
         run.guard = run.depot = None
-        self.standing = Standing()
+        self.standing = LimitStatus()
         self.memory = SimpleNamespace(run=run, unsent=(STALL, PREEMPTION))
         self.disk_is_full, self.tried = disk_is_full, []
 

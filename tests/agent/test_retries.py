@@ -12,7 +12,7 @@ from tests.simulation.hosts import SimulatedHost
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang import retry_policy
 from tpudeck_agent.gang.plan import Plan, Trouble
-from tpudeck_agent.protocol.wire import ENDED, Failure, Order, Outlook
+from tpudeck_agent.protocol.wire import ENDED, Assessment, Failure, Order
 
 SEGV, MOST = -11, 30
 UNAVAILABLE = "ERROR: HTTP error 503 while getting a wheel"
@@ -177,7 +177,7 @@ def test_a_run_that_has_never_trained_gets_none():
 def test_a_service_is_given_time_to_come_back():
     def waits(kind):
         failure = Failure(Verdict(kind, 0, "", (), "restart", ""), 1, 1)
-        plan = Plan(Order(1, "waiting", 1, 0), Outlook(failure=failure))
+        plan = Plan(Order(1, "waiting", 1, 0), Assessment(failure=failure))
         trouble = Trouble("exit", 0, 1, 1.0)
         return [retry_policy.backoff(replace(plan, crashes=n), trouble) for n in (1, 2, 3)]
 

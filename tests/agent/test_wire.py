@@ -16,7 +16,7 @@ from tpudeck_agent.protocol import wire
 
 RUN = wire.Assignment("run1", "box", "inc1", 0, ("127.0.0.1", "127.0.0.2"), "secret", "true")
 ORDER = wire.Order(3, "running", 2)
-KINDS = wire.Assignment, wire.Status, wire.Bulletin, wire.LimitReport, SavedState
+KINDS = wire.Assignment, wire.Status, wire.BucketStatus, wire.LimitReport, SavedState
 JSON = st.recursive(
     st.none()
     | st.booleans()

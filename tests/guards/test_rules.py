@@ -13,16 +13,23 @@ from tpudeck_agent.gang.worker_decisions import JobState
 from tpudeck_agent.limits import logins, rules
 from tpudeck_agent.limits.logins import Process
 from tpudeck_agent.limits.rules import LimitView
-from tpudeck_agent.protocol.wire import Assignment, Guard, Order, Report, Standing, TeardownSkipped
+from tpudeck_agent.protocol.wire import (
+    Assignment,
+    LimitStatus,
+    Order,
+    Report,
+    SliceLimits,
+    TeardownSkipped,
+)
 from tpudeck_tui.cli.run_options import Dollars
 
 RUN = Assignment("run1", "box", "inc1", 0, ("127.0.0.1", "127.0.0.2"), "key", "train")
-GUARD = Guard("lab", "box", "", "", budget=5, teardown=True, idle=60)
-SAFE = Report(0, job=2, standing=Standing(secured=2))
+GUARD = SliceLimits("lab", "box", "", "", budget=5, teardown=True, idle=60)
+SAFE = Report(0, job=2, standing=LimitStatus(secured=2))
 DONE = LimitView(Order(3, "succeeded", 1), SAFE, [replace(SAFE, worker=1)])
 LONG = 2 * rules.ABSENCE_SECONDS
 SPARED = replace(
-    SAFE, standing=Standing(secured=2, reprieve=TeardownSkipped(0, "its chips were held"))
+    SAFE, standing=LimitStatus(secured=2, reprieve=TeardownSkipped(0, "its chips were held"))
 )
 
 
@@ -39,7 +46,7 @@ def other(**changes):
         (other(epoch=1), None),
         (other(busy=True), None),
         (other(job=4), None),
-        (other(standing=Standing(secured=2, held=True)), None),
+        (other(standing=LimitStatus(secured=2, held=True)), None),
         (replace(DONE, others=[]), None),
         (replace(DONE, others=[], ended_for=LONG, unheard_for=LONG), "teardown"),
         (replace(DONE, others=[], ended_for=LONG, unheard_for=5), None),
@@ -47,13 +54,15 @@ def other(**changes):
         (replace(DONE, own=SPARED, others=[], ended_for=LONG, unheard_for=LONG), None),
         (other(standing=SPARED.standing), None),
         (
-            other(standing=Standing(secured=2, reprieve=TeardownSkipped(-1, "before a restart"))),
+            other(
+                standing=LimitStatus(secured=2, reprieve=TeardownSkipped(-1, "before a restart"))
+            ),
             "teardown",
         ),
         (other(stopped=True), None),
         (replace(other(stopped=True), capped_for=1), "budget"),
         (replace(other(busy=True), capped_for=GUARD.grace), None),
-        (replace(other(busy=True), capped_for=GUARD.grace + rules.SALVAGE_SECONDS), "budget"),
+        (replace(other(busy=True), capped_for=GUARD.grace + rules.COLLECT_SECONDS), "budget"),
         (replace(DONE, others=[], capped_for=GUARD.grace - 1), None),
     ],
 )
@@ -71,14 +80,14 @@ def test_teardown_waits_for_a_silent_worker_no_longer_than_the_join_timeout(
 ):
     run = replace(RUN, worker=worker, join_timeout=join_timeout)
     guard, deadline = replace(GUARD, collect=collect), deadline + 2 * worker
-    own = replace(SAFE, worker=worker, standing=Standing(secured=2, missing=collect))
+    own = replace(SAFE, worker=worker, standing=LimitStatus(secured=2, missing=collect))
 
     def after(seconds, **changes):
         view = LimitView(DONE.order, own, [], bool(worker), None, seconds, seconds)
         return rules.due(run, guard, replace(view, **changes))
 
     assert (after(deadline - 1), after(deadline)) == (None, "teardown")
-    assert after(LONG * 9, own=replace(own, standing=Standing())) is None  # its own are not safe
+    assert after(LONG * 9, own=replace(own, standing=LimitStatus())) is None  # its own are not safe
     assert after(LONG * 9, order=replace(DONE.order, reprieve=SPARED.standing.reprieve)) is None
 
 
@@ -86,7 +95,7 @@ def test_teardown_waits_for_a_silent_worker_no_longer_than_the_join_timeout(
 @pytest.mark.parametrize(("idle_timeout", "deadline"), [(60, 1800), (7200, 7200)])
 def test_a_silent_worker_is_idle_only_after_both_timeouts(worker, idle_timeout, deadline):
     run, guard = replace(RUN, worker=worker), replace(GUARD, idle=idle_timeout)
-    idle, deadline = replace(SAFE, standing=Standing(idle=True)), deadline + 2 * worker
+    idle, deadline = replace(SAFE, standing=LimitStatus(idle=True)), deadline + 2 * worker
     view = LimitView(Order(3, "stopped", 1), idle, [], bool(worker), ended_for=1e6)
     assert rules.due(run, guard, replace(view, unheard_for=deadline - 1)) is None
     assert rules.due(run, guard, replace(view, unheard_for=deadline)) == "idle"

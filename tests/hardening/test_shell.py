@@ -54,7 +54,9 @@ def test_startup_scripts(tmp_path):
 @needs_shellcheck
 def test_the_scripts_of_jobs_and_helpers(tmp_path):
     spec = RunSpec("true", setup="sudo apt-get install git", pip="numpy")
-    watching = wire.Assignment("r", "box", "i", 0, ("a",), "k", "", adoption=wire.Adoption("i"))
+    watching = wire.Assignment(
+        "r", "box", "i", 0, ("a",), "k", "", adoption=wire.AttachRequest("i")
+    )
     watcher = scripts.job_for(watching, wire.Order(1, "running", 1), Layout("/a b"), "/a b/c")
     named = {
         "setup": environment.setup_script(spec, environment.plan(spec)),

@@ -65,7 +65,9 @@ def ended(budget=None, **asked):
 
 
 def answer(run_id="run1", stopped=True, busy=False, **standing):
-    report = wire.Report(0, stopped=stopped, busy=busy, job=4, standing=wire.Standing(**standing))
+    report = wire.Report(
+        0, stopped=stopped, busy=busy, job=4, standing=wire.LimitStatus(**standing)
+    )
     return {0: wire.Status("bundle", run_id=run_id, report=report)}
 
 
@@ -103,7 +105,7 @@ def failure(worker, serial):
 
 
 def says(disk, serial, phase, failure):
-    order, outlook = wire.Order(serial, phase, 1, reason=phase), wire.Outlook(failure=failure)
+    order, outlook = wire.Order(serial, phase, 1, reason=phase), wire.Assessment(failure=failure)
     return wire.Status("bundle", disk, run_id="run1", order=order, outlook=outlook)
 
 

@@ -93,11 +93,11 @@ async def test_a_second_process_leaves_the_copying_to_the_first_unless_that_only
 ):
     keeper = Archive(database := Database(tmp_path / "state.db"))
     journal = await hosts.copy(0, hosts.records(0, [(1, "a")]), claim=True)
-    assert keeper.left_to_another(journal) and not hosts.archive.left_to_another(journal)
-    assert not keeper.left_to_another(journal._replace(claimed=journal.claimed - 60))
+    assert keeper.claimed_by_another(journal) and not hosts.archive.claimed_by_another(journal)
+    assert not keeper.claimed_by_another(journal._replace(claimed=journal.claimed - 60))
     hosts.archive.defer_to_keepers()
     journal = await hosts.copy(1, hosts.records(1, [(1, "a")]), claim=True)
-    assert not keeper.left_to_another(journal)
+    assert not keeper.claimed_by_another(journal)
     await database.close()
 
 

@@ -15,13 +15,13 @@ from tests.simulation.batch import run_all
 from tests.simulation.hosts import Killed, SimulatedHost
 from tpudeck_agent.gang.link import HEARTBEAT
 from tpudeck_agent.gang.worker import SavedState
-from tpudeck_agent.protocol.wire import ENDED, Assignment, Guard, Order, Standing
+from tpudeck_agent.protocol.wire import ENDED, Assignment, LimitStatus, Order, SliceLimits
 
 STORM, STEPS = 70.0, 30
 DEADLINE = 8000.0  # every wait must have ended by then, on every host that is left
 # These touch no trainer, and so must cost no attempt.
 HARMLESS = ("kill_agent", "kill_agent_mid_step", "partition", "fill_disk", "catch")
-GUARD = Guard("lab", "box", "", "", budget=1)
+GUARD = SliceLimits("lab", "box", "", "", budget=1)
 HARMFUL = (
     "crash",
     "linger",
@@ -147,7 +147,7 @@ class World:
                 if self.now >= self.assigned_at[host.index]:
                     host.worker.assign(replace(self.run, worker=host.index))
                     self.assigned_at[host.index] = math.inf
-                host.worker.standing = Standing(capped=host.index in self.capped)
+                host.worker.standing = LimitStatus(capped=host.index in self.capped)
                 self._deliver(host)
                 for _ in range(5):
                     if not host.worker.converge(self.now, self.now):

@@ -6,7 +6,7 @@ from typing import Any
 
 from tpudeck_agent.cloud import api
 from tpudeck_agent.protocol import wire
-from tpudeck_agent.protocol.wire import Assignment, Bulletin
+from tpudeck_agent.protocol.wire import Assignment, BucketStatus
 from tpudeck_agent.standalone.bucket import Bucket
 
 ERRORS = (OSError, ValueError, http.client.HTTPException)  # all that a call to it may raise
@@ -24,11 +24,11 @@ class RunBucket(Bucket):
         pages = api.pages("GET", url, prefix=self._prefix + folder)
         return [item["name"].rpartition("/")[2] for page in pages for item in page.get("items", ())]
 
-    def status(self) -> Bulletin | None:
+    def status(self) -> BucketStatus | None:
         stored = self.get(f"status/{self._run_id}.json")
-        return wire.loads(Bulletin, stored) if stored else None
+        return wire.loads(BucketStatus, stored) if stored else None
 
-    def put_status(self, status: Bulletin) -> None:
+    def put_status(self, status: BucketStatus) -> None:
         self.put(f"status/{self._run_id}.json", wire.encode(status))
 
     def orders(self) -> dict[str, Any] | None:

@@ -18,7 +18,7 @@ from tpudeck_agent.gang.plan import (
     Trouble,
 )
 from tpudeck_agent.protocol.exits import describe_exit
-from tpudeck_agent.protocol.wire import CAPPED, ENDED, Assignment, Order, Outlook, Phase, Report
+from tpudeck_agent.protocol.wire import CAPPED, ENDED, Assessment, Assignment, Order, Phase, Report
 
 
 def initial_plan(run: Assignment) -> Plan:
@@ -26,7 +26,7 @@ def initial_plan(run: Assignment) -> Plan:
     order = Order(1, phase, run.first_attempt - 1, run.epoch, past=run.past)
     if run.stopped:  # hosts that only keep an ended run's budget add no ending to its history
         order = replace(order, phase="stopped", reason="it was stopped on request")
-    return Plan(order, Outlook(run.past), best_step=run.past.step)
+    return Plan(order, Assessment(run.past), best_step=run.past.step)
 
 
 def decide(

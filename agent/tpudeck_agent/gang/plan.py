@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpudeck_agent.diagnosis import Verdict
-from tpudeck_agent.protocol.wire import Exit, Order, Outlook, Past, Phase, Progress, Report
+from tpudeck_agent.protocol.wire import Assessment, Exit, Order, Past, Phase, Progress, Report
 
 SAVE_GRACE = 30.0  # a person stopped it, so let the trainer save
 CRASH_GRACE = 3.0  # a peer is gone, so no collective save can finish
@@ -33,7 +33,7 @@ class Plan:
     """The leader's state, which is saved before its order is sent. Field names are keys on disk."""
 
     order: Order
-    outlook: Outlook = Outlook()
+    outlook: Assessment = Assessment()
     trouble: Trouble | None = None
     crashes: int = 0  # in a row, without progress
     best_step: int | None = None

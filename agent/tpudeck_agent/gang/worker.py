@@ -13,7 +13,7 @@ from tpudeck_agent.gang.leader import Leader
 from tpudeck_agent.gang.plan import Plan
 from tpudeck_agent.gang.worker_decisions import JobState, Start, Stop, gives_up, next_action
 from tpudeck_agent.protocol import wire
-from tpudeck_agent.protocol.wire import ENDED, Assignment, Event, Notice, Order, Outlook, Report
+from tpudeck_agent.protocol.wire import ENDED, Assessment, Assignment, Event, Notice, Order, Report
 
 # A SIGTERM to the runner counts as a notice. If the host is still up this much later, it was none.
 NOTICE_SECONDS = 60.0
@@ -33,7 +33,7 @@ class SavedState:
     prepared: bool = False
     started: int = 0
     missed: int = 0  # the serial of an attempt that was ordered before this disk existed
-    gave_up: Outlook | None = None  # its order is its own, made for want of a leader
+    gave_up: Assessment | None = None  # its order is its own, made for want of a leader
     plan: Plan | None = None  # this and the rest only on the leader
     latest: tuple[Event, ...] = ()  # of the last change of plan, in case they were never recorded
     unsent: tuple[Event, ...] = ()
@@ -63,7 +63,7 @@ class Worker:
         self.job = JobState()
         self.report: Report | None = None
         self.preempted = False
-        self.standing = wire.Standing()
+        self.standing = wire.LimitStatus()
         self.spent: float | None = None
         self._live_at: float | None = None
         self._leader: Leader | None = None
@@ -86,7 +86,7 @@ class Worker:
             fresh = SavedState(self.memory.life, self.memory.disk, run, order, prepared, plan=plan)
             self._save(**vars(fresh))
             self._leader = self._chips = self.spent = self._leader_heard_at = None
-            self.standing = wire.Standing()
+            self.standing = wire.LimitStatus()
 
     def on_order(self, order: Order, now: float) -> bool:
         """Take in the leader's order, and return whether it was news."""
@@ -150,7 +150,7 @@ class Worker:
     def _give_up(self, run: Assignment, last: Order | None, wall_time: float) -> Order:
         """Record an ending that supersedes whatever the leader can have ordered unheard."""
         last = last or decide.initial_plan(run).order
-        before = Plan(last, Outlook(last.past))
+        before = Plan(last, Assessment(last.past))
         ahead = replace(before, order=replace(last, serial=last.serial + 100, epoch=run.epoch))
         plan = outcome.end_without_leader(run, ahead, run.stopped or self.standing.capped)
         self._save(order=plan.order, gave_up=plan.outlook)

@@ -10,7 +10,7 @@ from tpudeck_agent.cloud import api
 from tpudeck_agent.cloud.bucket import ERRORS, RunBucket
 from tpudeck_agent.protocol import journal
 from tpudeck_agent.protocol.layout import WORKDIR, Layout
-from tpudeck_agent.protocol.wire import ENDED, Assignment, Depot, Guard
+from tpudeck_agent.protocol.wire import ENDED, Assignment, BucketAddress, SliceLimits
 from tpudeck_agent.standalone import transfer
 from tpudeck_agent.system import files
 
@@ -23,7 +23,7 @@ _POLL, _RETRY = 0.25, 15.0
 class Collector(threading.Thread):
     """Copies them in a thread, so that no upload can make the enforcer miss a deadline."""
 
-    def __init__(self, layout: Layout, run: Assignment, guard: Guard, job: int) -> None:
+    def __init__(self, layout: Layout, run: Assignment, guard: SliceLimits, job: int) -> None:
         super().__init__(daemon=True)
         self._layout, self._run, self._wanted = layout, run, guard.collect
         self.job, self.trouble = job, ""
@@ -51,7 +51,7 @@ class Collector(threading.Thread):
         overdue = not self._wanted and time.monotonic() - self._began > patience
         return bool(came and receipt["done"]) or overdue
 
-    def _to_bucket(self, depot: Depot) -> bool:
+    def _to_bucket(self, depot: BucketAddress) -> bool:
         run = self._run
         for path in (path for pattern in self._wanted for path in transfer.matches(pattern)):
             for entry in transfer.entries(path, _name(path)):
@@ -67,7 +67,7 @@ class Collector(threading.Thread):
         order = posted.status.order if (posted := RunBucket(run).status()) else None
         return order is not None and order.phase in ENDED and order.serial > self.job
 
-    def _upload(self, depot: Depot, entry: dict[str, Any]) -> None:
+    def _upload(self, depot: BucketAddress, entry: dict[str, Any]) -> None:
         name = f"{depot.prefix}files/{self._run.run_id}/worker-{self._run.worker}/{entry['name']}"
         query = f"uploadType=media&name={quote(name.encode(errors='backslashreplace'), safe='')}"
         url = f"{depot.endpoint}/upload/storage/v1/b/{depot.bucket}/o?{query}"

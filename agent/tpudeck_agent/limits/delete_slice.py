@@ -8,12 +8,12 @@ from tpudeck_agent.cloud.api import ApiError
 from tpudeck_agent.limits import instances
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.layout import Layout
-from tpudeck_agent.protocol.wire import Assignment, Guard
+from tpudeck_agent.protocol.wire import Assignment, SliceLimits
 
 _NEEDED = ["tpu.nodes.get", "tpu.nodes.delete"]
 
 
-def target(run: Assignment, guard: Guard) -> str | None:
+def target(run: Assignment, guard: SliceLimits) -> str | None:
     """Return the URL to send DELETE to, or None if the slice is going already.
 
     A node that lists this host's own address, while this host is alive, is this very incarnation.
@@ -40,7 +40,7 @@ def target(run: Assignment, guard: Guard) -> str | None:
     return url
 
 
-def permission(guard: Guard) -> tuple[bool | None, str]:
+def permission(guard: SliceLimits) -> tuple[bool | None, str]:
     """Return whether this host may delete its slice, None if unknown, and what to do if not."""
     needed = _NEEDED
     try:
@@ -63,7 +63,7 @@ def permission(guard: Guard) -> tuple[bool | None, str]:
     return not lacking, f"it lacks {' and '.join(lacking)}. {remedy(guard)}" if lacking else ""
 
 
-def remedy(guard: Guard) -> str:
+def remedy(guard: SliceLimits) -> str:
     role = "compute.instanceAdmin.v1" if guard.compute_api else "tpu.admin"
     return (
         "It needs the cloud-platform scope, and: gcloud projects add-iam-policy-binding"
@@ -71,13 +71,13 @@ def remedy(guard: Guard) -> str:
     )
 
 
-def _place(guard: Guard) -> str:
+def _place(guard: SliceLimits) -> str:
     return f"{guard.tpu_api}/v2/projects/{guard.project}/locations/{api.zone()}"
 
 
 def print_permission(_: Layout) -> None:
     """Answer a launch, which asks over SSH."""
-    print(json.dumps(permission(wire.loads(Guard, sys.stdin.read()))))
+    print(json.dumps(permission(wire.loads(SliceLimits, sys.stdin.read()))))
 
 
 def delete_request(_: Layout) -> None:

@@ -15,7 +15,14 @@ from tpudeck_agent.limits.rules import LimitView, Rule
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.client import LocalClient
 from tpudeck_agent.protocol.layout import Layout
-from tpudeck_agent.protocol.wire import Assignment, Event, Order, Report, Standing, TeardownSkipped
+from tpudeck_agent.protocol.wire import (
+    Assignment,
+    Event,
+    LimitStatus,
+    Order,
+    Report,
+    TeardownSkipped,
+)
 from tpudeck_agent.system import chips
 
 _TICK, _EAGER_TICK, _EAGER_FOR = 5.0, 0.5, 60.0
@@ -41,7 +48,7 @@ class Enforcer:
         self._layout, self._run, self._guard = layout, run, run.guard
         self._agent, self._meter = LocalClient(), Meter(layout, run)
         self._rates = list(run.guard.rates.values())
-        self._limits, self._attempt = Standing(), 0
+        self._limits, self._attempt = LimitStatus(), 0
         self._collector: Collector | None = None
         self._used = self._live = self._uncapped = self._heard = time.monotonic()
         self._next_try = self._next_reading = 0.0
@@ -100,7 +107,7 @@ class Enforcer:
             self._used = now
         idle = guard.idle is not None and now > self._used and now - self._used >= guard.idle
         secured, missing = self._collect(own.job if (over or capped) and not own.busy else None)
-        standing = Standing(capped, idle, held, secured, missing, budget=guard.budget)
+        standing = LimitStatus(capped, idle, held, secured, missing, budget=guard.budget)
         others = [report for report in heard if report.worker]
         if guard.teardown and order and over and order.phase != "stopped":
             reprieve = self._teardown_skipped(order, replace(own, standing=standing), others)

@@ -2,13 +2,13 @@
 
 from tpudeck_agent.cloud import api
 from tpudeck_agent.cloud.api import ApiError
-from tpudeck_agent.protocol.wire import Guard
+from tpudeck_agent.protocol.wire import SliceLimits
 
 _VM = ["compute.instances.get", "compute.instances.delete"]
 _GROUP = ["compute.instanceGroupManagers.get", "compute.instanceGroupManagers.delete"]
 
 
-def own(guard: Guard) -> tuple[str, list[str]]:
+def own(guard: SliceLimits) -> tuple[str, list[str]]:
     """Return the URL of the slice, and the permissions that deleting it takes.
 
     The metadata server tells this host its id. The slice is the VM with that id, or a group that
@@ -30,7 +30,7 @@ def own(guard: Guard) -> tuple[str, list[str]]:
     raise ApiError(409, f"no VM or group called {guard.name} has this host")
 
 
-def target(guard: Guard) -> str | None:
+def target(guard: SliceLimits) -> str | None:
     """Return the URL to send DELETE to, or None if the slice is going already."""
     url = own(guard)[0]
     found = api.call("GET", url)

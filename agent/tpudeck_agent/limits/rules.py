@@ -4,10 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tpudeck_agent.protocol.wire import ENDED, Assignment, Guard, Order, Report, TeardownSkipped
+from tpudeck_agent.protocol.wire import (
+    ENDED,
+    Assignment,
+    Order,
+    Report,
+    SliceLimits,
+    TeardownSkipped,
+)
 
 WARN_AT = 0.8
-SALVAGE_SECONDS = 300.0  # past the cap and the save, logs and files may cost this much more
+COLLECT_SECONDS = 300.0  # past the cap and the save, logs and files may cost this much more
 ABSENCE_SECONDS = 600.0  # the longest wait for a silent worker that has no files to give
 _TURN_SECONDS = 2.0  # between workers, so that they do not all ask at once
 
@@ -39,7 +46,7 @@ def is_unused(run: Assignment, order: Order | None, own: Report) -> bool:
     return is_over(order, own) and not own.busy
 
 
-def due(run: Assignment, guard: Guard, view: LimitView) -> Rule | None:
+def due(run: Assignment, guard: SliceLimits, view: LimitView) -> Rule | None:
     order, heard = view.order, [view.own, *view.others]
     everyone = len(heard) == len(run.peers)
     over = all(is_over(order, report) for report in heard)
@@ -49,7 +56,7 @@ def due(run: Assignment, guard: Guard, view: LimitView) -> Rule | None:
         # With a worker unheard there is no word to wait for, unless it may be uploading files.
         unheard = not everyone and (view.leaderless or not run.worker) and not guard.collect
         ready = (everyone and over and safe) or (unheard and safe and past_the_save >= 0)
-        return "budget" if ready or past_the_save >= SALVAGE_SECONDS else None
+        return "budget" if ready or past_the_save >= COLLECT_SECONDS else None
     if run.worker and not view.leaderless:
         return None
     blocked = order is not None and bool(obstacle(order, heard, everyone))
@@ -64,7 +71,7 @@ def due(run: Assignment, guard: Guard, view: LimitView) -> Rule | None:
     return None
 
 
-def silence_limit(run: Assignment, guard: Guard, rule: Rule) -> float:
+def silence_limit(run: Assignment, guard: SliceLimits, rule: Rule) -> float:
     """Return the seconds of unbroken silence after which that rule goes on without a worker.
 
     The wait is the whole join timeout where the worker may hold files, or be in use.

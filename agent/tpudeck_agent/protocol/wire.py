@@ -20,7 +20,7 @@ from tpudeck_agent.protocol.codec import loads as loads
 VERSION = 1
 MAX_FRAME = 4 * 1024 * 1024
 GANG_PORT = 8592
-MUSTER_KEY = "tpudeck-muster"  # in metadata: a name for this creation, and its count of hosts
+DISCOVERY_KEY = "tpudeck-muster"  # in metadata: a name for this creation, and its count of hosts
 COORDINATOR_PORT = 8482  # where JAX itself puts it on a TPU
 CAP_GRACE = 120.0  # seconds to save in, once the budget is spent
 CAPPED = "its budget is spent"
@@ -50,7 +50,7 @@ class Past:
 
 
 @dataclass(frozen=True)
-class Depot:
+class BucketAddress:
     """Where the run store is, when it is in a bucket."""
 
     endpoint: str
@@ -65,7 +65,7 @@ def incarnation_of(peers: tuple[str, ...]) -> str:
 
 
 @dataclass(frozen=True)
-class Adoption:
+class AttachRequest:
     """Asks the hosts to watch training that someone else started on them."""
 
     incarnation: str
@@ -73,7 +73,7 @@ class Adoption:
 
 
 @dataclass(frozen=True)
-class Guard:
+class SliceLimits:
     """When the hosts are to delete their own slice, and what must be safe first."""
 
     project: str
@@ -132,12 +132,12 @@ class Assignment:
     join_timeout: float = 1800.0
     step_pattern: str | None = None
     notify: tuple[str, ...] = field(default=(), repr=False)
-    depot: Depot | None = None  # the run's bucket
+    depot: BucketAddress | None = None  # the run's bucket
     epoch: int = 0  # how often a person has asked for a restart
     stopped: bool = False  # a person has asked this epoch to end
     replaces: tuple[str, ...] = ()  # the only other runs that this one may displace
-    adoption: Adoption | None = None  # set for an attached run
-    guard: Guard | None = None  # its limits
+    adoption: AttachRequest | None = None  # set for an attached run
+    guard: SliceLimits | None = None  # its limits
     setup_key: str = ""  # a host whose last setup had the same one does not repeat it
     secrets: dict[str, str] = field(default_factory=dict)  # by variable, the URL of each
     resume: Resume | None = None
@@ -235,7 +235,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Standing:
+class LimitStatus:
     """What a worker's enforcer has found out about the run's limits."""
 
     capped: bool = False
@@ -267,7 +267,7 @@ class Report:
     exit: Exit | None = None  # of that job
     notice: Notice = ""
     progress: Progress = Progress()
-    standing: Standing = Standing()  # of its limits
+    standing: LimitStatus = LimitStatus()  # of its limits
     gave_up: int | None = None  # the epoch that it ended by itself, for want of a leader
 
     def summary(self) -> Report:
@@ -290,7 +290,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Assessment:
     """The leader's assessment of the run."""
 
     past: Past = Past()
@@ -318,7 +318,7 @@ class Event:
 class LimitReport:
     """What the enforcer of limits tells its agent."""
 
-    standing: Standing
+    standing: LimitStatus
     spent: float | None = None
     event: Event | None = None
 
@@ -359,14 +359,14 @@ class Status:
     started: int = 0  # the latest attempt whose command this worker has started
     pid: int | None = None
     health: Health = Health()
-    outlook: Outlook | None = None  # from the leader, or a follower that has given it up
+    outlook: Assessment | None = None  # from the leader, or a follower that has given it up
     link_trouble: str = ""  # why it cannot reach the leader, or as the leader cannot listen
     spent: float | None = None  # of the run's budget
     code: str | None = None  # its run's, which it therefore has
 
 
 @dataclass(frozen=True)
-class Bulletin:
+class BucketStatus:
     """What the leader puts in the bucket, for those who cannot ask the agents."""
 
     time: float

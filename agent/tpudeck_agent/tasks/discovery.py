@@ -7,14 +7,14 @@ import time
 import urllib.error
 
 from tpudeck_agent.cloud.bucket import RunBucket
-from tpudeck_agent.protocol.wire import MUSTER_KEY, Assignment
+from tpudeck_agent.protocol.wire import DISCOVERY_KEY, Assignment
 from tpudeck_agent.standalone.bucket import metadata
 
 _TIMEOUT = 1800.0
 
 
 def place(bucket: RunBucket, run: Assignment) -> tuple[int, tuple[str, ...]]:
-    if creation := _attribute(MUSTER_KEY):
+    if creation := _attribute(DISCOVERY_KEY):
         name, _, hosts = creation.partition(":")
         return _through_the_bucket(bucket, run, f"musters/{name}/", int(hosts))
     if run.slices > 1:

@@ -37,7 +37,7 @@ def _fetch_code(bucket: RunBucket, digest: str, path: str) -> None:
     files.replace(path, data)
 
 
-def _continued(run: wire.Assignment, last: wire.Bulletin) -> wire.Assignment:
+def _continued(run: wire.Assignment, last: wire.BucketStatus) -> wire.Assignment:
     order, outlook = last.status.order, last.status.outlook
     if run.guard:
         spent = max(run.guard.spent, last.status.spent or 0)

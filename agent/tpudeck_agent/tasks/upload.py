@@ -12,7 +12,7 @@ from tpudeck_agent.cloud.bucket import ERRORS, RunBucket
 from tpudeck_agent.protocol import journal, wire
 from tpudeck_agent.protocol.client import LocalClient
 from tpudeck_agent.protocol.layout import TIMELINE, Layout
-from tpudeck_agent.protocol.wire import Assignment, Bulletin, Status
+from tpudeck_agent.protocol.wire import Assignment, BucketStatus, Status
 from tpudeck_agent.system import files
 
 PERIOD = 10.0  # each upload is billed, so lines are gathered; an exit or a notice goes at once
@@ -83,7 +83,7 @@ class Uploader:
         reports = tuple(self._agent.reports())
         news, (at, posted) = (status.change, [report.tick for report in reports]), self._posted
         if news != posted or time.monotonic() - at >= _AT_LEAST_EVERY:
-            self._bucket.put_status(Bulletin(time.time(), status, reports))
+            self._bucket.put_status(BucketStatus(time.time(), status, reports))
             self._posted = time.monotonic(), news
 
     def _fetch_orders(self) -> None:

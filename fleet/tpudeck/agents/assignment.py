@@ -11,7 +11,7 @@ from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RESUME_FLAG, RunRecord
 from tpudeck.model.slices import ORDERS_KEY
-from tpudeck_agent.protocol.wire import Adoption, Assignment, Depot, Resume
+from tpudeck_agent.protocol.wire import Assignment, AttachRequest, BucketAddress, Resume
 
 
 def assignment(
@@ -43,13 +43,13 @@ def assignment(
         join_timeout=record.spec.join_timeout,
         step_pattern=record.spec.step_pattern,
         notify=record.notify,
-        depot=Depot(storage_endpoint(), *parse_bucket(record.bucket), orders)
+        depot=BucketAddress(storage_endpoint(), *parse_bucket(record.bucket), orders)
         if record.bucket
         else None,
         epoch=record.epoch,
         stopped=record.stopped,
         replaces=record.replaces,
-        adoption=Adoption(record.attached_to[1], record.spec.log_files)
+        adoption=AttachRequest(record.attached_to[1], record.spec.log_files)
         if record.attached_to and record.watching
         else None,
         guard=guard_for(record.slice, record.spec, record.budget, record.spent(clock.now())),

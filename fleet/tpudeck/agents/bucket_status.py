@@ -13,14 +13,14 @@ from tpudeck_agent.protocol import wire
 STALE_AFTER = 180.0  # the leader writes at least every minute
 
 
-async def _latest(store: RunStore, record: RunRecord) -> wire.Bulletin | None:
+async def _latest(store: RunStore, record: RunRecord) -> wire.BucketStatus | None:
     """None, if it has no bucket or this incarnation has not written yet."""
     if record.bucket is None:
         return None
     name = f"status/{record.id}.json"
     stored = await store.in_bucket(record.bucket, lambda blobs: blobs.read(name))
     try:
-        bulletin = wire.decode(wire.Bulletin, json.loads(stored[0])) if stored else None
+        bulletin = wire.decode(wire.BucketStatus, json.loads(stored[0])) if stored else None
     except ValueError:
         return None
     if bulletin is None or bulletin.status.disk == record.previous_disk:
@@ -30,7 +30,7 @@ async def _latest(store: RunStore, record: RunRecord) -> wire.Bulletin | None:
     return None if superseded else bulletin
 
 
-def _author(bulletin: wire.Bulletin) -> int:
+def _author(bulletin: wire.BucketStatus) -> int:
     """The leader, or a follower that has ended the run for want of one."""
     return bulletin.status.report.worker if bulletin.status.report else 0
 

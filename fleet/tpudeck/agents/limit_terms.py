@@ -5,15 +5,15 @@ from tpudeck.cloud.endpoints import endpoint
 from tpudeck.model.budgets import Budget
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.slices import Slice
-from tpudeck_agent.protocol.wire import CAP_GRACE, Guard
+from tpudeck_agent.protocol.wire import CAP_GRACE, SliceLimits
 
 
 def guard_for(
     slice: Slice, spec: RunSpec, allowance: Budget | None, spent: float | None = None
-) -> Guard | None:
+) -> SliceLimits | None:
     if not (allowance or spec.guarded):
         return None
-    return Guard(
+    return SliceLimits(
         project=slice.ref.project,
         name=slice.ref.name,
         tpu_api=endpoint("tpu").removesuffix("/v2"),

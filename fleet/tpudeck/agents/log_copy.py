@@ -9,7 +9,7 @@ from tpudeck.agents.bucket_logs import fetch
 from tpudeck.errors import CloudError, DiskFull, HostError, TpudeckError
 from tpudeck.logs.archive import TIMELINE, Source
 from tpudeck.logs.chunks import Journal
-from tpudeck.logs.pacing import gathering
+from tpudeck.logs.pacing import poll_interval
 from tpudeck.model.runs import RunRecord
 from tpudeck.services import Services
 from tpudeck_agent.protocol import layout
@@ -57,10 +57,10 @@ class _Copier:
 async def keep_copying(services: Services, record: RunRecord, worker: int) -> None:
     """The newest lines go first. While another process copies this journal, we only stand by."""
     archive, copier = services.archive, await _Copier.open(services, record, worker)
-    pause, full = gathering(record.slice.hosts), False
+    pause, full = poll_interval(record.slice.hosts), False
     while True:
         await copier.look()
-        if left := archive.left_to_another(copier.journal):
+        if left := archive.claimed_by_another(copier.journal):
             await asyncio.sleep(left)
         elif copier.journal.copied < copier.journal.head:
             async with archive.backlog:

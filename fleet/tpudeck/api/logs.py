@@ -6,9 +6,8 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from tpudeck.api.targets import Target, Targets
-from tpudeck.logs.entries import LogFilter, as_lines
-from tpudeck.logs.folding import Row
 from tpudeck.logs.scrollback import Scrollback as Scrollback
+from tpudeck.model.log_entries import LogFilter, Row, as_lines
 from tpudeck.model.progress import Say
 from tpudeck.model.views import LogLine, Metric
 from tpudeck.model.worker_numbers import require_workers

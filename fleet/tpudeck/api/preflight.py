@@ -151,7 +151,7 @@ async def _reach(services: Services, slice: Slice) -> Check:
     pool, name = (await services.workers()).ssh, slice.ref.name
     try:
         if not await access.is_admitted(services, slice):
-            await pool.knock(slice)
+            await pool.check_reachable(slice)
             detail = f"{name} answers. tpudeck adds its key when you first use the slice."
             return Check(network.SSH, True, detail)
         outcomes = await asyncio.gather(

@@ -7,7 +7,7 @@ from typing import Any
 
 from tpudeck.errors import InvalidInput
 from tpudeck.model.slices import STORE_LABEL, Fitting, SliceSpec
-from tpudeck_agent.protocol.wire import MUSTER_KEY
+from tpudeck_agent.protocol.wire import DISCOVERY_KEY
 
 _BEGIN, _END = "# tpudeck: begin\n", "# tpudeck: end\n"
 _OURS = re.compile(f"{_BEGIN}.*?{_END}", re.S)
@@ -62,7 +62,7 @@ def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
 def with_discovery_token(blueprint: dict[str, Any], hosts: int) -> dict[str, Any]:
     """Add a new token by which hosts find each other, if the metadata server will not say."""
     muster = f"{secrets.token_hex(8)}:{hosts}"
-    return {**blueprint, "metadata": {**blueprint.get("metadata", {}), MUSTER_KEY: muster}}
+    return {**blueprint, "metadata": {**blueprint.get("metadata", {}), DISCOVERY_KEY: muster}}
 
 
 def _with_script(existing: str, ours: str) -> str:

@@ -50,12 +50,6 @@ def with_holders(answers: Answers) -> list[int]:
     return sorted(w for w, a in answers.items() if isinstance(a, Status) and a.health.holders)
 
 
-async def read(
-    pool: "SshPool", slice: Slice, workers: Sequence[int]
-) -> dict[int, tuple[Chip, ...]]:
-    return await SshSource(pool).read(slice, workers)
-
-
 def _load_reader(slice: Slice) -> Callable[["SSHClientConnection"], Awaitable[tuple[Chip, ...]]]:
     with LOADING:  # grpcio is slow to import
         if gpus.has_gpus(slice.accelerator):

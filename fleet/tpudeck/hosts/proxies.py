@@ -41,7 +41,7 @@ async def by_bastion(settings: Settings, slice: Slice, worker: int) -> socket.so
     )
 
 
-def iap_is_at_hand() -> bool:
+def iap_is_available() -> bool:
     """Return True if IAP is worth trying unasked. It knows nothing of another endpoint's slices."""
     usual = shutil.which("gcloud") and not gcloud_property("api_endpoint_overrides", "tpu")
     return bool(usual or os.environ.get("TPUDECK_IAP_GCLOUD"))

@@ -99,7 +99,7 @@ class Routes:
         possible = {
             "external": slice.endpoints[worker].external,
             "internal": known or on_compute_engine(),
-            "iap": proxies.iap_is_at_hand(),
+            "iap": proxies.iap_is_available(),
         }
         last = self._last_route(slice)
         return sorted((r for r, is_open in possible.items() if is_open), key=lambda r: r != last)

@@ -99,14 +99,14 @@ class SshPool:
                 return isinstance(error, NotYet)
         return False
 
-    async def knock(self, slice: Slice) -> None:
+    async def check_reachable(self, slice: Slice) -> None:
         """Check that worker 0 answers, without offering a key."""
         with _explained(slice, 0), contextlib.suppress(KeyRefused):
             login = logins.Login(self._settings.ssh_user)
             trusted = await self._host_keys.published(slice, 0)
             (await self._connect(slice, 0, trusted, login, None)).abort()
 
-    def if_refused(self, slice: Slice, fix: KeyFix | None) -> None:
+    def on_key_refused(self, slice: Slice, fix: KeyFix | None) -> None:
         """Set what to do if the slice refuses our key. It lapses once a worker lets us in."""
         live = (key[0] for key, held in self._connections.items() if not held.is_closed())
         self._key_fixes[slice.incarnation] = None if slice.incarnation in live else fix

@@ -41,12 +41,6 @@ async def upload(
             raise outcome
 
 
-async def collect(
-    pool: SshPool, slice: Slice, worker: int, paths: Sequence[str], folder: str | Path, say: Say
-) -> list[Path]:
-    return await receive(pool, slice, worker, paths, Destination(folder), say)
-
-
 async def receive(
     pool: SshPool,
     slice: Slice,

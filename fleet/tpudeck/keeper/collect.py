@@ -11,6 +11,7 @@ from tpudeck.agents.log_copy import catch_up
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import HostError, NotFound, TpudeckError
 from tpudeck.hosts import collected_files
+from tpudeck.hosts.local_files import Destination
 from tpudeck.model.progress import quiet
 from tpudeck.model.runs import RunRecord
 from tpudeck.run_state import changes, status
@@ -73,10 +74,10 @@ async def _collect(
     paths, folder = record.spec.collect, Path(record.spec.collect_to or ".")
 
     async def collect(worker: int, staged: Path) -> None:
-        target = staged / f"worker-{worker}" if record.slice.hosts > 1 else staged
+        target = Destination(staged / f"worker-{worker}" if record.slice.hosts > 1 else staged)
         async with slots:
             with suppress(NotFound):  # the hosts see for themselves whether nobody has a path
-                await transfers.collect(pool, record.slice, worker, paths, target, quiet)
+                await transfers.receive(pool, record.slice, worker, paths, target, quiet)
 
     try:
         with collected_files.staging(folder, record.id) as staged:

@@ -16,11 +16,11 @@ from tpudeck.run_state.changes import End, ended_unheard
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang.outcome import headline
 from tpudeck_agent.gang.stalls import CEILING_TIMEOUTS
-from tpudeck_agent.limits.rules import SALVAGE_SECONDS
+from tpudeck_agent.limits.rules import COLLECT_SECONDS
 from tpudeck_agent.protocol.wire import CAP_GRACE, CAPPED, Status
 
 _LONGEST_PAUSE = 300.0
-_HOSTS_OWN_TIME = CAP_GRACE + SALVAGE_SECONDS + 60  # past the cap, to delete the slice themselves
+_HOSTS_OWN_TIME = CAP_GRACE + COLLECT_SECONDS + 60  # past the cap, to delete the slice themselves
 
 
 @dataclass(frozen=True)

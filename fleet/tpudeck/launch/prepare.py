@@ -24,7 +24,7 @@ from tpudeck.model.slices import STORE_LABEL, Slice
 from tpudeck.services import Services
 from tpudeck.slices import access, creation
 from tpudeck.slices.access import SSH_PATIENCE
-from tpudeck_agent.protocol.wire import Guard, Status
+from tpudeck_agent.protocol.wire import SliceLimits, Status
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ async def _check_limits(
     services: Services,
     slice: Slice,
     spec: RunSpec,
-    guard: Guard | None,
+    guard: SliceLimits | None,
     found: list[Status],
     say: Say,
 ) -> None:

@@ -12,7 +12,7 @@ from tpudeck_agent.protocol.layout import COMPILED, ROOT
 _ASK = f"python3 -I -S {ROOT}/current/{COMPILED} may-release {ROOT}"
 
 
-async def check(services: Services, slice: Slice, guard: wire.Guard, say: Say) -> None:
+async def check(services: Services, slice: Slice, guard: wire.SliceLimits, say: Say) -> None:
     """Worker 0 asks with its own token, so its scopes count as well as its roles."""
     done = await (await services.workers()).ssh.run(slice, 0, _ASK, wire.encode(guard))
     try:

@@ -52,7 +52,7 @@ class Archive:
         rows = await self._database.query(f"{JOURNALS} WHERE run = ? AND worker >= 0", run)
         return [Journal(*row) for row in rows]
 
-    def left_to_another(self, journal: Journal) -> float:
+    def claimed_by_another(self, journal: Journal) -> float:
         """Return for how many more seconds another process has claimed the copying of it."""
         left = journal.claimed + _CLAIM_SECONDS - time.time()
         copier = journal.copier or self._me
@@ -92,7 +92,7 @@ class Archive:
                 if copied < journal.head:
                     copied = chunks.unbroken_until(db, journal.id, copied)
             journal = journal._replace(copied=copied, head=max(journal.head, last))
-            if claim and not self.left_to_another(journal):
+            if claim and not self.claimed_by_another(journal):
                 journal = journal._replace(copier=self._me, claimed=time.time())
             db.execute(
                 "UPDATE journals SET copied = ?, head = ?, skew = ?, in_traceback = ?, copier = ?,"

@@ -3,10 +3,9 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 from tpudeck.logs.levels import shape
-from tpudeck.logs.normalise import gist
+from tpudeck.logs.normalise import fold_key
 from tpudeck.model.host_clocks import SECOND
-from tpudeck.model.log_entries import ERROR, INFO, Entry
-from tpudeck.model.log_entries import Row as Row
+from tpudeck.model.log_entries import ERROR, INFO, Entry, Row
 
 HORIZON = 30 * SECOND  # workers reach the same line this far apart while they start
 _REPEATS = 32  # how many printings of one line a worker may lag by, and still be folded
@@ -24,7 +23,7 @@ class Folder:
         """Take in lines, which come before all others if `backwards`. Returns the new rows."""
         new, alike = [], self._alike
         for entry in reversed(entries) if backwards else entries:
-            key = entry.attempt, gist(entry)
+            key = entry.attempt, fold_key(entry)
             rows = alike.get(key)
             row = _row_to_join(rows, entry, backwards) if rows else None
             if entry.level == ERROR and not backwards:

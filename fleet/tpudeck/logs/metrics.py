@@ -25,7 +25,7 @@ async def read(archive: Archive, record: RunRecord | str) -> list[Metric]:
     return await known.read({journal.id: journal.copied for journal in await archive.journals(run)})
 
 
-async def brought_up_to_date(archive: Archive, record: RunRecord) -> Past:
+async def latest_progress(archive: Archive, record: RunRecord) -> Past:
     """Return the run's progress by its last lines, which a lost slice leaves after its status."""
     readers: dict[int, StepReader] = defaultdict(lambda: StepReader(record.spec.step_pattern))
     pages, past = archive.pages(record.id), record.status.past

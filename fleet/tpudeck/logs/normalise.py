@@ -39,7 +39,7 @@ _IN_OTHERS = re.compile((_INCIDENTAL + _MEASURED).encode(), re.VERBOSE)
 _HOST_NAME = re.compile(r"-w-(\d+)\b")
 
 
-def gist(entry: Entry) -> Hashable:
+def fold_key(entry: Entry) -> Hashable:
     """Return a key that ignores times, ids and speeds. That of an error keeps speeds and peers."""
     text, failed = entry.text, entry.level == ERROR
     if failed and "-w-" in text:

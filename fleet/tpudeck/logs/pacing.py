@@ -7,11 +7,11 @@ from tpudeck.model.host_clocks import SECOND
 _REQUESTS_A_SECOND = 160  # to all of a slice's hosts together
 
 
-def gathering(hosts: int) -> float:
+def poll_interval(hosts: int) -> float:
     """Return the seconds between two requests to a host, which let lines travel in batches."""
     return min(max(hosts / _REQUESTS_A_SECOND, 0.05), 1.0)
 
 
 def settled(hosts: int) -> int:
     """Return the time before which every host that answers has had its turn to send lines."""
-    return round((time.time() - gathering(hosts) - 0.2) * SECOND)
+    return round((time.time() - poll_interval(hosts) - 0.2) * SECOND)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tpudeck.logs.archive import Archive
 from tpudeck.logs.folding import is_odd
-from tpudeck.logs.pacing import gathering, settled
+from tpudeck.logs.pacing import poll_interval, settled
 from tpudeck.logs.pages import Pages
 from tpudeck.logs.window import Window
 from tpudeck.model.host_clocks import SECOND
@@ -121,7 +121,7 @@ class Scrollback:
             yield entries
 
     async def serve(self, changed: Callable[[], object]) -> None:
-        tick = min(max(gathering(self.hosts), _LEAST_TICK), _MOST_TICK)
+        tick = min(max(poll_interval(self.hosts), _LEAST_TICK), _MOST_TICK)
         while True:
             self._moved.clear()
             window, pages = self._window, self._pages

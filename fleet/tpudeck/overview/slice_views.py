@@ -28,7 +28,7 @@ _NONE: dict[int, Any] = {}
 async def read_chips(services: Services, record: RunRecord, workers: Sequence[int]) -> Chips:
     if not (workers and services.runs.can_ssh(record)):
         return {}
-    return await sampling.read((await services.workers()).ssh, record.slice, workers)
+    return await sampling.SshSource((await services.workers()).ssh).read(record.slice, workers)
 
 
 def view(

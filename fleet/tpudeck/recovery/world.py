@@ -92,7 +92,7 @@ class RealWorld:
         await orders.publish(self._services.runs, record)
 
     async def past(self, record: RunRecord) -> Past:
-        return await metrics.brought_up_to_date(self._services.archive, record)
+        return await metrics.latest_progress(self._services.archive, record)
 
     async def note(self, record: RunRecord, kind: str, text: str, rule: str) -> None:
         services = self._services

@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from tpudeck.logs.archive import Archive
-from tpudeck.logs.entries import END_OF_TIME, Entry, LogFilter
-from tpudeck.logs.folding import HORIZON, NEARBY, Folder, Row, is_odd
+from tpudeck.logs.folding import HORIZON, NEARBY, Folder, is_odd
 from tpudeck.logs.pacing import settled
 from tpudeck.model.host_clocks import SECOND
+from tpudeck.model.log_entries import END_OF_TIME, Entry, LogFilter, Row
 from tpudeck.model.progress import Say
 from tpudeck.runs.handle import RunHandle
 

@@ -155,7 +155,7 @@ async def find(
     stock = await services.inventory.take(project, name)  # workers can be reached without the API
     joined = await in_step(services, project, stock, await services.runs.current(), name)
     stock, records, entries = joined.stock, joined.records, joined.entries
-    for problem in services.runs.untold_problems():  # the run that is meant may be in it
+    for problem in services.runs.new_problems():  # the run that is meant may be in it
         log.warning("%s", problem)
 
     def named(ref: SliceRef) -> bool:

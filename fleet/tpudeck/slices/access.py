@@ -111,7 +111,7 @@ async def _doubt_if_refused(services: Services, slice: Slice, say: Say) -> None:
         except Conflict as error:
             raise HostError(str(error)) from error
         finally:
-            pool.if_refused(slice, None)  # later refusals may be a look's
+            pool.on_key_refused(slice, None)  # later refusals may be a look's
 
     async def remedy() -> bool:
         nonlocal inquiry
@@ -119,7 +119,7 @@ async def _doubt_if_refused(services: Services, slice: Slice, say: Say) -> None:
         await asyncio.wait([inquiry])  # which a caller that gives up does not cancel
         return inquiry.result()
 
-    pool.if_refused(slice, remedy)
+    pool.on_key_refused(slice, remedy)
 
 
 async def _seen_again(inventory: Inventory, slice: Slice) -> Slice:

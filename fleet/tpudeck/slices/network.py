@@ -5,7 +5,7 @@ import re
 
 from tpudeck.cloud.session import Json, Session
 from tpudeck.config.settings import Settings
-from tpudeck.hosts.proxies import iap_is_at_hand
+from tpudeck.hosts.proxies import iap_is_available
 from tpudeck.hosts.ssh_errors import IAP_RANGE, firewall_fix
 from tpudeck.model.checks import Check
 
@@ -66,7 +66,7 @@ async def firewall(session: Session, settings: Settings, project: str) -> Check:
     if settings.ssh_route != "iap" and any(source.prefixlen == 0 for source in sources):
         return Check(SSH, True, "The default network admits SSH from anywhere.")
     if settings.ssh_route != "external" and any(source.overlaps(iap) for source in sources):
-        if iap_is_at_hand() or settings.ssh_route == "iap":
+        if iap_is_available() or settings.ssh_route == "iap":
             return Check(SSH, True, "The default network admits SSH through IAP.")
         fix = "Install gcloud: https://cloud.google.com/sdk/docs/install"
         return Check(SSH, False, "The default network admits SSH only through IAP.", fix)

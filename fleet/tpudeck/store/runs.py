@@ -51,7 +51,7 @@ class RunStore:
             if f"/{run_id}.json" in problem:
                 raise NotFound(problem)
 
-    def untold_problems(self) -> list[str]:
+    def new_problems(self) -> list[str]:
         """Return the problems that this has not returned before."""
         untold = [problem for problem in self.problems if problem not in self._told]
         self._told.update(untold)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tpudeck.concurrency import cancel
 from tpudeck.errors import AuthError, CloudError, CloudUnavailable
-from tpudeck.logs.pacing import gathering
+from tpudeck.logs.pacing import poll_interval
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
 from tpudeck.workloads.clusters import cluster_of
@@ -98,7 +98,7 @@ class Following:
 
     async def _copy(self, disk: str) -> None:
         """A stream outlives its pod's listing by itself, until the kubelet ends it."""
-        pause, filling = gathering(workload_of(self.slice).workers), None
+        pause, filling = poll_interval(workload_of(self.slice).workers), None
         try:
             while log := self._logs.get(disk):
                 streaming = sum(not each.life.ended for each in self._logs.values()) <= MOST_STREAMS
