@@ -63,9 +63,11 @@ def lay_out(
 
 
 def _slice_line(item: CostItem) -> Line:
-    columns = "project", "zone", "accelerator", "pricing", "owner"
-    amount = Amount(*(getattr(item, field) for field in Amount.__struct_fields__))
-    return Line(item.name, {key: getattr(item, key) for key in columns}, amount, item.usd_per_hour)
+    about = {"project": item.project, "zone": item.zone, "accelerator": item.accelerator}
+    about |= {"pricing": item.pricing, "owner": item.owner}
+    unsure = item.estimated_usd, item.possible_usd, item.unpriced_hours
+    amount = Amount(item.hours, item.usd, item.payable_usd, *unsure)
+    return Line(item.name, about, amount, item.usd_per_hour)
 
 
 def _shares(spend: PeriodSpend, stayed: Iterable[Stays]) -> Iterator[_Share]:
