@@ -95,7 +95,7 @@ def changing_fleet(count):
                 await asyncio.sleep(0.5)
 
     with tempfile.TemporaryDirectory() as home:
-        Cockpit(Changing(home)).fly()
+        Cockpit(Changing(home)).run_until_quit()
 
 
 def simulated_agents(_):
@@ -149,7 +149,7 @@ def simulated_agents(_):
         }
 
     Services.workers, slice_views.read_chips = workers, chips
-    Cockpit(Fleet()).fly()
+    Cockpit(Fleet()).run_until_quit()
 
 
 if __name__ == "__main__":

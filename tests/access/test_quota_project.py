@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.lab import ZONE
 from tpudeck import Fleet, SliceSpec
-from tpudeck.cloud import credentials
 from tpudeck.cloud.session import Session
+from tpudeck.config import login_source
 from tpudeck.errors import AuthError
 
 PAYER = "second-project"
@@ -29,7 +29,7 @@ def test_which_setting_names_it(variables, wanted, monkeypatch, tmp_path):
     common = {"CLOUDSDK_CONFIG": str(tmp_path), "CLOUDSDK_CORE_PROJECT": "current"}
     for name, value in (common | variables).items():
         monkeypatch.setenv(name, value)
-    assert credentials.quota_project() == wanted
+    assert login_source.quota_project() == wanted
 
 
 async def test_gclouds_setting_reaches_every_call_and_refusals_name_it(lab, monkeypatch):

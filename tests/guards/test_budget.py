@@ -13,7 +13,7 @@ from tpudeck.agents import limit_terms
 from tpudeck.limits import budget
 from tpudeck.spend.prices import PriceBook
 from tpudeck_agent.protocol.wire import Status
-from tpudeck_tui.messages import stakes
+from tpudeck_tui.messages import confirmations
 
 # Worker 1 takes its time over its half of the checkpoint.
 SAVER = (
@@ -70,7 +70,7 @@ async def test_the_budget_carries_through_a_recovery_a_replacement_and_a_kill(bo
     assert len(box.lab.requests("DELETE")) == 1  # the recovery's
     view = await fleet.status("box", prices=False)
     for action, fate in (("recreate", "goes on"), ("scale", "goes on"), ("delete", "ends")):
-        assert f"budget of $10.00 {fate}" in " ".join(stakes.losses(view, action))
+        assert f"budget of $10.00 {fate}" in " ".join(confirmations.losses(view, action))
 
     await box.spend(4, workers=[0])
     await eventually(box.is_gone, "the slice to go")

@@ -10,7 +10,7 @@ from tests.emulator.user import User
 from tests.guards.conftest import BUCKET
 from tests.support.waiting import eventually
 from tpudeck import CrossRegion, RunSpec, SliceSpec
-from tpudeck_tui.messages import stakes
+from tpudeck_tui.messages import confirmations
 
 WRITER = (
     'until [ -e "$BUCKET_MOUNT/go" ]; do sleep 0.1; done;'
@@ -90,7 +90,7 @@ async def test_a_kill_after_the_end_calls_teardown_off_and_a_clash_costs_no_file
     view = await box.fleet.status("box", prices=False)
     run = await box.fleet.kill("box")
     assert run.state == "succeeded"
-    assert "teardown is called off" in stakes.killed(view, run)
+    assert "teardown is called off" in confirmations.killed(view, run)
     assert "kill" in (await eventually(lambda: box.told("idle"), "a notice"))[0]
 
     await box.fleet.keeper.start()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec
 from tpudeck.launch import names, start
-from tpudeck_tui.cli.run_options import amended
+from tpudeck_tui.cli.run_options import with_flags
 
 NAME = "$TPUDECK_RUN"
 
@@ -20,8 +20,8 @@ def test_a_name_that_is_unsafe_in_a_path_is_refused(name):
 
 
 def test_either_flag_overrides_what_a_file_or_the_last_launch_said():
-    resumed = amended(RunSpec("true", name="filed"), {"resume": "old"})
-    renamed = amended(RunSpec("true", resume="last"), {"run_name": "new"})
+    resumed = with_flags(RunSpec("true", name="filed"), {"resume": "old"})
+    renamed = with_flags(RunSpec("true", resume="last"), {"run_name": "new"})
     assert (resumed.name, resumed.resume, renamed.name, renamed.resume) == (
         None,
         "old",
@@ -29,7 +29,7 @@ def test_either_flag_overrides_what_a_file_or_the_last_launch_said():
         None,
     )
     with pytest.raises(InvalidInput, match="not both"):
-        amended(RunSpec("true"), {"run_name": "new", "resume": "old"}).check()
+        with_flags(RunSpec("true"), {"run_name": "new", "resume": "old"}).check()
 
 
 async def test_a_command_starts_a_new_run_and_the_rest_continue_it_until_it_succeeds(box):

@@ -18,7 +18,7 @@ from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.recovery.world import RealWorld
 from tpudeck.run_state import changes
 from tpudeck_agent.protocol.wire import Past
-from tpudeck_tui.messages import promises
+from tpudeck_tui.messages import launch_summary
 
 SAY_WHERE = (
     'echo "$TPUDECK_WORKER of $TPUDECK_WORKERS in $MEGASCALE_SLICE_ID of $MEGASCALE_NUM_SLICES'
@@ -118,7 +118,7 @@ async def test_a_wait_that_runs_out_is_cleared_away_and_goes_on_in_the_next_zone
 def test_a_launch_warns_that_such_a_slice_can_be_lost_too(pricing, count):
     view = SimpleNamespace(slice=replace(SLICE, pricing=pricing, count=count))
     run = SimpleNamespace(recover=False)
-    assert promises._recovery(view, run, ()).startswith("off, so the run ends")
+    assert launch_summary._recovery(view, run, ()).startswith("off, so the run ends")
 
 
 async def equals(coming, expected):

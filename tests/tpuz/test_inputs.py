@@ -17,7 +17,7 @@ from tpudeck.config.settings import Settings
 from tpudeck.config.toml_files import parse_toml
 from tpudeck_tui.cli import run_words, tpudeck
 from tpudeck_tui.cli.options import Command
-from tpudeck_tui.cli.run_options import amended, run_flags
+from tpudeck_tui.cli.run_options import run_flags, with_flags
 from tpudeck_tui.cli.runs import run
 from tpudeck_tui.cli.slice_options import slice_flags, slice_spec
 
@@ -132,7 +132,7 @@ def test_every_field_that_a_person_sets_has_a_row_and_a_flag():
     set_otherwise = {"command", "attach", "log_files", "debugging", "unsynced"}
     assert set(OPTIONS) - {"env_files"} == set(RunSpec.__struct_fields__) - set_otherwise
     typed = "box go --name a --hang-timeout 2m --no-recover --retries 0 --secret K --budget $5"
-    spec = amended(RunSpec("go"), run.make_context("run", typed.split()).params)
+    spec = with_flags(RunSpec("go"), run.make_context("run", typed.split()).params)
     assert spec == RunSpec(
         "go", name="a", hang_timeout=120, recover=False, retries=0, secrets=("K",), budget=5
     )
@@ -144,7 +144,7 @@ def test_one_command_can_take_the_flags_of_a_slice_and_of_a_run():
     given = both.make_context("both", typed.split()).params
     wanted = SliceSpec("box", "v6e-8", ("y", "z"), "on-demand", bucket="gs://lab")
     assert slice_spec("box", "y, z", given) == wanted
-    assert amended(RunSpec("go"), given) == RunSpec(
+    assert with_flags(RunSpec("go"), given) == RunSpec(
         "go", name="a", bucket="gs://lab", teardown=True
     )
 

@@ -103,7 +103,7 @@ def run_demo() -> int:
             for name in ("TPUDECK_BUCKET", "TPUDECK_NOTIFY", "TPUDECK_CREDENTIALS"):
                 os.environ.pop(name, None)  # these are for the real project
             os.environ.update(emulator.env, no_proxy="127.0.0.1", CLOUDSDK_CORE_ACCOUNT="demo")
-            return Demo(emulator).fly()
+            return Demo(emulator).run_until_quit()
         finally:
             emulator.stop()
     finally:

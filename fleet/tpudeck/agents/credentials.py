@@ -9,7 +9,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tpudeck.cloud import iam
 from tpudeck.cloud.secrets import Secrets
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, HostError, NotFound
@@ -34,7 +33,7 @@ async def store(
     if bucket:
         try:
             for variable, name in names.items():
-                await _share(services.secrets, name, values[variable], iam.account_of(slice))
+                await _share(services.secrets, name, values[variable], slice.service_account)
         except CloudError as error:
             raise type(error)(
                 f"{listed} may not be stored in {bucket}, and Secret Manager would not take it."

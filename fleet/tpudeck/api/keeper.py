@@ -9,7 +9,7 @@ from tpudeck.keeper.service import serve_until_signalled as serve_until_signalle
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.progress import Say, quiet
 from tpudeck.recovery import heartbeat
-from tpudeck.recovery.keeper_process import KeeperProcess
+from tpudeck.recovery.keeper_process import KeeperProcess as KeeperProcess
 from tpudeck.services import Services
 
 

@@ -5,13 +5,14 @@ from collections.abc import Awaitable
 
 from tpudeck.cloud import permissions, quotas
 from tpudeck.cloud.additions import network_config
-from tpudeck.cloud.buckets import Buckets, split
-from tpudeck.cloud.credentials import find_source
+from tpudeck.cloud.buckets import Buckets
 from tpudeck.cloud.session import Session, status_of
+from tpudeck.config.login_source import find_source
 from tpudeck.config.settings import Settings
 from tpudeck.errors import AuthError, CloudError, HostError, InvalidInput, TpudeckError
 from tpudeck.hosts import logins
 from tpudeck.model import hardware
+from tpudeck.model.buckets import split
 from tpudeck.model.checks import Check, or_unknown
 from tpudeck.model.slices import Slice, SliceSpec
 from tpudeck.services import Services

@@ -4,7 +4,7 @@ import builtins
 
 from tpudeck.blocking.arguments import checked
 from tpudeck.blocking.bridge import Bridge
-from tpudeck.cloud.buckets import split
+from tpudeck.model.buckets import split
 
 
 @checked

@@ -1,7 +1,6 @@
 """Buckets for checkpoints and results. A URL is gs://BUCKET, or a folder or an object in one."""
 
 import builtins
-import re
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -10,7 +9,7 @@ from tpudeck.cloud.session import Json, Session, suppress_status
 from tpudeck.concurrency import LOADING, in_thread
 from tpudeck.config.settings import Settings
 from tpudeck.errors import Conflict, InvalidInput, NotFound
-from tpudeck.model.buckets import BucketPath
+from tpudeck.model.buckets import BucketPath, split
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck_agent.tasks import checkpoints
@@ -22,14 +21,6 @@ if TYPE_CHECKING:
 
 # The first lacks storage.buckets.get, which gcsfs and Google's storage client call.
 ROLES = ("roles/storage.objectUser", "roles/storage.legacyBucketReader")
-_URL = re.compile(r"(?:gs://)?([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/([^\r\n]*))?")
-
-
-def split(url: str) -> tuple[str, str]:
-    """Return a URL's bucket, and the name inside it."""
-    if not (found := _URL.fullmatch(url.strip())):
-        raise InvalidInput(f"{url!r} is not in a bucket. Write gs://BUCKET/PATH, in lower case.")
-    return found[1], found[2] or ""
 
 
 class Buckets:
@@ -77,7 +68,7 @@ class Buckets:
                 f" days. To end that: gcloud storage buckets update gs://{bucket}"
                 " --clear-soft-delete"
             )
-        email = await self.grant(url, iam.account_of(slice))
+        email = await self.grant(url, slice.service_account)
         say(f"gs://{bucket} is in {location}, and {name} can use it as {email}.")
 
     async def grant(self, url: str, account: str | None = None) -> str:

@@ -10,7 +10,7 @@ from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.protobuf.json_format import ParseError
 
-from tpudeck.cloud.credentials import HOW_TO_LOG_IN
+from tpudeck.config.login_source import HOW_TO_LOG_IN
 from tpudeck.errors import (
     AuthError,
     Cancelled,

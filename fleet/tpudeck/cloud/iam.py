@@ -6,16 +6,9 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from tpudeck.cloud.session import Json, Session, status_of
 from tpudeck.errors import CloudError, InvalidInput, NotFound
-from tpudeck.model.slices import Slice
 
 POLICY_VERSION = 3  # reading an older one, and writing it back, would drop others' conditions
 _TRIES = 5
-
-
-def account_of(slice: Slice) -> str | None:
-    """Return a slice's service account, or None if it runs as the project's default."""
-    email: str = slice.blueprint.get("serviceAccount", {}).get("email", "")
-    return email if "@" in email else None
 
 
 async def account(session: Session, project: str, named: str | None) -> str:

@@ -12,7 +12,7 @@ from google.auth import compute_engine
 from google.auth.credentials import Credentials
 from google.auth.exceptions import RefreshError, TransportError
 
-from tpudeck.cloud.credentials import find_source, quota_project
+from tpudeck.config.login_source import find_source, quota_project
 from tpudeck.config.settings import gcloud_property
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

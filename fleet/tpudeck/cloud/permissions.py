@@ -3,9 +3,10 @@
 from urllib.parse import urlencode
 
 from tpudeck.cloud import iam
-from tpudeck.cloud.buckets import ROLES, Buckets, split
+from tpudeck.cloud.buckets import ROLES, Buckets
 from tpudeck.cloud.provider import Needs
 from tpudeck.cloud.session import Session
+from tpudeck.model.buckets import split
 from tpudeck.model.checks import Check
 from tpudeck.model.slices import Slice
 
@@ -80,7 +81,7 @@ async def bucket_for_hosts(
     session: Session, buckets: Buckets, project: str, url: str, slice: Slice | None
 ) -> Check:
     bucket = split(url)[0]
-    email = await iam.account(session, project, iam.account_of(slice) if slice else None)
+    email = await iam.account(session, project, slice.service_account if slice else None)
     held = iam.roles_of(await buckets.policy(url), email)
     if held & {ROLES[0], "roles/storage.objectAdmin", "roles/storage.admin"}:
         return Check(HOSTS, True, f"{email} may read and write gs://{bucket}.")

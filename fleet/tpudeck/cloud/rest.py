@@ -15,9 +15,9 @@ from google.auth.transport.requests import AuthorizedSession, Request
 
 from tpudeck import clock
 from tpudeck.cloud import endpoints, login
-from tpudeck.cloud.credentials import find_source
 from tpudeck.cloud.failures import TRANSIENT, explained
 from tpudeck.cloud.provider import REQUEST_SECONDS
+from tpudeck.config.login_source import find_source
 from tpudeck.config.settings import gcloud_property
 from tpudeck.errors import AuthError
 

@@ -3,7 +3,6 @@
 import base64
 import builtins
 import hashlib
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from difflib import get_close_matches
@@ -12,10 +11,10 @@ from tpudeck.cloud import iam
 from tpudeck.cloud.session import Json, Session, status_of
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, Exists, InvalidInput, NotFound
+from tpudeck.model.credentials import MOST_SECRET_BYTES, check_secret_name
 from tpudeck.model.slices import OWNER_LABEL, Slice
 
 LABEL = "tpudeck-secret"
-MOST_BYTES = 64 * 1024
 _LOGIN_LABEL = "tpudeck-login"
 _ROLE = "roles/secretmanager.secretAccessor"
 _API = "secretmanager"
@@ -35,7 +34,7 @@ class Secrets:
         self._settings.require_writable()
         path, doing = self._path(name), f"store the secret {name}"
         data = value.encode(errors="surrogateescape")
-        if not 0 < len(data) <= MOST_BYTES or b"\0" in data:
+        if not 0 < len(data) <= MOST_SECRET_BYTES or b"\0" in data:
             raise InvalidInput(
                 f"The value for {name} is empty, over 64 KiB or has a NUL. Give text that fits in"
                 " an environment variable."
@@ -126,7 +125,7 @@ class Secrets:
         found = []
         for name in names:
             with suppress(CloudError, NotFound):
-                email = await iam.account(self._session, slice.ref.project, iam.account_of(slice))
+                email = await iam.account(self._session, slice.ref.project, slice.service_account)
                 policy = await self._policy(f"read who may use the secret {name}", name)
                 if _ROLE in iam.roles_of(policy, email):
                     found.append(name)
@@ -146,7 +145,7 @@ class Secrets:
         return f"projects/{self._settings.require_project()}/secrets"
 
     def _path(self, name: str) -> str:
-        check_name(name)
+        check_secret_name(name)
         return f"{self._all}/{name}"
 
     async def _policy(self, doing: str, name: str) -> Json:
@@ -185,15 +184,6 @@ class Secrets:
         if not _is_ours(secret):
             raise Conflict(f"tpudeck did not make the secret {name}, so leaves it alone. {instead}")
         return secret
-
-
-def check_name(name: str) -> None:
-    """Refuse a bad name without repeating it, since it may be NAME=VALUE."""
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,255}", name):
-        raise InvalidInput(
-            "A secret's name has only letters, digits, _ and -, as in HF_TOKEN."
-            " Its value is given apart from it."
-        )
 
 
 def _is_ours(secret: Json) -> bool:

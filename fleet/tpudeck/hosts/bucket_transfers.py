@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tpudeck.cloud.buckets import Buckets, split
+from tpudeck.cloud.buckets import Buckets
 from tpudeck.concurrency import gathered, in_thread
 from tpudeck.errors import InvalidInput, NotFound, TpudeckError
 from tpudeck.hosts import local_files
+from tpudeck.model.buckets import split
 from tpudeck.model.progress import Say
 
 if TYPE_CHECKING:

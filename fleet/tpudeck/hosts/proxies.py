@@ -7,7 +7,7 @@ import shutil
 import socket
 from collections.abc import Awaitable, Callable
 
-from tpudeck.cloud.credentials import for_gcloud
+from tpudeck.config.login_source import for_gcloud
 from tpudeck.config.settings import Settings, gcloud_property
 from tpudeck.errors import CloudError
 from tpudeck.hosts import sockets

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import asyncssh
 
-from tpudeck.cloud.credentials import on_compute_engine
 from tpudeck.concurrency import cancel
+from tpudeck.config.login_source import on_compute_engine
 from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError, TpudeckError
 from tpudeck.hosts import proxies, sockets

@@ -1,4 +1,4 @@
-"""The name of a run store in Cloud Storage."""
+"""Read gs:// URLs: those of objects, and those of run stores."""
 
 import re
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from tpudeck.errors import InvalidInput
 _URL = re.compile(
     r"(?:gs://)?([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])((?:/[A-Za-z0-9._-]{1,100}){0,8})/?"
 )
+_OBJECT = re.compile(r"(?:gs://)?([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/([^\r\n]*))?")
 
 
 class BucketPath(NamedTuple):
@@ -25,3 +26,10 @@ def parse_bucket(text: str) -> BucketPath:
     if not found or {".", ".."} & {*found[2].split("/")}:  # a URL would resolve them
         raise InvalidInput(f"{text!r} is not a bucket. Write gs://BUCKET, or gs://BUCKET/FOLDER.")
     return BucketPath(found[1], f"{found[2].strip('/') or 'tpudeck'}/")
+
+
+def split(url: str) -> tuple[str, str]:
+    """Return a URL's bucket, and the name inside it."""
+    if not (found := _OBJECT.fullmatch(url.strip())):
+        raise InvalidInput(f"{url!r} is not in a bucket. Write gs://BUCKET/PATH, in lower case.")
+    return found[1], found[2] or ""

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from tpudeck.errors import InvalidInput
 
 _HIDDEN = "***"
+MOST_SECRET_BYTES = 64 * 1024
 SHORTEST = 8  # a shorter value turns up in other text by chance
 _UNDATED = r"(?![A-Za-z]*20[0-3]\d[01]\d[0-3]\d[A-Za-z]*(?![A-Za-z0-9]))"  # unlike run20240131
 _RANDOM = rf"(?<![A-Za-z0-9]){_UNDATED}(?=[A-Za-z0-9]*(?:\d|[a-z][A-Z]))[A-Za-z0-9]{{16,}}"
@@ -130,3 +131,12 @@ def _looks_random(value: str) -> bool:
     uuid = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     mixed = r"(?=[A-Za-z0-9]*\d)(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{12,}"
     return bool(re.search(f"{uuid}|(?<![A-Za-z0-9]){_UNDATED}{mixed}", value))
+
+
+def check_secret_name(name: str) -> None:
+    """Refuse a bad name without repeating it, since it may be NAME=VALUE."""
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,255}", name):
+        raise InvalidInput(
+            "A secret's name has only letters, digits, _ and -, as in HF_TOKEN."
+            " Its value is given apart from it."
+        )

@@ -147,6 +147,12 @@ class Slice(Struct, frozen=True):
         return next(filter(None, map(self.labels.get, _OWNER_LABELS)), None)
 
     @property
+    def service_account(self) -> str | None:
+        """That of its hosts, or None if they run as the project's default."""
+        email: str = self.blueprint.get("serviceAccount", {}).get("email", "")
+        return email if "@" in email else None
+
+    @property
     def lineage(self) -> str | None:
         return self.labels.get(LINEAGE_LABEL)
 

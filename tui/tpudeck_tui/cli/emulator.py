@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tpudeck import Settings
-from tpudeck.recovery.keeper_process import KeeperProcess
+from tpudeck.api.keeper import KeeperProcess
 from tpudeck_emulator import FAULTS, SCENARIOS, Emulator
 from tpudeck_tui.cli.options import Duration, Invocation, say, verbs
 

@@ -11,9 +11,9 @@ from tpudeck.model import wording
 from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import Duration, confirm, say, verbs
-from tpudeck_tui.cli.run_options import amended, run_flags
+from tpudeck_tui.cli.run_options import run_flags, with_flags
 from tpudeck_tui.cli.runs import launch
-from tpudeck_tui.messages import promises, stakes
+from tpudeck_tui.messages import confirmations, launch_summary
 
 
 @verbs.command()
@@ -42,10 +42,10 @@ async def attach(
     fleet: Fleet, name: str, command: str, log_files: tuple[str, ...], yes: bool, **options: Any
 ) -> None:
     """Watch a slice that tpudeck did not launch, without disturbing its training."""
-    spec = amended(RunSpec(command, attach=True, log_files=log_files), options)
+    spec = with_flags(RunSpec(command, attach=True, log_files=log_files), options)
     fleet.check(spec)
     view = await fleet.status(name, prices=False)
-    details = list(stakes.ATTACHING)
+    details = list(confirmations.ATTACHING)
     if spec.command:
         details.append(
             "When that process ends, and its log does not say that it finished, runs the command."
@@ -59,7 +59,7 @@ async def attach(
     question = f"Attach to {name}, to {'take over' if spec.command else 'delete it when idle'}?"
     await confirm(yes or harmless, view, question, details)
     view = await launch(fleet, view, spec, False, yes)
-    if view.run and (rule := promises.idle(view.run)):
+    if view.run and (rule := launch_summary.idle(view.run)):
         say(f"Until you detach, {rule}")
     say(f"{name} is attached. Watch it: tpudeck logs {name}\nTo detach: tpudeck kill {name}")
 

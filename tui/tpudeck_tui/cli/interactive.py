@@ -4,7 +4,7 @@ import os
 import sys
 
 from tpudeck import TpudeckError
-from tpudeck.cloud.credentials import find_source
+from tpudeck.config.login_source import find_source
 from tpudeck_tui.cli.options import Invocation, verbs
 
 
@@ -21,7 +21,7 @@ def cockpit(invocation: Invocation) -> None:
     from tpudeck_tui.cockpit.app import Cockpit, Scope
 
     scope = Scope(settings, invocation.zone, invocation.read_only)
-    sys.exit(Cockpit(scope, emulated="TPUDECK_EMULATOR" in os.environ).fly())
+    sys.exit(Cockpit(scope, emulated="TPUDECK_EMULATOR" in os.environ).run_until_quit())
 
 
 @verbs.command()

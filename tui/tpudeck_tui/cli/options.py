@@ -129,9 +129,9 @@ async def confirm(
 ) -> None:
     """Return only if the person agrees: with `y`, or by typing the word if there is one."""
     if view and view.someone_elses:
-        from tpudeck_tui.messages import stakes
+        from tpudeck_tui.messages import confirmations
 
-        say(stakes.ownership(view))
+        say(confirmations.ownership(view))
     if yes:
         return
     if not sys.stdin.isatty():

@@ -8,10 +8,10 @@ from msgspec.structs import asdict
 
 from tpudeck import Exists, Fleet
 from tpudeck.api import grant_check
-from tpudeck.cloud import iam, secrets
-from tpudeck.cloud.buckets import split
 from tpudeck.concurrency import in_thread
 from tpudeck.model import wording
+from tpudeck.model.buckets import split
+from tpudeck.model.credentials import MOST_SECRET_BYTES, check_secret_name
 from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import confirm, say, verbs
@@ -80,11 +80,11 @@ async def set_secret(fleet: Fleet, name: str, yes: bool) -> None:
     """
     if click.get_current_context().args:  # click's own complaint would repeat the value
         raise click.UsageError("Other users can see a command line. Pipe the value in, or type it.")
-    secrets.check_name(name)
+    check_secret_name(name)
     if sys.stdin.isatty():
         value = click.prompt(f"The value of {name}", hide_input=True, err=True)
     else:
-        data = await in_thread(lambda: sys.stdin.buffer.read(secrets.MOST_BYTES + 8))
+        data = await in_thread(lambda: sys.stdin.buffer.read(MOST_SECRET_BYTES + 8))
         value = data.decode("utf-8-sig", "surrogateescape").removesuffix("\n").removesuffix("\r")
     store = fleet.project.secrets
     try:
@@ -112,7 +112,7 @@ async def list_secrets(fleet: Fleet, as_json: bool) -> None:
 @click.argument("name")
 async def delete_secret(fleet: Fleet, name: str, yes: bool) -> None:
     """Delete a secret that tpudeck made, with every value that it has had."""
-    secrets.check_name(name)
+    check_secret_name(name)
     say(await fleet.project.secrets.whose(name))
     warning = "A run that uses it will not be able to start again."
     await confirm(yes, None, f"Delete the secret {name}?", [warning])
@@ -131,7 +131,7 @@ async def grant(
     if slice_name and service_account:
         raise click.UsageError("Give --slice or --service-account, not both.")
     if slice_name:
-        service_account = iam.account_of((await fleet.status(slice_name, prices=False)).slice)
+        service_account = (await fleet.status(slice_name, prices=False)).slice.service_account
     store = fleet.project.secrets
     for name in names:
         say(f"{await store.grant(name, service_account)} may read {name}.")

@@ -23,7 +23,7 @@ def run_flags(*chosen: str | Option) -> Callable[[F], F]:
     return together(*map(_flag, rows))
 
 
-def amended(base: RunSpec, given: dict[str, Any]) -> RunSpec:
+def with_flags(base: RunSpec, given: dict[str, Any]) -> RunSpec:
     """Lay the run flags among a command's parameters over the spec."""
     values = {field: given.get(_parameter(field)) for field in OPTIONS}
     return overlay(base, {field: v for field, v in values.items() if v not in ((), {})})

@@ -14,8 +14,8 @@ from tpudeck.workflows import training
 from tpudeck_tui.cli import output, run_words
 from tpudeck_tui.cli.logs import print_logs
 from tpudeck_tui.cli.options import Duration, confirm, say, verbs, warn
-from tpudeck_tui.cli.run_options import amended, run_flags
-from tpudeck_tui.messages import promises, stakes
+from tpudeck_tui.cli.run_options import run_flags, with_flags
+from tpudeck_tui.messages import confirmations, launch_summary
 
 
 @verbs.command(cls=run_words.TakesSettings)
@@ -50,15 +50,18 @@ async def run(
         base, view = await asyncio.gather(last, fleet.status(name, prices=False))
         if not base.resume:
             say(f"The last run on {name} succeeded, so this is a new one.")
-    spec = amended(base, options)
+    spec = with_flags(base, options)
     fleet.check(spec)
     warn(run_words.unsent_script(spec))
     view = view or await fleet.status(name, prices=False)
     if live := bool(view.run and not view.run.ended and view.run.command):
-        question, details = f"Replace the live run on {name}?", stakes.losses(view, "replace")
+        question, details = (
+            f"Replace the live run on {name}?",
+            confirmations.losses(view, "replace"),
+        )
         await confirm(replacing or yes, view, question, details, flag="--replace")
     elif view.someone_elses:
-        say(stakes.ownership(view))
+        say(confirmations.ownership(view))
     view = await launch(fleet, view, spec, live or replacing or yes, yes)
     await report_launch(fleet, view, follow)
 
@@ -77,7 +80,7 @@ async def launch(
 
 
 async def report_launch(fleet: Fleet, view: SliceView, follow: bool) -> None:
-    say("\n".join(promises.of_launch(view, await fleet.keeper.deployed())))
+    say("\n".join(launch_summary.of_launch(view, await fleet.keeper.deployed())))
     if follow:
         await print_logs(fleet, view)
         exit_as(await fleet.wait(view))
@@ -115,12 +118,12 @@ async def restart(fleet: Fleet, name: str, recreate: bool, yes: bool) -> None:
         await fleet.recreate(view, say)
     elif recreate:
         question = f"Recreate {name} ({wording.identity(view)})?"
-        await confirm(yes, view, question, stakes.losses(view, "recreate"), word=name)
+        await confirm(yes, view, question, confirmations.losses(view, "recreate"), word=name)
         await fleet.recreate(view, say)
         say(f"{name} is recreated.")
     else:
         question = f"Restart the run on {name}?"
-        await confirm(yes or not view.run, view, question, stakes.losses(view, "restart"))
+        await confirm(yes or not view.run, view, question, confirmations.losses(view, "restart"))
         say(f"Attempt {(await fleet.restart(view, say)).attempt} has started on {name}.")
 
 
@@ -131,8 +134,10 @@ async def kill(fleet: Fleet, name: str, yes: bool) -> None:
     view = await fleet.locate(name)
     name = view.name
     harmless = view.run is None or view.run.ended or view.run.attached
-    await confirm(yes or harmless, view, f"Stop the run on {name}?", stakes.losses(view, "kill"))
-    say(stakes.killed(view, await fleet.kill(view)))
+    await confirm(
+        yes or harmless, view, f"Stop the run on {name}?", confirmations.losses(view, "kill")
+    )
+    say(confirmations.killed(view, await fleet.kill(view)))
     if view.is_of_a_past_run:
         return
     with suppress(NotFound, Conflict):  # it was between two incarnations

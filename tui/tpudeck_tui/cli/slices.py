@@ -11,7 +11,7 @@ from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import confirm, say, verbs, warn
 from tpudeck_tui.cli.run_options import run_flags
 from tpudeck_tui.cli.slice_options import slice_flags, slice_spec
-from tpudeck_tui.messages import stakes
+from tpudeck_tui.messages import confirmations
 
 
 def _row(view: SliceView) -> list[object]:
@@ -89,7 +89,7 @@ async def down(fleet: Fleet, name: str, yes: bool) -> None:
     """Delete a slice, with its disks."""
     view = await fleet.status(name, prices=False)
     question = f"Delete {name} ({wording.identity(view)})?"
-    await confirm(yes, view, question, stakes.losses(view, "delete"), word=name)
+    await confirm(yes, view, question, confirmations.losses(view, "delete"), word=name)
     await fleet.down(view, say)
     say(f"{name} is deleted.")
 
@@ -100,7 +100,7 @@ async def stop(fleet: Fleet, name: str, yes: bool) -> None:
     """Power off a GPU VM or a one-host, on-demand TPU node, keeping its disk."""
     view = await fleet.status(name, prices=False)
     view.slice.require_switchable(on=False)
-    await confirm(yes, view, f"Stop {name}?", stakes.losses(view, "stop"), word=name)
+    await confirm(yes, view, f"Stop {name}?", confirmations.losses(view, "stop"), word=name)
     await fleet.stop(view, say)
     say(f"{name} is stopped. `tpudeck start {name}` brings it back.")
 

@@ -13,10 +13,10 @@ from tpudeck.model import wording
 from tpudeck.model.credentials import redacted
 from tpudeck.workflows import debugging, training
 from tpudeck_tui.cli.options import confirm, say, verbs, warn
-from tpudeck_tui.cli.run_options import amended, run_flags
+from tpudeck_tui.cli.run_options import run_flags, with_flags
 from tpudeck_tui.cli.run_words import unsent_script
 from tpudeck_tui.cli.runs import exit_as, report_launch
-from tpudeck_tui.messages import stakes
+from tpudeck_tui.messages import confirmations
 
 _DEFAULT_TYPE = "v4-8"
 _accelerator_option = click.option(
@@ -44,7 +44,7 @@ async def train(
     fleet: Fleet, name: str, command: str, accelerator: str | None, **options: Any
 ) -> None:
     """Create a spot slice, set it up, run COMMAND and follow it. Ctrl-C leaves it running."""
-    spec = amended(RunSpec(command), options)
+    spec = with_flags(RunSpec(command), options)
     view = await training.train(fleet, await _wanted(fleet, name, accelerator, spec), spec, say)
     await report_launch(fleet, view, follow=True)
 
@@ -64,14 +64,14 @@ async def run_once(
         raise click.UsageError(f"{redacted(more_files[0])!r} is left over. Put COMMAND in quotes.")
     options["collect"] += more_files
     collect_to = "outputs" if options["collect"] else None
-    spec = amended(RunSpec(options["command"], collect_to=collect_to), options)
+    spec = with_flags(RunSpec(options["command"], collect_to=collect_to), options)
     wanted = await _wanted(fleet, name, accelerator, spec)
     try:
         run = await training.run_once(fleet, replace(wanted, exclusive=True), spec, say)
     except Exists:
         view = await fleet.status(name, prices=False)
         question = f"{name} exists already. Delete it when this run ends?"
-        await confirm(yes, view, question, stakes.losses(view, "delete"), word=name)
+        await confirm(yes, view, question, confirmations.losses(view, "delete"), word=name)
         run = await training.run_once(fleet, wanted, spec, say)
     exit_as(run)
 
@@ -116,9 +116,9 @@ async def scale(fleet: Fleet, name: str, accelerator: str, yes: bool) -> None:
     """Delete the slice, and create one like it of another type."""
     view = await fleet.status(name, prices=False)
     wanted = SliceSpec(name, accelerator, (view.slice.ref.zone,), view.slice.pricing)
-    prices = stakes.price_lines(await fleet.spend.quote(wanted))
+    prices = confirmations.price_lines(await fleet.spend.quote(wanted))
     question = f"Replace {name} ({wording.identity(view)}) with a {accelerator}?"
-    await confirm(yes, view, question, [*stakes.losses(view, "scale"), *prices], word=name)
+    await confirm(yes, view, question, [*confirmations.losses(view, "scale"), *prices], word=name)
     await fleet.scale(view, accelerator, say)
     again = f" After any setup, `tpudeck run {name}` repeats its last launch." if view.run else ""
     say(f"{name} is a {accelerator} now.{again}")

@@ -12,7 +12,7 @@ from tpudeck.model import workload_wording as workload_wording
 from tpudeck.workloads.memory import workload_of
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import Invocation, confirm, say, verbs, warn
-from tpudeck_tui.messages import stakes
+from tpudeck_tui.messages import confirmations
 
 
 def _locate(context: click.Context, _: click.Parameter, location: str | None) -> None:
@@ -223,6 +223,6 @@ async def delete(
     view = await fleet.workloads.find(word or name or "", cluster, namespace)
     view.slice.require("delete")
     question = f"Delete {view.name} ({wording.identity(view)})?"
-    await confirm(yes, view, question, stakes.losses(view, "delete"), word=view.name)
+    await confirm(yes, view, question, confirmations.losses(view, "delete"), word=view.name)
     await fleet.down(view, say)
     say(f"{view.name} is deleted.")

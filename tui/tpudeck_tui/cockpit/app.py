@@ -58,7 +58,7 @@ class Cockpit(BaseApp):
         self.action_table = remapped((*self.EXTRA_ACTIONS, *ACTIONS), self.settings.keys)
         self._set_theme(self.settings.theme == "dark", colour)
 
-    def fly(self) -> int:
+    def run_until_quit(self) -> int:
         """Run until the person quits. Returns the exit status."""
         logging.disable()  # anything written to the terminal would tear the screen
 

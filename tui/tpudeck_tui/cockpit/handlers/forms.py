@@ -17,7 +17,7 @@ from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.cockpit.dialogs.form import Field, Form
 from tpudeck_tui.cockpit.handlers.selection import confirm, name_or_count
 from tpudeck_tui.cockpit.widgets.page import Page
-from tpudeck_tui.messages import promises, stakes
+from tpudeck_tui.messages import confirmations, launch_summary
 
 Word = TypeVar("Word", bound=str)
 
@@ -63,7 +63,7 @@ def action_new(page: Page) -> None:
         return _parse_slice(projects, typed), _parse_run(fleet, typed) if wants_run else None
 
     async def preview(wanted: tuple[SliceSpec, RunSpec | None]) -> str:
-        return "\n".join(stakes.price_lines(await fleet.spend.quote(wanted[0])))
+        return "\n".join(confirmations.price_lines(await fleet.spend.quote(wanted[0])))
 
     form = Form("New slice", fields, parse, preview)
     page.cockpit.open(form, lambda wanted: page.cockpit.perform(partial(_offer, page, *wanted)))
@@ -79,7 +79,7 @@ def action_launch(page: Page) -> None:
     def ask(spec: RunSpec) -> None:
         def details(view: SliceView) -> list[str]:
             billed = f"It costs {wording.price(view)} until it is deleted, even after the run."
-            return [*_plans(spec), *stakes.losses(view, "replace"), billed]
+            return [*_plans(spec), *confirmations.losses(view, "replace"), billed]
 
         confirm(page, views, "Start a run on", details, partial(_launch, page.fleet, spec))
 
@@ -161,7 +161,7 @@ async def _offer(page: Page, spec: SliceSpec, run: RunSpec | None, say: Say) -> 
         return f"{spec.name} is {view.slice.state}, and costs {wording.price(view)} while ready."
 
     say(f"Pricing {spec.name}.")
-    prices = stakes.price_lines(await fleet.spend.quote(spec))
+    prices = confirmations.price_lines(await fleet.spend.quote(spec))
     details = [*prices, "It is billed until it is deleted.", *(_plans(run) if run else [])]
     about = f"{spec.accelerator}, {spec.pricing}, in {spec.project}"
     dialog = Confirm(f"{'Queue' if spec.queued else 'Create'} {spec.name}?", about, details)
@@ -176,7 +176,7 @@ async def _launch(fleet: Fleet, spec: RunSpec, view: SliceView, say: Say) -> str
         raise Conflict(
             f"{' '.join(refusal.mismatches)} To pay for that, use `tpudeck run --cross-region`."
         ) from None
-    lines = [line.split() for line in promises.of_launch(view, await fleet.keeper.deployed())]
+    lines = [line.split() for line in launch_summary.of_launch(view, await fleet.keeper.deployed())]
     terms = (" ".join(words) for words in lines if words[0] in ("Start", "Recovery", "Budget"))
     assert view.run
     where = f"{'started on' if view.billing else 'stored for'} {view.name}"

@@ -23,7 +23,7 @@ from tpudeck_tui.cockpit.screens.text import TextPage
 from tpudeck_tui.cockpit.widgets.lines import Row
 from tpudeck_tui.cockpit.widgets.page import Page
 from tpudeck_tui.cockpit.widgets.prompt import Prompt
-from tpudeck_tui.messages import stakes
+from tpudeck_tui.messages import confirmations
 
 COMMAND_SECONDS = 600.0
 
@@ -46,7 +46,7 @@ def action_attach(page: Page, then_logs: bool = False) -> None:
     looked_at = page.selected() if then_logs else None
     alone = [looked_at] if looked_at and looked_at not in page.targets() else None
     views = chosen(page, check, alone)
-    confirm(page, views, "Attach to", lambda _: list(stakes.ATTACHING), attach)
+    confirm(page, views, "Attach to", lambda _: list(confirmations.ATTACHING), attach)
 
 
 def action_shell(page: Page) -> None:

@@ -9,7 +9,7 @@ from tpudeck.model import wording
 from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.dialogs.confirm import Confirm
 from tpudeck_tui.cockpit.widgets.page import Page
-from tpudeck_tui.messages import stakes
+from tpudeck_tui.messages import confirmations
 
 Work = Callable[[SliceView, Say], Awaitable[str | None]]  # it may return a sentence for its success
 
@@ -56,11 +56,11 @@ def confirm(
     if len(views) == 1:
         about, lines, word = wording.identity(first), details(first), first.name
         if first.someone_elses:
-            lines = [stakes.ownership(first), *lines]
+            lines = [confirmations.ownership(first), *lines]
     else:
         shared = set.intersection(*(set(details(view)) for view in views))
         about = " ".join(line for line in details(first) if line in shared)
-        lines = [stakes.in_brief(view) for view in sorted(views, key=_harmlessness)]
+        lines = [confirmations.in_brief(view) for view in sorted(views, key=_harmlessness)]
         word = f"{verb.lower()} {len(views)}"
     dialog = Confirm(f"{verb} {name_or_count(views)}?", about, lines, word if typed else None)
     page.cockpit.open(dialog, lambda _: on_each(page, views, work))
@@ -81,4 +81,4 @@ def on_each(page: Page, views: Sequence[SliceView], work: Work) -> None:
 
 def _harmlessness(view: SliceView) -> tuple[bool, bool]:
     """Sort what would hurt the most first, since a long list does not all show."""
-    return not stakes.is_in_use(view), not (view.billing and not view.idle_since)
+    return not confirmations.is_in_use(view), not (view.billing and not view.idle_since)
