@@ -17,11 +17,11 @@ from terminal import Terminal
 
 from tpudeck import Fleet, Settings
 from tpudeck.cloud.provider import Listing
+from tpudeck.overview.cost import CostMonitor
 from tpudeck.services import Services
 from tpudeck.spend import days, ledger
 from tpudeck.spend.days import DAY, HOUR
 from tpudeck.spend.intervals import SEEN
-from tpudeck.spend.meter import Meter
 
 
 async def write_history(services, project):
@@ -76,14 +76,14 @@ async def statement(period="month", by="slice"):
 async def measure(trials):
     services = Services(settings := Settings.load())
     listing = await write_history(services, project := settings.require_project())
-    meter = Meter(services, None)
+    monitor = CostMonitor(services, None)
 
     async def summed_again(period):
         await services.database.query("DELETE FROM books WHERE period = ?", period)
         await statement(period)
 
     async def cost():
-        meter.cost()
+        monitor.cost()
 
     async def list_slices(_):
         return listing
@@ -94,8 +94,8 @@ async def measure(trials):
     await timed("The year, after spend.toml changes", lambda: summed_again("all"), trials)
     await timed("This month's statement, from a new Fleet", statement, trials)
     await timed("The year's statement, from a new Fleet", lambda: statement("all"), trials)
-    await timed("The meter's first reading", lambda: Meter(services, None).refresh(), trials)
-    await meter.refresh()
+    await timed("The meter's first reading", lambda: CostMonitor(services, None).refresh(), trials)
+    await monitor.refresh()
     await timed("The meter's total, for a snapshot", cost, trials)
     next(iter(services.providers)).list_slices = list_slices
     await timed("Recording a listing", lambda: services.inventory.refresh(project), trials)

@@ -193,7 +193,8 @@ class Fleet:
             record = await self._latest_record(entry)
             await deletion.down(self._services, entry.slice, record, say, patient=True)
         with suppress(TpudeckError):  # a teammate's listing cannot show that it ever was
-            await team.share(self._services, [entry.slice.ref.project])
+            services, project = self._services, entry.slice.ref.project
+            await team.share_ledger(services.database, services.runs, services.settings, [project])
 
     async def scale(self, target: Target, accelerator: str, say: Say = quiet) -> None:
         """Delete the slice, and create one like it of another type. Its run is ended."""

@@ -111,7 +111,7 @@ def test_a_teammate_finds_a_run_in_the_bucket_and_repeats_it_on_another_slice(
     try:
         (seen,) = lab.json("runs")
         assert seen | {"usd": None, "ended": None} == hers | {"usd": None, "ended": None}
-        assert seen["usd"] == pytest.approx(hers["usd"], rel=0.5)
+        assert seen["usd"] == pytest.approx(hers["usd"], rel=0.01)
         assert printed(lab, "baseline")[-1] == "baseline is done"
         lab.up("other", "v4-8")
         lab("run", "other", "--repeat", "baseline", "--name", "again")

@@ -3,12 +3,12 @@
 import json
 
 from tests.spend.world import BUCKET, DAY, HOUR, MINUTE, START
-from tpudeck.keeper.spend import SpendRecorder, brief
+from tpudeck.keeper.spend import SpendRecorder, upload_settings
 from tpudeck.spend import team
 
 
 async def deployed(world, by, name="keeper"):
-    await brief(by.services, BUCKET)
+    await upload_settings(by.services, BUCKET)
     return SpendRecorder((await world.machine(name, bucket=BUCKET)).services, deployed=True)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.spend.world import DAY, HOUR, MINUTE, START
 from tpudeck import CloudUnavailable
-from tpudeck.spend.meter import Meter
+from tpudeck.overview.cost import CostMonitor
 
 
 async def test_only_ready_time_is_charged_and_at_the_price_of_the_time(world):
@@ -95,16 +95,19 @@ async def test_a_clock_that_ran_a_month_fast_leaves_no_charge_once_it_is_put_rig
     assert (await laptop.total()).usd == 16
 
 
-async def test_the_meter_covers_every_project_and_reuses_its_answer(world):
+async def test_the_cost_monitor_covers_every_project_and_reuses_its_answer(world):
     laptop = await world.machine(projects=("other",), terms="daily_budget = 20")
     world.create()
     world.create("twin", project="other")
-    meter = Meter(laptop.services, None)
+    monitor = CostMonitor(laptop.services, None)
     await world.watch(45 * MINUTE, laptop)
-    await meter.refresh()
-    assert meter.cost() is meter.cost()
-    assert [(item.project, item.usd) for item in meter.cost().items] == [("lab", 12), ("other", 12)]
-    (problem,) = meter.problems
+    await monitor.refresh()
+    assert monitor.cost() is monitor.cost()
+    assert [(item.project, item.usd) for item in monitor.cost().items] == [
+        ("lab", 12),
+        ("other", 12),
+    ]
+    (problem,) = monitor.problems
     assert "about $24.00, is over the daily budget of $20.00" in problem
 
 

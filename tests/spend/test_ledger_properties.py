@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.spend.test_runs import launch
 from tests.spend.world import BUCKET, DAY, HOUR, World
-from tpudeck.keeper.spend import SpendRecorder, brief
+from tpudeck.keeper.spend import SpendRecorder, upload_settings
 from tpudeck.model.runs import runs_of
 from tpudeck.spend import ledger, team
 from tpudeck_agent.protocol.wire import Event
@@ -190,7 +190,7 @@ def test_teammates_see_what_the_deployed_keeper_saw_whenever_they_looked(steps):
         world.now += 12 * HOUR - 900  # midnight falls within the story
         mates = [await world.machine(name, bucket=BUCKET) for name in ("ann", "bo")]
         keeper = await world.machine("keeper", bucket=BUCKET)
-        await brief(mates[0].services, BUCKET)
+        await upload_settings(mates[0].services, BUCKET)
         recorder = SpendRecorder(keeper.services, deployed=True)
         await recorder.make_round()
         for what, which in [("create", "a"), *steps, ("delete", "a"), ("delete", "b")]:

@@ -4,8 +4,8 @@ import io
 import pytest
 
 from tests.spend.world import DAY, HOUR, START
+from tpudeck.api import export
 from tpudeck.model.slices import OWNER_LABEL
-from tpudeck.spend import export
 from tpudeck_tui.messages import spend_wording
 
 

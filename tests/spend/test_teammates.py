@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from tests.spend.test_runs import launch
 from tests.spend.world import BUCKET, DAY, HOUR, MINUTE, START
+from tpudeck.api import export
 from tpudeck.logs.archive import TIMELINE, Source
 from tpudeck.model.host_clocks import Skew
 from tpudeck.model.runs import RunStatus
 from tpudeck.model.slices import OWNER_LABEL
-from tpudeck.spend import export
 from tpudeck_agent.protocol import wire
 from tpudeck_tui.messages import spend_wording
 

@@ -177,7 +177,7 @@ async def test_the_documents_in_the_database(services):
         ("status/*", 2, lambda data: wire.decode(wire.BucketStatus, json.loads(data))),
         ("events/*/*", 5, lambda data: wire.decode(wire.Event, json.loads(data))),
         ("keepers/*", 2, msgspec.json.Decoder(Heartbeat).decode),
-        ("spend/brief.json", 1, msgspec.json.Decoder(spend._Brief).decode),
+        ("spend/brief.json", 1, msgspec.json.Decoder(spend._Settings).decode),
         ("spend/*/*", 1, msgspec.json.Decoder(shared_ledger.Page).decode),
     ],
 )

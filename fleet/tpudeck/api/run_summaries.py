@@ -26,6 +26,7 @@ async def read(
     else:
         runs = [run for run in await catalogue.every(services) if any(map(is_wanted, run.launches))]
     runs = await catalogue.refreshed(services, sorted(runs, key=lambda run: -run.latest.created))
+    await spend.fetch_endings(runs)
     usage = await spend.usage(runs)
     return [_summary(run, usage[run.id]) for run in runs]
 

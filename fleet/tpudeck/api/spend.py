@@ -23,10 +23,10 @@ from tpudeck.model.spend import (
     RunUsage,
     Statement,
 )
+from tpudeck.overview.cost import sync_ledger
 from tpudeck.runs import catalogue
 from tpudeck.services import Services
 from tpudeck.spend import breakdown, days, ledger, offers, statement, stays, terms_file
-from tpudeck.spend.meter import sync_ledger
 from tpudeck.spend.period import PeriodReader, Selection
 from tpudeck.spend.terms import Kind
 

@@ -70,7 +70,7 @@ async def deploy(
     await services.runs.in_bucket(
         bucket, lambda blobs: orders.point(blobs, pointer, keeper_bundle(), ["vm.py"], **wanted)
     )
-    await spend.brief(services, bucket)
+    await spend.upload_settings(services, bucket)
     await remove(services, bucket, say)
     fitting = await orders.fitting(services, bucket)
     script = orders.startup_script(_USER, bucket, pointer)

@@ -80,7 +80,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
     sweeping = asyncio.create_task(_sweep(services))
     warming = asyncio.create_task(_warm_up(services))
     deleting = asyncio.create_task(deferred.attend(services))
-    counting = asyncio.create_task(spend.attend(services))
+    counting = asyncio.create_task(spend.keep_recording(services))
     guarding = asyncio.create_task(idle_slices.attend(services))
     try:
         while idle_exit is None or time.monotonic() - needed < idle_exit:
@@ -91,7 +91,7 @@ async def _tend_all(services: Services, idle_exit: float | None) -> None:
             if await services.database.return_to_disk():
                 log.info("the disk has room again")
                 await cancel(counting)  # its sums are those of the copy in memory
-                counting = asyncio.create_task(spend.attend(services))
+                counting = asyncio.create_task(spend.keep_recording(services))
             if (
                 tending
                 or deferred.pending(services.settings)

@@ -1,8 +1,8 @@
 """Send the daily budget's alert from a keeper, and once it is deployed, keep the team's ledger.
 
-A deployed keeper has no settings of its own, so it does nothing here until `brief` has been called
-for its bucket. To read the catalogue, its VM needs google-cloud-billing, and any override of the
-cloudbilling endpoint.
+A deployed keeper has no settings of its own, so it does nothing here until `upload_settings` has
+run for its bucket. To read the catalogue, its VM needs google-cloud-billing, and any override of
+the cloudbilling endpoint.
 """
 
 import asyncio
@@ -32,23 +32,23 @@ _PUBLISH_BUSY, _PUBLISH_IDLE = 300.0, 3600.0
 _SETTINGS = "spend/brief.json"
 
 
-class _Brief(msgspec.Struct, frozen=True):
+class _Settings(msgspec.Struct, frozen=True):
     projects: tuple[str, ...]
     terms: bytes = b""  # spend.toml
     notify: str | None = None
     format: int = 1
 
 
-async def brief(services: Services, bucket: str) -> None:
+async def upload_settings(services: Services, bucket: str) -> None:
     """Leave this machine's projects, spend.toml and webhook for the bucket's deployed keeper."""
     settings, path = services.settings, services.settings.home / terms_file.NAME
     terms_file.read(path)
     terms = path.read_bytes() if path.exists() else b""
-    data = msgspec.json.encode(_Brief(settings.require_projects(), terms, settings.notify))
+    data = msgspec.json.encode(_Settings(settings.require_projects(), terms, settings.notify))
     await services.runs.in_bucket(bucket, lambda blobs: blobs.write(_SETTINGS, data))
 
 
-async def attend(services: Services) -> None:
+async def keep_recording(services: Services) -> None:
     """Record spend until cancelled. No failure ends it."""
     recorder, said = SpendRecorder(services, bool(os.environ.get("TPUDECK_DEPLOYMENT"))), ""
     while True:
@@ -66,7 +66,7 @@ class SpendRecorder:
         self._services, self._database, self._runs = services, services.database, services.runs
         self._reader = PeriodReader(services.database, services.prices, None)
         self._bucket = services.settings.bucket if deployed else None
-        self._given: _Brief | None = None
+        self._given: _Settings | None = None
         self._next_reading = 0.0
         self._looked: dict[str, int] = {}
         self._published: dict[str, tuple[object, float]] = {}
@@ -105,11 +105,11 @@ class SpendRecorder:
         for error in filter(None, outcomes):
             raise error
 
-    async def _download_settings(self, bucket: str) -> _Brief | None:
+    async def _download_settings(self, bucket: str) -> _Settings | None:
         stored = await self._services.runs.in_bucket(bucket, lambda blobs: blobs.read(_SETTINGS))
         if stored is None:
             return None
-        read = msgspec.json.decode(stored[0], type=_Brief)
+        read = msgspec.json.decode(stored[0], type=_Settings)
         write_private(self._services.settings.home / terms_file.NAME, read.terms)
         return read
 

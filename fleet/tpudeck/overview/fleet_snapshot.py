@@ -7,10 +7,10 @@ from tpudeck.errors import CloudError
 from tpudeck.inventory.listing import SliceListing
 from tpudeck.model.views import SliceView, Snapshot
 from tpudeck.overview import slice_views
+from tpudeck.overview.cost import CostMonitor
 from tpudeck.recovery import heartbeat
 from tpudeck.runs import lookup
 from tpudeck.services import Services
-from tpudeck.spend.meter import Meter
 
 
 async def take(services: Services, zone: str | None) -> Snapshot:
@@ -43,10 +43,10 @@ async def take(services: Services, zone: str | None) -> Snapshot:
     unkept = await heartbeat.unkept(
         services, (e.record for e in entries if e.record and e.record.id in live)
     )
-    meter = Meter(services, zone)
-    await meter.refresh()
+    monitor = CostMonitor(services, zone)
+    await monitor.refresh()
     problems = [problem for stock in stocks.values() for problem in stock.problems]
-    problems += [*meter.problems, *services.runs.problems]
+    problems += [*monitor.problems, *services.runs.problems]
     notices = tuple(dict.fromkeys(notice for stock in stocks.values() for notice in stock.notices))
     await services.prices.refresh_apart()
-    return Snapshot(tuple(views), meter.cost(), tuple(problems), unkept=unkept, notices=notices)
+    return Snapshot(tuple(views), monitor.cost(), tuple(problems), unkept=unkept, notices=notices)

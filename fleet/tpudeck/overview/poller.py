@@ -7,9 +7,9 @@ import time
 from tpudeck.cloud.provider import Provider
 from tpudeck.errors import TpudeckError
 from tpudeck.inventory.listing import SliceListing, together
+from tpudeck.overview.cost import CostMonitor
 from tpudeck.runs import lookup
 from tpudeck.services import Services
-from tpudeck.spend.meter import Meter
 
 QUIET_POLL = 10.0
 _BUSY_POLL = 1.0
@@ -20,15 +20,17 @@ _SHARE = 5  # it rests this many times as long as a listing takes, so a large fl
 class Poller:
     """Each provider is asked at its own pace, so that none waits for another."""
 
-    def __init__(self, services: Services, project: str, zone: str | None, meter: Meter) -> None:
-        self._services, self._zone, self._meter = services, zone, meter
+    def __init__(
+        self, services: Services, project: str, zone: str | None, monitor: CostMonitor
+    ) -> None:
+        self._services, self._zone, self._monitor = services, zone, monitor
         self.project = project
         self.stock = SliceListing()
         self._stocks: dict[str, SliceListing | None] = {
             each.name: None for each in services.providers
         }
         self._troubles: dict[str, str] = {}  # on this machine, by the provider being polled
-        self._stirred_at, self._metered_at = time.monotonic(), float("-inf")
+        self._stirred_at, self._costed_at = time.monotonic(), float("-inf")
         self._stirred = {name: asyncio.Event() for name in self._stocks}
 
     @property
@@ -71,9 +73,9 @@ class Poller:
         runs, before = self._services.runs, self._stocks[provider.name]
         stock = await self._services.inventory.ask(self.project, provider)
         changed = stock is not before and bool(stock.known or (before and before.known))
-        if changed or time.monotonic() - self._metered_at >= _BUSY_POLL:
-            self._metered_at = time.monotonic()
-            await self._meter.refresh()
+        if changed or time.monotonic() - self._costed_at >= _BUSY_POLL:
+            self._costed_at = time.monotonic()
+            await self._monitor.refresh()
         if stock is not before:
             self._stocks[provider.name] = stock
             self.stock = together(filter(None, self._stocks.values()))

@@ -16,11 +16,11 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import SliceRef
 from tpudeck.model.views import SliceView, Snapshot
 from tpudeck.overview import slice_views
+from tpudeck.overview.cost import CostMonitor
 from tpudeck.overview.poller import QUIET_POLL, Poller
 from tpudeck.recovery import heartbeat
 from tpudeck.runs import lookup
 from tpudeck.services import Services
-from tpudeck.spend.meter import Meter
 from tpudeck.store.files import take_notes
 from tpudeck.workloads.lookout import Lookout
 
@@ -49,9 +49,9 @@ class _Poller(Poller):
 class SnapshotStream:
     def __init__(self, services: Services, zone: str | None) -> None:
         self._services, self._zone = services, zone
-        self._meter = Meter(services, zone)
+        self._monitor = CostMonitor(services, zone)
         self._pollers = [
-            _Poller(services, project, zone, self._meter)
+            _Poller(services, project, zone, self._monitor)
             for project in services.settings.require_projects()
         ]
         self._watches: dict[str, RunWatch] = {}
@@ -86,7 +86,7 @@ class SnapshotStream:
 
     async def _snapshots(self) -> AsyncGenerator[Snapshot]:
         work = [poller.run(each) for poller in self._pollers for each in self._services.providers]
-        work += [self._meter.keep_priced(self.stir), self._poll_keepers(), self._poll_chips()]
+        work += [self._monitor.keep_priced(self.stir), self._poll_keepers(), self._poll_chips()]
         tasks = list(map(asyncio.create_task, work))
         snapshot = Snapshot(listed=False)
         try:
@@ -157,14 +157,14 @@ class SnapshotStream:
         if not problems:
             blind = {r.keeper_error for r in records if r.keeper_error and not r.ended}
             problems += [f"The keeper is held up. {error}" for error in sorted(blind)[:1]]
-        problems += [*self._meter.problems, *services.runs.problems]
+        problems += [*self._monitor.problems, *services.runs.problems]
         if full := services.database.problem:
             problems.append(f"{full} Once it has, start this again.")
         notices = [notice for p in pollers if p.listed for notice in p.stock.notices]
         self._notes += take_notes(services.settings.home)
         notices += self._notes
         wrong, said = tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notices))
-        return Snapshot(tuple(views), self._meter.cost(), wrong, listed, self._unkept, said)
+        return Snapshot(tuple(views), self._monitor.cost(), wrong, listed, self._unkept, said)
 
     async def _watch_only(self, records: list[RunRecord]) -> None:
         wanted = {record.id: record for record in records}

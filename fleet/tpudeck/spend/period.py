@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from functools import cached_property
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -52,13 +53,13 @@ class PeriodSpend:
     running: list[Interval]
     coverage: Coverage
 
-    @property
+    @cached_property
     def today(self) -> date:
         return self.tariff.calendar.day(self.now)[0]
 
     def charge(self, interval: Interval) -> Charge:
         listed = None if interval.rate is None else Decimal(interval.rate)
-        return self.tariff.charge(Kind(*interval.kind), listed, self.today)
+        return self.tariff.charge(Kind._make(interval[:4]), listed, self.today)
 
     def within(self, period: Period) -> Subtotal:
         start, end = self.tariff.calendar.span(period, self.now)

@@ -10,7 +10,6 @@ import msgspec
 
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
-from tpudeck.services import Services
 from tpudeck.spend import days, ledger, shared_ledger
 from tpudeck.spend.days import DAY
 from tpudeck.store import documents
@@ -73,10 +72,6 @@ async def read_bucket(database: Database, runs: RunStore, bucket: str, project: 
             if stored and (problem := await database.write(partial(merge, name, *stored))):
                 problems.append(problem)
     return problems
-
-
-async def share(services: Services, projects: Iterable[str]) -> list[str]:
-    return await share_ledger(services.database, services.runs, services.settings, projects)
 
 
 async def share_ledger(

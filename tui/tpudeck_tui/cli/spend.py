@@ -5,10 +5,10 @@ from typing import get_args
 import click
 
 from tpudeck import Fleet
+from tpudeck.api import export
 from tpudeck.model.spend import Grouping, Period, RunCost, Statement
 from tpudeck.model.text import inert
 from tpudeck.model.wording import rough_money
-from tpudeck.spend import export
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import say, verbs, warn
 from tpudeck_tui.messages import spend_wording

@@ -10,9 +10,9 @@ from pathlib import Path
 from textual.widget import Widget
 
 from tpudeck import Snapshot, TpudeckError
+from tpudeck.api import export
 from tpudeck.model.progress import Say
 from tpudeck.model.spend import Grouping, Line, Period, RunCost, Statement
-from tpudeck.spend import export
 from tpudeck_tui.cockpit.screens.spend import panels
 from tpudeck_tui.cockpit.screens.spend.bars import Bars
 from tpudeck_tui.cockpit.screens.spend.grant import grant_form
@@ -177,4 +177,4 @@ class SpendPage(Page):
 
 
 def _identity(line: Line) -> tuple[str | None, ...]:
-    return line.name, *map(line.about.get, ("project", "zone", "run"))
+    return line.name, *map(line.about.get, ("project", "zone", "run", "slice", "owner"))

@@ -38,7 +38,7 @@ async def sync_ledger(services: Services, outages: bool = True) -> tuple[list[st
     return unread, await team.share_ledger(database, runs, services.settings, projects)
 
 
-class Meter:
+class CostMonitor:
     def __init__(self, services: Services, zone: str | None) -> None:
         self._services = services
         self._reader = PeriodReader(services.database, services.prices, zone)
