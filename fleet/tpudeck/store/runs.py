@@ -21,6 +21,7 @@ from tpudeck.store.records import FORMAT, Change, RecordFolder
 
 T = TypeVar("T")
 
+WORKLOAD_PREFIX = "workload-"  # of the ids of GKE workloads
 _BUCKET_FRESH = 3.0
 
 
@@ -28,6 +29,8 @@ class RunStore:
     def __init__(self, folder: Path, bucket: str | None = None) -> None:
         self._folder, self._configured = folder, bucket
         self._local = RecordFolder(lambda: Folder(folder), fresh_for=0)
+        # In a folder of their own, which `all` leaves out: a cluster keeps them, and no keeper may.
+        self.workloads = RecordFolder(lambda: Folder(folder / "workloads"), fresh_for=0)
         self._buckets: dict[str, RecordFolder] = {}
         self._seen: set[str] = set()  # buckets whose markers the disk had no room for
         self._told: set[str] = set()
@@ -43,7 +46,8 @@ class RunStore:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        return tuple(problem for place in self._reported for problem in place.problems)
+        places = *self._reported, self.workloads
+        return tuple(problem for place in places for problem in place.problems)
 
     def require_readable(self, run_id: str) -> None:
         """Raise if that run's record was found damaged, or too new, at the last reading."""
@@ -229,6 +233,8 @@ class RunStore:
         self._marker(url, "own").replace(self._marker(url, "gone"))
 
     def _place_of(self, run_id: str) -> RecordFolder:
+        if run_id.startswith(WORKLOAD_PREFIX):
+            return self.workloads
         for _ in range(2):
             for place in (self._local, *self._buckets.values()):
                 if place.known(run_id):
