@@ -119,7 +119,8 @@ async def compare(fleet, emulator, trials):
                 await asyncio.sleep(0.02)
             took = time.monotonic() - began
             await launching
-            results[name] += [(took, cpu_seconds(emulator) - cpu)] * bool(trial)
+            if trial:
+                results[name].append((took, cpu_seconds(emulator) - cpu))
     return results
 
 

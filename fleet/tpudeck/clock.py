@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 
 
 def uptime() -> float:
-    """Seconds since the boot. Python's own monotonic clock would leave out a laptop's sleep."""
+    """Return the seconds since the boot. `time.monotonic` would leave out a laptop's sleep."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.clock_gettime(time.CLOCK_MONOTONIC)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_BREATH = 0.003
+_BUSY_SECONDS = 0.003
 
 # Held for heavy imports in threads: packages that import each other in circles can deadlock two.
 LOADING = threading.Lock()
@@ -31,7 +31,7 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 async def to_the_end(work: Awaitable[T]) -> T:
-    """A cancellation takes effect once the work is done. A second one does not wait."""
+    """Finish the work before a cancellation takes effect. A second one does not wait."""
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
@@ -53,27 +53,24 @@ class Backoff:
     """The pauses between tries, which grow by `factor` from `first` to `longest` seconds."""
 
     def __init__(self, first: float, longest: float, factor: float = 1.5) -> None:
-        self._first, self._longest, self._factor = first, longest, factor
+        self._longest, self._factor = longest, factor
         self.pause = first  # the next one
 
     async def wait(self) -> None:
         await asyncio.sleep(self.pause)
         self.pause = min(self.pause * self._factor, self._longest)
 
-    def reset(self) -> None:
-        self.pause = self._first
-
 
 class Breather:
-    """Lets keys and repaints through a long loop."""
+    """Gives the event loop a turn every few milliseconds of a long loop, for keys and repaints."""
 
     def __init__(self) -> None:
-        self._due = time.monotonic() + _BREATH
+        self._due = time.monotonic() + _BUSY_SECONDS
 
     async def breathe(self) -> None:
         if time.monotonic() >= self._due:
-            await asyncio.sleep(_BREATH / 2)  # one turn of the loop is too few for a repaint
-            self._due = time.monotonic() + _BREATH
+            await asyncio.sleep(_BUSY_SECONDS / 2)  # one turn of the loop is too few for a repaint
+            self._due = time.monotonic() + _BUSY_SECONDS
 
 
 async def cancel(*tasks: asyncio.Future[T]) -> None:

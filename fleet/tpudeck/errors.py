@@ -84,6 +84,6 @@ class CrossRegion(Conflict):
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
-    """A sentence, led by a space, that offers the nearest choice; or nothing."""
+    """Return a sentence, led by a space, that offers the nearest choice; or else nothing."""
     nearest = get_close_matches(word.lower(), list(choices), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]}?" if nearest else ""

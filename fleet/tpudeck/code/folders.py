@@ -1,19 +1,34 @@
 """List what is to be synced from a folder: in a repository what git lists, else by .gitignore."""
 
+import io
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from tpudeck.code import git
-from tpudeck.code.gitignore import Rule, is_ignored, read_rules
 from tpudeck.errors import InvalidInput
+from tpudeck_agent.environment.text_files import open_text
+
+if TYPE_CHECKING:
+    from dulwich.ignore import Pattern
 
 Entries = Iterator[tuple[str, os.stat_result]]
 
 _NEVER = {".git", ".env", "__pycache__"}
 _PLACEHOLDERS = {".gitignore", ".gitkeep", ".keep"}
 _PYTHON_VERSION = ".python-version"  # often ignored, and the hosts choose their Python by it
+
+
+class _Rule(NamedTuple):
+    base: str  # the folder of its file, which ends with a slash unless it is the top
+    pattern: "Pattern"
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        name = os.fsencode(path.removeprefix(self.base))
+        return path.startswith(self.base) and self.pattern.matches(name, is_folder)
 
 
 def walk(root: Path) -> Entries:
@@ -59,13 +74,13 @@ def _by_listing(top: Path, inside: str, paths: set[str]) -> Entries:
             yield from _by_listing(top, f"{name}/", held or _own_listing(top, name) or set())
 
 
-def _by_rules(top: Path, inside: str, rules: list[Rule]) -> Entries:
+def _by_rules(top: Path, inside: str, rules: list[_Rule]) -> Entries:
     entries = {entry.name: entry for entry in os.scandir(f"{top}/{inside}")}
     if ".gitignore" in entries:
-        rules = rules + read_rules(top / inside / ".gitignore", inside)
+        rules = rules + _read_rules(top / inside / ".gitignore", inside)
     for last in sorted(entries.keys() - _NEVER):
         name, entry = inside + last, entries[last]
-        if rules and is_ignored(name, entry.is_dir(follow_symlinks=False), rules):
+        if rules and _is_ignored(name, entry.is_dir(follow_symlinks=False), rules):
             continue
         if _is_file(status := entry.stat(follow_symlinks=False)):
             yield name, status
@@ -80,9 +95,9 @@ def _by_rules(top: Path, inside: str, rules: list[Rule]) -> Entries:
 def _ignored_folder(root: Path) -> Entries:
     """Yield a folder that git ignores whole, under only the patterns that pick among its files."""
     top, above, way = git.top(root), "", []
-    rules = [rule for file in git.exclude_files(top) for rule in read_rules(file, "")]
+    rules = [rule for file in git.exclude_files(top) for rule in _read_rules(file, "")]
     for part in root.relative_to(top).parts:
-        rules += read_rules(top / above / ".gitignore", above)
+        rules += _read_rules(top / above / ".gitignore", above)
         way.append(above + part)
         above += f"{part}/"
     whole = [*way, f"{above}\0"]  # no file has that name, so only a wildcard matches it
@@ -101,5 +116,24 @@ def _is_file(status: os.stat_result) -> bool:
 
 
 def _is_source_folder(top: Path, name: str, status: os.stat_result) -> bool:
-    """False for a virtual environment, since this machine's is no use on a host."""
+    """Return True for any folder but a virtual environment, as ours is no use on a host."""
     return stat.S_ISDIR(status.st_mode) and not os.path.exists(f"{top}/{name}/pyvenv.cfg")
+
+
+def _is_ignored(path: str, is_folder: bool, rules: list[_Rule]) -> bool:
+    last = next((rule for rule in reversed(rules) if rule.matches(path, is_folder)), None)
+    return last is not None and last.pattern.is_exclude
+
+
+def _read_rules(file: Path, base: str) -> list[_Rule]:
+    if not file.is_file():
+        return []
+    from dulwich.ignore import Pattern, read_ignore_patterns
+    from dulwich.wildmatch import MalformedPattern
+
+    rules = []
+    with open_text(file, "surrogateescape") as text:
+        for line in read_ignore_patterns(io.BytesIO(text.read().encode(errors="surrogateescape"))):
+            with suppress(MalformedPattern):  # git passes over it too
+                rules.append(_Rule(base, Pattern(line)))
+    return rules

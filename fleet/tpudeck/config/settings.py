@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import platformdirs
 
 from tpudeck.config.toml_files import hint, read_toml
@@ -30,15 +31,15 @@ _KEYS = {
     "ssh_login": str,
     "notify": str,
     "bucket": str,
-    "projects": list,
+    "projects": list[str],
     "theme": str,
-    "keys": dict,
+    "keys": dict[str, str],
 }
 _FORMS = {
     int: "a whole number",
     str: "text in quotes",
-    list: 'a list, such as ["a", "b"]',
-    dict: 'a table of texts in quotes, such as delete = "D"',
+    list[str]: 'a list, such as ["a", "b"]',
+    dict[str, str]: 'a table of texts in quotes, such as delete = "D"',
 }
 _CHOICES = {
     "ssh_route": ("auto", "external", "internal", "bastion", "iap"),
@@ -200,9 +201,8 @@ def _read_file(path: Path) -> dict[str, Any]:
     for key, value in content.items():
         if key not in _KEYS:
             raise InvalidInput(f"{path} has an unknown key, {key}.{hint(key, _KEYS)}")
-        parts = (
-            value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        )
-        if type(value) is not _KEYS[key] or not all(isinstance(part, str) for part in parts):
-            raise InvalidInput(f"In {path}, {key} must be {_FORMS[_KEYS[key]]}.")
+        try:
+            msgspec.convert(value, _KEYS[key])
+        except msgspec.ValidationError:
+            raise InvalidInput(f"In {path}, {key} must be {_FORMS[_KEYS[key]]}.") from None
     return {key: v.strip() if isinstance(v, str) else v for key, v in content.items()}

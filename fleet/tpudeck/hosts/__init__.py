@@ -1,4 +1,4 @@
-"""Reaching workers: SSH, the agent's client, and delivery of the agent and of code."""
+"""Reach workers over SSH: run commands, copy files, and install and talk to the agent."""
 
 import warnings
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpudeck.cloud.buckets import Buckets
 from tpudeck.concurrency import gathered, in_thread
@@ -15,13 +15,11 @@ from tpudeck.hosts import local_files
 from tpudeck.model.buckets import split
 from tpudeck.model.progress import Say
 
-if TYPE_CHECKING:
-    from tpudeck.cloud.objects import Count, Objects
-
 _AT_ONCE = 8
 _LONGEST_NAME = 1024
 
-Copy = Callable[["Objects", "Count"], Awaitable[None]]
+Count = Callable[[int], None]  # is told of the bytes that are copied
+Copy = Callable[[Count], Awaitable[None]]
 
 
 async def upload(buckets: Buckets, local: str | Path, url: str, say: Say) -> None:
@@ -31,8 +29,9 @@ async def upload(buckets: Buckets, local: str | Path, url: str, say: Say) -> Non
         raise InvalidInput(f"{local} has no files, and a bucket cannot hold an empty folder.")
     await buckets.require(url)
     inside = not name or name.endswith("/") or await buckets.exists(f"{url}/")
+    objects = await buckets.open(bucket)
 
-    async def put(entry: dict[str, Any], name: str, objects: "Objects", count: "Count") -> None:
+    async def put(entry: dict[str, Any], name: str, count: Count) -> None:
         await in_thread(lambda: objects.put(entry, name, count))
 
     copies: list[Copy] = []
@@ -46,7 +45,7 @@ async def upload(buckets: Buckets, local: str | Path, url: str, say: Say) -> Non
             )
         copies.append(partial(put, entry, whole))
     total = sum(entry["size"] for entry in files)
-    await _perform(await buckets.open(bucket), copies, local_files.Progress("Sent", total, say))
+    await _perform(copies, local_files.Progress("Sent", total, say))
 
 
 async def download(
@@ -57,8 +56,9 @@ async def download(
     if not (found := await buckets.objects(url)):
         raise NotFound(f"There is no object or folder {url}. Check its name; it is no pattern.")
     top = name.rstrip("/").rpartition("/")[2] or bucket
+    objects = await buckets.open(bucket)
 
-    async def get(stored: dict[str, Any], path: Path, objects: "Objects", count: "Count") -> None:
+    async def get(stored: dict[str, Any], path: Path, count: Count) -> None:
         if stored["name"].endswith("/"):  # how the console and gcsfuse mark a folder
             path.mkdir(parents=True, exist_ok=True)
         else:
@@ -74,13 +74,11 @@ async def download(
         if not stored["name"].endswith("/"):
             written.append(path)
     total = sum(int(stored["size"]) for stored in found)
-    await _perform(await buckets.open(bucket), copies, local_files.Progress("Received", total, say))
+    await _perform(copies, local_files.Progress("Received", total, say))
     return written
 
 
-async def _perform(
-    objects: "Objects", copies: Sequence[Copy], progress: local_files.Progress
-) -> None:
+async def _perform(copies: Sequence[Copy], progress: local_files.Progress) -> None:
     """Make several copies at a time. A failure or a cancellation ends those that are under way."""
     waiting = iter(copies)
     loop, abandoned = asyncio.get_running_loop(), threading.Event()
@@ -92,7 +90,7 @@ async def _perform(
 
     async def work() -> None:
         for copy in waiting:
-            await copy(objects, count)
+            await copy(count)
 
     try:
         await gathered(*(work() for _ in range(_AT_ONCE)))

@@ -46,7 +46,7 @@ def bundle() -> Bundle:
 
 
 def keeper_bundle() -> Bundle:
-    """The library, what it packs for hosts, and the script that installs it on a keeper's VM."""
+    """Pack the library, what it packs for hosts, and its installer, for a keeper's VM."""
     sources = _sources("tpudeck") | _sources("tpudeck_agent") | _sources("tpudeck_trainer")
     members = {f"lib/{name}": text for name, text in sources.items()}
     data = _archive(members | {"vm.py": sources["tpudeck/keeper/vm.py"]})

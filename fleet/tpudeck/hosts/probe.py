@@ -34,7 +34,7 @@ async def jobs(pool: "SshPool", slice: Slice, run_id: str, seconds: float) -> li
 
     async def look(worker: int) -> JobState | None:
         try:
-            await pool.connection(slice, worker)
+            await pool.connection(slice, worker)  # outside the timeout, which means "gone"
             async with asyncio.timeout(_PATIENCE):
                 done = await pool.run(slice, worker, "bash", script.encode())
         except HostError:
@@ -44,7 +44,8 @@ async def jobs(pool: "SshPool", slice: Slice, run_id: str, seconds: float) -> li
         said = done.stdout.decode(errors="replace") if isinstance(done.stdout, bytes) else ""
         return next((state for state in get_args(JobState) if said.split()[-1:] == [state]), None)
 
-    return [state for state in await asyncio.gather(*map(look, _workers(slice))) if state]
+    states = await asyncio.gather(*map(look, range(len(slice.endpoints))))
+    return [state for state in states if state]
 
 
 async def restart_agents(pool: "SshPool", slice: Slice) -> None:
@@ -55,8 +56,4 @@ async def restart_agents(pool: "SshPool", slice: Slice) -> None:
             async with asyncio.timeout(_PATIENCE):
                 await pool.run(slice, worker, _RESTART)
 
-    await asyncio.gather(*map(restart, _workers(slice)))
-
-
-def _workers(slice: Slice) -> range:
-    return range(len(slice.endpoints))
+    await asyncio.gather(*map(restart, range(len(slice.endpoints))))

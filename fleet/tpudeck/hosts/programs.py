@@ -31,7 +31,7 @@ COMMAND = f'PATH="${{PATH//"$HOME/.tpudeck/env/bin:"/}}" python3 -I -c {shlex.qu
 
 
 class ProgramFailed(HostError):
-    """`said` is the end of its output."""
+    """A function failed on a worker. `said` is the end of its output."""
 
     def __init__(self, who: str, said: str) -> None:
         super().__init__(f"On {who}: {said}")
@@ -53,8 +53,9 @@ async def call(
     """
     import asyncssh
 
-    connection, who = await pool.connection(slice, worker), f"worker {worker} of {slice.ref.name}"
-    ours = bundle()
+    from tpudeck.hosts.ssh import label, text
+
+    ours, who = bundle(), label(slice, worker)
     # `lib` is unpacked after agent.pyz, so it shows that the latter is whole.
     script = (
         f"{only_if} || exit 0; [ -d {ours.folder}/lib ] || exit {_NO_BUNDLE};"
@@ -62,10 +63,10 @@ async def call(
     )
     last: deque[str] = deque(maxlen=_LINES_KEPT)
     result = {}
+    process = await pool.start(
+        slice, worker, script, stderr=asyncssh.STDOUT, encoding="utf-8", errors="replace"
+    )
     try:
-        process = await connection.create_process(
-            script, stderr=asyncssh.STDOUT, encoding="utf-8", errors="replace"
-        )
         with contextlib.closing(process):
             with contextlib.suppress(BrokenPipeError):  # it has ended without reading
                 process.stdin.write(json.dumps(arguments))
@@ -86,8 +87,7 @@ async def call(
         sent = await pool.run(slice, worker, ours.unpack_command(), ours.data)
         if not sent.returncode:
             return await call(pool, slice, worker, function, arguments, say, only_if)
-        said = sent.stderr.decode(errors="replace") if isinstance(sent.stderr, bytes) else ""
-        raise ProgramFailed(who, f"Could not unpack tpudeck's programs: {said.strip()[-800:]}")
+        raise ProgramFailed(who, f"Could not unpack tpudeck's programs: {text(sent.stderr)[-800:]}")
     if process.returncode:
         raise ProgramFailed(who, "\n".join(last) or f"It ended with status {process.returncode}.")
     return result

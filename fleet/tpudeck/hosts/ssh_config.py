@@ -25,7 +25,9 @@ def known_hosts(settings: Settings, alias: str) -> Path:
 def render(settings: Settings, slice: Slice, user: str, program: Sequence[str], zoned: bool) -> str:
     """Return its hosts. They name a zone only if `zoned`, since a recovery may move the slice."""
     ref, name, blocks = slice.ref, host_name(slice, zoned), []
-    where = ["--project", ref.project, *["--zone", ref.zone] * zoned]
+    where = ["--project", ref.project]
+    if zoned:
+        where += ["--zone", ref.zone]
     for worker in range(slice.hosts):
         alias = key_alias(slice, worker, zoned)
         proxy = ["env", f"TPUDECK_HOME={settings.home}", *program, *where, ref.name, str(worker)]
@@ -42,7 +44,8 @@ def render(settings: Settings, slice: Slice, user: str, program: Sequence[str], 
             "ServerAliveInterval": "15",
         }
         lines = (f"    {key} {value.replace('%', '%%')}\n" for key, value in options.items())
-        blocks.append(f"Host {f'{name} ' * (worker == 0)}{name}.{worker}\n{''.join(lines)}")
+        names = f"{name} {name}.0" if worker == 0 else f"{name}.{worker}"
+        blocks.append(f"Host {names}\n{''.join(lines)}")
     return "\n".join(blocks)
 
 

@@ -1,1 +1,1 @@
-"""Copying journals off the hosts, and reading them merged."""
+"""Store the workers' journals on this machine, and read them merged, folded or as metrics."""

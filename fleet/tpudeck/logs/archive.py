@@ -13,7 +13,6 @@ import msgspec
 from tpudeck.logs import chunks
 from tpudeck.logs.chunks import JOURNALS, Journal
 from tpudeck.logs.pages import Pages
-from tpudeck.logs.series import RunMetrics
 from tpudeck.model.host_clocks import Skew
 from tpudeck.model.log_entries import LogFilter
 from tpudeck.store.database import Database
@@ -40,7 +39,6 @@ class Archive:
         self._database, self._me = database, uuid.uuid4().hex
         # Held for each batch of a long copy: all hosts at once would stall the event loop.
         self.backlog = asyncio.Semaphore(_BACKLOGS_AT_ONCE)
-        self.metrics: dict[str, RunMetrics] = {}  # by run, with the last one used last
         self.fetched: dict[str, int] = {}  # by run, the time of the newest upload in its bucket
         # For a keeper, whose copy lets the hosts delete theirs: a full disk raises DiskFull.
         self.must_last = False

@@ -153,7 +153,9 @@ class Scrollback:
         """Return the nearest such line that is not folded into a match already passed."""
         above = self.rows[: self.index + 1] if here and not backwards else []
         seen = {e for row in above if only.sift([row.first]) for e in row.entries}
-        start = here.time + backwards if here else END_OF_TIME * backwards
+        start = END_OF_TIME if backwards else 0
+        if here:
+            start = here.time + 1 if backwards else here.time
         async for entries in self._archive.pages(self._run, only).scan(start, backwards):
             for entry in reversed(entries) if backwards else entries:
                 beyond = here is None or (entry < here if backwards else entry > here)

@@ -33,7 +33,7 @@ class Window:
         """The index of the cursor's row, or of where it would be if a filter hides its line."""
         last = len(self.rows) - 1
         if (cursor := self.cursor) is None:
-            settled = self.until - _GRACE * bool(self._folder)
+            settled = self.until - _GRACE if self._folder else self.until
             return min(max(bisect.bisect_left(self.rows, settled, key=_START) - 1, 0), last)
         at = bisect.bisect_left(self.rows, cursor, key=_FIRST)
         if self._folder and not (at <= last and self.rows[at].first == cursor):

@@ -86,7 +86,7 @@ def several(count: int, name: str) -> str:
 
 
 def counted(hardware: str) -> tuple[int, str]:
-    """The reverse of `several`."""
+    """Split a name such as 2xv6e-8 into its count and its type."""
     count, times, name = hardware.partition("x")
     return (int(count), name) if times and count.isdecimal() else (1, hardware)
 

@@ -22,14 +22,14 @@ def of_slice(view: SliceView, now: float) -> Attention | None:
 
 
 def holds_quota_for_nothing(view: SliceView) -> bool:
-    """It is dead, and no run is about to replace it."""
+    """Return True if it is dead, and no run is about to replace it."""
     return view.exists and view.slice.dead and not (view.run and not view.run.ended)
 
 
 def of_workers(
     workers: Sequence[WorkerView], steps_a_second: float = 0
 ) -> dict[int, tuple[str, str]]:
-    """The kind and the words of what sets each odd worker apart from the rest."""
+    """Return what sets each odd worker apart from the rest: its kind, and its words."""
     from statistics import median  # the cockpit draws its first frame without it
 
     steps = [worker.step for worker in workers if worker.step is not None]

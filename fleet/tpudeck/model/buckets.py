@@ -21,7 +21,7 @@ class BucketPath(NamedTuple):
 
 
 def parse_bucket(text: str) -> BucketPath:
-    """With no folder named, the store is in `tpudeck/`."""
+    """Read a run store's URL. With no folder named, the store is in `tpudeck/`."""
     found = _URL.fullmatch(text.strip())
     if not found or {".", ".."} & {*found[2].split("/")}:  # a URL would resolve them
         raise InvalidInput(f"{text!r} is not a bucket. Write gs://BUCKET, or gs://BUCKET/FOLDER.")

@@ -15,7 +15,7 @@ class Check(Struct, frozen=True):
 
 
 async def or_unknown(name: str, check: Awaitable[Check]) -> Check:
-    """A question that the cloud did not answer is not a failure."""
+    """Return the check, or an unknown one if the cloud did not answer, which is no failure."""
     try:
         return await check
     except CloudError as error:

@@ -61,7 +61,7 @@ _PATH = (
 
 
 def among(env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that hold a credential, with those that repeat one of their values."""
+    """Return the variables that hold a credential, with those that repeat one of their values."""
     found = {name: value for name, value in env.items() if _is_credential(name, value)}
     long = [value for value in found.values() if len(value) >= SHORTEST]
     return found | {name: text for name, text in env.items() if any(v in text for v in long)}
@@ -69,7 +69,7 @@ def among(env: Mapping[str, str]) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=1024)  # each refresh of the cockpit shows every command
 def redacted(text: str) -> str:
-    """The text with `***` for each credential in it."""
+    """Return the text with `***` for each credential in it."""
     for secret in sorted(_in_text(text), key=len, reverse=True):
         text = text.replace(secret, _HIDDEN)
     return text
@@ -88,7 +88,7 @@ def refuse_in(what: str, text: str, env: Mapping[str, str]) -> None:
 
 
 def _is_credential(name: str, value: str) -> bool:
-    return _is_named_so(name, value.strip()) or any(_in_text(value))
+    return _has_secret_name(name, value.strip()) or any(_in_text(value))
 
 
 def _in_text(text: str) -> Iterator[str]:
@@ -98,11 +98,11 @@ def _in_text(text: str) -> Iterator[str]:
         # A trainer's own settings are many, so here a name alone is not enough.
         is_password = re.fullmatch(_PASSWORD, _words(flag or variable)[-1])
         telling = _looks_random(value) or (is_password and not value.startswith("-"))
-        if telling and _is_named_so(flag or variable, value):
+        if telling and _has_secret_name(flag or variable, value):
             yield value
 
 
-def _is_named_so(name: str, value: str) -> bool:
+def _has_secret_name(name: str, value: str) -> bool:
     *before, last = words = _words(name)
     if "WEBHOOK" in words and value.startswith(("https://", "http://")):
         return True
@@ -127,7 +127,7 @@ def _words(name: str) -> list[str]:
 
 
 def _looks_random(value: str) -> bool:
-    """A long stretch of letters and digits mixed, or a UUID; not words joined by dashes."""
+    """Return True for a UUID or many letters and digits mixed, but not for dashed words."""
     uuid = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     mixed = r"(?=[A-Za-z0-9]*\d)(?=[A-Za-z0-9]*[A-Za-z])[A-Za-z0-9]{12,}"
     return bool(re.search(f"{uuid}|(?<![A-Za-z0-9]){_UNDATED}{mixed}", value))

@@ -18,7 +18,7 @@ def losses(metrics: Sequence[Metric]) -> list[Curve]:
 
 
 def step_times(metrics: Sequence[Metric]) -> list[Curve]:
-    """In seconds, from the times at which the steps were logged."""
+    """Return the seconds that each step took, by the times at which they were logged."""
     return [
         [
             (after.step, (after.time - before.time) / (after.step - before.step))

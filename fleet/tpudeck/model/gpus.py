@@ -15,8 +15,8 @@ class Machine(NamedTuple):
 
 
 def attached(machine_type: str, gpu: str, count: int) -> str:
-    """The name for an N1 machine, whose type does not say which GPUs it was given."""
-    return f"{machine_type}+{gpu}" + f"x{count}" * (count > 1)
+    """Name an N1 machine, whose type does not say which GPUs it was given."""
+    return f"{machine_type}+{gpu}x{count}" if count > 1 else f"{machine_type}+{gpu}"
 
 
 _G2_GPUS = {4: 1, 8: 1, 12: 1, 16: 1, 24: 2, 32: 1, 48: 4, 96: 8}
@@ -53,7 +53,7 @@ ZONES = {
     "b200": ("us-central1-b",),
 }
 _SPELLINGS = {**{gpu: gpu for gpu in ZONES}, "a100-80": "a100-80gb", "h100mega": "h100-mega"}
-_WISH = re.compile(r"(.+?)(?:[:x]([0-9]{1,4}))?")
+_GPU_AND_COUNT = re.compile(r"(.+?)(?:[:x]([0-9]{1,4}))?")
 _WITH_GPUS = re.compile(r"(a[2-9]x?|g[2-9])-.*|.*\+.*")
 
 
@@ -76,22 +76,22 @@ class GpuVm(NamedTuple):
 
 
 def has_gpus(name: str) -> bool:
-    """Of a type that the cloud reported, which may be one that is not known here."""
+    """Return True if a type that the cloud reported has GPUs, even one that is unknown here."""
     return bool(_WITH_GPUS.fullmatch(name))
 
 
 def is_meant(text: str) -> bool:
-    """Whether a person who typed this wants GPUs."""
+    """Return True if a person who typed this wants GPUs."""
     word = text.strip().lower()
     return has_gpus(word) or word.startswith(tuple(ZONES))
 
 
 def parse(text: str, machine_type: str | None = None) -> GpuVm:
-    """A GPU with any count, or a machine's name. Without a count, the fewest that can be had."""
+    """Read a machine's name, or a GPU with a count. No count means the fewest on offer."""
     if (word := text.strip().lower()) in MACHINES:
         return GpuVm(word, MACHINES[word])
-    wish = _WISH.fullmatch(word)
-    if not wish or (gpu := _SPELLINGS.get(wish[1])) is None:
+    found = _GPU_AND_COUNT.fullmatch(word)
+    if not found or (gpu := _SPELLINGS.get(found[1])) is None:
         raise InvalidInput(
             f"{text!r} is not a GPU.{did_you_mean(word, [*ZONES, *MACHINES])}"
             f" The GPUs are {', '.join(ZONES)}, with a count as in a100:4."
@@ -103,7 +103,7 @@ def parse(text: str, machine_type: str | None = None) -> GpuVm:
             raise InvalidInput(f"{machine_type} takes no {gpu}. Choose from {', '.join(types)}.")
         able = {n: m for n, m in able.items() if n.partition("+")[0] == machine_type}
     counts = sorted({machine.gpus for machine in able.values()})
-    if (count := int(wish[2] or counts[0])) not in counts:
+    if (count := int(found[2] or counts[0])) not in counts:
         choices = " or ".join(f"{gpu}:{each}" for each in counts)
         raise InvalidInput(
             f"No {machine_type or 'machine'} has {count} of the {gpu}. Try {choices}."

@@ -47,14 +47,14 @@ def check_topology(generation: Generation, topology: str) -> None:
 
 
 def chips_in(topology: str | None) -> int:
-    """0 if it is none."""
+    """Return the number of chips, or 0 if this is no topology."""
     if not (topology and _SHAPE.fullmatch(topology)):
         return 0
     return math.prod(map(int, topology.split("x")))
 
 
 def usual_topology(accelerator: Accelerator) -> str:
-    """The most compact one."""
+    """Return the most compact topology of that size."""
     listed = _SQUARES if accelerator.generation.units_per_chip == 1 else _SMALL_CUBES
     if small := [each for each in listed if chips_in(each) == accelerator.chips]:
         return small[0]

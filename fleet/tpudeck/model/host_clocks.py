@@ -13,7 +13,7 @@ class Skew(NamedTuple):
     most: float
 
     def refining(self, earlier: "Skew | None") -> "Skew":
-        """Bounds that contradict the earlier ones mean that a clock has stepped, or drifted."""
+        """Narrow the earlier bounds, or drop them if they clash, as after a clock has stepped."""
         if earlier is None:
             return self
         both = Skew(max(self.least, earlier.least), min(self.most, earlier.most))
@@ -23,12 +23,12 @@ class Skew(NamedTuple):
         return self.least <= seconds <= self.most
 
     def choose(self, known: Iterable[float]) -> float:
-        """Hosts usually agree better than we can measure, so a figure in use is kept if it fits."""
+        """Pick a figure, one in use if it fits, as hosts agree better than we can measure."""
         return next(filter(self.fits, (*known, 0.0)), (self.least + self.most) / 2)
 
 
 def corrected(stamps: Sequence[float], skew: float, after: int, until: int) -> list[int]:
-    """A worker's stamps as rising times, later than `after` and, if there is room, by `until`."""
+    """Turn a worker's stamps into rising times, after `after` and if possible by `until`."""
     times: list[int] = []
     later, ceiling = stamps[-1], until + 1
     for stamp in reversed(stamps):

@@ -22,7 +22,7 @@ _UNNAMED = [read for field, read in _FIELDS.items() if field != "label"]
 
 
 def matcher(query: str) -> Callable[[SliceView], bool]:
-    """Every word must be found: in any field, or in the one named. `!` in front turns it round."""
+    """Return a test that finds every word, in any field or the one named. `!` negates a word."""
     terms = []
     for word in query.lower().split():
         field, colon, wanted = word.removeprefix("!").rpartition(":")

@@ -48,7 +48,7 @@ class SliceRef(Struct, frozen=True, order=True):
         return region_of(self.zone)
 
     def answers_to(self, name: str) -> bool:
-        """Its name, alone or after the start of its source, as in `compute/NAME`."""
+        """Return True for its name, alone or after its source's start, as in `compute/NAME`."""
         source, _, name = name.rpartition("/")
         return name == self.name and (not source or f"{self.source}/".startswith(f"{source}/"))
 
@@ -101,7 +101,7 @@ class Slice(Struct, frozen=True):
 
     @property
     def swappable_peers(self) -> tuple[str, ...]:
-        """Those of a ready multislice, where Google may swap hosts within one incarnation."""
+        """The peers of a ready multislice, where Google may swap hosts within one incarnation."""
         return self.peers if self.count > 1 and self.state == "ready" else ()
 
     @property
@@ -110,7 +110,7 @@ class Slice(Struct, frozen=True):
 
     @property
     def zones(self) -> tuple[str, ...]:
-        """Those that it may be recreated in."""
+        """The zones that it may be recreated in."""
         listed = tuple(self.metadata.get(ZONES_KEY, "").split(","))
         return listed if self.ref.zone in listed else (self.ref.zone,)
 
@@ -143,12 +143,12 @@ class Slice(Struct, frozen=True):
 
     @property
     def owner(self) -> str | None:
-        """The cloud does not say who made a slice, so this goes by the labels that people use."""
+        """Its owner by the labels that people use, since the cloud does not say who made it."""
         return next(filter(None, map(self.labels.get, _OWNER_LABELS)), None)
 
     @property
     def service_account(self) -> str | None:
-        """That of its hosts, or None if they run as the project's default."""
+        """The account of its hosts, or None if they run as the project's default."""
         email: str = self.blueprint.get("serviceAccount", {}).get("email", "")
         return email if "@" in email else None
 
@@ -236,7 +236,7 @@ class Fitting(Struct, frozen=True):
 
 
 def region_of(zone: str) -> str:
-    """A regional cluster has its region for a zone."""
+    """Return the zone's region. A regional cluster has its region for a zone."""
     return zone.rpartition("-")[0] if zone.count("-") > 1 else zone
 
 

@@ -22,7 +22,7 @@ _SAFE_CODE = re.compile(
 
 
 def inert(text: str) -> str:
-    """The text without control sequences. Tabs and newlines stay."""
+    """Return the text without control sequences. Tabs and newlines stay."""
     if text.isprintable():
         return text
     plain = _STYLE.sub("", text)  # most often that is all, and it is far quicker

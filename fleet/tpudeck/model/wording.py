@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from tpudeck.model import gpus
 from tpudeck.model import workload_wording as workload_wording
+from tpudeck.model.checks import Check
 from tpudeck.model.text import inert
 from tpudeck.model.views import (
     UNFINISHED_DOWN,
@@ -19,9 +19,6 @@ from tpudeck.model.views import (
     WorkerView,
 )
 
-if TYPE_CHECKING:
-    from tpudeck.model.checks import Check
-
 NONE = "-"
 UNKNOWN = "?"
 
@@ -31,7 +28,7 @@ def money(usd: Decimal | None) -> str:
 
 
 def rough_money(usd: Decimal | None, cents_below: int = 1000) -> str:
-    """Cents only while they matter."""
+    """Show cents only while they matter."""
     return money(usd) if usd is None or usd < cents_below else f"${usd:,.0f}"
 
 
@@ -78,7 +75,7 @@ def age(since: float | None) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def rate(view: SliceView) -> str:
@@ -94,7 +91,7 @@ def price(view: SliceView) -> str:
 
 
 def health(view: SliceView) -> str:
-    """What the agents say where there are any, else what the cloud says."""
+    """Return what the agents say of its health, or without any what the cloud says."""
     if view.stale_since is not None:
         return f"stale {age(view.stale_since)}"
     if not view.billing:
@@ -119,16 +116,15 @@ def pace(throughput: float | None, unit: str) -> str:
 
 
 def run_state(run: RunView) -> str:
-    """For a table's cell, where a warning says more than "running"."""
+    """Return the state for a table's cell, where a warning says more than "running"."""
     if run.state != "running":
         return run.state
     return "stalled" if run.stalled else "NaN loss" if run.nan else run.state
 
 
 def run_line(run: RunView, saved: bool = True) -> str:
-    parts = ["attached"] * (run.attached and not run.ended) + [
-        run.state + ", but stalled" * run.stalled
-    ]
+    parts = ["attached"] if run.attached and not run.ended else []
+    parts += [f"{run.state}, but stalled" if run.stalled else run.state]
     parts += [f"attempt {run.attempt}"] if run.attempt and not run.attached else []
     parts += [f"step {whole(run.step)}"] if run.step is not None else []
     parts += [f"loss {loss(run.loss)}"] if run.loss is not None else []
@@ -161,16 +157,20 @@ def unkept(snapshot: Snapshot) -> str:
 
 
 def guards(run: RunView) -> str:
-    """When the slice deletes itself, if it ever does."""
-    rules = [f"at {money(run.budget)} ({money(run.spent)} spent)"] * (run.budget is not None)
-    rules += ["when the run ends"] * (run.teardown and run.state != "stopped")
-    rules += [f"after {(run.idle_timeout or 0) / 60:g} idle minutes"] * bool(run.idle_timeout)
+    """Say when the slice deletes itself, if it ever does."""
+    rules = []
+    if run.budget is not None:
+        rules.append(f"at {money(run.budget)} ({money(run.spent)} spent)")
+    if run.teardown and run.state != "stopped":
+        rules.append("when the run ends")
+    if run.idle_timeout:
+        rules.append(f"after {run.idle_timeout / 60:g} idle minutes")
     return ", or ".join(rules)
 
 
 def summary(view: SliceView) -> list[str]:
     slice, run = view.slice, view.run
-    owned = f"; owner: {view.owner}" * bool(view.owner)
+    owned = f"; owner: {view.owner}" if view.owner else ""
     billed = f", costing {price(view)}" if view.billing else ""
     lines = [f"State    {slice.state}{billed}; created {age(slice.created)} ago{owned}"]
     if slice.ends:
@@ -213,7 +213,7 @@ def holders(worker: WorkerView) -> str:
     if not worker.holders:
         return "no process" if worker.holders == () else UNKNOWN
     first, more = str(worker.holders[0]), len(worker.holders) - 1
-    return first + f", and {more} more" * bool(more)
+    return f"{first}, and {more} more" if more else first
 
 
 def worker_ranges(workers: Sequence[int]) -> str:
@@ -222,8 +222,8 @@ def worker_ranges(workers: Sequence[int]) -> str:
 
 
 def answer_heading(answer: Answer) -> str:
-    many = len(answer.workers) > 1
-    who = f"worker{'s' * many} {worker_ranges(answer.workers)}" + f" ({len(answer.workers)})" * many
+    ranges, number = worker_ranges(answer.workers), len(answer.workers)
+    who = f"workers {ranges} ({number})" if number > 1 else f"worker {ranges}"
     outcome = "no result" if answer.status is None else f"exit {answer.status}"
     return f"{'✓' if answer.status == 0 else '✕'} {who}: {outcome}"
 
@@ -243,7 +243,7 @@ def report(view: SliceView) -> list[str]:
     return [*about, *table(heading, [row(worker) for worker in view.workers])]
 
 
-def check_lines(checks: Sequence["Check"]) -> list[str]:
+def check_lines(checks: Sequence[Check]) -> list[str]:
     marks, lines = {True: "✓", False: "✕", None: "?"}, []
     for check in checks:
         lines.append(f"{marks[check.ok]} {check.name}: {check.detail}")
@@ -252,7 +252,7 @@ def check_lines(checks: Sequence["Check"]) -> list[str]:
 
 
 def table(heading: str, rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """Columns are named by the heading's words. One that ends in `>` is set flush right."""
+    """Lay the rows out under the heading's words. A word that ends in `>` is set flush right."""
     names = heading.split()
     cells = [
         [name.rstrip(">") for name in names],

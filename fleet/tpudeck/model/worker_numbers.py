@@ -7,7 +7,7 @@ from tpudeck.errors import InvalidInput
 
 
 def parse_workers(text: str) -> frozenset[int] | None:
-    """Such as `0-3,7`. None stands for all."""
+    """Read a text such as `0-3,7`. None stands for all."""
     if text.strip().lower() in ("", "all"):
         return None
     workers: set[int] = set()

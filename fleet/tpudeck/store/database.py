@@ -16,7 +16,6 @@ import msgspec
 
 from tpudeck.errors import DiskFull, TpudeckError
 from tpudeck.store import schema
-from tpudeck.store.copy_rows import error_code
 from tpudeck.store.files import is_full
 from tpudeck.store.memory_copy import MemoryCopy
 
@@ -123,7 +122,7 @@ class Database:
             return self._attempt(work)
         except (sqlite3.DatabaseError, OSError) as error:
             # SQLite has other words for some writes that find no room.
-            if error_code(error) == sqlite3.SQLITE_FULL or is_full(self._path.parent):
+            if schema.error_code(error) == sqlite3.SQLITE_FULL or is_full(self._path.parent):
                 raise DiskFull(f"Cannot write {self._path}. Free some disk space.") from error
             raise TpudeckError(
                 f"Cannot use {self._path}: {error}. Fix that, or move the file aside: it holds"
@@ -139,7 +138,7 @@ class Database:
 
     def _repair_after(self, error: Exception) -> bool:
         """Repair the file if the error comes from damage. Return whether it has been replaced."""
-        code = error_code(error)
+        code = schema.error_code(error)
         certain = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         certain = certain or str(error) == _BAD_FORMAT
         # A value that cannot be read may be damage too. That is looked into once.

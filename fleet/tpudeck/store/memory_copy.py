@@ -6,7 +6,7 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
-from tpudeck.store import copy_rows, schema
+from tpudeck.store import schema
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ class MemoryCopy:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._loaded: dict[str, set[copy_rows.Row]] = {}
+        self._loaded: dict[str, set[tuple[object, ...]]] = {}
         self.lock = threading.Lock()
         self.db: sqlite3.Connection | None = None
         self.problem: str | None = None
@@ -65,7 +65,7 @@ class MemoryCopy:
 
 def _copy(file: sqlite3.Connection, db: sqlite3.Connection, left_out: set[str]) -> None:
     schema.migrate(db, schema.format_of(file))
-    for table in (table for table in copy_rows.tables(db) if table not in left_out):
+    for table in [table for table in schema.tables(db) if table not in left_out]:
         rows = file.execute(f"SELECT * FROM {table}")
         db.execute(f"DELETE FROM {table}")
         db.executemany(f"INSERT INTO {table} VALUES ({_slots(len(rows.description))})", rows)

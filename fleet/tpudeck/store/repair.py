@@ -5,10 +5,14 @@ import shutil
 import sqlite3
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
-from tpudeck.store import copy_rows, schema
+import msgspec
+
+from tpudeck.store import schema
 from tpudeck.store.files import leave_note
 
 # The codes with which SQLite gives up on a file's contents. Any other may pass, as a lock does.
@@ -44,6 +48,20 @@ INSERT INTO sqlite_sequence
 SELECT name, max(seq) + 1000000 * (name = 'voided') FROM counters
 WHERE typeof(seq) = 'integer' GROUP BY name;
 """
+Row = tuple[Any, ...]
+
+_LAST_ROWID = 2**62
+# SQLite checks the shape of its pages, and not what a long value holds.
+_JSON_COLUMNS = {
+    "slices": {"slice"},
+    "prices": {"rates"},
+    "events": {"event"},
+    "books": {"book"},
+    "chunk_lines": {"lines"},
+    "workloads": {"slice", "news"},
+    "pod_logs": {"place"},
+}
+_JSON = msgspec.json.Decoder()
 
 
 def repair(path: Path, certain: bool) -> bool:
@@ -85,22 +103,22 @@ def _copy_readable(path: Path, sound: sqlite3.Connection) -> set[str] | None:
             damaged.execute("BEGIN")
             damaged.execute("SELECT * FROM sqlite_master").fetchall()
         except sqlite3.DatabaseError as error:
-            if copy_rows.error_code(error) not in _UNREADABLE:
+            if schema.error_code(error) not in _UNREADABLE:
                 raise
             return None
         schema.migrate(sound, schema.checked_format(damaged, path) or schema.FORMAT)
-        return copy_rows.copy_tables(damaged, sound)
+        return _copy_tables(damaged, sound)
 
 
 def _describe(sound: sqlite3.Connection, losses: set[str] | None) -> str:
     """Say what was lost, in the user's words."""
     if losses is None:
         return f"None of it could be read. Lost: whatever it held of {', '.join(_HOLDS)}."
-    present, lost = copy_rows.tables(sound), {}
+    present, lost = schema.tables(sound), {}
     for table in losses - _REBUILT:
         named = ((what, tables[0]) for what, tables in _HOLDS.items() if table in tables)
         what, main = next(named, (f"the table {table}", table))
-        any_row = f"SELECT 1 FROM {copy_rows.quoted(main)}"
+        any_row = f"SELECT 1 FROM {_quoted(main)}"
         lost[what] = "some" if main in present and sound.execute(any_row).fetchone() else "all"
     listed = ", ".join(f"{share} of {what}" for what, share in sorted(lost.items()))
     return f"Lost: {listed}." if lost else "Every row that SQLite found in it was copied."
@@ -118,3 +136,102 @@ def _keep(path: Path) -> Path:
         with suppress(FileNotFoundError):
             os.replace(f"{path}{ending}", f"{kept}{ending}")
     return kept
+
+
+def _copy_tables(damaged: sqlite3.Connection, sound: sqlite3.Connection) -> set[str]:
+    """Copy every table, whether a migration makes it or not. Return those not read whole."""
+    ours, lost = schema.tables(sound), set()
+    for name, sql in damaged.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"):
+        if name not in ours and not str(name).startswith("sqlite_"):
+            try:
+                sound.execute(sql)
+            except (sqlite3.DatabaseError, TypeError):
+                lost.add(str(name))
+    return lost | {
+        table for table in schema.tables(sound) if not _copy_table(damaged, sound, table)
+    }
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _copy_table(damaged: sqlite3.Connection, sound: sqlite3.Connection, table: str) -> bool:
+    """Copy the readable rows, and return whether that was all of them."""
+    names = [name for (name,) in sound.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+    # Brackets, since SQLite takes a quoted name that is no column's for a string.
+    columns = [f"[{name}]" for name in names]
+    if numbered := _has_rowid(sound, table):
+        names, columns = ["rowid", *names], ["rowid", *columns]
+    checked = [at for at, name in enumerate(names) if name in _JSON_COLUMNS.get(table, ())]
+    target = "temp.counters" if table == "sqlite_sequence" else _quoted(table)
+    insert = f"INSERT INTO {target} ({', '.join(columns)}) VALUES ({', '.join('?' * len(names))})"
+    select = f"SELECT {', '.join(columns)} FROM {_quoted(table)} NOT INDEXED"
+    whole = True
+    for row in _rows(damaged, select) if numbered else _rows_until_damage(damaged, select):
+        if row and all(_is_json(row[at]) for at in checked):
+            with suppress(sqlite3.IntegrityError):
+                sound.execute(insert, row)
+                continue
+        whole = False
+    return whole
+
+
+def _has_rowid(db: sqlite3.Connection, table: str) -> bool:
+    try:
+        db.execute(f"SELECT rowid FROM {_quoted(table)} LIMIT 0")
+    except sqlite3.OperationalError:
+        return False
+    return True
+
+
+def _rows_until_damage(db: sqlite3.Connection, select: str) -> Iterator[Row | None]:
+    try:
+        yield from db.execute(select)
+    except (sqlite3.DatabaseError, UnicodeError):
+        yield None
+
+
+def _is_json(value: object) -> bool:
+    try:
+        return not isinstance(value, str | bytes) or bool(_JSON.decode_lines(value))
+    except (ValueError, msgspec.DecodeError):
+        return False
+
+
+def _rows(db: sqlite3.Connection, select: str) -> Iterator[Row | None]:
+    """Yield the readable rows, and None for each range that cannot be read.
+
+    Each row is asked for alone, since a cursor reads ahead and so fails one row too soon.
+    """
+
+    def nearest(where: str, rowid: int) -> Row | None:
+        row: Row | None = db.execute(f"{select} WHERE {where} LIMIT 1", (rowid,)).fetchone()
+        found_again = not row or db.execute(f"{select} WHERE rowid = ?", row[:1]).fetchone()
+        if not found_again:  # following a damaged rowid would pass over sound rows
+            raise sqlite3.DatabaseError("a row is out of order")
+        return row
+
+    done, step = 0, 1
+    while done + step < _LAST_ROWID:
+        try:
+            row = nearest("rowid >= ? ORDER BY rowid", done + step)
+            if row and row[0] < done + step:
+                raise sqlite3.DatabaseError("a row is out of order")
+        except (sqlite3.DatabaseError, UnicodeError):
+            if step == 1:
+                yield None
+            step += 1 + step // 32
+            continue
+        if step > 1:  # go back for what the last step passed over
+            edge = done + step
+            with suppress(sqlite3.DatabaseError, UnicodeError):
+                while (back := nearest("rowid < ? ORDER BY rowid DESC", edge)) and (
+                    done < back[0] < edge
+                ):
+                    yield back
+                    edge = back[0]
+        if row is None:
+            return
+        yield row
+        done, step = row[0], 1

@@ -1,4 +1,4 @@
-"""The database's formats, and the migration from each to the next."""
+"""The database's formats and migrations, and what SQLite says of a file."""
 
 import sqlite3
 from pathlib import Path
@@ -31,3 +31,14 @@ def migrate(db: sqlite3.Connection, to: int = FORMAT) -> None:
         for statement in script.read_text().split(";"):
             db.execute(statement)
     db.execute(f"PRAGMA user_version = {to}")
+
+
+def tables(db: sqlite3.Connection) -> list[str]:
+    """List the tables, with SQLite's counters last, as copying the others moves them."""
+    listed = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name LIKE 'sqlite%'"
+    return [name for (name,) in db.execute(listed)]
+
+
+def error_code(error: Exception) -> int:
+    """Return SQLite's primary result code, or 0 if the error has none."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
