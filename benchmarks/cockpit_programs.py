@@ -19,26 +19,9 @@ def data_table(count):
     from textual.app import App
     from textual.widgets import DataTable
 
-    titles = [
-        "NAME",
-        "PROJECT",
-        "ZONE",
-        "TYPE",
-        "PRICING",
-        "STATE",
-        "STEP",
-        "LOSS",
-        "TREND",
-        "CHIPS",
-        "IDLE",
-        "$/H",
-        "SPENT",
-        "OWNER",
-        "AGE",
-        "ATTENTION",
-    ]
+    titles = "NAME PROJECT ZONE TYPE PRICING STATE STEP LOSS TREND CHIPS IDLE $/H SPENT OWNER AGE"
 
-    class SliceListing(App):
+    class Peer(App):
         tick = 0
 
         def compose(self):
@@ -46,7 +29,7 @@ def data_table(count):
 
         def on_mount(self):
             table = self.query_one(DataTable)
-            self.columns = table.add_columns(*titles)
+            self.columns = table.add_columns(*titles.split(), "ATTENTION")
             rest = (
                 "lab us-east5-b v6e-16 spot running 1,000 2.5000 ▁▁▁▁▁▁▁▁ 92% - $22 $100 ada 3h -"
             )
@@ -65,7 +48,7 @@ def data_table(count):
                 for column, value in zip(self.columns[6:10], values, strict=True):
                     table.update_cell(row, column, value)
 
-    SliceListing().run()
+    Peer().run()
 
 
 def changing_fleet(count):

@@ -1,4 +1,4 @@
-"""Fly the demo and photograph it. Needs Chromium and the Fira Code font.
+"""Drive the demo and take screenshots of it. Needs Chromium and the Fira Code font.
 
 make screenshots                              the pictures in this folder
 .venv/bin/python -m screenshots.take DIR 80 24     at another size, somewhere else
@@ -44,7 +44,7 @@ def on(name, *keys):
     return "/", "ctrl+u", *name, "enter", *keys
 
 
-async def fly(app: Demo, size: tuple[int, int], pictures: dict[str, str]) -> None:
+async def shoot_demo(app: Demo, size: tuple[int, int], pictures: dict[str, str]) -> None:
     def view(name="tiny-lm"):
         return next((view for view in app.snapshot.slices if view.name == name and view.run), None)
 
@@ -77,8 +77,8 @@ async def fly(app: Demo, size: tuple[int, int], pictures: dict[str, str]) -> Non
         await shoot("spend", "escape", "$")
 
 
-async def stage(home: str, size: tuple[int, int], pictures: dict[str, str]) -> None:
-    """Two cores cannot run 256 hosts, nor make every kind of trouble at once."""
+async def shoot_staged(home: str, size: tuple[int, int], pictures: dict[str, str]) -> None:
+    """Use made-up data, as two cores cannot run 256 hosts or every kind of trouble at once."""
     async with Stage(home, a_lab()) as fleet, Cockpit(fleet).run_test(size=size) as pilot:
         shoot = camera(pilot, pictures, "tpudeck, on made-up data")
         await shoot("light", "T", rows=17)
@@ -97,7 +97,9 @@ def to_png(svg: str, target: Path, scratch: Path) -> None:
     )
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync hide-scrollbars"
-    flags += " default-background-color=00000000" + " no-sandbox" * (os.geteuid() == 0)
+    flags += " default-background-color=00000000"
+    if os.geteuid() == 0:
+        flags += " no-sandbox"
     command = [browser, *(f"--{flag}" for flag in flags.split())]
     command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={scratch}/profile"]
     command += [f"--window-size={width:.0f},{height + 4:.0f}", f"--screenshot={target}"]
@@ -108,11 +110,11 @@ def main(folder: str = str(Path(__file__).parent), columns: str = "160", rows: s
     Path(folder).mkdir(parents=True, exist_ok=True)  # Chromium fails silently without it
     with tempfile.TemporaryDirectory() as scratch:
         size, pictures = (int(columns), int(rows)), {}
-        asyncio.run(stage(scratch, size, pictures))
+        asyncio.run(shoot_staged(scratch, size, pictures))
         emulator = Emulator.start(Path(scratch, "cloud"), "demo", owner_pid=os.getpid())
         try:
             os.environ.update(emulator.env, CLOUDSDK_CORE_ACCOUNT="demo")
-            asyncio.run(fly(Demo(emulator), size, pictures))
+            asyncio.run(shoot_demo(Demo(emulator), size, pictures))
         finally:
             emulator.stop()
         for name, svg in pictures.items():

@@ -4,13 +4,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tpudeck.config.requirements import pip_arguments, python_version
 from tpudeck.errors import Conflict, HostError, InvalidInput
+from tpudeck.fleet import Fleet, Target
 from tpudeck.hosts import programs
 from tpudeck.model import accelerators, gpus
 from tpudeck.model.credentials import redacted
@@ -18,9 +19,6 @@ from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import SliceView
 from tpudeck_agent.protocol.wire import COORDINATOR_PORT
-
-if TYPE_CHECKING:
-    from tpudeck.fleet import Fleet
 
 _SETUP = "environment.install:setup"
 _DESCRIBE, _COUNT = "environment.probe:describe", "environment.probe:count_devices"
@@ -47,11 +45,7 @@ class Verification(Struct, frozen=True):
 
 
 async def setup(
-    fleet: "Fleet",
-    target: str | SliceView,
-    pip: str = "",
-    python: str | None = None,
-    say: Say = quiet,
+    fleet: Fleet, target: Target, pip: str = "", python: str | None = None, say: Say = quiet
 ) -> None:
     """Give every worker a Python with JAX for its chips, Flax, Optax, Orbax and `pip`.
 
@@ -84,11 +78,11 @@ def _local_file_hint(pip: str) -> list[str]:
 
 
 def has_live_run(view: SliceView) -> bool:
-    """A run that only watches does not count, as the chips show whether anything trains."""
+    """Return True if tpudeck runs a command there. A run that only watches does not count."""
     return bool(view.run and view.run.command and not view.run.ended)
 
 
-async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> Verification:
+async def verify(fleet: Fleet, target: Target, say: Say = quiet) -> Verification:
     """Check that every worker has the same packages, and that JAX sees the whole slice.
 
     Raises Conflict while the chips are in use. Whatever else is wrong is in `problems`.
@@ -100,9 +94,9 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
             f" Wait for it, or stop it: tpudeck kill {view.name}"
         )
     pool, slice = await fleet.hosts.enter(view, say)
-    looks = await programs.call_all(pool, slice, _DESCRIBE, lambda _: {}, say)
-    seen = {w: look for w, look in enumerate(looks) if not isinstance(look, HostError)}
-    if held := [w for w, look in seen.items() if look["holder"]]:
+    reports = await programs.call_all(pool, slice, _DESCRIBE, lambda _: {}, say)
+    seen = {w: report for w, report in enumerate(reports) if not isinstance(report, HostError)}
+    if held := [w for w, report in seen.items() if report["holder"]]:
         raise Conflict(
             f"The chips of {programs.named(held)} of {view.name} are in use, on worker {held[0]} by"
             f" {seen[held[0]]['holder']}. Verify when that has ended."
@@ -114,7 +108,7 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
         for w in range(slice.hosts)
     ]
     # A worker that cannot join would leave all the others waiting for it.
-    if problems := (*programs.failures(looks), *_problems_before_jax(slice, seen)):
+    if problems := (*programs.failures(reports), *_problems_before_jax(slice, seen)):
         return Verification(False, tuple(checks), problems)
     say(f"Starting JAX on {programs.named(seen)}{' together' if slice.hosts > 1 else ''}.")
     coordinator = f"{slice.endpoints[0].internal}:{COORDINATOR_PORT}"
@@ -132,7 +126,7 @@ async def verify(fleet: "Fleet", target: str | SliceView, say: Say = quiet) -> V
 
 def _problems_before_jax(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
     name = slice.ref.name
-    if bare := [w for w, look in seen.items() if "jax" not in look["versions"]]:
+    if bare := [w for w, report in seen.items() if "jax" not in report["versions"]]:
         yield f"JAX is missing on {programs.named(bare)}. Install it: tpudeck setup {name}"
         return
     chipless = [w for w, s in seen.items() if s["hardware"] == "cpu" and not s["device_files"]]
@@ -142,11 +136,11 @@ def _problems_before_jax(slice: Slice, seen: dict[int, Any]) -> Iterator[str]:
             f" Replace the slice: tpudeck restart {name} --recreate"
         )
     differences = []
-    names = sorted({package for look in seen.values() for package in look["versions"]})
+    names = sorted({package for report in seen.values() for package in report["versions"]})
     for package in sorted(names, key=lambda package: package not in _CORE):
         groups = defaultdict(list)
-        for worker, look in seen.items():
-            groups[look["versions"].get(package, "missing")].append(worker)
+        for worker, report in seen.items():
+            groups[report["versions"].get(package, "missing")].append(worker)
         if len(groups) > 1:
             each = (f"{version} on {programs.named(who)}" for version, who in groups.items())
             differences.append(f"{package} is {' and '.join(each)}.")

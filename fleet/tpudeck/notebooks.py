@@ -5,20 +5,18 @@ import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from tpudeck.code.environment import BIN
 from tpudeck.config.requirements import python_version
 from tpudeck.environment import has_live_run, setup
 from tpudeck.errors import InvalidInput
+from tpudeck.fleet import Fleet, Target
 from tpudeck.hosts import programs
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.runs import RunSpec
 from tpudeck.model.views import SliceView
 from tpudeck_agent.environment.text_files import open_text
-
-if TYPE_CHECKING:
-    from tpudeck.fleet import Fleet
 
 _POST_TRAINING = {
     "name": "maxtext-post-train",
@@ -35,8 +33,8 @@ _OUTPUT = re.compile(r"""base_output_directory=(gs://[^\s'"$]+)""")
 
 @contextlib.asynccontextmanager
 async def notebook(
-    fleet: "Fleet",
-    target: str | SliceView,
+    fleet: Fleet,
+    target: Target,
     *,
     post_training: bool = False,
     python: str | None = None,
@@ -46,7 +44,7 @@ async def notebook(
     port: int = 0,
     say: Say = quiet,
 ) -> AsyncIterator[str]:
-    """Yields JupyterLab's URL, with its token. The server and its kernels outlive the tunnel.
+    """Yield JupyterLab's URL, with its token. The server and its kernels outlive the tunnel.
 
     `secrets` are written as for a run. They and `hf_token` reach the server over SSH.
     """
@@ -61,8 +59,8 @@ async def notebook(
     if has_live_run(view):
         say(f"{view.name} has a live run, so a kernel cannot have the chips until that ends.")
     elif not post_training:
-        (look,) = await fleet.hosts.execute(view, f"test -d {BIN}", [worker], say=say)
-        if look.status or python:
+        (answer,) = await fleet.hosts.execute(view, f"test -d {BIN}", [worker], say=say)
+        if answer.status or python:
             await setup(fleet, view, python=python, say=say)
     if view.slice.hosts > 1:
         say(f"{view.name} has {view.slice.hosts} hosts, and JAX in one kernel waits for the rest.")
@@ -76,15 +74,15 @@ async def notebook(
 
 @contextlib.asynccontextmanager
 async def tensorboard(
-    fleet: "Fleet",
-    target: str | SliceView,
+    fleet: Fleet,
+    target: Target,
     logdir: str | None = None,
     *,
     worker: int = 0,
     port: int = 0,
     say: Say = quiet,
 ) -> AsyncIterator[str]:
-    """Yields its URL, with its token. It shows `logdir`, the run's output bucket or ~/workdir."""
+    """Yield its URL, with its token. It shows `logdir`, the run's output bucket or ~/workdir."""
     view = await fleet.status(target, prices=False)
     output = _OUTPUT.search(view.run.command) if view.run else None
     logdir = logdir or (output[1] if output else "~/workdir")
@@ -95,10 +93,7 @@ async def tensorboard(
 
 
 async def stop(
-    fleet: "Fleet",
-    target: str | SliceView,
-    server: Literal["jupyterlab", "tensorboard"],
-    worker: int = 0,
+    fleet: Fleet, target: Target, server: Literal["jupyterlab", "tensorboard"], worker: int = 0
 ) -> bool:
     """End it, and with JupyterLab its kernels. Returns whether it was running."""
     pool, slice = await fleet.hosts.enter(target, quiet, [worker])
@@ -120,7 +115,7 @@ def local_hf_token() -> str:
 
 
 async def _start(
-    fleet: "Fleet", view: SliceView, worker: int, server: str, arguments: dict[str, Any], say: Say
+    fleet: Fleet, view: SliceView, worker: int, server: str, arguments: dict[str, Any], say: Say
 ) -> Any:
     pool, slice = await fleet.hosts.enter(view, say, [worker])
     # Hosts that share a machine have loopback addresses, and each keeps to its own.

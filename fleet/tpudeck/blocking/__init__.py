@@ -1,1 +1,1 @@
-"""`TPU`, `GCE`, `GCS` and `SecretManager`: a blocking face on the Fleet, with tpuz's names."""
+"""`TPU`, `GCE`, `GCS` and `SecretManager`: blocking wrappers of the Fleet, with tpuz's names."""

@@ -96,9 +96,9 @@ class TPU:
         """Delete it with its disks, without asking. It is no error if it is gone already."""
         try:
             self._call(lambda fleet, say: fleet.down(self.name, say))
+            print(f"{self.name} is deleted.")
         except NotFound as absence:
-            return print(absence)
-        return print(f"{self.name} is deleted.")
+            print(absence)
 
     def info(self) -> SliceView | None:
         try:
@@ -184,7 +184,8 @@ class TPU:
     ) -> None:
         """Start a command on every worker, and return. Without `sync`, the last folder is sent.
 
-        It is a new run, called `name`, unless `resume` names one to continue.
+        It is a new run, called `name`, unless `resume` names one to continue. `repeat` names one
+        whose stored code and packages it takes.
         """
 
         async def launch(fleet: Fleet, say: Say) -> None:
@@ -192,14 +193,14 @@ class TPU:
             with contextlib.suppress(NotFound):  # its credentials, which this run does not take
                 last = await training.like_last_launch(fleet, self.name, cmd)
             base = RunSpec("", last.sync, pip=last.pip, python=last.python, unsynced=last.unsynced)
-            if options.get("resume"):  # which has code and packages of its own
+            if options.get("resume") or options.get("repeat"):  # that run has code and packages
                 base = RunSpec("")
             elif sync is None and last.sync:
                 say(f"Sending {last.sync} again, as the last launch did.")
             given = run_fields(command=cmd, env=env, secrets=secrets, sync=sync, **options)
             spec = overlay(base, given)
             view = await fleet.status(self.name, prices=False)
-            if view.run and view.run.command and not view.run.ended and not replace:
+            if environment.has_live_run(view) and not replace:
                 raise Conflict(
                     f"{self.name} has a live run. Pass replace=True, or kill() it first."
                 )

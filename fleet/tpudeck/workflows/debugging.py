@@ -76,16 +76,16 @@ async def debug(fleet: Fleet, name: str, command: str, port: int, say: Say) -> R
             spec = _for_debugging(await like_last_launch(fleet, name, script))
             view = await fleet.run(view, spec, say=say)
 
-        async def invite() -> None:
+        async def announce() -> None:
             await fleet.hosts.execute(view, _UNTIL_LISTENING.format(port=port), [0])
             say(f"Attach your debugger to 127.0.0.1:{local}. The code is in ~/{WORKDIR}.")
 
         say(f"Waiting for debugpy. Ctrl-C closes only the tunnel; `tpudeck kill {name}` ends it.")
-        inviting = asyncio.create_task(invite())
+        announcing = asyncio.create_task(announce())
         try:
             return await fleet.wait(view, say)
         finally:
-            await cancel(inviting)
+            await cancel(announcing)
 
 
 def _for_debugging(last: RunSpec) -> RunSpec:

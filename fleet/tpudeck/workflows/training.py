@@ -1,4 +1,4 @@
-"""From nothing to a finished run."""
+"""Create a slice, set it up, launch a run, wait for it and fetch its files."""
 
 import asyncio
 import time
@@ -54,7 +54,7 @@ async def _create_and_launch(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say
                 f"{view.name} is {view.owner}'s, and would be deleted. Choose another name."
             ) from None
     try:
-        if not (spec.resume or spec.setup or plan(spec)):  # it would install nothing
+        if not (spec.resume or spec.repeat or spec.setup or plan(spec)):  # it installs nothing
             await environment.setup(fleet, view, say=say)
         return await fleet.run(view, spec, say=say)
     except TpudeckError:
@@ -173,11 +173,9 @@ async def watch(
     """Run it with recovery on, and wait. If it is being run so already, just wait."""
     view = await fleet.status(name, prices=False)
     if not (view.run and not view.run.ended and view.run.command == command and view.run.recover):
-        spec = (
-            RunSpec(command, resume=resume)
-            if resume
-            else await like_last_launch(fleet, name, command)
-        )
+        spec = RunSpec(command, resume=resume)
+        if not resume:
+            spec = await like_last_launch(fleet, name, command)
         spec = replace(spec, recover=True, max_recoveries=retries)
         view = await fleet.run(view, spec, say=say)
     return await fleet.wait(view, say)
@@ -189,7 +187,7 @@ async def wait(fleet: Fleet, name: str, seconds: float | None, say: Say) -> RunV
         return await asyncio.wait_for(fleet.wait(name, say), seconds)
     except TimeoutError:
         raise StillRunning(
-            f"The run on {name} has not ended in that time. It carries on."
+            f"The wait for {name} ended before the run did. It carries on."
         ) from None
 
 

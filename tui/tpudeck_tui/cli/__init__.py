@@ -10,13 +10,13 @@ import warnings
 
 import click
 
+from tpudeck.config.login_source import find_source
 from tpudeck.errors import InvalidInput, TpudeckError
-from tpudeck_tui.cli import interactive
 from tpudeck_tui.cli.options import Group, Invocation, say, verbs
 
 _ALIASES = {"health": "status", "logs-all": "logs"}  # tpuz's names
 _YOUNG_OBJECTS = 20_000  # at the default of 700, collections take a tenth of a start
-_COMMONEST = ("slices", "logs", "runs", "hosts")
+_COMMONEST = ("slices", "logs", "runs", "hosts", "record")
 
 
 class _Root(Group):
@@ -25,11 +25,12 @@ class _Root(Group):
         return sorted(self.commands)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        from tpudeck_tui.cli.completion import completing
+        _load_verbs(until=(verb := _ALIASES.get(cmd_name, cmd_name)))
+        if (found := self.commands.get(verb)) and ctx.resilient_parsing:  # the shell is asking
+            from tpudeck_tui.cli.completion import add_completion
 
-        _load_verbs(until=(cmd_name := _ALIASES.get(cmd_name, cmd_name)))
-        found = self.commands.get(cmd_name)
-        return found and completing(found)
+            add_completion(found, verb)
+        return found
 
 
 def _load_verbs(until: str | None = None) -> None:
@@ -52,7 +53,32 @@ def _load_verbs(until: str | None = None) -> None:
 def tpudeck(context: click.Context) -> None:
     """A cockpit for Google Cloud TPU fleets. With no command, it opens the cockpit."""
     if context.invoked_subcommand is None:
-        interactive.cockpit(context.obj)
+        _open_cockpit(context.obj)
+
+
+def _open_cockpit(invocation: Invocation) -> None:
+    find_source()
+    settings = invocation.settings()
+    settings.require_project()
+    _require_terminal()
+    from tpudeck_tui.cockpit.app import Cockpit, Scope  # no verb pays for loading Textual
+
+    scope = Scope(settings, invocation.zone, invocation.read_only)
+    sys.exit(Cockpit(scope, emulated="TPUDECK_EMULATOR" in os.environ).run_until_quit())
+
+
+@verbs.command()
+def demo() -> None:
+    """Open the cockpit on a throw-away emulated fleet."""
+    _require_terminal()
+    from tpudeck_tui.demo import run_demo
+
+    sys.exit(run_demo())
+
+
+def _require_terminal() -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise TpudeckError("The cockpit needs a terminal. In a script, use `tpudeck list --json`.")
 
 
 def main() -> None:

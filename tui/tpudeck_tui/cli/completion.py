@@ -1,8 +1,12 @@
-"""Shell completion of verbs, flags, slice names, recipes and paths."""
+"""Shell completion of verbs, flags, the names of slices and runs, recipes and paths.
 
-import contextlib
+Names come straight from this machine's files, since a key press cannot wait for a Fleet.
+"""
+
 import glob
+import json
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 
 import click
@@ -11,19 +15,44 @@ from click.shell_completion import CompletionItem, get_completion_class
 from tpudeck import Settings, TpudeckError
 from tpudeck_tui.cli.options import verbs
 
+Offer = Callable[[click.Context, str], list[CompletionItem]]
 
-def _slice_names(context: click.Context, typed: str) -> list[CompletionItem]:
-    """Offer the slices last listed, since a key press cannot wait for the cloud."""
+_TAKING_RUNS = "runs logs why metrics history cost wait kill restart download"
+_NAMING_OTHER_THINGS = "secret", "workload"
+
+
+def _slices(settings: Settings) -> list[str]:
+    """Return the names of the slices last listed."""
     import sqlite3
 
-    with contextlib.suppress(TpudeckError, sqlite3.Error):
-        settings = Settings.load(getattr(context.obj, "project", None))
-        url = f"{(settings.home / 'state.db').as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(url, uri=True, timeout=0.2)) as db:
-            sql = "SELECT DISTINCT name FROM slices WHERE project = ? ORDER BY name"
-            names = [name for (name,) in db.execute(sql, (settings.project,))]
-        return [CompletionItem(name) for name in names if name.startswith(typed)]
+    url = f"{(settings.home / 'state.db').as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(url, uri=True, timeout=0.2)) as db:
+        sql = "SELECT name FROM slices WHERE project = ?"
+        return [name for (name,) in db.execute(sql, (settings.project,))]
     return []
+
+
+def _runs(settings: Settings) -> list[str]:
+    """Return the names of the runs that are stored here, and not in a bucket."""
+    names = []
+    for path in (settings.home / "store" / "runs").glob("*.json"):
+        with suppress(OSError, ValueError, LookupError, TypeError):  # a damaged record
+            run = json.loads(path.read_bytes())["run"]
+            if run["slice"]["ref"]["project"] == settings.project:
+                names.append(str(run["name"]))
+    return names
+
+
+def _names(*sources: Callable[[Settings], list[str]]) -> Offer:
+    def offer(context: click.Context, typed: str) -> list[CompletionItem]:
+        try:
+            settings = Settings.load(getattr(context.obj, "project", None))
+        except TpudeckError:
+            return []
+        names = {name for source in sources for name in source(settings)}
+        return [CompletionItem(name) for name in sorted(names) if name.startswith(typed)]
+
+    return offer
 
 
 def _paths(kind: str, _: click.Context, typed: str) -> list[CompletionItem]:
@@ -43,47 +72,36 @@ def _run_files(context: click.Context, typed: str) -> list[CompletionItem]:
     return [*map(CompletionItem, sorted(glob.glob(f"{glob.escape(typed)}*.toml"))), *recipes]
 
 
-class _Completed(click.ParamType[str]):
-    name = "text"
-
-    def __init__(self, offer: Callable[[click.Context, str], list[CompletionItem]]) -> None:
-        self._offer = offer
-
-    def shell_complete(
-        self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem]:
-        return self._offer(ctx, incomplete)
-
-
-_BY_PARAMETER = {
-    **dict.fromkeys(("name", "names", "slice_name"), _Completed(_slice_names)),
-    **dict.fromkeys(("sync", "output", "collect_to"), _Completed(partial(_paths, "dir"))),
-    **dict.fromkeys(("env_files", "local"), _Completed(partial(_paths, "file"))),
-    "file": _Completed(_run_files),
-    "recipe": _Completed(_recipes),
+_BY_PARAMETER: dict[str | None, Offer] = {
+    **dict.fromkeys(("resume", "repeat"), _names(_runs)),
+    **dict.fromkeys(("sync", "output", "collect_to", "code"), partial(_paths, "dir")),
+    **dict.fromkeys(("env_files", "local"), partial(_paths, "file")),
+    "slice_name": _names(_slices),
+    "file": _run_files,
+    "recipe": _recipes,
 }
-_NAMING_OTHER_THINGS = "secret", "workload"
 
 
-def completing(command: click.Command, of_slices: bool = True) -> click.Command:
-    """Give the command's parameters completion, according to their names."""
-    of_slices = of_slices and command.name not in _NAMING_OTHER_THINGS
+def add_completion(command: click.Command, verb: str) -> None:
+    """Give the parameters of a verb, or of the commands under it, completion by their names."""
+    offers = dict(_BY_PARAMETER)
+    if verb in _TAKING_RUNS.split():
+        offers["name"] = _names(_slices, _runs)
+    elif verb not in _NAMING_OTHER_THINGS:
+        offers["name"] = offers["names"] = _names(_slices)
     for parameter in command.params:
-        is_own_name = parameter.name in ("name", "names") and not (
-            of_slices and isinstance(parameter, click.Argument)
-        )
-        if parameter.type is click.STRING and not is_own_name:
-            parameter.type = _BY_PARAMETER.get(str(parameter.name), click.STRING)
-    for inner in command.commands.values() if isinstance(command, click.Group) else ():
-        completing(inner, of_slices)
-    return command
+        if offer := offers.get(parameter.name):
+            parameter.shell_complete = offer  # type: ignore[method-assign,assignment]
+    if isinstance(command, click.Group):
+        for inner in command.commands.values():
+            add_completion(inner, verb)
 
 
 @verbs.command(cls=click.Command)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that completes verbs and slice names: eval "$(tpudeck completion bash)"."""
+    """Print the script that completes verbs and names: eval "$(tpudeck completion bash)"."""
     kind = get_completion_class(shell)
     assert kind
     click.echo(kind(context.find_root().command, {}, "tpudeck", "_TPUDECK_COMPLETE").source())

@@ -1,8 +1,7 @@
 """Commands about what is installed on a slice: setup, verify, recipes, notebook and tensorboard."""
 
-import asyncio
 import sys
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import click
@@ -11,7 +10,7 @@ from tpudeck import Fleet, environment, notebooks
 from tpudeck.config import run_files
 from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import say, together, verbs
+from tpudeck_tui.cli.options import say, together, until_interrupted, verbs, worker_option
 
 
 @verbs.command()
@@ -58,7 +57,7 @@ def recipes(recipe: str | None, as_json: bool) -> None:
 
 _server_options = together(
     click.option("--port", default=0, metavar="PORT", help="Here. By default, a free one."),
-    click.option("--worker", "-w", default=0, metavar="N", help="[default: 0]"),
+    worker_option,
     click.option("--stop", is_flag=True, help="End the server on the slice."),
 )
 
@@ -67,8 +66,7 @@ async def _hold(opening: AbstractAsyncContextManager[str], verb: str, name: str)
     async with opening as url:
         click.echo(url)
         say(f"Ctrl-C closes the tunnel. The server stays until: tpudeck {verb} {name} --stop")
-        with suppress(asyncio.CancelledError):  # Ctrl-C is how it is meant to end
-            await asyncio.Event().wait()
+        await until_interrupted()
 
 
 @verbs.command()

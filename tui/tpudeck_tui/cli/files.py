@@ -7,11 +7,7 @@ import click
 from tpudeck import Fleet
 from tpudeck.api.files import bucket_url
 from tpudeck.model import wording
-from tpudeck_tui.cli.options import say, verbs
-
-_worker_option = click.option(
-    "--worker", "-w", type=int, default=0, metavar="N", help="[default: 0]"
-)
+from tpudeck_tui.cli.options import say, verbs, worker_option
 
 
 @verbs.command()
@@ -37,13 +33,13 @@ async def upload(
 @click.argument("remote", required=False)
 @click.argument("local", default=".")
 @click.option("--code", metavar="DIR", help="Put the run's exact code in this new folder instead.")
-@_worker_option
+@worker_option
 async def download(
     fleet: Fleet, name: str, remote: str | None, local: str, code: str | None, worker: int
 ) -> None:
     """Copy a file or a folder from a worker. REMOTE starts from ~/workdir.
 
-    NAME is a slice or a run. Of a run that has left its slice, the stored code can be copied.
+    NAME is a run or a slice. Of a run that has left its slice, the stored code can be copied.
     Either path may be gs://BUCKET/PATH instead.
     """
     if code and remote is None:
@@ -58,7 +54,7 @@ async def download(
 @click.argument("name")
 @click.argument("files", nargs=-1, required=True)
 @click.option("--output", "-o", default="outputs", metavar="DIR", help="[default: outputs]")
-@_worker_option
+@worker_option
 async def collect(
     fleet: Fleet, name: str, files: tuple[str, ...], output: str, worker: int
 ) -> None:

@@ -1,4 +1,4 @@
-"""Commands that go onto a slice's hosts: attach and ssh."""
+"""Commands that go onto a slice's hosts: attach, ssh, tunnel and ssh-config."""
 
 import sys
 from typing import Any
@@ -10,7 +10,15 @@ from tpudeck.config.run_options import CODE, Option
 from tpudeck.model import wording
 from tpudeck.model.worker_numbers import parse_workers
 from tpudeck_tui.cli import output
-from tpudeck_tui.cli.options import Duration, confirm, say, verbs
+from tpudeck_tui.cli.options import (
+    Duration,
+    Parsed,
+    confirm,
+    say,
+    until_interrupted,
+    verbs,
+    worker_option,
+)
 from tpudeck_tui.cli.run_options import run_flags, with_flags
 from tpudeck_tui.cli.runs import launch
 from tpudeck_tui.messages import confirmations, launch_summary
@@ -64,13 +72,10 @@ async def attach(
     say(f"{name} is attached. Watch it: tpudeck logs {name}\nTo detach: tpudeck kill {name}")
 
 
-def _workers(_: click.Context, __: click.Parameter, text: str) -> list[int] | None:
+def _workers(text: str) -> list[int] | None:
     if not text.strip():  # an unset variable must not run a command everywhere
-        raise click.BadParameter("It is empty. Write it like 3, or 0-3,7, or all.")
-    try:
-        return None if (workers := parse_workers(text)) is None else sorted(workers)
-    except InvalidInput as error:
-        raise click.BadParameter(str(error)) from None
+        raise InvalidInput("It is empty. Write it like 3, or 0-3,7, or all.")
+    return None if (workers := parse_workers(text)) is None else sorted(workers)
 
 
 @verbs.command()
@@ -81,7 +86,7 @@ def _workers(_: click.Context, __: click.Parameter, text: str) -> list[int] | No
     "-w",
     "workers",
     default="0",
-    callback=_workers,
+    type=Parsed("workers", _workers),
     metavar="N|all",
     help="Such as 3, 0-7,12 or all.  [default: 0]",
 )
@@ -108,3 +113,51 @@ async def ssh(
         for answer in answers:
             click.echo("\n".join([wording.answer_heading(answer), *wording.answer_lines(answer)]))
     sys.exit(0 if all(answer.status == 0 for answer in answers) else 1)
+
+
+@verbs.command()
+@click.argument("name")
+@click.argument("remote_port", type=int)
+@click.argument("local_port", type=int, required=False)
+@worker_option
+async def tunnel(
+    fleet: Fleet, name: str, remote_port: int, local_port: int | None, worker: int
+) -> None:
+    """Reach a worker's port from this machine alone, until Ctrl-C.
+
+    LOCAL_PORT is the same as REMOTE_PORT unless given, and 0 picks a free one.
+    """
+    wanted = remote_port if local_port is None else local_port
+    async with fleet.hosts.tunnel(name, remote_port, wanted, worker, say) as port:
+        click.echo(f"127.0.0.1:{port}")
+        say(f"That leads to port {remote_port} on worker {worker} of {name}. Ctrl-C closes it.")
+        await until_interrupted()
+
+
+@verbs.command("ssh-config")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--write", is_flag=True, help="Include these slices' hosts from ~/.ssh/config.")
+async def ssh_config(fleet: Fleet, names: tuple[str, ...], write: bool, as_json: bool) -> None:
+    """Print a host for each worker, for ssh, rsync and VS Code: NAME, NAME.0, NAME.1 and so on.
+
+    They stay valid when the slice is recreated.
+    """
+    if write and not names:
+        raise click.UsageError("Name the slices to write, as each would hide a host of its name.")
+    program = [sys.executable, "-Pm", "tpudeck_tui", "ssh-proxy"]
+    hosts = await fleet.hosts.ssh_config(names, program, fleet.zone)
+    if write:
+        path = fleet.hosts.install_ssh_config(hosts)
+        say(f"{path} now includes {', '.join(hosts)}. Try: ssh {next(iter(hosts))}")
+    if as_json:
+        output.print_json(hosts)
+    elif not write:
+        click.echo("\n".join(hosts.values()), nl=False)
+
+
+@verbs.command("ssh-proxy", hidden=True)
+@click.argument("name")
+@click.argument("worker", type=int)
+async def ssh_proxy(fleet: Fleet, name: str, worker: int) -> None:
+    """The ProxyCommand of the hosts that ssh-config prints."""
+    await fleet.hosts.relay(name, worker, fleet.zone is not None, say)

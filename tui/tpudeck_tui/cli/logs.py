@@ -48,7 +48,10 @@ async def logs(
     fold: bool | None,
     as_json: bool,
 ) -> None:
-    """Show the run's output, merged across workers."""
+    """Show a run's output, merged across workers.
+
+    NAME is a run's name or id, or a slice's name for its latest run.
+    """
     only = LogFilter(parse_workers(worker), LEVELS.index(level), attempt)
     await print_logs(fleet, name, only, None if everything else lines, follow, as_json, fold)
 

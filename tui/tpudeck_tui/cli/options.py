@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -110,6 +111,15 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+worker_option = click.option("--worker", "-w", default=0, metavar="N", help="[default: 0]")
+
+
+async def until_interrupted() -> None:
+    """Wait for Ctrl-C, in a command that is meant to end that way."""
+    with suppress(asyncio.CancelledError):
+        await asyncio.Event().wait()
+
+
 def say(text: str) -> None:
     click.echo(inert(text), err=True)
 
@@ -143,21 +153,19 @@ async def confirm(
         raise TpudeckError("Not confirmed, so nothing was changed.")
 
 
-class Number(click.ParamType[float]):
-    """A number that the library parses. Its refusal is reported as wrong usage."""
+class Parsed(click.ParamType[Any]):
+    """A value that the library parses. Its refusal is reported as wrong usage."""
 
-    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(str(value))
         except InvalidInput as error:
             self.fail(str(error), param, ctx)
 
 
-class Duration(Number):
+class Duration(Parsed):
     def __init__(self, bare_unit: str | None = None) -> None:
         super().__init__("duration", lambda text: units.parse_duration(text, bare_unit))

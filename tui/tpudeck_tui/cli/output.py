@@ -9,7 +9,7 @@ import click
 import msgspec
 from msgspec.structs import asdict
 
-from tpudeck import SliceView, Workload
+from tpudeck import SliceView
 from tpudeck.model import wording
 
 _WORKLOAD_KEYS = (
@@ -33,7 +33,7 @@ def usd(amount: Decimal | None) -> float | None:
 
 
 def slice_json(view: SliceView) -> dict[str, Any]:
-    slice = view.slice
+    slice, workload = view.slice, view.slice.workload
     return {
         **asdict(slice.ref),
         "provider": slice.provider,
@@ -53,12 +53,8 @@ def slice_json(view: SliceView) -> dict[str, Any]:
         "attention": view.attention and {"kind": view.attention.kind, "text": view.attention.text},
         "idle_since": view.idle_since,
         "run": view.run,
-        "workload": slice.workload and _workload_json(slice.workload),
+        "workload": workload and {key: getattr(workload, key) for key in _WORKLOAD_KEYS},
     }
-
-
-def _workload_json(workload: Workload) -> dict[str, Any]:
-    return {key: getattr(workload, key) for key in _WORKLOAD_KEYS}
 
 
 def print_table(heading: str, rows: Sequence[Sequence[object]]) -> None:

@@ -91,10 +91,8 @@ async def set_secret(fleet: Fleet, name: str, yes: bool) -> None:
         replaced = await store.create(name, value)
     except Exists:
         say(await store.whose(name))
-        warning = (
-            "Every run that uses it gets your value at its next start. Or choose another name."
-        )
-        await confirm(yes, None, f"Replace the value of {name}?", [warning])
+        effect = "Every run that uses it gets your value at its next start. Or choose another name."
+        await confirm(yes, None, f"Replace the value of {name}?", [effect])
         replaced = await store.create(name, value, replace=True)
     if replaced:
         say(f"{name} has its new value.")

@@ -9,10 +9,10 @@ import click
 from tpudeck import RunSpec
 from tpudeck.config import units
 from tpudeck.config.run_options import DURATION, ON_OR_OFF, OPTIONS, SWITCH, USD, Option, overlay
-from tpudeck_tui.cli.options import Duration, F, Number, say, together
+from tpudeck_tui.cli.options import Duration, F, Parsed, say, together
 
 
-class Dollars(Number):
+class Dollars(Parsed):
     def __init__(self) -> None:
         super().__init__("usd", units.parse_budget)
 

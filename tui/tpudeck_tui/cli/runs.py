@@ -55,10 +55,8 @@ async def run(
     warn(run_words.unsent_script(spec))
     view = view or await fleet.status(name, prices=False)
     if live := bool(view.run and not view.run.ended and view.run.command):
-        question, details = (
-            f"Replace the live run on {name}?",
-            confirmations.losses(view, "replace"),
-        )
+        question = f"Replace the live run on {name}?"
+        details = confirmations.losses(view, "replace")
         await confirm(replacing or yes, view, question, details, flag="--replace")
     elif view.someone_elses:
         say(confirmations.ownership(view))
@@ -90,7 +88,10 @@ async def report_launch(fleet: Fleet, view: SliceView, follow: bool) -> None:
 @click.argument("name")
 @click.option("--timeout", type=Duration(bare_unit="h"), help="Give up waiting after this long.")
 async def wait(fleet: Fleet, name: str, timeout: float | None, as_json: bool) -> None:
-    """Wait for a run, or a slice's latest, to end. Exits 0 if it succeeded."""
+    """Wait for a run to end. Exits 0 if it succeeded.
+
+    NAME is a run's name or id, or a slice's name for its latest run.
+    """
     ended = await training.wait(fleet, name, timeout, say)
     if as_json:
         output.print_json(ended)
@@ -106,36 +107,41 @@ def exit_as(run: RunView) -> None:
 @click.argument("name")
 @click.option("--recreate", is_flag=True, help="Delete the slice, and create the same again.")
 async def restart(fleet: Fleet, name: str, recreate: bool, yes: bool) -> None:
-    """Start the run again with its stored code. After a success, that is a new run.
+    """Start a run again with its stored code. After a success, that is a new run.
 
-    NAME is a run, or a slice for its latest.
+    NAME is a run's name or id, or a slice's name for its latest run.
     """
     view = await fleet.locate(name)
-    run, name = name, view.name
-    if recreate and view.is_of_a_past_run:
-        question = f"Create {name} ({wording.identity(view)}) again, and start {run} there?"
-        await confirm(yes, None, question, [])
-        await fleet.recreate(view, say)
-    elif recreate:
-        question = f"Recreate {name} ({wording.identity(view)})?"
-        await confirm(yes, view, question, confirmations.losses(view, "recreate"), word=name)
-        await fleet.recreate(view, say)
-        say(f"{name} is recreated.")
+    slice = f"{view.name} ({wording.identity(view)})"
+    if not recreate:
+        losses = confirmations.losses(view, "restart")
+        await confirm(yes or not view.run, view, f"Restart {_run_of(view)}?", losses)
+        say(confirmations.restarted(view, await fleet.restart(view, say)))
+        return
+    if view.is_of_a_past_run:
+        await confirm(yes, None, f"Create {slice} again, and start {name} there?", [])
     else:
-        question = f"Restart the run on {name}?"
-        await confirm(yes or not view.run, view, question, confirmations.losses(view, "restart"))
-        say(f"Attempt {(await fleet.restart(view, say)).attempt} has started on {name}.")
+        losses = confirmations.losses(view, "recreate")
+        await confirm(yes, view, f"Recreate {slice}?", losses, word=view.name)
+    await fleet.recreate(view, say)
+    say(f"{view.name} is recreated.")
+
+
+def _run_of(view: SliceView) -> str:
+    return f"the run {view.run.name} on {view.name}" if view.run else f"the run on {view.name}"
 
 
 @verbs.command()
 @click.argument("name")
 async def kill(fleet: Fleet, name: str, yes: bool) -> None:
-    """Stop a run, or a slice's latest, for good. The slice stays."""
+    """Stop a run for good. The slice stays.
+
+    NAME is a run's name or id, or a slice's name for its latest run.
+    """
     view = await fleet.locate(name)
-    name = view.name
     harmless = view.run is None or view.run.ended or view.run.attached
     await confirm(
-        yes or harmless, view, f"Stop the run on {name}?", confirmations.losses(view, "kill")
+        yes or harmless, view, f"Stop {_run_of(view)}?", confirmations.losses(view, "kill")
     )
     say(confirmations.killed(view, await fleet.kill(view)))
     if view.is_of_a_past_run:
@@ -144,8 +150,8 @@ async def kill(fleet: Fleet, name: str, yes: bool) -> None:
         view = await fleet.status(view, prices=False)
         if view.slice.state in ("ready", "creating", "queued"):
             when = "" if view.billing else ", once it is ready,"
-            say(f"The slice costs {wording.price(view)}{when} until `tpudeck down {name}`.")
+            say(f"The slice costs {wording.price(view)}{when} until `tpudeck down {view.name}`.")
             if view.run and view.run.budget is not None and (view.billing or view.run.bucket):
                 say(f"Its budget of {wording.money(view.run.budget)} still holds.")
         elif view.slice.state == "deleting":
-            say(f"{name} is being deleted.")
+            say(f"{view.name} is being deleted.")

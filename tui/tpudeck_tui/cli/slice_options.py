@@ -5,18 +5,19 @@ from typing import Any, get_args
 
 import click
 
-from tpudeck import SliceSpec
+from tpudeck import InvalidInput, SliceSpec
 from tpudeck.model import gpus
 from tpudeck.model.slices import Pricing
-from tpudeck_tui.cli.options import Duration, together
+from tpudeck_tui.cli.options import Duration, Parsed, together
 
 
-def _gigabytes(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
+def _gigabytes(text: str) -> int:
     if not (size := re.fullmatch(r"([0-9]{1,6}) ?(?:gb?|(tb?))?", text.lower())):
-        raise click.BadParameter("Write a whole number of gigabytes, such as 200 or 200GB.")
+        raise InvalidInput("Write a whole number of gigabytes, such as 200 or 200GB.")
     return int(size[1]) * (1024 if size[2] else 1)
+
+
+_SIZE = Parsed("size", _gigabytes)
 
 
 def _value(flags: str, metavar: str | None, help: str = "", **more: Any) -> Any:
@@ -46,9 +47,7 @@ slice_flags = together(
     _value("--max-wait", None, "Leave the queue after this long.  [default: 24h]", type=Duration()),
     _value("--runtime", "VERSION", "By default, the usual one for the type."),
     _value("--image", "PROJECT/FAMILY", "On Compute Engine, in place of the usual."),
-    _value(
-        "--disk-size disk_gb", "GB", "Of the boot disk, on Compute Engine.", callback=_gigabytes
-    ),
+    _value("--disk-size disk_gb", "GB", "Of the boot disk, on Compute Engine.", type=_SIZE),
     _switch("--internal-ips", "Give the hosts no external addresses."),
     _value("--network", "NAME"),
     _value("--subnetwork", "NAME"),

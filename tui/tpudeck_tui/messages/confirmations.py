@@ -57,6 +57,12 @@ def _quote_lines(quote: Quote) -> list[str]:
     return [f"In {quote.zone} it costs about {cost}.", *quote.warnings]
 
 
+def restarted(view: SliceView, run: RunView) -> str:
+    if view.run and view.run.name != run.name:
+        return f"{view.run.name} had succeeded, so a new run, {run.name}, has started."
+    return f"Attempt {run.attempt} has started on {view.name}."
+
+
 def killed(view: SliceView, run: RunView) -> str:
     if not run.ended:
         return f"{view.name} is {view.slice.state}. A keeper stops the run when it is ready."
