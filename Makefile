@@ -18,7 +18,7 @@ quick: .venv/with-dev
 
 # Most tests wait more than they work, hence the many workers. tests/support/schedule.py orders them.
 test: .venv/with-dev
-	$(BIN)/python -m pytest -n 8 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest -n 12 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check

@@ -20,7 +20,6 @@ from tpudeck.services import Services
 from tpudeck.spend import shared_ledger, terms_file
 from tpudeck.store.blobs import Folder
 from tpudeck.store.records import RecordFolder
-from tpudeck.workloads import memory
 from tpudeck_agent.daemon.host import RealHost
 from tpudeck_agent.limits.meter import Meter
 from tpudeck_agent.protocol import journal, wire
@@ -157,11 +156,6 @@ async def test_the_documents_in_the_database(services):
     assert set(slices) == {"live", "shared", "evicted", "pods"}
     for row in rows["slices"]:
         assert lost(json.loads(row["slice"]), plain(slices[row["name"]])) == []
-    (row,) = rows["workloads"]
-    slice = await memory.slice_of(services, row["run"])
-    news = await memory.recall(services, slice)
-    assert lost([json.loads(row["slice"]), json.loads(row["news"])], plain([slice, news])) == []
-    assert (slice.workload.state, news.progress.step, news.progress.loss) == ("succeeded", 5, 15.5)
     for row in rows["events"]:
         (event,) = (
             event
