@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tpudeck.config.requirements import pip_arguments, python_version
+from tpudeck.config.values import pip_arguments, python_version
 from tpudeck.errors import Conflict, HostError, InvalidInput
 from tpudeck.fleet import Fleet, Target
 from tpudeck.hosts import programs

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tpudeck.code.environment import BIN
-from tpudeck.config.requirements import python_version
+from tpudeck.config.values import python_version
 from tpudeck.environment import has_live_run, setup
 from tpudeck.errors import InvalidInput
 from tpudeck.fleet import Fleet, Target

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.library.values import RECORD, REF
 from tests.spend.world import HOUR, MINUTE, START, World
 from tpudeck import AuthError
-from tpudeck.model.budgets import Budget
+from tpudeck.model.runs import Budget
 from tpudeck.recovery import budget_from_ledger
 
 

@@ -11,7 +11,7 @@ from tests.support.waiting import until
 from tpudeck import HostError, RunSpec
 from tpudeck.keeper import silence
 from tpudeck.keeper.silence import Silence
-from tpudeck.model.budgets import Budget
+from tpudeck.model.runs import Budget
 from tpudeck.run_state import status
 from tpudeck_agent.gang import warnings
 from tpudeck_agent.protocol import wire

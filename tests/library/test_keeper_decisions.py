@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from tests.library.values import RECORD, SLICE
 from tpudeck import Cancelled, CloudUnavailable, NoCapacity
-from tpudeck.model.runs import DEFAULT_RECOVERIES, Recovery, RunStatus
+from tpudeck.model.run_spec import DEFAULT_RECOVERIES
+from tpudeck.model.runs import Recovery, RunStatus
 from tpudeck.model.slices import STOPPING, SliceState
 from tpudeck.recovery.decide import (
     Absent,

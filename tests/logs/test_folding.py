@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tpudeck.logs.folding import Folder, is_odd
+from tpudeck.logs.folding import LineFolder, is_odd
 from tpudeck.logs.levels import levels
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.log_entries import ERROR, INFO, WARNING, Entry
@@ -25,7 +25,7 @@ def fold(*logs, lag=0.1):
         for worker, log in enumerate(logs)
         for n, (text, level) in enumerate(zip(log, graded(log), strict=True))
     ]
-    return Folder().add(sorted(entries))
+    return LineFolder().add(sorted(entries))
 
 
 def odd_ones(rows, hosts):

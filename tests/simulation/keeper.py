@@ -20,8 +20,7 @@ from tests.simulation.cloud import Cloud
 from tpudeck import AuthError, CloudError, CloudUnavailable, RateLimited, RunSpec
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.keeper import silence
-from tpudeck.model.budgets import Budget
-from tpudeck.model.runs import Recovery, RunRecord, RunStatus
+from tpudeck.model.runs import Budget, Recovery, RunRecord, RunStatus
 from tpudeck.model.slices import ZONES_KEY
 from tpudeck.recovery.reconciler import TAKEOVER, Reconciler
 from tpudeck.run_state import changes

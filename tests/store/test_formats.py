@@ -9,8 +9,8 @@ from tests.library.values import RECORD, SLICE
 from tpudeck.model.runs import Recovery
 from tpudeck.model.slices import Endpoint
 from tpudeck.run_state.status import preempted, with_state
+from tpudeck.store.documents import carried_over
 from tpudeck.store.runs import RunStore
-from tpudeck.store.unknown_fields import carried_over
 
 HOSTS = Endpoint("10.0.0.1"), Endpoint("10.0.0.2")
 FULL = replace(

@@ -9,7 +9,8 @@ from tpudeck.cloud.endpoints import endpoint, storage_endpoint
 from tpudeck.code import environment
 from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
-from tpudeck.model.runs import RESUME_FLAG, RunRecord
+from tpudeck.model.run_spec import RESUME_FLAG
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import ORDERS_KEY
 from tpudeck_agent.protocol.wire import Assignment, AttachRequest, BucketAddress, Resume
 

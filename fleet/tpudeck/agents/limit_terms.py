@@ -2,8 +2,7 @@
 
 from tpudeck.cloud.compute import paths
 from tpudeck.cloud.endpoints import endpoint
-from tpudeck.model.budgets import Budget
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.runs import Budget, RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck_agent.protocol.wire import CAP_GRACE, SliceLimits
 
@@ -11,7 +10,7 @@ from tpudeck_agent.protocol.wire import CAP_GRACE, SliceLimits
 def guard_for(
     slice: Slice, spec: RunSpec, allowance: Budget | None, spent: float | None = None
 ) -> SliceLimits | None:
-    if not (allowance or spec.guarded):
+    if not (allowance or spec.has_limits):
         return None
     return SliceLimits(
         project=slice.ref.project,

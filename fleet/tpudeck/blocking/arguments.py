@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import fields
 
-from tpudeck.config.run_files.values import converted
+from tpudeck.config.run_options import converted
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model.runs import RunSpec
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tpudeck.config.requirements import pip_arguments, python_version
+from tpudeck.config.values import pip_arguments, python_version
 from tpudeck.hosts import programs
 from tpudeck.hosts.bundle import bundle
 from tpudeck.model.runs import RunSpec

@@ -1,18 +1,24 @@
-"""The table of a run's options, and how given options are laid over a RunSpec.
+"""The table of a run's options, how their values are read, and how they amend a RunSpec.
 
 A new option is a field of RunSpec and a row here. Its flag, its key in run files and its Python
 argument are all named after the field, and read according to the field's type.
 """
 
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from tpudeck.config import env_files
+from tpudeck.config.values import parse_duration
+from tpudeck.errors import InvalidInput
 from tpudeck.model import credentials
-from tpudeck.model.runs import DEFAULT_RECOVERIES, DEFAULT_RETRIES, RESUME_FLAG, RunSpec
+from tpudeck.model.run_spec import DEFAULT_RECOVERIES, DEFAULT_RETRIES, RESUME_FLAG
+from tpudeck.model.runs import RunSpec
 
 # Forms of a value that its type does not tell.
 DURATION, USD = "DURATION", "USD"
@@ -128,6 +134,15 @@ LIMITS = (
     Option("bucket", "gs://...", "The run store to use. By default, the one in the settings."),
 )
 OPTIONS = {option.field: option for option in (*CODE, *SUPERVISION, *LIMITS)}
+_DURATIONS = {field for field, option in OPTIONS.items() if option.form == DURATION}
+_TYPE_WORDS = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": 'a list, such as ["a", "b"]',
+    "object": "a table, under a heading in [brackets]",
+}
 
 
 def overlay(base: RunSpec, options: Mapping[str, Any]) -> RunSpec:
@@ -146,3 +161,42 @@ def overlay(base: RunSpec, options: Mapping[str, Any]) -> RunSpec:
     given["env"] = env | given.get("env", {})
     given["secrets"] = tuple(dict.fromkeys((*base.secrets, *given.get("secrets", ()))))
     return replace(base, **given)
+
+
+def converted(key: str, value: Any, kind: Any) -> Any:
+    """Convert a value to the field's type, or raise a ValueError that says what it must be."""
+    try:
+        meant = _as_meant(key, value, kind)
+        return msgspec.convert(meant, kind, strict=not isinstance(meant, str))
+    except msgspec.ValidationError as error:
+        form = _TYPE_WORDS.get(str(error).partition("`")[2].partition("`")[0].split(" ")[0])
+        form = 'a duration, such as "30m"' if key in _DURATIONS else form
+        raise ValueError(f"{key} must be {form or str(error).lower()}.") from None
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, bool | list):
+        return msgspec.json.encode(value).decode()
+    return str(value)
+
+
+def _as_meant(key: str, value: Any, kind: Any) -> Any:
+    if isinstance(value, list):
+        value = [each.strip() if isinstance(each, str) else each for each in value]
+        return " ".join(map(_quoted, map(str, value))) if key == "pip" else value
+    if key == "env" and isinstance(value, dict):
+        return {
+            n.strip(): v if isinstance(v, dict | list) else as_text(v) for n, v in value.items()
+        }
+    if not isinstance(value, str):
+        return value
+    value = value.replace("\N{NO-BREAK SPACE}", " ").strip()  # as pasted from a web page
+    if key in _DURATIONS:
+        with suppress(InvalidInput):  # a bare number is in seconds
+            return parse_duration(value)
+    return [value] if kind == tuple[str, ...] else value
+
+
+def _quoted(requirement: str) -> str:
+    """Quote `name @ url` as one word, but leave an option and its value as two."""
+    return requirement if requirement.startswith("-") else shlex.quote(requirement)

@@ -15,7 +15,7 @@ import platformdirs
 from tpudeck.config.toml_files import hint, read_toml
 from tpudeck.errors import Conflict, InvalidInput, did_you_mean
 from tpudeck.model.buckets import parse_bucket
-from tpudeck.model.runs import is_webhook
+from tpudeck.model.run_spec import is_webhook
 from tpudeck.model.slices import label_value
 
 FORMAT = 1

@@ -15,7 +15,7 @@ from tpudeck.concurrency import cancel
 from tpudeck.config.login_source import on_compute_engine
 from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError, TpudeckError
-from tpudeck.hosts import proxies, sockets
+from tpudeck.hosts import sockets
 from tpudeck.hosts.ssh_errors import DIRECT, Closed, Unreached, cause, combined
 from tpudeck.model.slices import Slice
 from tpudeck.store.files import write_private
@@ -46,7 +46,7 @@ class _RouteState:
 
 
 class Routes:
-    def __init__(self, settings: Settings, name_of: proxies.VmName) -> None:
+    def __init__(self, settings: Settings, name_of: sockets.VmName) -> None:
         self._settings, self._name_of = settings, name_of
         self._states: dict[str, _RouteState] = defaultdict(_RouteState)
 
@@ -99,7 +99,7 @@ class Routes:
         possible = {
             "external": slice.endpoints[worker].external,
             "internal": known or on_compute_engine(),
-            "iap": proxies.iap_is_available(),
+            "iap": sockets.iap_is_available(),
         }
         last = self._last_route(slice)
         return sorted((r for r, is_open in possible.items() if is_open), key=lambda r: r != last)
@@ -156,9 +156,9 @@ class Routes:
                     raise recent.get(worker) or recent.popitem()[1]
                 try:
                     if route == "iap":
-                        sock = await proxies.by_iap(self._settings, self._name_of, slice, worker)
+                        sock = await sockets.by_iap(self._settings, self._name_of, slice, worker)
                     else:
-                        sock = await proxies.by_bastion(self._settings, slice, worker)
+                        sock = await sockets.by_bastion(self._settings, slice, worker)
                     connection = await _logged_in(log_in, sock, "Through the tunnel")
                 except (Unreached, HostError) as error:
                     state.failures[worker] = time.monotonic(), error

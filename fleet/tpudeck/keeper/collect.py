@@ -24,7 +24,7 @@ _copied: set[tuple[str, int, int, int | None]] = set()
 
 
 def is_owed(record: RunRecord) -> bool:
-    awaited = record.guarded and record.bucket is None and record.slice.state == "ready"
+    awaited = record.has_limits and record.bucket is None and record.slice.state == "ready"
     return (
         awaited and record.ended and record.collected_epoch != record.epoch and not record.deleting
     )

@@ -12,9 +12,8 @@ from tpudeck.errors import InvalidInput
 from tpudeck.launch import inputs, names, replacing
 from tpudeck.limits import budget, regions
 from tpudeck.model.buckets import parse_bucket
-from tpudeck.model.budgets import Budget
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.runs import Budget, RunRecord, RunSpec
 from tpudeck.model.slices import BUCKET_KEY, Slice
 from tpudeck.recovery import heartbeat
 from tpudeck.services import Services

@@ -17,9 +17,8 @@ from tpudeck.launch.check import Plan
 from tpudeck.launch.inputs import NO_CODE, Inputs
 from tpudeck.limits import budget, disks, permission
 from tpudeck.model import gpus, wording
-from tpudeck.model.budgets import Budget
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.runs import Budget, RunSpec
 from tpudeck.model.slices import STORE_LABEL, Slice
 from tpudeck.services import Services
 from tpudeck.slices import access, creation
@@ -41,7 +40,7 @@ async def prepare(services: Services, plan: Plan, held: AsyncExitStack, say: Say
     """Other launches on the slice wait until `held` is closed."""
     slice, spec, earlier = plan.slice, plan.spec, plan.earlier
     brought = await inputs.gather(services.runs, slice, spec, plan.bucket, earlier)
-    chips = "gpu" if gpus.is_meant(slice.accelerator) else "tpu"
+    chips = "gpu" if gpus.is_gpu_name(slice.accelerator) else "tpu"
     if installs := environment.describe(spec, brought.environment, chips):
         say(installs)
     if spec.sync is None and earlier and inputs.has_code(earlier):

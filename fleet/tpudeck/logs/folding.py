@@ -45,7 +45,7 @@ _IN_OTHERS = re.compile((_INCIDENTAL + _MEASURED).encode(), re.VERBOSE)
 _HOST_NAME = re.compile(r"-w-(\d+)\b")
 
 
-class Folder:
+class LineFolder:
     """Puts each line in the row of an equal line from another worker, or in a new row."""
 
     def __init__(self) -> None:

@@ -3,7 +3,7 @@
 import bisect
 from operator import attrgetter
 
-from tpudeck.logs.folding import HORIZON, Folder
+from tpudeck.logs.folding import HORIZON, LineFolder
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.log_entries import Entry, Row
 
@@ -25,7 +25,7 @@ class Window:
         self.cursor = cursor  # None keeps it at the end
         self.rows: list[Row] = []
         self._entries: list[Entry] = []
-        self._folder = Folder() if folding else None
+        self._folder = LineFolder() if folding else None
         self._bytes = 0
 
     @property

@@ -80,7 +80,7 @@ def has_gpus(name: str) -> bool:
     return bool(_WITH_GPUS.fullmatch(name))
 
 
-def is_meant(text: str) -> bool:
+def is_gpu_name(text: str) -> bool:
     """Return True if a person who typed this wants GPUs."""
     word = text.strip().lower()
     return has_gpus(word) or word.startswith(tuple(ZONES))

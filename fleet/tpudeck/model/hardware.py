@@ -17,7 +17,7 @@ _SHAPE = re.compile(r"[1-9][0-9]{0,2}(x[1-9][0-9]{0,2}){1,2}")
 
 
 def parse(text: str, topology: str | None = None) -> Hardware:
-    if gpus.is_meant(text):
+    if gpus.is_gpu_name(text):
         if topology:
             raise InvalidInput("A topology is for TPUs. Give GPUs a count instead, as in a100:4.")
         return gpus.parse(text)

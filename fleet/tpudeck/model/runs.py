@@ -1,14 +1,11 @@
-"""Runs: what was asked for, and how it stands."""
+"""A run as it is stored: its launches, and how each stands."""
 
 from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
 
-from tpudeck.model import run_checks
-from tpudeck.model.budgets import Budget
-from tpudeck.model.run_checks import RESUME_FLAG as RESUME_FLAG
-from tpudeck.model.run_checks import is_webhook as is_webhook
+from tpudeck.model.run_spec import RunSpec as RunSpec
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.protocol.wire import Failure, Past
@@ -17,69 +14,6 @@ RunState = Literal[
     "waiting", "setup", "running", "restarting", "recovering", "succeeded", "failed", "stopped"
 ]
 ENDED: tuple[RunState, ...] = ("succeeded", "failed", "stopped")
-
-DEFAULT_RETRIES = 3
-DEFAULT_RECOVERIES = 100
-
-
-class RunSpec(Struct, frozen=True):
-    command: str
-    sync: str | None = None  # a folder on this machine
-    setup: str | None = None
-    env: dict[str, str] = {}
-    retries: int = DEFAULT_RETRIES
-    recover: bool | None = None  # None: only on a spot slice that tpudeck created
-    name: str | None = None  # None: one is made up
-    max_recoveries: int = DEFAULT_RECOVERIES
-    hang_timeout: float = 1800.0  # seconds; 0 never restarts a hung run
-    join_timeout: float = 1800.0
-    step_pattern: str | None = None
-    notify: tuple[str, ...] = ()  # webhook URLs, besides the one in the settings
-    bucket: str | None = None  # by default the slice's, or the one in the settings
-    attach: bool = False  # watch what runs there; a command takes over when that fails
-    log_files: tuple[str, ...] = ()  # on the hosts, to follow while attached
-    pip: str | None = None  # packages for the trainer's Python, as pip takes them
-    python: str | None = None  # its version, such as 3.12
-    secrets: tuple[str, ...] = ()  # names in Secret Manager, each read into a variable
-    resume_flag: str | None = None  # appended with the newest complete step of `checkpoints`
-    checkpoints: str | None = None  # Orbax's folder: a gs:// URL, or a path on the hosts
-    budget: float | None = None  # USD. None keeps what the last run left; infinity lifts that.
-    teardown: bool = False  # delete the slice when the run succeeds or fails
-    collect: tuple[str, ...] = ()  # paths on the hosts, to be made safe before a deletion
-    collect_to: str | None = None  # a folder on this machine, for a run that has no bucket
-    idle_timeout: float | None = None  # seconds unused after which the slice is deleted
-    cross_region: bool = False  # consent to buckets outside the slice's region
-    rerun_setup: bool = False  # install the packages again, even if nothing has changed
-    debugging: bool = False  # it waits for a debugger, so it is never repeated as the last launch
-    resume: str | None = None  # the name of a run to continue
-    skip_setup: bool = False  # on the hosts that there are now; a recovery's still get it
-    hang_ceiling: float | None = None  # for a hang that is in doubt; None is 8 times the timeout
-    unsynced: tuple[str, ...] = ()  # files on this machine that hold credentials
-    repeat: str | None = None  # the name of a run whose stored code and setup a new one takes
-
-    @property
-    def only_watches(self) -> bool:
-        return self.attach and not self.command
-
-    @property
-    def guarded(self) -> bool:
-        """Whether its hosts have something to do once it is over, a budget apart."""
-        return self.teardown or self.idle_timeout is not None or bool(self.collect)
-
-    def __repr__(self) -> str:
-        return f"RunSpec({self.command!r}, ...)"  # variables and webhook URLs stay out of logs
-
-    def check(self) -> None:
-        run_checks.check(self)
-
-    @property
-    def secret_variables(self) -> dict[str, str]:
-        """The name in Secret Manager, by variable. `hf-token` goes into HF_TOKEN."""
-        pairs = (secret.rpartition("=")[::2] for secret in self.secrets)
-        return {
-            variable or (name.upper().replace("-", "_") if "-" in name else name): name
-            for variable, name in pairs
-        }
 
 
 class RunStatus(Struct, frozen=True):
@@ -106,14 +40,33 @@ class Recovery(Struct, frozen=True):
 
     old_incarnation: str = field(name="condemned")  # the only incarnation that may be deleted
     lineage: str  # the label by which the successor is known
-    requested: bool = False  # by a person, so the condemned slice need not be dead
+    requested: bool = False  # by a person, so the old slice need not be dead
     operation: str | None = None  # the create that was last sent
     failures: int = 0
     not_before: float = 0.0
     enqueued: bool = False  # the successor was seen there, so only a person can make it vanish
     moving: bool = False  # to the next zone, once nothing is left in this one
-    reviving: bool = False  # the condemned slice is to be started again, and not replaced
+    reviving: bool = False  # the old slice is to be started again, and not replaced
     moved: bool = False  # it has changed zone, so a slice of its name here may be another's
+
+
+class Budget(Struct, frozen=True):
+    """A budget, and how much of it has gone."""
+
+    budget: float
+    rates: dict[str, float]  # USD an hour in each of the slice's zones, as at the launch
+    carried: float = 0.0  # what had been spent by `since`, on earlier runs or slices
+    spent: float = 0.0  # with that
+    at: float = 0.0  # when `spent` was true
+    since: float = 0.0  # when `rates` began to apply; 0 stands for the launch
+    owed_to: str = ""  # the lineage of a new slice whose hosts have yet to be given the cap
+
+    def spent_on(self, slice: Slice, now: float) -> float:
+        """Return what has gone, taking a ready slice to have been so since it was last seen."""
+        if slice.state != "ready":
+            return self.spent
+        hours = max(now - max(self.at, slice.created or 0), 0) / 3600
+        return self.spent + hours * self.rates.get(slice.ref.zone, 0)
 
 
 class RunRecord(Struct, frozen=True):
@@ -196,15 +149,15 @@ class RunRecord(Struct, frozen=True):
         return not (self.stopped or self.deleting or self.exhausted)
 
     @property
-    def guarded(self) -> bool:
-        return self.spec.guarded or self.budget is not None
+    def has_limits(self) -> bool:
+        return self.spec.has_limits or self.budget is not None
 
     @property
     def exhausted(self) -> bool:
         return self.budget is not None and self.budget.spent >= self.budget.budget
 
     def spent(self, now: float) -> float | None:
-        """Of its budget, supposing that a ready slice has been so since it was last heard from."""
+        """Return how much of its budget has gone, or None if it has none."""
         if (known := self.budget) is None:
             return None
         return known.spent if self.recovery else known.spent_on(self.slice, now)

@@ -156,7 +156,7 @@ def unkept(snapshot: Snapshot) -> str:
     )
 
 
-def guards(run: RunView) -> str:
+def limits(run: RunView) -> str:
     """Say when the slice deletes itself, if it ever does."""
     rules = []
     if run.budget is not None:
@@ -186,7 +186,7 @@ def summary(view: SliceView) -> list[str]:
         *([f"Why      {why_line(run.why)}"] if run.why else []),
         f"Command  {' '.join(run.command.split()) or 'none: it only watches'}",
         f"Recovery {recovery}",
-        *([f"Deleted  {guards(run)}"] if guards(run) else []),
+        *([f"Deleted  {limits(run)}"] if limits(run) else []),
     ]
 
 

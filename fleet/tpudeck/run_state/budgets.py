@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from tpudeck.model.budgets import Budget
-from tpudeck.model.runs import RunRecord
+from tpudeck.model.runs import Budget, RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.run_state.changes import with_sighting
 from tpudeck.run_state.status import having_spent

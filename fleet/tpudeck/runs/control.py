@@ -96,7 +96,7 @@ async def kill(services: Services, record: RunRecord) -> RunRecord:
 def _still_guards(record: RunRecord) -> bool:
     """Whether the hosts of an ended run may yet act on its end, unless they are told to stop."""
     standing = not (record.slice.dead or record.slice.state == "deleting" or record.deleting)
-    return record.guarded and standing and record.status.state != "stopped"
+    return record.has_limits and standing and record.status.state != "stopped"
 
 
 async def wait(services: Services, record: RunRecord, say: Say) -> RunRecord:

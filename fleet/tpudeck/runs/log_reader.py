@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from tpudeck.logs.archive import Archive
-from tpudeck.logs.folding import HORIZON, NEARBY, Folder, is_odd
+from tpudeck.logs.folding import HORIZON, NEARBY, LineFolder, is_odd
 from tpudeck.logs.pacing import settled
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.log_entries import END_OF_TIME, Entry, LogFilter, Row
@@ -90,7 +90,7 @@ async def folded(
 
     Of the lines that were there already, only the `last` rows are given.
     """
-    folder, given = Folder(), 0
+    folder, given = LineFolder(), 0
     rows: list[Row] = []  # the first `given` are kept only for comparison
     backlog = None if last is None else deque[tuple[Row, bool]](maxlen=last)
 

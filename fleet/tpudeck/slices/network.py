@@ -5,7 +5,7 @@ import re
 
 from tpudeck.cloud.session import Json, Session
 from tpudeck.config.settings import Settings
-from tpudeck.hosts.proxies import iap_is_available
+from tpudeck.hosts.sockets import iap_is_available
 from tpudeck.hosts.ssh_errors import IAP_RANGE, firewall_fix
 from tpudeck.model.checks import Check
 

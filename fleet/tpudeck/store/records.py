@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from tpudeck.errors import CloudError, DiskFull, InvalidInput, NotFound
 from tpudeck.model.runs import RunRecord
 from tpudeck.store.blobs import MARKS, Blobs, Folder
-from tpudeck.store.documents import TooNew, decode
-from tpudeck.store.unknown_fields import carried_over
+from tpudeck.store.documents import TooNew, carried_over, decode
 
 # Whoever writes format 2 keeps the fields that it does not know. So a new field needs a new format
 # only if a keeper that ignores it would do harm. A record keeps the format that it was launched in,

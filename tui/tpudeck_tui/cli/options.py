@@ -14,7 +14,7 @@ import click
 
 from tpudeck import InvalidInput, Settings, SliceView, TpudeckError
 from tpudeck.concurrency import in_thread
-from tpudeck.config import units
+from tpudeck.config.values import parse_duration
 from tpudeck.model.text import inert
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -168,4 +168,4 @@ class Parsed(click.ParamType[Any]):
 
 class Duration(Parsed):
     def __init__(self, bare_unit: str | None = None) -> None:
-        super().__init__("duration", lambda text: units.parse_duration(text, bare_unit))
+        super().__init__("duration", lambda text: parse_duration(text, bare_unit))

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from tpudeck import RunSpec
-from tpudeck.config import units
 from tpudeck.config.run_options import DURATION, ON_OR_OFF, OPTIONS, SWITCH, USD, Option, overlay
+from tpudeck.config.values import parse_budget
 from tpudeck_tui.cli.options import Duration, F, Parsed, say, together
 
 
 class Dollars(Parsed):
     def __init__(self) -> None:
-        super().__init__("usd", units.parse_budget)
+        super().__init__("usd", parse_budget)
 
 
 def run_flags(*chosen: str | Option) -> Callable[[F], F]:

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, TypeVar, get_args
 
 from tpudeck import Conflict, CrossRegion, Fleet, InvalidInput, RunSpec, SliceSpec, SliceView
-from tpudeck.config import run_files, units
-from tpudeck.config.run_files.values import converted
-from tpudeck.config.run_options import OPTIONS, USD, Option, overlay
+from tpudeck.config import run_files
+from tpudeck.config.run_options import OPTIONS, USD, Option, converted, overlay
+from tpudeck.config.values import parse_budget
 from tpudeck.errors import did_you_mean
 from tpudeck.model import accelerators, gpus, hardware, wording
 from tpudeck.model.progress import Say
@@ -119,7 +119,7 @@ def _parse_run(fleet: Fleet, typed: dict[str, str]) -> RunSpec:
 
 def _value(option: Option, text: str) -> Any:
     if option.form == USD:
-        return units.parse_budget(text)
+        return parse_budget(text)
     if option.kind == tuple[str, ...]:
         return _listed(text)
     return converted(option.field, text, option.kind)

@@ -38,7 +38,7 @@ def of_slice(view: SliceView, history: Sequence[HistoryEntry]) -> list[Row]:
         facts["Saved"] += f"; recovered {wording.count(run.recoveries, 'time')}"
     else:
         facts["Saved"] += "; recovery off"
-    if limits := wording.guards(run):
+    if limits := wording.limits(run):
         facts["Guard"] = f"deleted {limits}"
     if run.why:
         facts["Why"] = wording.why_line(run.why)

@@ -1,18 +1,18 @@
-"""Refuse a RunSpec that cannot be right."""
+"""What a person asks of a run, and the checks that refuse what cannot be right."""
 
 import math
 import re
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from tpudeck.errors import InvalidInput
 from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
 from tpudeck_agent.protocol.wire import RESUME_STEP
 
-if TYPE_CHECKING:
-    from tpudeck.model.runs import RunSpec
-
+DEFAULT_RETRIES = 3
+DEFAULT_RECOVERIES = 100
 MAX_WEBHOOKS = 8
 MAX_LOG_FILES = 16
 MAX_COLLECTED = 32
@@ -37,10 +37,71 @@ _NEVER_TRAINS = re.compile(
 )
 
 
-def check(spec: "RunSpec") -> None:
-    _check_guards(spec)
-    _check_extras(spec)
-    _check_name(spec)
+class RunSpec(Struct, frozen=True):
+    command: str
+    sync: str | None = None  # a folder on this machine
+    setup: str | None = None
+    env: dict[str, str] = {}
+    retries: int = DEFAULT_RETRIES
+    recover: bool | None = None  # None: only on a spot slice that tpudeck created
+    name: str | None = None  # None: one is made up
+    max_recoveries: int = DEFAULT_RECOVERIES
+    hang_timeout: float = 1800.0  # seconds; 0 never restarts a hung run
+    join_timeout: float = 1800.0
+    step_pattern: str | None = None
+    notify: tuple[str, ...] = ()  # webhook URLs, besides the one in the settings
+    bucket: str | None = None  # by default the slice's, or the one in the settings
+    attach: bool = False  # watch what runs there; a command takes over when that fails
+    log_files: tuple[str, ...] = ()  # on the hosts, to follow while attached
+    pip: str | None = None  # packages for the trainer's Python, as pip takes them
+    python: str | None = None  # its version, such as 3.12
+    secrets: tuple[str, ...] = ()  # names in Secret Manager, each read into a variable
+    resume_flag: str | None = None  # appended with the newest complete step of `checkpoints`
+    checkpoints: str | None = None  # Orbax's folder: a gs:// URL, or a path on the hosts
+    budget: float | None = None  # USD. None keeps what the last run left; infinity lifts that.
+    teardown: bool = False  # delete the slice when the run succeeds or fails
+    collect: tuple[str, ...] = ()  # paths on the hosts, to be made safe before a deletion
+    collect_to: str | None = None  # a folder on this machine, for a run that has no bucket
+    idle_timeout: float | None = None  # seconds unused after which the slice is deleted
+    cross_region: bool = False  # consent to buckets outside the slice's region
+    rerun_setup: bool = False  # install the packages again, even if nothing has changed
+    debugging: bool = False  # it waits for a debugger, so it is never repeated as the last launch
+    resume: str | None = None  # the name of a run to continue
+    skip_setup: bool = False  # on the hosts that there are now; a recovery's still get it
+    hang_ceiling: float | None = None  # for a hang that is in doubt; None is 8 times the timeout
+    unsynced: tuple[str, ...] = ()  # files on this machine that hold credentials
+    repeat: str | None = None  # the name of a run whose stored code and setup a new one takes
+
+    @property
+    def only_watches(self) -> bool:
+        return self.attach and not self.command
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether its hosts have something to do once it is over, a budget apart."""
+        return self.teardown or self.idle_timeout is not None or bool(self.collect)
+
+    def __repr__(self) -> str:
+        return f"RunSpec({self.command!r}, ...)"  # variables and webhook URLs stay out of logs
+
+    def check(self) -> None:
+        """Raise InvalidInput if the spec cannot be right."""
+        _check_limits(self)
+        _check_secrets_and_resuming(self)
+        _check_name(self)
+        _check_command_and_policies(self)
+
+    @property
+    def secret_variables(self) -> dict[str, str]:
+        """The name in Secret Manager, by variable. `hf-token` goes into HF_TOKEN."""
+        pairs = (secret.rpartition("=")[::2] for secret in self.secrets)
+        return {
+            variable or (name.upper().replace("-", "_") if "-" in name else name): name
+            for variable, name in pairs
+        }
+
+
+def _check_command_and_policies(spec: RunSpec) -> None:
     if spec.skip_setup and spec.rerun_setup:
         raise InvalidInput("--skip-setup and --rerun-setup contradict each other. Drop one.")
     if spec.only_watches and (spec.sync or spec.setup or spec.env or spec.bucket):
@@ -84,7 +145,7 @@ def check(spec: "RunSpec") -> None:
         credentials.refuse_in(what, typed or "", spec.env)
 
 
-def _check_name(spec: "RunSpec") -> None:
+def _check_name(spec: RunSpec) -> None:
     if spec.only_watches and (spec.name or spec.resume or spec.repeat):
         raise InvalidInput("A name is for a run with a command. Add --recover 'COMMAND'.")
     if spec.resume is not None and not spec.resume:
@@ -100,7 +161,7 @@ def _check_name(spec: "RunSpec") -> None:
         )
 
 
-def _check_extras(spec: "RunSpec") -> None:
+def _check_secrets_and_resuming(spec: RunSpec) -> None:
     if spec.only_watches and (spec.secrets or spec.pip or spec.python or spec.checkpoints):
         raise InvalidInput("Secrets and packages are for a command. Add --recover 'COMMAND'.")
     if len(spec.secrets) > MAX_SECRETS:
@@ -130,7 +191,7 @@ def _check_extras(spec: "RunSpec") -> None:
 
 
 def _ends_in_trainer(command: str) -> bool:
-    """A guess from the shell's punctuation. `cd src && python train.py > log` does."""
+    """Guess from the shell's punctuation. `cd src && python train.py > log` ends in one."""
 
     def blanked(found: re.Match[str]) -> str:
         return _COMMENT if found[0][0] == "#" else " " if found[0] == "\\\n" else "_"
@@ -149,7 +210,7 @@ def _may_train(command: str) -> bool:
     return not _NEVER_TRAINS.fullmatch(_PROGRAM.findall(command)[0].rpartition("/")[2])
 
 
-def _check_guards(spec: "RunSpec") -> None:
+def _check_limits(spec: RunSpec) -> None:
     if spec.budget not in (None, math.inf) and not 0 < (spec.budget or 0) < 1e9:  # inf lifts one
         raise InvalidInput("A budget is a number of dollars above 0, such as 50, up to a billion.")
     if spec.idle_timeout is not None and not 1 <= spec.idle_timeout < 1e9:

@@ -1,11 +1,13 @@
-"""Read durations and amounts of money as people write them."""
+"""Read single values as people type them: durations, money, packages and versions of Python."""
 
 import math
 import re
+import shlex
 
 from tpudeck.errors import InvalidInput
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_MAX_PIP = 8192
 
 
 def parse_duration(text: str, bare_unit: str | None = None) -> float:
@@ -28,3 +30,24 @@ def parse_budget(text: str) -> float:
             f"{text!r} is not a number of dollars above 0. Write it like 50 or 12.50."
         )
     return dollars
+
+
+def pip_arguments(text: str | None) -> list[str]:
+    """Split as a shell would, though nothing else that a shell does happens to them."""
+    try:
+        words = shlex.split(text or "")
+    except ValueError as error:
+        raise InvalidInput(f"Cannot read the packages: {str(error).lower()}.") from None
+    if len(text or "") > _MAX_PIP or not all(map(str.isprintable, words)):
+        raise InvalidInput("The packages are too many, or not plain text. Sync a requirements.txt.")
+    return [bare for word in words if (bare := word.removesuffix(","))]
+
+
+def python_version(text: str | None) -> str | None:
+    if not (text := (text or "").strip()) or (text.startswith("/") and text.isprintable()):
+        return text or None
+    if not (found := re.fullmatch(r"(?:python|py)? ?(3\.\d{1,2}(?:\.\d+)?)", text.lower())):
+        raise InvalidInput(
+            f"{text!r} names no Python. Give a version such as 3.12, or a path on the hosts."
+        )
+    return found[1]
