@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tpudeck_agent.tasks import notify, webhooks
+from tpudeck_agent.tasks import notify
 
 HOSTILE = "KeyError: <!channel> <users/all> @everyone [docs](http://example.invalid) & co"
 
@@ -84,10 +84,10 @@ def test_teams_gets_a_card_of_plain_text(posted):
 
 def test_slack_gets_text_alone_in_which_a_log_line_cannot_call_the_channel():
     fields = {"run": "box", "text": "<!channel> & co"}
-    *_, body = webhooks.request("https://hooks.slack.com/services/T/B/X", fields)
+    *_, body = notify.request_for("https://hooks.slack.com/services/T/B/X", fields)
     assert json.loads(body) == {"text": "&lt;!channel&gt; &amp; co"}
 
 
 def test_ntfy_gets_the_message_as_the_body():
-    _, kind, body = webhooks.request("https://ntfy.sh/topic", {"run": "box", "text": "Déjà vu"})
+    _, kind, body = notify.request_for("https://ntfy.sh/topic", {"run": "box", "text": "Déjà vu"})
     assert kind.startswith("text/plain") and body.decode() == "Déjà vu"

@@ -5,9 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.agent.test_wire import RUN
-from tpudeck_agent.daemon.observer import Observer
+from tpudeck_agent.daemon.observer import Observer, Uncaught
 from tpudeck_agent.protocol.wire import Past
-from tpudeck_agent.runner.uncaught import Uncaught
 from tpudeck_agent.system.usage import Usage
 
 TRACEBACK = [

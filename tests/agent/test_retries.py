@@ -182,3 +182,12 @@ def test_a_service_is_given_time_to_come_back():
         return [retry_policy.backoff(replace(plan, crashes=n), trouble) for n in (1, 2, 3)]
 
     assert (waits("transient"), waits("unknown")) == ([2, 8, 32], [0, 1, 3])
+
+
+def test_a_follower_that_never_hears_its_leader_ends_the_run_past_the_leaders_orders():
+    world = SimpleNamespace(now=0.0, capped=(), random=SimpleNamespace(choice=min))
+    (host := SimulatedHost(world, 1)).boot_agent()
+    host.worker.assign(replace(RUN, worker=1, peers=("a", "b"), first_serial=5000))
+    for now in (0, RUN.join_timeout):
+        host.worker.converge(now, now)
+    assert host.memory.order.phase == "failed" and host.memory.order.serial > 5000

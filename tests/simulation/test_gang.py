@@ -22,8 +22,8 @@ def test_a_stop_reaches_a_worker_that_holds_a_lost_leaders_order_of_the_same_num
     assert outcome(seed)[0] == "stopped"
 
 
-def forgetful(run, order, job, next_action=worker.next_action, **state):
-    return next_action(run, order, replace(job, busy=False), **state)
+def forgetful(run, order, job, *state, next_action=worker.next_action):
+    return next_action(run, order, replace(job, busy=False), *state)
 
 
 @pytest.mark.parametrize(

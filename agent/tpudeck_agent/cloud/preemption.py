@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable
 
+_KEY = "instance/preempted"
 _LONG_POLL = 60
 
 
@@ -13,9 +14,7 @@ async def watch_preemption(on_change: Callable[[bool], None]) -> None:
         # The first request does not wait, since the notice may have come already.
         query = f"?wait_for_change=true&timeout_sec={_LONG_POLL}&last_etag={etag}" if etag else ""
         try:
-            value, etag = await asyncio.wait_for(
-                _get(f"instance/preempted{query}"), _LONG_POLL + 10
-            )
+            value, etag = await asyncio.wait_for(_get(f"{_KEY}{query}"), _LONG_POLL + 10)
         except (OSError, ValueError, asyncio.TimeoutError):
             etag = None
         else:

@@ -1,6 +1,7 @@
 """The agent's side of the runner: ask for a job, ask it to stop, and see how it stands."""
 
 import asyncio
+import contextlib
 import fcntl
 import os
 import time
@@ -8,7 +9,6 @@ import time
 from tpudeck_agent.gang.worker_decisions import Stop
 from tpudeck_agent.protocol.journal import NOTE, Writer
 from tpudeck_agent.protocol.layout import Layout
-from tpudeck_agent.runner import standby
 from tpudeck_agent.system import files, units
 from tpudeck_agent.system.wakeup import Wakeup
 
@@ -35,7 +35,9 @@ class Jobs:
         self.outcome, self._settled, self._next_call = {}, False, 0.0
 
     def dismiss_runner(self) -> None:
-        standby.dismiss(self._layout, self._wakeup)
+        with contextlib.suppress(OSError):
+            os.unlink(self._layout.standby_lock)
+            self._wakeup.wake()
 
     def stop(self, stop: Stop) -> None:
         asked = self.job.get("stop", {}).get("grace", float("inf"))
@@ -62,7 +64,7 @@ class Jobs:
         try:  # no runner can begin the job while we hold the lock
             self._read_outcome()
             if not self.outcome and "stop" not in self.job and waited < _START_TIMEOUT:
-                if not standby.is_standing_by(self._layout):
+                if not self._is_standing_by():
                     self._call("start")
                 return True
             if not self.outcome:
@@ -70,6 +72,14 @@ class Jobs:
         finally:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
         self._settled = True
+        return False
+
+    def _is_standing_by(self) -> bool:
+        try:
+            with open(self._layout.standby_lock, "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
         return False
 
     def _read_outcome(self) -> None:
@@ -92,10 +102,9 @@ class Jobs:
             self._systemctl = asyncio.create_task(self._run_systemctl(verb))
 
     async def _run_systemctl(self, verb: tuple[str, ...]) -> None:
+        command = "sudo", "-n", "systemctl", *verb, units.RUNNER
         try:
-            process = await asyncio.create_subprocess_exec(
-                *("sudo", "-n", "systemctl", *verb, units.RUNNER), stderr=asyncio.subprocess.PIPE
-            )
+            process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
             self._error = (await process.communicate())[1].decode(errors="replace").strip()
         except OSError as error:
             self._error = str(error)

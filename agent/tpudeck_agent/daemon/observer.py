@@ -6,14 +6,13 @@ import socket
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tpudeck_agent.diagnosis import FailureReader, WorkerResult
 from tpudeck_agent.gang.stalls import QUIET_SECONDS, Pacer
 from tpudeck_agent.protocol.journal import HAS_ENDED, LEFTOVERS_FOLLOW, NOTE, STACKS_FOLLOW, Record
 from tpudeck_agent.protocol.wire import Assignment, Exit, Past, Progress
 from tpudeck_agent.runner import shell
-from tpudeck_agent.runner.uncaught import Uncaught
 from tpudeck_agent.steps import Reading, StepReader
 from tpudeck_agent.steps.work import WorkReader
 from tpudeck_agent.system.usage import Usage
@@ -41,6 +40,16 @@ _BACKGROUND = WorkerResult(
     advice="Run the trainer in the foreground, without nohup, tmux or a final &. It goes on when"
     " you disconnect. For several at once, `wait $PID` for each.",
 )
+
+
+class Uncaught(NamedTuple):
+    """An exception that ended a Python's program."""
+
+    pid: int
+    started: float  # by the wall clock
+    raised: float
+    nested: bool  # another of the job's Pythons had started it
+    name: str = "Exception"  # its class. The message could hold a secret.
 
 
 class Observer:
@@ -145,9 +154,8 @@ class Observer:
         code, interrupted = outcome.get("code"), outcome.get("interrupted", False)
         if refusal := outcome.get("refusal"):
             kind, summary, action, advice = refusal
-            return Exit(
-                code, False, WorkerResult(False, "cause", kind, summary, (), action, advice)
-            )
+            result = WorkerResult(False, "cause", kind, summary, (), action, advice)
+            return Exit(code, False, result)
         if self._watching:  # the status is the watcher's own
             return Exit(code, interrupted, self._failures.result(None, exited=True))
         if code == 0 and shell.runs(self._command, r"(?:p?kill|killall)\b.*"):

@@ -28,8 +28,11 @@ _EXIT_CHECK_EVERY, _EXIT_CHECKS = 0.5, 10
 
 
 def serve(layout: Layout) -> None:
+    async def start() -> None:  # a Daemon is made inside its loop
+        await Daemon(layout).run()
+
     repair(layout)
-    asyncio.run(Daemon(layout).run())
+    asyncio.run(start())
 
 
 class Daemon:
@@ -41,7 +44,7 @@ class Daemon:
         self._worker = Worker(self._host)
         self._children = Children(self._worker, layout, self._woken.set)
         self._health = HealthProbe(layout.root)
-        self._watchers: set[asyncio.Future[None]] = set()
+        self._news: asyncio.Future[None] = asyncio.Future()  # done, and replaced, at each step
         self._change, self._last_state = time.time_ns(), object()
         self._link: Link | None = None
 
@@ -53,9 +56,7 @@ class Daemon:
         terminated = asyncio.Event()
         loop.add_signal_handler(signal.SIGTERM, terminated.set)
         self._step()
-        server = Server(
-            self._layout, self._status, self._assign, self._wait_for_news, self._reports
-        )
+        server = Server(self._layout, self._status, self._assign, self._wait, self._reports)
         await asyncio.start_unix_server(server.serve_connection, SOCKET, limit=wire.MAX_FRAME)
         os.chmod(SOCKET, 0o600)
         preemption = watch_preemption(self._on_preemption)
@@ -144,16 +145,11 @@ class Daemon:
         state = memory, report and report.summary()
         if state != self._last_state:
             self._change, self._last_state = self._change + 1, state
-        for watcher in self._watchers:
-            if not watcher.done():
-                watcher.set_result(None)
+        self._news.set_result(None)
+        self._news = asyncio.Future()
 
-    async def _wait_for_news(self, timeout: float) -> None:
-        self._watchers.add(watcher := asyncio.get_running_loop().create_future())
-        try:
-            await asyncio.wait([watcher], timeout=timeout)
-        finally:
-            self._watchers.discard(watcher)
+    async def _wait(self, timeout: float) -> None:
+        await asyncio.wait([self._news], timeout=timeout)
 
     def _reports(self) -> list[Report]:
         return self._worker.reports(time.monotonic())

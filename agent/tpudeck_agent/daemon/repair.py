@@ -26,9 +26,8 @@ def repair(layout: Layout) -> None:
                 data = file.read()
             if not _is_valid(layout, path, data):
                 os.replace(path, f"{path}.damaged")
-                _report(
-                    layout, f"{path} was damaged, and is set aside. {_restore(layout, path, data)}"
-                )
+                lost = _restore(layout, path, data)
+                _report(layout, f"{path} was damaged, and is set aside. {lost}")
 
 
 def _is_valid(layout: Layout, path: str, data: bytes) -> bool:

@@ -2,7 +2,7 @@
 
 1. `reader` takes one worker's lines, strips their prefixes (`text`) and follows its steps.
 2. `incident_log` keeps the errors that training has not outlived. It finds a line's rule through
-   `matching`, and an exception's through `tracebacks`, `origin` and `exceptions`.
+   `matching`, and an exception's through `tracebacks` and `exceptions`.
 3. When the worker ends, `cause` picks one incident, and `reader` returns a `WorkerResult`.
 4. `blame` compares all the workers' results, and gives the `Verdict`.
 

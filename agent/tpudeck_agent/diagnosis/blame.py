@@ -21,7 +21,7 @@ _PROVOKED = {
     "unknown": 2,
     "preempted": 3,
 }
-_CURES = {
+_MISTAKE_ADVICE = {
     "auth": rules.CREDENTIALS.advice,
     "checkpoint": "Check that the checkpoint and the code that saves or restores it agree.",
     "user_error": "Fix the error and run again.",
@@ -34,7 +34,7 @@ _DIGEST = "Megascale detects"
 
 
 def diagnose(logs: Mapping[int, Iterable[str]], exits: Mapping[int, int]) -> Verdict:
-    """The verdict on whole logs, with the exit statuses that are known."""
+    """Give the verdict on whole logs, with the exit statuses that are known."""
     results = {}
     for worker in sorted({*logs, *exits}):
         steps, failures = StepReader(), FailureReader()
@@ -48,7 +48,7 @@ def diagnose(logs: Mapping[int, Iterable[str]], exits: Mapping[int, int]) -> Ver
 
 
 def conclude(results: Mapping[int, WorkerResult]) -> Verdict:
-    """The earliest specific cause, with the other workers' echoes set aside."""
+    """Find the earliest specific cause, with the other workers' echoes set aside."""
     verdict = _weigh(results)
     serving = any(result.serving for result in results.values())
     if serving and verdict.action == "stop" and verdict.kind in _FROM_A_REQUEST:
@@ -63,7 +63,7 @@ def conclude(results: Mapping[int, WorkerResult]) -> Verdict:
 
 
 def _worker_on(host: str, results: Mapping[int, WorkerResult]) -> int:
-    """A host's name ends in its number, but only within its own slice."""
+    """Return the worker on that host. Its name ends in its number only within its own slice."""
     named = (worker for worker, result in results.items() if result.host == host)
     return next(named, int(host.rpartition("-")[2]))
 
@@ -78,27 +78,18 @@ def _weigh(results: Mapping[int, WorkerResult]) -> Verdict:
     if best == "silent":
         return _without_cause(failed)
     leading = {worker: result for worker, result in failed.items() if result.standing == best}
-    leading = _before_the_sigterms(leading, failed) or leading
+    leading = _raised_before_sigterms(leading, failed) or leading
     worker, result, first = _earliest(leading)
     if best == "echo":
-        return _blame_the_quiet(results, result)
-    alike = [other for other in leading.values() if _gist(other) == _gist(result)]
+        return _blame_silent_worker(results, result)
+    alike = [other for other in leading.values() if _signature(other) == _signature(result)]
     shared = len(alike) > 1 and (len(alike) == len(results) or not first)
     shared |= len(results) > 1 and any(_DIGEST in line for line in result.evidence)
-    verdict = Verdict(
-        result.kind,
-        None if shared else worker,
-        result.summary,
-        result.evidence,
-        result.action,
-        result.advice,
-    )
+    verdict = _verdict(result, None if shared else worker)
     if result.standing == "killed" and result.kind != "preempted" and len(alike) < len(results):
         # Who sent the signal is not known, only that the gang lost this worker to it.
-        echo = next(
-            (other for other in failed.values() if other.standing == "echo"), WorkerResult()
-        )
-        evidence = (*result.evidence, *echo.evidence[-1:])
+        echoes = [other.evidence[-1:] for other in failed.values() if other.standing == "echo"]
+        evidence = (*result.evidence, *echoes[0]) if echoes else result.evidence
         return replace(verdict, kind="peer_lost", evidence=evidence)
     if result.kind == "oom_host" and best == "cause" and _saved_nothing_new(results.values()):
         return replace(verdict, action="stop")
@@ -107,30 +98,33 @@ def _weigh(results: Mapping[int, WorkerResult]) -> Verdict:
     return verdict
 
 
+def _verdict(of: WorkerResult, worker: int | None) -> Verdict:
+    return Verdict(of.kind, worker, of.summary, of.evidence, of.action, of.advice)
+
+
 def _if_suspected(
     verdict: Verdict, result: WorkerResult, alike: list[WorkerResult], workers: int
 ) -> Verdict:
-    """Chance does not strike every worker in one way, and has had little room before any step."""
+    """Call it a mistake if all workers failed alike, or a lone one did before its first step."""
     if sum(other.suspected for other in alike) == workers and (workers > 1 or not result.under_way):
-        return replace(verdict, action="stop", advice=_CURES.get(result.kind, result.advice))
+        advice = _MISTAKE_ADVICE.get(result.kind, result.advice)
+        return replace(verdict, action="stop", advice=advice)
     if result.kind == "auth" and len(alike) < workers:  # the hosts share one service account
         return replace(verdict, kind="transient")
     return verdict
 
 
-def _before_the_sigterms(
+def _raised_before_sigterms(
     leading: Mapping[int, WorkerResult], failed: Mapping[int, WorkerResult]
 ) -> dict[int, WorkerResult]:
-    """When one worker raises and all the rest get SIGTERM, a launcher is clearing up after it."""
+    """Find the one worker that raised, if all the rest got SIGTERM as a launcher cleared up."""
     rest = {worker: result for worker, result in failed.items() if worker not in leading}
     terminated = all(
         result.kind == "preempted" and "SIGTERM" in result.summary for result in leading.values()
     )
     raised = [result.kind for result in rest.values()] == ["user_error"]
     # One host's notice is more likely a preemption, which can make its peer raise anything.
-    lone_notice = len(leading) == 1 and any(
-        result.standing == "cause" for result in leading.values()
-    )
+    lone_notice = [result.standing for result in leading.values()] == ["cause"]
     if lone_notice or not (terminated and raised):
         return {}
     # Only the hosts' own clocks can show that the signals came first.
@@ -144,7 +138,7 @@ def _before_the_sigterms(
 
 
 def _earliest(leading: Mapping[int, WorkerResult]) -> tuple[int, WorkerResult, bool]:
-    """The worker to go by, and whether a clock shows that it was first."""
+    """Return the worker to go by, and whether a clock shows that it was first."""
     for times in (
         {worker: result.at for worker, result in leading.items()},
         {worker: result.logged_at for worker, result in leading.items()},
@@ -156,24 +150,24 @@ def _earliest(leading: Mapping[int, WorkerResult]) -> tuple[int, WorkerResult, b
 
     # With no clock: what a peer's death can provoke comes last, what many say is probably an echo
     # of what one says, and the worker that got least far probably held up the rest.
-    voices = Counter(map(_gist, leading.values()))
+    counts = Counter(map(_signature, leading.values()))
 
     def order(worker: int) -> tuple[int, int, int]:
         result = leading[worker]
-        return _PROVOKED.get(result.kind, 0), voices[_gist(result)], result.step or 0
+        return _PROVOKED.get(result.kind, 0), counts[_signature(result)], result.step or 0
 
     worker = min(leading, key=order)
     return worker, leading[worker], False
 
 
-def _gist(result: WorkerResult) -> tuple[str, str]:
-    """Sizes, pids and addresses differ between workers that failed in the same way."""
+def _signature(result: WorkerResult) -> tuple[str, str]:
+    """Return what workers that failed alike share, without their sizes, pids and addresses."""
     in_its_own_words = result.kind in ("user_error", "unknown")
     return result.kind, result.summary.translate(_NO_DIGITS)[:60] if in_its_own_words else ""
 
 
-def _blame_the_quiet(results: Mapping[int, WorkerResult], echo: WorkerResult) -> Verdict:
-    """Task numbers in the complaints need not be worker numbers, so go by who did not complain."""
+def _blame_silent_worker(results: Mapping[int, WorkerResult], echo: WorkerResult) -> Verdict:
+    """Blame the worker that did not complain. The others' task numbers need not be workers'."""
     quiet = {worker: result for worker, result in results.items() if result.standing != "echo"}
     suspects = (
         list(quiet),
@@ -187,7 +181,7 @@ def _blame_the_quiet(results: Mapping[int, WorkerResult], echo: WorkerResult) ->
         if stalled and not quiet:
             first, echo = min(stalled.items())
             worker = first if len(stalled) == 1 else None
-        return Verdict(echo.kind, worker, echo.summary, echo.evidence, echo.action, echo.advice)
+        return _verdict(echo, worker)
     result = quiet[worker]
     how = "exited" if result.exited and not result.stopped else "went silent"
     when = "" if result.step is None else f" after step {result.step}"
@@ -205,7 +199,7 @@ def _without_cause(failed: Mapping[int, WorkerResult]) -> Verdict:
 
 
 def _saved_nothing_new(results: Iterable[WorkerResult]) -> bool:
-    """Only a trainer that reports its checkpoints can be known to have made none."""
+    """Whether it resumed and saved nothing. Only one that reports checkpoints can show that."""
     everyone = list(results)
     resumed = any(result.resumed is not None for result in everyone)
     return resumed and all(result.saved is None for result in everyone)

@@ -40,7 +40,7 @@ class Ending(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        """It ended badly of its own accord."""
+        """Whether it ended badly of its own accord."""
         return not self.stopped and (bool(self.code) or (self.exited and self.code is None))
 
 
@@ -51,7 +51,7 @@ class Cause(NamedTuple):
 
 
 def interruption(log: IncidentLog, ending: Ending) -> Incident | None:
-    """The notice that training stopped at, unless it is only tpudeck's own SIGTERM."""
+    """Return the notice that training stopped at, unless it is only tpudeck's own SIGTERM."""
     notice = log.notice
     return notice if notice and notice.steps_since <= _RECENT_STEPS and not ending.stopped else None
 
@@ -68,16 +68,16 @@ def choose(log: IncidentLog, ending: Ending) -> Cause | None:
         return Cause(rules.HOST_MEMORY, "The kernel killed it for lack of host memory", found)
     if log.notice and not ending.stopped and ending.signal in (SIGKILL, SIGTERM) and not decisive:
         return _cause(log.notice)
-    by_itself = found is not None and ending.signal != SIGTERM and _is_last_word(found, log)
+    by_itself = found is not None and ending.signal != SIGTERM and _came_just_before_end(found, log)
     if not (decisive or by_itself) and (killed := _killed(ending, found, incidents)):
         return killed
     diverged = log.diverged
     if diverged and not ending.signal and (not found or found.rule in _PLAIN_EXCEPTIONS):
         return _cause(diverged) if ending.failed or found else _as_hint(_cause(diverged))
     if warning := _earlier_warning(found, incidents, log, ending):
-        return _doubted(warning)
+        return _weakened(warning)
     if found:
-        return _doubted_if_old(found, log, ending)
+        return _weakened_if_old(found, log, ending)
     cause = _from_status(incidents, log, ending)
     return cause or (_cause(log.started_over) if log.started_over else None)
 
@@ -103,7 +103,7 @@ def _relevant(log: IncidentLog, ending: Ending) -> list[Incident]:
 
 
 def _from_errors(incidents: list[Incident]) -> Incident | None:
-    errors = [e for e in incidents if e.level != "warning" and not _survived(e, incidents)]
+    errors = [e for e in incidents if e.level != "warning" and not _was_survived(e, incidents)]
     fatal = next((incident for incident in errors if incident.level == "fatal"), None)
     if fatal and fatal.rule.strength == "cause" and not fatal.steps_since:
         return fatal
@@ -120,8 +120,8 @@ def _from_errors(incidents: list[Incident]) -> Incident | None:
     return min(errors, key=_preference, default=None)
 
 
-def _survived(incident: Incident, incidents: list[Incident]) -> bool:
-    """A mere log line, long before some other trouble began."""
+def _was_survived(incident: Incident, incidents: list[Incident]) -> bool:
+    """Whether it is a mere log line, long before some other trouble began."""
     if incident.exception or incident.level == "fatal" or incident.rule.kind not in _SURVIVABLE:
         return False
     later = [
@@ -137,7 +137,7 @@ def _survived(incident: Incident, incidents: list[Incident]) -> bool:
 def _earlier_warning(
     found: Incident | None, incidents: list[Incident], log: IncidentLog, ending: Ending
 ) -> Incident | None:
-    """A warning about the machine explains a failure that follows it and gives no reason."""
+    """Find a warning about the machine, to explain a later failure that gives no reason."""
     end = found or log.on_cpu
     if not end or ending.stopped or (end.rule.kind != "unknown" and end.rule not in _NO_TPU):
         return None
@@ -158,7 +158,7 @@ def _preference(incident: Incident) -> tuple[int, bool, bool]:
     return order, incident.level != "fatal", not incident.exception
 
 
-def _is_last_word(found: Incident, log: IncidentLog) -> bool:
+def _came_just_before_end(found: Incident, log: IncidentLog) -> bool:
     """Whether a telling exception came just before a SIGKILL, as when a server kills itself."""
     telling = bool(found.exception) and found.rule.kind not in ("unknown", "peer_lost")
     return telling and not found.steps_since and log.position - found.position <= _LAST_LINES
@@ -180,11 +180,11 @@ def _killed(ending: Ending, found: Incident | None, incidents: list[Incident]) -
     return Cause(likely, "It was killed by SIGKILL, most often for lack of host memory", reported)
 
 
-def _doubted_if_old(found: Incident, log: IncidentLog, ending: Ending) -> Cause:
+def _weakened_if_old(found: Incident, log: IncidentLog, ending: Ending) -> Cause:
     if found.level == "fatal" and not found.steps_since:
         return _cause(found)
     if ending.stopped and found.rule.strength != "echo" and found is not log.gave_up:
-        return _as_hint(_doubted(found))
+        return _as_hint(_weakened(found))
     # A memory report runs to hundreds of lines. Anything else that far back may have been survived.
     long_ago = log.position - found.position > _RECENT_LINES and found.rule.kind != "oom_device"
     # So may a mere log line on a worker that then died of losing a peer.
@@ -194,23 +194,23 @@ def _doubted_if_old(found: Incident, log: IncidentLog, ending: Ending) -> Cause:
     if found.exception and any(e.rule is rules.CHILD_DIED for e in log.incidents):
         long_ago = False
     if (long_ago or outlived or found.steps_since) and found is not log.gave_up:
-        return _doubted(found)
+        return _weakened(found)
     return _cause(found)
 
 
 def _from_status(warnings: list[Incident], log: IncidentLog, ending: Ending) -> Cause | None:
-    """No error was printed: there is only the exit status, and perhaps a warning near the end."""
+    """Explain an end with no error by its exit status, or by a warning just before it."""
     recent = [w for w in warnings if log.position - w.position <= (3 if w.unspecific else 10)]
     hint = min(reversed(recent), key=_preference, default=None)
     if not ending.failed:
         if hint:
-            return _as_hint(_doubted(hint))
+            return _as_hint(_weakened(hint))
         if log.ends_in_traceback and not ending.stopped:
             unfinished = rules.UNEXPLAINED._replace(strength="hint")
             return Cause(unfinished, "The log ends in a traceback, before its exception")
         return _cause(log.on_cpu) if log.on_cpu and not ending.stopped else None
     if hint and hint.rule is not rules.UNEXPLAINED:
-        return _doubted(hint)
+        return _weakened(hint)
     if ending.signal in _CRASHES:
         return Cause(rules.CRASHED, f"It crashed with {_CRASHES[ending.signal or 0]}")
     if ending.code in _CANNOT_RUN:
@@ -231,7 +231,7 @@ def _as_hint(cause: Cause) -> Cause:
     return cause._replace(rule=cause.rule._replace(strength="hint"))
 
 
-def _doubted(incident: Incident) -> Cause:
+def _weakened(incident: Incident) -> Cause:
     """Weaken its rule: a run is not stopped for good on evidence that may be beside the point."""
     rule = incident.rule
     action = "restart" if rule.action == "stop" else rule.action

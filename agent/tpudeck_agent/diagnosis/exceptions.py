@@ -4,9 +4,8 @@ import re
 
 from tpudeck_agent.diagnosis import rules
 from tpudeck_agent.diagnosis.matching import find, without_mentions, words_of
-from tpudeck_agent.diagnosis.origin import CLIENTS
 from tpudeck_agent.diagnosis.rules import Rule
-from tpudeck_agent.diagnosis.tracebacks import Raised
+from tpudeck_agent.diagnosis.tracebacks import CLIENTS, Raised
 
 # The endings of class names. Before the first step these come from the code or its settings.
 # Later, chance plays a part.
@@ -72,13 +71,12 @@ def classify(raised: Raised) -> tuple[Rule, bool]:
     # The trainer may well have outlived a side thread, and ended for another reason.
     if rule is rules.BAD_PROGRAM and (raised.in_thread or (raised.under_way and odd_record)):
         rule = rules.EXCEPTION
-    return rule, not raised.in_thread and rule in _MAY_BE_MISTAKES and _is_likely_mistake(
-        raised, rule
-    )
+    possible = not raised.in_thread and rule in _MAY_BE_MISTAKES
+    return rule, possible and _is_likely_mistake(raised, rule)
 
 
 def _from_origin(raised: Raised, worded: Rule | None) -> Rule | None:
-    """The rule, if the code that raised it says more than its words, whose rule is `worded`."""
+    """Return a rule if its origin says more than its words, whose rule is `worded`."""
     origin, text = raised.origin, raised.text
     client = origin.client or bool(CLIENTS.match(text))
     if worded in _LOST_CONTACT or (worded in _OPEN and re.search(_TIMED_OUT, text)):
@@ -115,10 +113,9 @@ def _lost_contact(raised: Raised, worded: Rule | None, *, client: bool) -> Rule 
 
 
 def _from_client(raised: Raised, worded: Rule | None) -> Rule | None:
-    """A client's exception is the service's fault, unless it says that the request was wrong."""
-    if raised.name.endswith("NotFoundError") and (
-        raised.under_way or worded is rules.CLIENT_TROUBLE
-    ):
+    """Blame the service for a client's exception, unless that says that the request was wrong."""
+    not_found = raised.name.endswith("NotFoundError")
+    if not_found and (raised.under_way or worded is rules.CLIENT_TROUBLE):
         return rules.CLIENT_TROUBLE
     if raised.name.endswith((*MISTAKES, *WRONG_TYPES)):
         return None

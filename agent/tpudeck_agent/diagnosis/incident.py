@@ -77,7 +77,7 @@ class Incident:
         return f"{self.rule.title}: {detail}" if self.rule.title else detail
 
     def add_message(self, line: str, hit: Hit | None) -> None:
-        """A further line of the same message, which may be the one that says what happened."""
+        """Take in a further line of its message, which may be the one that says what happened."""
         if hit and hit.rule is rules.BAD_SETTING:
             return
         if hit and hit.rule.strength not in ("killed", "exited", "hint"):
@@ -93,7 +93,7 @@ class Incident:
             self._quote(clip(line))
 
     def chain(self, later: Incident, *, while_handling: bool) -> None:
-        """`later` was raised because of this one, or while this one was being handled."""
+        """Take in `later`, which was raised because of this one, or while it was handled."""
         if self._yields_to(later, while_handling=while_handling):
             self._adopt(later)
         if later.level == "fatal" and self.level != "warning":
@@ -102,7 +102,7 @@ class Incident:
         self._quote(later.evidence[-1])
 
     def unwrap(self, child: Incident) -> None:
-        """This one only passed on what a loader or a spawned process had raised."""
+        """Take in what a loader or a spawned process raised, and this one only passed on."""
         if self.rule.kind in ("user_error", "unknown") or not child.unspecific:
             self._adopt(child)
         self.position = child.position

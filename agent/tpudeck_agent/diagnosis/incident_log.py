@@ -2,17 +2,10 @@
 
 import re
 
-from tpudeck_agent.diagnosis import matching, rules, text
+from tpudeck_agent.diagnosis import matching, rules, text, tracebacks
 from tpudeck_agent.diagnosis.incident import Incident
 from tpudeck_agent.diagnosis.matching import Hit, find, words_of
-from tpudeck_agent.diagnosis.tracebacks import (
-    GOES_ON,
-    HEADER,
-    Raised,
-    Traceback,
-    exception_in,
-    unfolded,
-)
+from tpudeck_agent.diagnosis.tracebacks import GOES_ON, HEADER, Raised, Traceback
 
 _MAX_INCIDENTS = 24
 _STRAY_LINES = 40  # that are no part of a traceback, before it is taken to be cut off
@@ -79,18 +72,15 @@ class IncidentLog:
             if self._latest and ("Original " in line or "following error" in self.last_line):
                 self._link = _CHILD
             self._traceback = Traceback(line, self.last_line)
-            for part in unfolded(line):
+            for part in tracebacks.unfolded(line):
                 self.read(part, at)
         elif 'File "' in line and not (self._traceback or self._message):
             self._traceback = Traceback(line, self.last_line)
             self._traceback.read(line)
         elif not (self._traceback and self._read_traceback(self._traceback, line)):
             self._read_line(line)
-            if (
-                self.incidents
-                and line.count("-w-") == 1
-                and (host := re.search(_BLAMED_HOST, line))
-            ):
+            names_a_host = self.incidents and line.count("-w-") == 1
+            if names_a_host and (host := re.search(_BLAMED_HOST, line)):
                 self.blamed_host = host[1]
         self.last_line = line
 
@@ -105,7 +95,7 @@ class IncidentLog:
         return self._traceback is not None and self._traceback.has_header
 
     def _extend_last(self) -> None:
-        """Neither the stack under a log line nor wandb's farewell makes the line any older."""
+        """Keep the last incident recent past its own stack, or wandb's closing lines."""
         last = self.incidents[-1] if self.incidents else None
         if last and last is not self._message and last.position == self.position - 1:
             last.position = self.position
@@ -133,7 +123,8 @@ class IncidentLog:
         hits = find(words, in_error=named or marked or self._message is not None)
         if self._message and self._continues(self._message, line, hits):
             return
-        raised = exception_in(line) if named or (marked and ".errors." in line) else None
+        may_raise = named or (marked and ".errors." in line)
+        raised = tracebacks.exception_in(line) if may_raise else None
         if hits and hits[0].rule is rules.HARMLESS and not raised:
             return
         if raised or hits or marked:
@@ -217,7 +208,7 @@ class IncidentLog:
                 self.incidents.remove(self._most_expendable())
 
     def _most_expendable(self) -> Incident:
-        """The oldest warning or repeat. The first of each rule stays, since causes come first."""
+        """Pick the oldest warning or repeat. The first of each rule stays: causes come first."""
         seen = set()
         for incident in self.incidents:
             key = (incident.rule.title, incident.rule.action, incident.level)
@@ -230,7 +221,7 @@ class IncidentLog:
 def _severity(
     rule: rules.Rule, level: text.Level, retried: bool, relayed: bool, remark: bool
 ) -> text.Level:
-    """How serious a line is, given the level that it was logged at."""
+    """Return how serious a line is, given the level that it was logged at."""
     if level == "fatal" or (rule is rules.CRASHED and level in ("", "error")):
         return "fatal"
     if relayed and rule is rules.DEVICE_MEMORY and not retried:
@@ -247,6 +238,6 @@ def _says_error(line: str) -> bool:
 
 
 def _has_long_messages(incident: Incident) -> bool:
-    """What follows an ordinary exception's one line is someone else's output."""
+    """Whether its message may go on. What follows an ordinary one is someone else's output."""
     ordinary = incident.rule.kind == "user_error" and not incident.detail.endswith((":", "{", "."))
     return not ordinary or incident.exception in _TENSORFLOWS

@@ -44,7 +44,7 @@ def words_of(text: str) -> list[bytes]:
 
 
 def find(words: list[bytes], *, in_error: bool = True) -> list[Hit]:
-    """The rules that the words show, the best first."""
+    """Return the rules that the words show, the best first."""
     found = _find(words, False)
     return sorted(found + _find(words, True)) if in_error else found
 
@@ -87,7 +87,7 @@ def without_mentions(hits: list[Hit], line: str, *, grave: bool) -> list[Hit]:
 
 @cache
 def _index(needs_error: bool) -> dict[bytes, list[tuple[Hit, bytes]]]:
-    """Phrases under their rarest word. A healthy run may never need those of errors."""
+    """File phrases under their rarest word. A healthy run may never need those of errors."""
     index: dict[bytes, list[tuple[Hit, bytes]]] = {}
     for rank, rule in enumerate(rules.RANKED):
         hit = Hit(rank, rule, needs_error)
@@ -105,7 +105,7 @@ def _keys(needs_error: bool) -> frozenset[bytes]:
 
 @cache
 def _parsed(key: bytes, needs_error: bool) -> list[tuple[Hit, _Run, list[_Run]]]:
-    """The phrases under a word, each with the words that it needs and its runs."""
+    """Return the phrases under a word, each with the words that it needs and its runs."""
     parsed = []
     for hit, phrase in _index(needs_error)[key]:
         runs = [[word.split(b"/") for word in run.split()] for run in phrase.split(b"*")]
@@ -123,7 +123,7 @@ def _has_in_order(words: list[bytes], runs: list[_Run]) -> bool:
 
 
 def _end_of(run: _Run, line: list[bytes], start: int) -> int:
-    """Where the first match from `start` on ends, or 0."""
+    """Return where the first match from `start` on ends, or 0."""
     for at in range(start, len(line) - len(run) + 1):
         for offset, choice in enumerate(run):
             word = line[at + offset]

@@ -14,7 +14,7 @@ from tpudeck_agent.diagnosis.verdict import WorkerResult
 from tpudeck_agent.steps import Reading
 
 _MAX_REDRAWS = 4
-_LAST_WORDS = 10  # lines that a shell or a logger may print after a crash
+_LINES_AFTER_CRASH = 10  # lines that a shell or a logger may print after a crash
 # How bash reports that a signal has ended one of its commands.
 _DIED = re.compile(r": line \d+: +\d+ (Segmentation fault|Abort|Bus error|Illegal instr|Killed)")
 
@@ -32,7 +32,7 @@ class FailureReader:
         self._died: tuple[str, int] | None = None  # how and where in the log, since the last step
 
     def feed(self, line: str, at: float | None = None, reading: Reading | None = None) -> None:
-        """`at` is the host's time, if known; `reading` is what a StepReader made of the line."""
+        """Take in a line, with the host's time if known, and what a StepReader made of it."""
         drawings = line.rsplit("\r", _MAX_REDRAWS)[-_MAX_REDRAWS:] if "\r" in line else [line]
         if reading:
             self._progress(reading, line)
@@ -56,12 +56,12 @@ class FailureReader:
 
     @property
     def fatal(self) -> bool:
-        """Its log ends in something after which a trainer does not go on."""
+        """Whether its log ends in something after which a trainer does not go on."""
         log = self._log
         return any(
             incident.level == "fatal"
             and not incident.steps_since
-            and log.position - incident.position <= _LAST_WORDS
+            and log.position - incident.position <= _LINES_AFTER_CRASH
             for incident in log.incidents
         )
 
@@ -75,7 +75,7 @@ class FailureReader:
         raised: bool = False,
         by_epoch: bool = False,
     ) -> WorkerResult:
-        """How its attempt has gone so far.
+        """Return how its attempt has gone so far.
 
         `code` is the exit status, negative or 128+N for a signal. `stopped` says that tpudeck
         signalled it, and `oom_killed` that the kernel's OOM counter rose (None if unknown).
@@ -100,19 +100,19 @@ class FailureReader:
         if not cause or (result.succeeded and cause.rule.kind != "nan"):
             return result
         rule, summary, incident = cause
-        # A rule that is not the incident's own has been doubted.
+        # A rule that is not the incident's own has been weakened.
         suspected = incident is not None and incident.suspected and rule is incident.rule
         if incident:
             stepped, saved = self._log.under_way, self._saved is not None
             title, rule = rule.title, revised(rule, incident.detail, stepped=stepped, saved=saved)
             summary = rule.title + summary.removeprefix(title) if rule.title != title else summary
-        last_words = (result.last_line,) if result.last_line else ()
+        last_line = (result.last_line,) if result.last_line else ()
         return replace(
             result,
             standing=rule.strength,
             kind=rule.kind,
             summary=one_line(summary),
-            evidence=tuple(incident.evidence) if incident else last_words,
+            evidence=tuple(incident.evidence) if incident else last_line,
             action=rule.action,
             advice=rule.advice,
             at=incident.at if incident else None,
@@ -155,14 +155,14 @@ class FailureReader:
 
     def _has_died(self, ending: Ending) -> bool:
         """Whether the log ends in bash's word that a signal ended the trainer."""
-        if not self._died or self._log.position - self._died[1] > _LAST_WORDS:
+        if not self._died or self._log.position - self._died[1] > _LINES_AFTER_CRASH:
             return False
         # A script also ends its helpers with SIGKILL, once the trainer has finished.
         unfinished = self._total is not None and not self._is_at_the_end()
         return self._died[0] != "Killed" or unfinished or bool(ending.oom_killed)
 
     def _succeeded(self, ending: Ending) -> bool:
-        """The log can overrule a status of 0, and stands in only for one that is not known."""
+        """Whether it succeeded. The log can overrule a status of 0, or replace an unknown one."""
         log = self._log
         if not ending.exited or ending.code:
             return False

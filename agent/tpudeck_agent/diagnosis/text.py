@@ -64,7 +64,7 @@ def level_of(line: str) -> Level:
 
 
 def looks_troubled(line: str, words: list[bytes]) -> bool:
-    """A quick test that every error line passes, and few others."""
+    """Whether it may be an error. This is quick, and every error line passes it."""
     return (
         not _TROUBLE.isdisjoint(words)
         or ": E " in line
@@ -75,19 +75,19 @@ def looks_troubled(line: str, words: list[bytes]) -> bool:
 
 
 def relays_failure(line: str) -> bool:
-    """Native code passes a failure on like this, at any log level or none."""
+    """Whether native code passes a failure on in it, at any log level or none."""
     return any(mark in line for mark in _RELAYED) or bool(re.search(_STATUS_LINE, line[:300]))
 
 
 def after_bar(line: str) -> str:
-    """A progress bar has no newline, so the next thing printed lands on its end."""
+    """Return what was printed onto the end of a progress bar, which has no newline."""
     if "%|" in line and (end := line.find("]", line.find("%|"))) >= 0:
         return line[end + 1 :].strip()
     return ""
 
 
 def logged_at(line: str) -> float | None:
-    """Seconds into a year of 31-day months: glog prints no year, and only the order matters."""
+    """Return its time in a year of 31-day months. glog prints no year, and only order matters."""
     found = _TIME.search(line, 0, 120)
     if not found or found[1] == "00":
         return None

@@ -1,9 +1,12 @@
-"""Follow Python's tracebacks through launcher prefixes, notebooks and interleaved lines."""
+"""Follow Python's tracebacks, and work out from their frames whose code raised, and during what.
+
+They may come through launcher prefixes or notebooks, or be interleaved with other lines.
+"""
 
 import re
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from tpudeck_agent.diagnosis.origin import Origin
 from tpudeck_agent.diagnosis.text import Level, level_of
 
 HEADER = "Traceback (most recent call last)"
@@ -31,6 +34,79 @@ _THREAD = re.compile(r"Exception in thread|exception was never retrieved")
 _COMPLAINT = re.compile(r"(?i)fail|error|exception|could not|caught")
 # A caught exception's traceback starts where it was caught; an uncaught one's at the very top.
 _OUTERMOST = ("<module>", "_run_module_as_main", "main", "_bootstrap", "_start_fn", "_mp_start_fn")
+# Packages whose only job is to talk to a service.
+CLIENTS = re.compile(
+    r"(?:wandb|mlflow|neptune|comet_ml|clearml|huggingface_hub|hf_xet|hf_transfer|kagglehub"
+    r"|gcsfs|s3fs|fsspec|botocore|boto3|requests|urllib3|httpx|httpcore|httplib2|aiohttp"
+    r"|googleapiclient|google[./](?:auth|oauth2|cloud|api_core|resumable_media))[./]"
+)
+# Each of these is matched against "PATH FUNCTION".
+_CHECKPOINT_LIBRARY = re.compile(
+    r"orbax/checkpoint/|(?:torch|flax)/serialization|training/saver\.py|distributed/checkpoint/"
+    r"|python/checkpoint/|/checkpoint(?:s|er|ing)\.py|(?:array|tensorstore)_serialization"
+)
+_TRANSFER = re.compile(r"save|load|restore|serializ|commit|finaliz|finished|write|read|handler")
+_CHECKPOINT_FUNCTION = re.compile(
+    r" _?(?:load|reload|restore|save)(?:_from)?_(?:checkpoint|ckpt|state_dict|weights|params)$"
+)
+_COMPILER = re.compile(
+    r"jax/(?:_src/|experimental/)?(?:pallas/|mosaic/|tpu_custom_call|interpreters/mlir)"
+    r"| (?:trace_to_\w*jaxpr\w*|backend_compile\w*|abstract_eval)$"
+)
+_COORDINATOR = re.compile(r"ray/|torch/distributed/|jax/_src/(?:distributed|clusters|xla_bridge)")
+_LOADER = re.compile(
+    r"/(?:grain|array_record|datasets|tensorflow_datasets|webdataset|seqio|data)/"
+    r"|/\w*(?:dataset|data_?loader|parallel_loader|input_pipeline)\w*(?:\.py |/)"
+)
+
+
+@dataclass
+class Origin:
+    """What the frames so far have shown, from the outermost in."""
+
+    in_module: bool = False  # the module that is being run has been passed
+    own_package: str = ""  # the installed package of that module
+    library: bool = False  # the innermost frame, Python's own aside, is not the program's
+    client: bool = False  # it is a service's client
+    coordinating: bool = False  # it is one that joins hosts together
+    importing: bool = False  # an installed package failed as it was being imported
+    between_processes: bool = False  # it came from a pipe to another process of this host
+    checkpointing: bool = False
+    compiling: bool = False  # or tracing
+    loading_data: bool = False
+
+    def enter(self, path: str, function: str) -> None:
+        _, installed, module = path.rpartition("-packages/")
+        package, importing = module.partition("/")[0], function == "<module>"
+        if installed:
+            # The outermost module is the one being run, wherever it is installed.
+            if importing and not self.in_module:
+                self.own_package = package
+            self.library = package != self.own_package
+            self.client = bool(CLIENTS.match(module))
+            self.coordinating = bool(_COORDINATOR.match(module))
+            self.importing |= importing and self.in_module
+        elif "/lib/python" not in path and not path.startswith("<frozen"):
+            self.library = self.client = self.coordinating = self.importing = False
+        self.in_module |= importing
+        self.between_processes = not installed and "/multiprocessing/" in path
+        if not importing:
+            self.checkpointing = self.checkpointing or _moves_checkpoint(f"{path} {function}")
+            self.compiling = self.compiling or bool(_COMPILER.search(f"{path} {function}"))
+            self.loading_data = self.loading_data or _loads_data(module, function)
+
+
+def _moves_checkpoint(where: str) -> bool:
+    """Whether the frame saves or restores one. Setting up a checkpoint library does neither."""
+    if library := _CHECKPOINT_LIBRARY.search(where):
+        return _TRANSFER.search(where, library.start()) is not None
+    return _CHECKPOINT_FUNCTION.search(where) is not None
+
+
+def _loads_data(path: str, function: str) -> bool:
+    # The folders far above a program, such as /data/, say nothing about it.
+    near = "/".join(path.split("/")[-2:]) if path.startswith("/") else path
+    return _LOADER.search(f"/{near} {function}") is not None
 
 
 class Raised(NamedTuple):
@@ -44,7 +120,7 @@ class Raised(NamedTuple):
 
 
 def exception_in(line: str) -> Raised | None:
-    """An exception on a line of its own, as in an excerpt or a log message."""
+    """Find an exception on a line of its own, as in an excerpt or a log message."""
     found = _NAMED_CLASS.search(line, 0, 600)
     if not found or "except " in line[: found.start()]:
         return None
@@ -52,7 +128,7 @@ def exception_in(line: str) -> Raised | None:
 
 
 def unfolded(line: str) -> list[str]:
-    """The rest of a traceback that a log collector has put on its header's line."""
+    """Return the rest of a traceback that a log collector has put on its header's line."""
     rest = line.partition(HEADER)[2].replace(HEADER, "")
     if "\\n" in rest:
         return [part for part in rest.replace('\\"', '"').split("\\n")[1:] if part.strip()]
@@ -77,7 +153,7 @@ class Traceback:
         self.strays = 0  # lines since the last frame that are no part of it
 
     def read(self, line: str) -> Raised | bool:
-        """The exception if this line has it; else whether the line is part of the traceback."""
+        """Return the exception if this line has it, and else whether it is in the traceback."""
         if frame := _FRAME.search(line):
             self._margin = max(0, frame.start() - 2)
             self._indented = self.has_header and line.startswith("  File", self._margin)

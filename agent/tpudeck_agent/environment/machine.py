@@ -15,7 +15,7 @@ _GOOGLE, _NVIDIA = "0x1ae0", "0x10de"
 # The vendor alone proves nothing: any Compute Engine VM has Google's disks and network cards.
 _TPU_CHIPS = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
 _APT_LOCKS = "/var/lib/dpkg/lock-frontend:/var/lib/dpkg/lock:/var/lib/apt/lists/lock"
-_APT_PATIENCE = 1200
+_APT_TIMEOUT = 1200
 _APT_SETTING = "/etc/apt/apt.conf.d/80tpudeck"
 
 
@@ -48,16 +48,16 @@ def wait_for_apt() -> None:
     if os.path.isdir(os.path.dirname(_APT_SETTING)) and not os.path.exists(_APT_SETTING):
         # The upgrade lets go between its steps, so apt itself has to be patient as well.
         with contextlib.suppress(OSError):
-            setting = f'DPkg::Lock::Timeout "{_APT_PATIENCE}";\n'.encode()
+            setting = f'DPkg::Lock::Timeout "{_APT_TIMEOUT}";\n'.encode()
             subprocess.run(["sudo", "-n", "tee", _APT_SETTING], input=setting, capture_output=True)
-    deadline, told = time.monotonic() + _APT_PATIENCE, ""
+    deadline, told = time.monotonic() + _APT_TIMEOUT, ""
     while holder := _apt_holder():
         if holder != told:
             say(f"waiting for the apt lock, which process {holder} holds")
             told = holder
         if time.monotonic() > deadline:
             raise Failed(
-                f"Process {holder} has held the apt lock for {_APT_PATIENCE // 60} minutes."
+                f"Process {holder} has held the apt lock for {_APT_TIMEOUT // 60} minutes."
                 " See what it is doing with `tpudeck ssh`, and try again."
             )
         time.sleep(0.5)

@@ -64,7 +64,7 @@ def _installed(venv: Venv) -> dict[str, str]:
 
 
 def _has_own_pip() -> bool:
-    """From Ubuntu 24.04 on, the host's Python takes no packages from pip."""
+    """Whether the host's Python takes packages from pip. From Ubuntu 24.04 on, it does not."""
     marker = Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
     managed = sys.prefix == sys.base_prefix and marker.exists()
     return not managed and importlib.util.find_spec("pip") is not None

@@ -189,10 +189,8 @@ def install(venv: Venv, facts: dict[str, Any], indexes: list[str]) -> list[str]:
         _try_itself(venv)
         return indexes
     declared = names[0] in ("pyproject.toml", *LOCKS)
-    package = [
-        *(itself or (["-r", "pyproject.toml", *with_extras] if declared else [])),
-        *with_groups,
-    ]
+    package = itself or (["-r", "pyproject.toml", *with_extras] if declared else [])
+    package = [*package, *with_groups]
     if files and package and any(map(_MAIN_INDEX.match, indexes)):
         # That index is for the file's packages, and would hide PyPI from the project's own.
         venv.install(*files)

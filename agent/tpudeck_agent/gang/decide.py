@@ -4,11 +4,11 @@ One rule keeps attempts from overlapping: an attempt is ordered only after every
 the order to stop the last one and has reported that nothing of it is left.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from tpudeck_agent.gang import outcome, warnings
 from tpudeck_agent.gang.plan import (
+    ABSENT_AFTER,
     CRASH_GRACE,
     NOTICE_GRACE,
     SAVE_GRACE,
@@ -21,22 +21,46 @@ from tpudeck_agent.protocol.exits import describe_exit
 from tpudeck_agent.protocol.wire import CAPPED, ENDED, Assessment, Assignment, Order, Phase, Report
 
 
+class Leader:
+    """What worker 0 has heard from the gang. It is rebuilt from heartbeats after a restart."""
+
+    def __init__(self, run: Assignment, now: float) -> None:
+        self._reports: dict[int, Report] = {}
+        self._heard_at = dict.fromkeys(range(len(run.peers)), now)
+        self._serial, self._since = 0, now
+
+    def add(self, report: Report, now: float) -> bool:
+        """Take in a worker's report, and return whether it was news."""
+        known = self._reports.get(report.worker)
+        known = known if known and known.disk == report.disk else None
+        if report.worker not in self._heard_at or (known and report.tick < known.tick):
+            return False
+        self._heard_at[report.worker] = now
+        if known and report.tick == known.tick:
+            return False
+        self._reports.pop(report.worker, None)  # keep them in the order of their arrival
+        self._reports[report.worker] = report
+        return True
+
+    def present(self, now: float) -> list[Report]:
+        return [r for r in self._reports.values() if now - self._heard_at[r.worker] < ABSENT_AFTER]
+
+    def decide(self, run: Assignment, plan: Plan, now: float) -> Plan:
+        if plan.order.serial != self._serial:
+            self._serial, self._since = plan.order.serial, now
+        silence = {worker: now - at for worker, at in self._heard_at.items()}
+        return decide(run, plan, GangView(plan.order, self._reports, silence, now - self._since))
+
+
 def initial_plan(run: Assignment) -> Plan:
     phase: Phase = "waiting" if run.watches(run.first_attempt) else "setup"
-    order = Order(1, phase, run.first_attempt - 1, run.epoch, past=run.past)
+    order = Order(run.first_serial, phase, run.first_attempt - 1, run.epoch, past=run.past)
     if run.stopped:  # hosts that only keep an ended run's budget add no ending to its history
         order = replace(order, phase="stopped", reason="it was stopped on request")
     return Plan(order, Assessment(run.past), best_step=run.past.step)
 
 
-def decide(
-    run: Assignment,
-    plan: Plan,
-    reports: Mapping[int, Report],
-    silence: Mapping[int, float],
-    elapsed: float,
-) -> Plan:
-    gang = GangView(plan.order, reports, silence, elapsed)
+def decide(run: Assignment, plan: Plan, gang: GangView) -> Plan:
     noted = _with_progress(plan, gang)
     decided = _transition(run, noted, gang)
     if decided.order != plan.order:
@@ -113,8 +137,8 @@ def _is_from_a_lost_leader(report: Report, order: Order) -> bool:
 def _while_running(plan: Plan, gang: GangView) -> Plan | None:
     """Decide what must be decided even when a host is going down."""
     for worker, progress in gang.progress.items():
-        if progress.started_over:  # no SIGTERM, since that would make it save
-            return _stop(plan, gang, "started_over", worker, "it began again from zero", grace=0)
+        if progress.started_over:
+            return _stop(plan, gang, "started_over", worker, "it began again from zero")
     exits = gang.exits(plan.order.serial).values()
     if sum(exit.succeeded for exit in exits) == len(gang.silence):
         return outcome.finished(plan, gang)
@@ -168,14 +192,8 @@ def _without_notice(run: Assignment, plan: Plan, gang: GangView) -> Plan | None:
     return None
 
 
-def _stop(
-    plan: Plan,
-    gang: GangView,
-    sign: Sign,
-    worker: int | None,
-    reason: str,
-    grace: float = CRASH_GRACE,
-) -> Plan:
+def _stop(plan: Plan, gang: GangView, sign: Sign, worker: int | None, reason: str) -> Plan:
     order = plan.order
     trouble = Trouble(sign, worker, order.serial, gang.elapsed, in_setup=order.phase == "setup")
+    grace = 0 if sign == "started_over" else CRASH_GRACE  # a SIGTERM would make that one save
     return replace(plan, trouble=trouble).then("restarting", reason, grace, stacks=sign == "hang")

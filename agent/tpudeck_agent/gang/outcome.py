@@ -22,12 +22,10 @@ def headline(verdict: Verdict) -> str:
 
 def judge_failure(run: Assignment, plan: Plan, trouble: Trouble, gang: GangView) -> Plan:
     """Name the cause once every worker has stopped the job, and fail the run or set a pause."""
-    exits = gang.exits(trouble.job)
     if trouble.sign == "exit" and run.watches(plan.order.attempt):
-        return _take_over(run, plan, trouble, exits, gang)
-    verdict = retry_policy.retry_if_it_started_before(
-        plan, trouble, _verdict(plan, trouble, exits, gang), gang
-    )
+        return _take_over(run, plan, trouble, gang)
+    verdict = _verdict(plan, trouble, gang)
+    verdict = retry_policy.retry_if_it_started_before(plan, trouble, verdict, gang)
     if retry_policy.is_past_the_end(trouble, gang) and verdict.kind != "nan":
         verdict = replace(verdict, summary=f"After its last step: {verdict.summary}")
     plan = replace(retry_policy.count_failure(plan, trouble, gang), trouble=None)
@@ -48,11 +46,9 @@ def _needing_new_hosts(plan: Plan) -> Verdict | None:
     return failure.verdict if failure and needs else None
 
 
-def _take_over(
-    run: Assignment, plan: Plan, trouble: Trouble, exits: dict[int, Exit], gang: GangView
-) -> Plan:
+def _take_over(run: Assignment, plan: Plan, trouble: Trouble, gang: GangView) -> Plan:
     """Judge the end of a watched process by its log, since its exit status cannot be had."""
-    plan = replace(plan, trouble=None)
+    plan, exits = replace(plan, trouble=None), gang.exits(trouble.job)
     first = exits.get(trouble.worker or 0)
     if not (run.command and first and first.code == 0 and not first.interrupted):
         # It was the watcher itself that went. The next one sees whether the process did too.
@@ -63,9 +59,8 @@ def _take_over(
     verdict = diagnosis.conclude({worker: exit.testimony for worker, exit in exits.items()})
     if verdict.kind in ("none", "unknown") and not verdict.evidence:
         verdict = Verdict("unknown", trouble.worker, "The watched process ended", (), "none", "")
-    return _with_failure(
-        plan, replace(verdict, action="restart", advice="Nothing: tpudeck takes over.")
-    )
+    advice = "Nothing: tpudeck takes over."
+    return _with_failure(plan, replace(verdict, action="restart", advice=advice))
 
 
 def _with_failure(plan: Plan, verdict: Verdict) -> Plan:
@@ -77,9 +72,10 @@ def _fail(plan: Plan, verdict: Verdict, grace: float = 0.0) -> Plan:
     return _with_failure(plan, verdict).then("failed", headline(verdict), grace)
 
 
-def _verdict(plan: Plan, trouble: Trouble, exits: dict[int, Exit], gang: GangView) -> Verdict:
+def _verdict(plan: Plan, trouble: Trouble, gang: GangView) -> Verdict:
     if trouble.sign == "started_over":
         return _started_over(plan, trouble, gang)
+    exits = gang.exits(trouble.job)
     verdict = diagnosis.conclude({worker: exit.testimony for worker, exit in exits.items()})
     if trouble.sign == "hang":
         fatal = any(exit.testimony.standing == "cause" for exit in exits.values())
@@ -107,16 +103,11 @@ def _verdict(plan: Plan, trouble: Trouble, exits: dict[int, Exit], gang: GangVie
 
 def _started_over(plan: Plan, trouble: Trouble, gang: GangView) -> Verdict:
     lines = tuple(p.line for worker, p in gang.progress.items() if worker == trouble.worker)
-    return Verdict(
-        "checkpoint",
-        None,
-        f"It had saved step {plan.order.past.saved} but began again from zero, so it was killed"
-        " before it could overwrite that",
-        lines,
-        "stop",
-        "Keep checkpoints in a bucket, under a name that is the same at every attempt."
-        " To start afresh on purpose, launch it as a new run.",
-    )
+    saved = f"It had saved step {plan.order.past.saved} but began again from zero"
+    summary = f"{saved}, so it was killed before it could overwrite that"
+    advice = "Keep checkpoints in a bucket, under a name that is the same at every attempt."
+    advice += " To start afresh on purpose, launch it as a new run."
+    return Verdict("checkpoint", None, summary, lines, "stop", advice)
 
 
 def _hang(trouble: Trouble, exits: dict[int, Exit], gang: GangView) -> Verdict:

@@ -15,8 +15,8 @@ _RELEASE_SECONDS = 2.0  # a trainer that was just killed can take a moment to le
 def pace(run: Assignment, gang: GangView) -> Pace:
     """Return the liveliest worker's pace, since one may print, save or evaluate for all of them."""
     # A silent agent's trainer may be well, and may be the one that shows the progress.
-    patience = max(run.join_timeout, ABSENT_AFTER)
-    awaited = {worker for worker, seconds in gang.silence.items() if seconds < patience}
+    timeout = max(run.join_timeout, ABSENT_AFTER)
+    awaited = {worker for worker, seconds in gang.silence.items() if seconds < timeout}
     if gang.order.phase == "setup":
         awaited -= {report.worker for report in gang.current if report.prepared}
     jobs = _of_this_job(gang)
@@ -102,14 +102,11 @@ def held(gang: GangView) -> Verdict | None:
     holders = sorted((report.worker, report.holder) for report in gang.current if report.holder)
     if not holders:
         return None
-    return Verdict(
-        "device_busy",
-        holders[0][0] if len(holders) == 1 else None,
-        f"The chips are held by {holders[0][1]}",
-        tuple(f"worker {worker}: {holder}" for worker, holder in holders[:8]),
-        "wait",
-        "tpudeck did not start that process and will not end it. End it, and the run starts.",
-    )
+    worker = holders[0][0] if len(holders) == 1 else None
+    summary = f"The chips are held by {holders[0][1]}"
+    evidence = tuple(f"worker {number}: {holder}" for number, holder in holders[:8])
+    advice = "tpudeck did not start that process and will not end it. End it, and the run starts."
+    return Verdict("device_busy", worker, summary, evidence, "wait", advice)
 
 
 def not_finite(gang: GangView) -> Verdict | None:

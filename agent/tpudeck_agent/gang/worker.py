@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tpudeck_agent.gang import decide, outcome, timeline
-from tpudeck_agent.gang.leader import Leader
 from tpudeck_agent.gang.plan import Plan
 from tpudeck_agent.gang.worker_decisions import JobState, Start, Stop, gives_up, next_action
 from tpudeck_agent.protocol import wire
@@ -66,7 +65,7 @@ class Worker:
         self.standing = wire.LimitStatus()
         self.spent: float | None = None
         self._live_at: float | None = None
-        self._leader: Leader | None = None
+        self._leader: decide.Leader | None = None
         self._leader_heard_at: float | None = None  # when a follower last heard the leader
         self._notice_until = float("-inf")
         self._chips: tuple[int, float, str] | None = None  # for which order, when, and who
@@ -81,7 +80,6 @@ class Worker:
             raise ValueError("this host has been given another run since")
         else:
             plan = decide.initial_plan(run) if run.worker == 0 else None
-            plan = plan and replace(plan, order=replace(plan.order, serial=run.first_serial))
             order, prepared = plan.order if plan else None, self._host.is_set_up(run)
             fresh = SavedState(self.memory.life, self.memory.disk, run, order, prepared, plan=plan)
             self._save(**vars(fresh))
@@ -128,9 +126,7 @@ class Worker:
         notice: Notice = "shutdown" if now < self._notice_until else ""
         notice = "preempted" if self.preempted else notice
         prepared, capped = self.memory.prepared, self.standing.capped
-        match next_action(
-            run, order, self.job, prepared=prepared, notice=bool(notice), capped=capped
-        ):
+        match next_action(run, order, self.job, prepared, bool(notice), capped):
             case Start() if order:
                 self._host.start(run, order)
                 self._poll(run, now)
@@ -138,11 +134,10 @@ class Worker:
                 self._host.stop(stop)
         report = self._update_report(run, notice, now)
         if plan := self.memory.plan:
-            self._leader = self._leader or Leader(run, now)
+            self._leader = self._leader or decide.Leader(run, now)
             self._leader.add(report, now)
-            if (
-                decided := self._with_checkpoint(run, plan, self._leader.decide(run, plan, now))
-            ) != plan:
+            decided = self._with_checkpoint(run, plan, self._leader.decide(run, plan, now))
+            if decided != plan:
                 self._save_plan(run, decided, timeline.events(plan, decided, wall_time))
             self._remind_of_bill(run, decided.order, now, wall_time)
         return self.job.unsettled or self.memory is not before

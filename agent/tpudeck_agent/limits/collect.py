@@ -23,12 +23,12 @@ _POLL, _RETRY = 0.25, 15.0
 class Collector(threading.Thread):
     """Copies them in a thread, so that no upload can make the enforcer miss a deadline."""
 
-    def __init__(self, layout: Layout, run: Assignment, guard: SliceLimits, job: int) -> None:
+    def __init__(self, layout: Layout, run: Assignment, limits: SliceLimits, job: int) -> None:
         super().__init__(daemon=True)
-        self._layout, self._run, self._wanted = layout, run, guard.collect
+        self._layout, self._run, self._wanted = layout, run, limits.collect
         self.job, self.trouble = job, ""
         self.finished = self.abandoned = False
-        self.missing = tuple(pattern for pattern in guard.collect if not transfer.matches(pattern))
+        self.missing = tuple(pattern for pattern in limits.collect if not transfer.matches(pattern))
         self._uploaded: set[str] = set()
         self._began = time.monotonic()
 
@@ -47,8 +47,8 @@ class Collector(threading.Thread):
             return True  # nothing ran here, as on hosts that only keep a budget
         receipt = files.read(self._layout.receipt(self._run.run_id))
         came = receipt.get("job") == self.job
-        patience = KEEPER_COPIES_WITHIN if came else KEEPER_COMES_WITHIN
-        overdue = not self._wanted and time.monotonic() - self._began > patience
+        timeout = KEEPER_COPIES_WITHIN if came else KEEPER_COMES_WITHIN
+        overdue = not self._wanted and time.monotonic() - self._began > timeout
         return bool(came and receipt["done"]) or overdue
 
     def _to_bucket(self, depot: BucketAddress) -> bool:

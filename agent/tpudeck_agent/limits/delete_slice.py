@@ -5,31 +5,32 @@ import sys
 
 from tpudeck_agent.cloud import api
 from tpudeck_agent.cloud.api import ApiError
-from tpudeck_agent.limits import instances
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.layout import Layout
 from tpudeck_agent.protocol.wire import Assignment, SliceLimits
 
-_NEEDED = ["tpu.nodes.get", "tpu.nodes.delete"]
+_NODE = ["tpu.nodes.get", "tpu.nodes.delete"]
+_VM = ["compute.instances.get", "compute.instances.delete"]
+_GROUP = ["compute.instanceGroupManagers.get", "compute.instanceGroupManagers.delete"]
 
 
-def target(run: Assignment, guard: SliceLimits) -> str | None:
+def target(run: Assignment, limits: SliceLimits) -> str | None:
     """Return the URL to send DELETE to, or None if the slice is going already.
 
     A node that lists this host's own address, while this host is alive, is this very incarnation.
     """
-    if guard.compute_api:
-        return instances.target(guard)
+    if limits.compute_api:
+        return _vm_or_group_target(limits)
     index = run.worker * run.slices // len(run.peers)
-    name = guard.name if run.slices == 1 else f"{guard.name}-{index}"
-    node = api.call("GET", url := f"{_place(guard)}/nodes/{name}")
+    name = limits.name if run.slices == 1 else f"{limits.name}-{index}"
+    node = api.call("GET", url := f"{_place(limits)}/nodes/{name}")
     addresses = {entry.get("ipAddress") for entry in node.get("networkEndpoints", ())}
     if node.get("state") in ("DELETING", "PREEMPTED", "TERMINATED"):
         return None
     if run.peers[run.worker] not in addresses:
         raise ApiError(409, f"the node called {name} does not list this host")
     if request := node.get("queuedResource", "").rpartition("/")[2]:
-        queued = api.call("GET", whole := f"{_place(guard)}/queuedResources/{request}")
+        queued = api.call("GET", whole := f"{_place(limits)}/queuedResources/{request}")
         specs = queued.get("tpu", {}).get("nodeSpec", [])
         if queued.get("state", {}).get("state") in ("DELETING", "SUSPENDING"):
             return None
@@ -40,39 +41,69 @@ def target(run: Assignment, guard: SliceLimits) -> str | None:
     return url
 
 
-def permission(guard: SliceLimits) -> tuple[bool | None, str]:
+def permission(limits: SliceLimits) -> tuple[bool | None, str]:
     """Return whether this host may delete its slice, None if unknown, and what to do if not."""
-    needed = _NEEDED
+    needed = _NODE
     try:
-        if guard.compute_api:
-            needed = instances.own(guard)[1]
+        if limits.compute_api:
+            needed = _vm_or_group(limits)[1]
         else:
-            name = f"{guard.name}-0" if guard.slices > 1 else guard.name
-            api.call("GET", f"{_place(guard)}/nodes/{name}")
+            name = f"{limits.name}-0" if limits.slices > 1 else limits.name
+            api.call("GET", f"{_place(limits)}/nodes/{name}")
     except ApiError as error:
         if error.lasting:
-            return False, f"{error}. {remedy(guard)}"
-        service = "Compute Engine" if guard.compute_api else "the Cloud TPU API"
+            return False, f"{error}. {remedy(limits)}"
+        service = "Compute Engine" if limits.compute_api else "the Cloud TPU API"
         return None, f"{service} gave {error}"
-    url = f"{guard.iam_api}/v1/projects/{guard.project}:testIamPermissions"
+    url = f"{limits.iam_api}/v1/projects/{limits.project}:testIamPermissions"
     try:
         held = api.call("POST", url, {"permissions": needed}).get("permissions", [])
     except ApiError as error:
         return None, str(error)
     lacking = [name for name in needed if name not in held]
-    return not lacking, f"it lacks {' and '.join(lacking)}. {remedy(guard)}" if lacking else ""
+    return not lacking, f"it lacks {' and '.join(lacking)}. {remedy(limits)}" if lacking else ""
 
 
-def remedy(guard: SliceLimits) -> str:
-    role = "compute.instanceAdmin.v1" if guard.compute_api else "tpu.admin"
+def remedy(limits: SliceLimits) -> str:
+    role = "compute.instanceAdmin.v1" if limits.compute_api else "tpu.admin"
     return (
         "It needs the cloud-platform scope, and: gcloud projects add-iam-policy-binding"
-        f" {guard.project} --member=serviceAccount:{api.account()} --role=roles/{role}"
+        f" {limits.project} --member=serviceAccount:{api.account()} --role=roles/{role}"
     )
 
 
-def _place(guard: SliceLimits) -> str:
-    return f"{guard.tpu_api}/v2/projects/{guard.project}/locations/{api.zone()}"
+def _place(limits: SliceLimits) -> str:
+    return f"{limits.tpu_api}/v2/projects/{limits.project}/locations/{api.zone()}"
+
+
+def _vm_or_group(limits: SliceLimits) -> tuple[str, list[str]]:
+    """Return the URL of a Compute Engine slice, and the permissions that deleting it takes.
+
+    The metadata server tells this host its id. The slice is the VM with that id, or a group that
+    lists it. A namesake has another.
+    """
+    project, own_id = f"{limits.compute_api}/projects/{limits.project}", api.fact("id")
+    vm = api.call("GET", url := f"{project}/zones/{api.zone()}/instances/{api.fact('name')}")
+    if vm.get("id") != own_id:
+        raise ApiError(409, f"the VM called {vm.get('name')} is not this host")
+    if vm["name"] == limits.name:
+        return url, _VM
+    metadata = {item["key"]: item.get("value", "") for item in vm["metadata"].get("items", ())}
+    creator = metadata.get("created-by", "").split("/")[-4:]
+    if creator[2:] == ["instanceGroupManagers", limits.name]:
+        url = f"{project}/{'/'.join(creator)}"
+        for page in api.pages("POST", f"{url}/listManagedInstances"):
+            if any(member.get("id") == own_id for member in page.get("managedInstances", ())):
+                return url, [*_GROUP, *_VM]
+    raise ApiError(409, f"no VM or group called {limits.name} has this host")
+
+
+def _vm_or_group_target(limits: SliceLimits) -> str | None:
+    url = _vm_or_group(limits)[0]
+    found = api.call("GET", url)
+    if "/instances/" in url:
+        return url if found.get("status") == "RUNNING" else None
+    return None if found.get("currentActions", {}).get("deleting") else url
 
 
 def print_permission(_: Layout) -> None:

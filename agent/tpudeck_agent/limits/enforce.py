@@ -15,17 +15,10 @@ from tpudeck_agent.limits.rules import LimitView, Rule
 from tpudeck_agent.protocol import wire
 from tpudeck_agent.protocol.client import LocalClient
 from tpudeck_agent.protocol.layout import Layout
-from tpudeck_agent.protocol.wire import (
-    Assignment,
-    Event,
-    LimitStatus,
-    Order,
-    Report,
-    TeardownSkipped,
-)
+from tpudeck_agent.protocol.wire import Assignment, Event, Order, Report, TeardownSkipped
 from tpudeck_agent.system import chips
 
-_TICK, _EAGER_TICK, _EAGER_FOR = 5.0, 0.5, 60.0
+_TICK, _FAST_TICK, _FAST_FOR = 5.0, 0.5, 60.0
 _DELETE_DELAY = 1.5  # seconds for a watcher to copy the event, and for a notice to leave
 _RETRY_AFTER = 20.0
 _READ_STATUS_EVERY = 10.0
@@ -45,10 +38,10 @@ def main(layout: Layout) -> None:
 class Enforcer:
     def __init__(self, layout: Layout, run: Assignment) -> None:
         assert run.guard
-        self._layout, self._run, self._guard = layout, run, run.guard
+        self._layout, self._run, self._limits = layout, run, run.guard
         self._agent, self._meter = LocalClient(), Meter(layout, run)
         self._rates = list(run.guard.rates.values())
-        self._limits, self._attempt = LimitStatus(), 0
+        self._status, self._attempt = wire.LimitStatus(), 0
         self._collector: Collector | None = None
         self._used = self._live = self._uncapped = self._heard = time.monotonic()
         self._next_try = self._next_reading = 0.0
@@ -66,7 +59,7 @@ class Enforcer:
                 self._warn(view)
             if self._run.worker < 2:  # worker 1 warns if worker 0 is the silent one
                 self._warn_of_silence(view)
-            rule = rules.due(self._run, self._guard, view)
+            rule = rules.due(self._run, self._limits, view)
             if rule and time.monotonic() >= self._next_try:
                 self._delete(rule)
             change, wait = status.change, self._pause(view)
@@ -74,23 +67,23 @@ class Enforcer:
     def _spent(self) -> float | None:
         if len(self._rates) > 1:  # a recovery may have taken the run to another zone
             with contextlib.suppress(ApiError, KeyError):
-                self._rates = [self._guard.rates[api.zone()]]
+                self._rates = [self._limits.rates[api.zone()]]
         if not self._rates:
             return None
-        return self._guard.spent + max(self._rates) * self._meter.seconds() / 3600
+        return self._limits.spent + max(self._rates) * self._meter.seconds() / 3600
 
     def _pause(self, view: LimitView) -> float:
-        if 0 < (view.capped_for or view.ended_for) < _EAGER_FOR:
-            return _EAGER_TICK  # another worker's report does not wake us
-        left = (self._guard.budget or 0) - (self._spent() or 0)
+        if 0 < (view.capped_for or view.ended_for) < _FAST_FOR:
+            return _FAST_TICK  # another worker's report does not wake us
+        left = (self._limits.budget or 0) - (self._spent() or 0)
         rate = max(self._rates, default=0)
         return min(left / rate * 3600, _TICK) if left > 0 and rate else _TICK
 
     def _observe(self, status: wire.Status) -> LimitView:
-        run, guard, order, own = self._run, self._guard, status.order, status.report
+        run, limits, order, own = self._run, self._limits, status.order, status.report
         assert own
         heard = [] if run.worker else self._agent.reports()
-        capped = guard.budget is not None and (self._spent() or 0) >= guard.budget
+        capped = limits.budget is not None and (self._spent() or 0) >= limits.budget
         capped = capped or any(report.standing.capped for report in heard)
         over, unused = rules.is_over(order, own), rules.is_unused(run, order, own)
         now, self._attempt = time.monotonic(), own.attempt
@@ -103,25 +96,19 @@ class Enforcer:
 
         held = unused and bool(chips.holders())
         # Where no chips are found, their use is unknown.
-        if not unused or held or guard.idle is None or not chips.devices() or logins.anyone():
+        if not unused or held or limits.idle is None or not chips.devices() or logins.anyone():
             self._used = now
-        idle = guard.idle is not None and now > self._used and now - self._used >= guard.idle
+        idle = limits.idle is not None and now > self._used and now - self._used >= limits.idle
         secured, missing = self._collect(own.job if (over or capped) and not own.busy else None)
-        standing = LimitStatus(capped, idle, held, secured, missing, budget=guard.budget)
+        standing = wire.LimitStatus(capped, idle, held, secured, missing, budget=limits.budget)
         others = [report for report in heard if report.worker]
-        if guard.teardown and order and over and order.phase != "stopped":
+        if limits.teardown and order and over and order.phase != "stopped":
             reprieve = self._teardown_skipped(order, replace(own, standing=standing), others)
             standing = replace(standing, reprieve=reprieve)
-        self._limits = standing
-        return LimitView(
-            order,
-            replace(own, standing=self._limits),
-            others,
-            leaderless=leaderless,
-            capped_for=now - self._uncapped if capped else None,
-            ended_for=now - self._live,
-            unheard_for=now - self._heard,
-        )
+        self._status, own = standing, replace(own, standing=standing)
+        capped_for = now - self._uncapped if capped else None
+        ended_for, unheard_for = now - self._live, now - self._heard
+        return LimitView(order, own, others, leaderless, capped_for, ended_for, unheard_for)
 
     def _teardown_skipped(
         self, order: Order, own: Report, others: list[Report]
@@ -159,7 +146,7 @@ class Enforcer:
         if (missing := self._meter.done.get(f"secured.{job}")) is not None:
             return job, tuple(missing)
         if self._collector is None:
-            self._collector = Collector(self._layout, self._run, self._guard, job)
+            self._collector = Collector(self._layout, self._run, self._limits, job)
             self._collector.start()
         if self._collector.finished:
             self._meter.mark(f"secured.{job}", self._collector.missing)
@@ -170,30 +157,29 @@ class Enforcer:
         return None, ()
 
     def _warn(self, view: LimitView) -> None:
-        guard, spent, order = self._guard, self._spent() or 0, view.order
-        if guard.budget is not None and spent >= rules.WARN_AT * guard.budget:
-            text = f"{rules.WARN_AT:.0%} of the budget of ${guard.budget:,.2f} is spent"
+        limits, spent, order = self._limits, self._spent() or 0, view.order
+        if limits.budget is not None and spent >= rules.WARN_AT * limits.budget:
+            text = f"{rules.WARN_AT:.0%} of the budget of ${limits.budget:,.2f} is spent"
             self._announce_once("warned", "budget", f"{text}. At the cap the slice is deleted")
         if order and (reprieve := view.own.standing.reprieve):
             text = f"The slice is not torn down, and is still billed: {reprieve.why}"
             self._announce_once(f"kept.{order.serial}", "idle", text)
-        if guard.deletes and "asked" not in self._meter.done:  # no launch could, of a queued slice
-            allowed, why = delete_slice.permission(guard)
+        if limits.deletes and "asked" not in self._meter.done:  # no launch could, of a queued slice
+            allowed, why = delete_slice.permission(limits)
             self._meter.mark("asked")
             if allowed is False:
-                self._announce_once(
-                    "refused", "budget", f"The hosts may not delete the slice: {why}"
-                )
+                text = f"The hosts may not delete the slice: {why}"
+                self._announce_once("refused", "budget", text)
 
     def _warn_of_silence(self, view: LimitView) -> None:
         """Say, with at least half of the wait left, that the slice is to go without a worker."""
-        run, guard, order = self._run, self._guard, view.order
+        run, limits, order = self._run, self._limits, view.order
         if not order or not rules.is_unused(run, order, view.own):
             return
-        torn_down = guard.teardown and order.phase != "stopped" and not view.own.standing.reprieve
-        if not torn_down and guard.idle is None:
+        torn_down = limits.teardown and order.phase != "stopped" and not view.own.standing.reprieve
+        if not torn_down and limits.idle is None:
             return
-        limit = rules.silence_limit(run, guard, "teardown" if torn_down else "idle")
+        limit = rules.silence_limit(run, limits, "teardown" if torn_down else "idle")
         silence = min(view.unheard_for, view.ended_for) if torn_down else view.unheard_for
         if silence < min(limit / 2, _SILENCE_WORTH_A_NOTICE):
             return
@@ -211,26 +197,24 @@ class Enforcer:
         kind, because = _EVENTS[rule]
         self._next_try = time.monotonic() + _RETRY_AFTER
         try:
-            if not self._still_due(rule) or not delete_slice.target(self._run, self._guard):
+            if not self._is_still_due(rule) or not delete_slice.target(self._run, self._limits):
                 return
-            self._limits = replace(self._limits, leaving=True)
+            self._status = replace(self._status, leaving=True)
             self._report()
-            self._announce_once(
-                f"leaving.{rule}", kind, f"Deleting the slice: {because}", file=True
-            )
+            text = f"Deleting the slice: {because}"
+            self._announce_once(f"leaving.{rule}", kind, text, to_bucket=True)
             time.sleep(_DELETE_DELAY)
-            if self._still_due(rule) and (url := delete_slice.target(self._run, self._guard)):
+            if self._is_still_due(rule) and (url := delete_slice.target(self._run, self._limits)):
                 api.call("DELETE", url)
         except ApiError as error:
             print(f"could not delete the slice: {error}", file=sys.stderr)
             if error.lasting:
                 text = f"The slice could not be deleted, and is still billed: {error}"
-                fix = f". {delete_slice.remedy(self._guard)}" if error.status == 403 else ""
-                self._announce_once(
-                    "undeleted", "budget" if rule == "budget" else "idle", text + fix
-                )
+                fix = f". {delete_slice.remedy(self._limits)}" if error.status == 403 else ""
+                kind = "budget" if rule == "budget" else "idle"
+                self._announce_once("undeleted", kind, text + fix)
 
-    def _still_due(self, rule: Rule) -> bool:
+    def _is_still_due(self, rule: Rule) -> bool:
         status = self._agent.status()
         if status.run_id != self._run.run_id or status.order is None:
             return status.run_id == self._run.run_id and rule == "budget"
@@ -243,20 +227,19 @@ class Enforcer:
                 return False
             if rule == "teardown" and orders["stopped"]:
                 return False
-        return rules.due(self._run, self._guard, self._observe(status)) == rule
+        return rules.due(self._run, self._limits, self._observe(status)) == rule
 
-    def _announce_once(self, key: str, kind: str, text: str, file: bool = False) -> None:
+    def _announce_once(self, key: str, kind: str, text: str, to_bucket: bool = False) -> None:
         if key in self._meter.done:
             return
         run, name = self._run, f"{self._run.incarnation}.{self._run.worker}.{key}"
         event = Event(name, kind, text, self._attempt, time.time(), by=f"worker {run.worker}")
         self._report(event)
         self._meter.mark(key)
-        if run.depot and (file or run.worker):  # only the leader's timeline is uploaded
+        if run.depot and (to_bucket or run.worker):  # only the leader's timeline is uploaded
             with contextlib.suppress(*ERRORS):
                 RunBucket(run).put(f"events/{run.run_id}/{name}", wire.encode(event))
 
     def _report(self, event: Event | None = None) -> None:
-        print(
-            wire.encode(wire.LimitReport(self._limits, self._spent(), event)).decode(), flush=True
-        )
+        report = wire.LimitReport(self._status, self._spent(), event)
+        print(wire.encode(report).decode(), flush=True)

@@ -4,14 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tpudeck_agent.protocol.wire import (
-    ENDED,
-    Assignment,
-    Order,
-    Report,
-    SliceLimits,
-    TeardownSkipped,
-)
+from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.wire import Assignment, Order, Report, SliceLimits, TeardownSkipped
 
 WARN_AT = 0.8
 COLLECT_SECONDS = 300.0  # past the cap and the save, logs and files may cost this much more
@@ -36,7 +30,7 @@ class LimitView:
 
 def is_over(order: Order | None, own: Report) -> bool:
     """Whether the run has ended, with no restart on its way."""
-    return order is not None and order.phase in ENDED and own.epoch <= order.epoch
+    return order is not None and order.phase in wire.ENDED and own.epoch <= order.epoch
 
 
 def is_unused(run: Assignment, order: Order | None, own: Report) -> bool:
@@ -46,39 +40,40 @@ def is_unused(run: Assignment, order: Order | None, own: Report) -> bool:
     return is_over(order, own) and not own.busy
 
 
-def due(run: Assignment, guard: SliceLimits, view: LimitView) -> Rule | None:
+def due(run: Assignment, limits: SliceLimits, view: LimitView) -> Rule | None:
     order, heard = view.order, [view.own, *view.others]
     everyone = len(heard) == len(run.peers)
     over = all(is_over(order, report) for report in heard)
     safe = all(not report.busy and report.standing.secured == report.job for report in heard)
     if view.capped_for is not None:
-        past_the_save = view.capped_for - guard.grace - _turn(run)
+        past_the_save = view.capped_for - limits.grace - _turn(run)
         # With a worker unheard there is no word to wait for, unless it may be uploading files.
-        unheard = not everyone and (view.leaderless or not run.worker) and not guard.collect
+        unheard = not everyone and (view.leaderless or not run.worker) and not limits.collect
         ready = (everyone and over and safe) or (unheard and safe and past_the_save >= 0)
         return "budget" if ready or past_the_save >= COLLECT_SECONDS else None
     if run.worker and not view.leaderless:
         return None
-    blocked = order is not None and bool(obstacle(order, heard, everyone))
-    if guard.teardown and order and over and safe and order.phase != "stopped":
-        waited = min(view.ended_for, view.unheard_for) >= silence_limit(run, guard, "teardown")
+    held = any(report.standing.held for report in heard)
+    blocked = order and (held or (everyone and missing_paths(order, heard)))
+    if limits.teardown and order and over and safe and order.phase != "stopped":
+        waited = min(view.ended_for, view.unheard_for) >= silence_limit(run, limits, "teardown")
         if (everyone or waited) and not blocked and not teardown_skipped(order, heard):
             return "teardown"
-    if guard.idle is not None and all(report.standing.idle for report in heard):
-        waited = view.unheard_for >= silence_limit(run, guard, "idle")
-        if (everyone or waited) and (not guard.collect or (safe and not blocked)):
+    if limits.idle is not None and all(report.standing.idle for report in heard):
+        waited = view.unheard_for >= silence_limit(run, limits, "idle")
+        if (everyone or waited) and (not limits.collect or (safe and not blocked)):
             return "idle"
     return None
 
 
-def silence_limit(run: Assignment, guard: SliceLimits, rule: Rule) -> float:
+def silence_limit(run: Assignment, limits: SliceLimits, rule: Rule) -> float:
     """Return the seconds of unbroken silence after which that rule goes on without a worker.
 
     The wait is the whole join timeout where the worker may hold files, or be in use.
     """
     if rule == "idle":
-        return max(run.join_timeout, guard.idle or 0) + _turn(run)
-    longest = run.join_timeout if guard.collect else ABSENCE_SECONDS
+        return max(run.join_timeout, limits.idle or 0) + _turn(run)
+    longest = run.join_timeout if limits.collect else ABSENCE_SECONDS
     return min(run.join_timeout, longest) + _turn(run)
 
 
@@ -99,13 +94,6 @@ def teardown_skipped(order: Order, reports: Sequence[Report]) -> TeardownSkipped
             why = f"another process held the chips of worker {report.worker} after the run"
             return TeardownSkipped(order.epoch, why)
     return None
-
-
-def obstacle(order: Order, heard: Sequence[Report], everyone: bool) -> str:
-    """Say why a slice whose run is over must stay all the same."""
-    if held := [report.worker for report in heard if report.standing.held]:
-        return f"another process holds the chips of worker {held[0]}"
-    return missing_paths(order, heard) if everyone else ""
 
 
 def missing_paths(order: Order, everyone: Sequence[Report]) -> str:

@@ -1,4 +1,4 @@
-"""A web server on this host's loopback that outlives the connection that started it."""
+"""Run a web server on this host's loopback that outlives the connection that started it."""
 
 import contextlib
 import importlib.util
@@ -73,7 +73,7 @@ class Server:
         raise Failed(f"{self.name} did not start. Its log, {self._log}, ends:\n{said}")
 
     def stop(self) -> bool:
-        """Returns whether it was running."""
+        """Stop it, and return whether it was running."""
         if not (server := self.running()):
             return False
         deadline = time.monotonic() + _STOP_SECONDS

@@ -1,4 +1,4 @@
-"""TensorBoard, behind a token. It holds nothing of the user's, so another folder replaces it."""
+"""Start TensorBoard behind a token. It holds no work, so one for another folder is replaced."""
 
 import contextlib
 import http.client
@@ -62,13 +62,13 @@ def start(address: str, logdir: str) -> dict[str, Any]:
         options = f"--logdir={logdir}", f"--host={address}", "--load_fast=false"
         variables = {"TPUDECK_LOGDIR": logdir, "TPUDECK_TOKEN": token}
         port = server.start([python, "-c", _START, *options], address, variables)
-        if _refuses_strangers(address, port):
+        if _requires_token(address, port):
             return {"port": port, "token": token}
         server.stop()
         raise Failed("This TensorBoard did not ask for its token, so it was stopped. Report this.")
 
 
-def _refuses_strangers(address: str, port: int) -> bool:
+def _requires_token(address: str, port: int) -> bool:
     with (
         contextlib.suppress(OSError, http.client.HTTPException),
         contextlib.closing(http.client.HTTPConnection(address, port, timeout=60)) as connection,

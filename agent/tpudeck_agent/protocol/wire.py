@@ -191,9 +191,7 @@ class Order:
     stacks: bool = False  # have Python print its stacks before it is stopped
     past: Past = Past()
     resume_from: int | None = None
-    reprieve: TeardownSkipped | None = (
-        None  # added as it is sent, so followers know that teardown is off
-    )
+    reprieve: TeardownSkipped | None = None  # added as it is sent: teardown is off
 
 
 @dataclass(frozen=True)

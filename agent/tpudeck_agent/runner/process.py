@@ -203,9 +203,7 @@ class Runner:
             processes.kill(-self._group, signal.SIGKILL)
         elif self._kill_at is None:
             processes.kill(-self._group, signal.SIGTERM)
-            processes.kill(
-                -self._group, signal.SIGCONT
-            )  # a frozen process cannot act on the SIGTERM
+            processes.kill(-self._group, signal.SIGCONT)  # or a frozen one could not act on it
         self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace)
 
     def _note(self, text: str) -> None:

@@ -4,7 +4,6 @@ The end of its unit is what kills a job's strays, so it stands by only if the ke
 job has left no process at all. While it does, it holds a lock of its own in place of the job's.
 """
 
-import contextlib
 import fcntl
 import os
 import select
@@ -79,21 +78,6 @@ class Standby:
     def _stamps(self) -> list[tuple[int, int] | None]:
         """Stamp the files whose change would make a new runner differ from this one."""
         return [_stamp(path) for path in (self._layout.current, *_READ_BY_SYSTEMD)]
-
-
-def is_standing_by(layout: Layout) -> bool:
-    try:
-        with open(layout.standby_lock, "rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
-def dismiss(layout: Layout, wakeup: Wakeup) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(layout.standby_lock)
-        wakeup.wake()
 
 
 def _lock(path: str) -> int:

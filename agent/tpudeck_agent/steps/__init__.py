@@ -11,8 +11,7 @@ A new name for a counter, a loss or a rate goes in `names`, with a cue in `reade
 in `bars`, and a new save message in `checkpoints`. `work` reads the lines that hold no step.
 """
 
-from tpudeck_agent.steps.reader import StepReader
+from tpudeck_agent.steps.reader import StepReader, check_pattern
 from tpudeck_agent.steps.reading import Figures, Reading
-from tpudeck_agent.steps.step_pattern import check_pattern
 
 __all__ = ["Figures", "Reading", "StepReader", "check_pattern"]

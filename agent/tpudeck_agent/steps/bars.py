@@ -57,7 +57,7 @@ class Bar:
 
 
 def find_tqdm(text: str) -> Bar | None:
-    """tqdm's own drawing, the line that tqdm_loggable logs in its place, or rich's."""
+    """Parse tqdm's own drawing, the line that tqdm_loggable logs in its place, or rich's."""
     rest = ""
     drawing_end = text.find("| ", text.find("%|") + 2) + 1 if "%|" in text else 0
     if "Progress on:" in text and (found := _LOGGED_TQDM.search(text)):
@@ -93,7 +93,7 @@ def find_tqdm(text: str) -> Bar | None:
 
 
 class KerasBars:
-    """`evaluate` draws the same bar as `fit`, but without an "Epoch" line before it."""
+    """Parses Keras's bars. `evaluate` draws the same as `fit`, with no "Epoch" line before it."""
 
     def __init__(self) -> None:
         self._ended_at: int | None = None
@@ -114,7 +114,7 @@ class KerasBars:
 
 @lru_cache(maxsize=256)
 def _read_label(text: str) -> tuple[Label, str, str]:
-    """What the text before a bar says that it counts, the bar's name, and any logged numbers."""
+    """Return what the text before a bar says that it counts, its name, and any logged numbers."""
     for end in _ENDS_OF_PREFIX:
         prefix, found, rest = text.rpartition(end)
         if found and (end == "Progress on:" or "poch" not in prefix):  # "Epoch [1/9] train"

@@ -74,14 +74,14 @@ class Field:
 
 
 def split(text: str, lower: str) -> tuple[tuple[str, ...], list[str]]:
-    """The pieces of text around the line's numbers, and the numbers."""
+    """Return the pieces of text around the line's numbers, and the numbers."""
     finite = "nan" not in lower and lower.count("inf") == lower.count("info")
     parts = (_FINITE if finite else _ANY).split(text, _MAX_NUMBERS)
     return tuple(parts[::2]), parts[1::2]
 
 
 def outline(gaps: Sequence[str]) -> str:
-    """The line with a mark for each number, a record flattened, and free text cut off."""
+    """Return the line with a mark for each number, a record flattened, and free text cut off."""
     text = _NUMBER.join(gap.replace(_NUMBER, " ").replace(_IGNORED, " ") for gap in gaps)
     if (start := text.find("{")) >= 0:
         text = text[:start] + _flatten(text[start:])
@@ -90,7 +90,7 @@ def outline(gaps: Sequence[str]) -> str:
 
 
 def fields_in(text: str) -> list[Field]:
-    """The numbers of an outline."""
+    """Return a field for each number of an outline."""
     parts = re.split(f"([{_NUMBER}{_IGNORED}])", text)
     found: list[Field] = []
     gap, in_fraction = parts[0], False

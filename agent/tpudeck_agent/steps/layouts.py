@@ -24,7 +24,7 @@ _TOTAL = re.compile(r"^(?:train_)?(?:total|max|num_train)_(?:steps|iters)$")
 
 @dataclass
 class Layout:
-    """Each `int` but the ranks is a place among the line's numbers."""
+    """What one shape of line holds. Each `int` but the ranks is a place among its numbers."""
 
     counter: Field | None = None
     counts: Counts | None = None
@@ -177,7 +177,7 @@ def _find_rate(result: Layout, measured: list[Field]) -> None:
 def _shows_training(
     result: Layout, counter: Field, found: list[Field], measured: list[Field]
 ) -> bool:
-    """A number after the word "step" proves nothing: builds and tutorials have steps too."""
+    """Whether the line shows that it counts training steps. Builds and tutorials have steps too."""
     rewarded = any(names.REWARD.search(n.normal) for n in measured)
     if result.loss is not None and result.loss_rank < 2:
         return True

@@ -75,7 +75,7 @@ def _counts(each: Field, last: str, first: bool) -> Counts | None:
 
 
 def follows_epoch(each: Field) -> bool:
-    """As in "[2, 120] loss: 3.2"."""
+    """Whether it follows an unnamed epoch, as in "[2, 120] loss: 3.2"."""
     return each.context.strip() == "," and each.after.lower().startswith("] loss")
 
 

@@ -14,13 +14,12 @@ class Joiner:
         self.open = False
 
     def feed(self, text: str) -> str | None:
-        """The line, or the record that it completes. None for a line that is held back."""
+        """Return the line, the record that it completes, or None if it is held back."""
         if len(self._parts) > _MAX_LINES:
             self._close("")
         if self._depth:
-            if text.startswith(("'", '"', "}", "]", "dtype=")) or (
-                text[:1].isdigit() and "|" not in text
-            ):
+            is_number = text[:1].isdigit() and "|" not in text
+            if is_number or text.startswith(("'", '"', "}", "]", "dtype=")):
                 self._parts.append(text)
                 self._depth += text.count("{") - text.count("}")
                 return self._close(" ") if self._depth <= 0 else None

@@ -78,13 +78,13 @@ REWARD = re.compile(r"(?<![a-z])(?:rew|rewards?|returns?)(?![a-z]|_(?:scal|weigh
 
 
 def normal(name: str) -> str:
-    """`train/GradNorm` as `train_grad_norm`."""
+    """Respell `train/GradNorm` as `train_grad_norm`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", name)
     return "_".join(re.findall(r"[a-z\d]+", spaced.lower()))
 
 
 def counts(word: str, before: str) -> Counts | None:
-    """What a number counts, given the last word of its name and the word before that."""
+    """Return what a number counts, given the last word of its name and the word before that."""
     if before in _NO_COUNTER_AFTER or not (found := _COUNTER.fullmatch(word)):
         return None
     kind = list(_COUNTERS)[(found.lastindex or 1) - 1]
@@ -95,7 +95,7 @@ def counts(word: str, before: str) -> Counts | None:
 
 
 def loss_rank(name: str) -> int | None:
-    """0 for the loss itself, and more for an average, a part, or a minor part."""
+    """Return 0 for the loss itself, and more for an average, a part, or a minor part."""
     pieces = set(name.split("_"))
     spaced = name.replace("_", " ")
     if _NO_LOSS.search(spaced):

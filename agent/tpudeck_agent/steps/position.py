@@ -8,8 +8,8 @@ from tpudeck_agent.steps.reading import count, number
 from tpudeck_agent.steps.training_bar import TrainingBar
 
 _MAX_SOURCES = 256
-_COUNTER_PATIENCE = 20  # losses under a lesser counter, before it takes the usual one's place
-_LOSS_PATIENCE = 3  # steps without the usual loss, before a lesser one takes its place
+_MAX_COUNTER_MISSES = 20  # losses under a lesser counter, before it takes the usual one's place
+_MAX_LOSS_MISSES = 3  # steps without the usual loss, before a lesser one takes its place
 
 
 class Rank(IntEnum):
@@ -26,13 +26,13 @@ class Position:
         self.rank = Rank.NONE  # of the best counter so far
         self.per_epoch = False
         self._missed = 0  # losses under a lesser counter, since the run's was last printed
-        self._patience = _COUNTER_PATIENCE
+        self._max_missed = _MAX_COUNTER_MISSES
         self._last: dict[str, int] = {}  # the counter of each kind of line
         self._epoch = self._step_in_epoch = 0  # in the last line that had both
         self._spans_epochs: bool | None = None
 
     def classify(self, line: Line, step: int, bar: TrainingBar) -> tuple[Rank, bool, int | None]:
-        """A printed counter's rank, whether it may begin again with each epoch, and its total."""
+        """Return a printed counter's rank, whether it may restart each epoch, and its total."""
         layout, numbers = line.layout, line.numbers
         assert layout.counts
         total = None if layout.total is None else count(numbers[layout.total])
@@ -67,11 +67,11 @@ class Position:
             self._last.clear()
         self._last[source] = step
         if rank is Rank.RUN:
-            self._patience, self._missed = max(self._patience, 3 * self._missed), 0
+            self._max_missed, self._missed = max(self._max_missed, 3 * self._missed), 0
         elif rank is Rank.LOCAL and has_loss:
             self._missed += 1
         # A counter that has fallen silent while another trains on belonged to an earlier stage.
-        if rank < self.rank and (rank is Rank.EPOCH or self._missed <= self._patience):
+        if rank < self.rank and (rank is Rank.EPOCH or self._missed <= self._max_missed):
             return False
         better, worse, self.rank = rank > self.rank, rank < self.rank, rank
         if self.step is not None and step < self.step and not worse:
@@ -96,7 +96,7 @@ class LossChooser:
         self._missed: set[int | None] = set()
 
     def choose(self, line: Line, step: int | None, summary: bool, repeat: bool) -> float | None:
-        """The line's loss, if it is the training loss. A plain one is then taken from its values.
+        """Return the line's loss if it is the training loss. A plain one leaves its values.
 
         A `summary` is an epoch's, where steps are logged too. A `repeat` cannot replace a loss.
         """
@@ -105,7 +105,7 @@ class LossChooser:
         rank, name = layout.loss_rank + summary, layout.loss_name
         if self._rank is not None and rank > self._rank:
             self._missed.add(step)
-            if len(self._missed) <= _LOSS_PATIENCE:
+            if len(self._missed) <= _MAX_LOSS_MISSES:
                 return None
         elif rank == self._rank and step == self._step and (repeat or name != self._name):
             return None

@@ -9,7 +9,6 @@ from tpudeck_agent.steps.layouts import parse
 from tpudeck_agent.steps.multiline import Joiner
 from tpudeck_agent.steps.position import Rank
 from tpudeck_agent.steps.reading import ESCAPE, Figures, Reading, count, number, rate
-from tpudeck_agent.steps.step_pattern import check_pattern
 from tpudeck_agent.steps.tracker import Tracker
 
 _MAX_CHARS = 4096
@@ -38,6 +37,10 @@ _CHECKPOINT_WORDS = ("saved", "finished ", "resum", "restor", "load", "continuin
 _CUES_OF_CHECKPOINTS = ("sav", "res", "load", "wr")  # "res" is in "Progress on:" too
 _CUES = ("loss", "step", "it/", "s/it", "iter", "epoch", "batch", "━", "rew", *_CUES_OF_CHECKPOINTS)
 _CUES_OF_VALUES = ("val", "acc")
+_EXAMPLE = r"'it (?P<step>\d+) cost (?P<loss>\S+)'"
+_GROUPS = ("step", "loss", "throughput")
+# A repeat of nothing but a repeat, such as (\d+)+, takes exponential time on a near miss.
+_REPEATED_REPEAT = r"(?<!\\)\((?:\?:|\?P<\w+>)?(?:\\.|\[[^\]]{1,80}\]|[^\\()])[+*]\)[+*]"
 
 
 class StepReader:
@@ -68,7 +71,7 @@ class StepReader:
         return latest
 
     def pending_values(self) -> list[Figures]:
-        """The numbers that wait for a bar's next drawing, under the step of its last."""
+        """Return the numbers that wait for a bar's next drawing, under the step of its last."""
         return [] if self._last_step is None else list(self._tracker.pending.waiting)
 
     def _drawing(self, raw: str) -> Reading | None:
@@ -181,10 +184,32 @@ class StepReader:
 
 
 def _merge(earlier: Reading | None, later: Reading | None) -> Reading | None:
-    """One reading for two drawings in one line."""
+    """Combine the readings of two drawings in one line."""
     if earlier is None or later is None:
         return earlier or later
     if later.step is None and earlier.step is not None:
         loss = earlier.loss if later.loss is None else later.loss
         return earlier._replace(loss=loss, saved=later.saved, resumed=later.resumed)
     return later._replace(loss=earlier.loss) if later.loss is None else later
+
+
+def check_pattern(pattern: str) -> None:
+    """Raise ValueError, with the cause and the fix, unless a user's `pattern` can read steps."""
+    try:
+        names = re.compile(pattern).groupindex
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(
+            f"The step pattern is not a regular expression: {error}. Write one like {_EXAMPLE}."
+        ) from None
+    if "step" not in names:
+        raise ValueError(f"The step pattern has no group named step. Add one, as in {_EXAMPLE}.")
+    if unknown := [name for name in names if name not in _GROUPS]:
+        raise ValueError(
+            f"The step pattern has a group named {unknown[0]}, which nothing reads. "
+            "Name it step, loss or throughput, or leave it unnamed."
+        )
+    if found := re.search(_REPEATED_REPEAT, pattern):
+        raise ValueError(
+            f"The step pattern repeats a repeat, {found[0]}, which can take hours on one line. "
+            "Remove the last + or *."
+        )

@@ -17,7 +17,7 @@ class Tracker:
         self.position, self.bar, self.pending = Position(), TrainingBar(), PendingValues()
         self.heading: Line | None = None  # a line with a counter, which owns the lines below it
         self._unproved: Line | None = None  # a heading that may yet prove to be a step
-        self._leader: Layout | None = None  # of the last line that gave the step
+        self._step_layout: Layout | None = None  # of the last line that gave the step
         self._indexed = False  # an index such as "[100]" has given the step
         self._estimated = False  # the last loss was an estimate
         self._fractional_epochs = False
@@ -25,17 +25,13 @@ class Tracker:
     def printed(self, line: Line, indented: bool) -> Reading | None:
         heading, layout = self.heading, line.layout
         has_counter = self._has_counter(line)
-        if (
-            heading
-            and layout.terse
-            and not layout.by_trainer
-            and (not has_counter or (indented and _is_listed_under(heading.layout, layout)))
-        ):
+        is_item = heading and indented and _is_listed_under(heading.layout, layout)
+        if heading and layout.terse and not layout.by_trainer and (is_item or not has_counter):
             return self._under(heading, line)
         self.heading = None
         if not has_counter:
             return self._alone(line)
-        if layout.listed and layout is not self._leader and self._is_worked_example(line):
+        if layout.listed and layout is not self._step_layout and self._is_worked_example(line):
             return None
         self.heading = line
         # Only the first estimate awaits a better loss: some trainers print nothing but estimates.
@@ -44,7 +40,7 @@ class Tracker:
             self._evaluation(line, line.values)
         elif layout.training:
             return self._step(line, line)
-        elif self._continues_leader(line):
+        elif self._is_step_counter(line):
             before = self.position.step, self.position.total
             reading = self._step(line, line)
             # More numbers of the same step are left to count as other work.
@@ -56,7 +52,7 @@ class Tracker:
         return None
 
     def drawn(self, bar: Bar, nested: bool, line: Line | None) -> Reading | None:
-        """`line` has the numbers of the bar's label and postfix."""
+        """Take in a bar's drawing. `line` has the numbers of its label and postfix."""
         self.heading = None
         if self.bar.counts_epochs(bar):
             bar.label = "epochs"
@@ -86,7 +82,7 @@ class Tracker:
         return line.step is not None
 
     def _bar_step(self, bar: Bar, line: Line | None) -> Reading | None:
-        """The bar is the training bar, or counts its epochs."""
+        """Take the step from the training bar, or from the bar of its epochs."""
         if bar.step is None:
             return None
         position, of_epochs = self.position, bar.label == "epochs"
@@ -124,22 +120,22 @@ class Tracker:
 
         It is worded unlike the trainer's line, and a trainer's numbers are seldom whole.
         """
-        if self.position.step is None or line.layout == self._leader:
+        if self.position.step is None or line.layout == self._step_layout:
             return False
         shown = line.numbers if line.layout.loss is None else [line.numbers[line.layout.loss]]
         return all(count(each) is not None and "." not in each for each in shown)
 
-    def _continues_leader(self, line: Line) -> bool:
+    def _is_step_counter(self, line: Line) -> bool:
         """Whether a counter with no sign of training is the one that has been giving the step."""
-        layout, leader, counter = line.layout, self._leader, line.layout.counter
-        if leader is None or counter is None:
+        layout, last, counter = line.layout, self._step_layout, line.layout.counter
+        if last is None or counter is None:
             return False
         is_step = self.position.step == count(line.numbers[counter.at])
         if counter.total is None:
             is_index = layout.counts is Counts.INDEX and self._indexed
             return bool(layout.values) and layout.terse and (is_step or is_index)
         same_total = self.position.total == count(line.numbers[counter.total])
-        is_same_counter = same_total and layout.counts is leader.counts
+        is_same_counter = same_total and layout.counts is last.counts
         return is_same_counter or (is_step and layout.counts is Counts.STEPS)
 
     def _hold(self, heading: Line, line: Line) -> None:
@@ -157,7 +153,7 @@ class Tracker:
             self._evaluation(heading, _as_held_out(line.values))
         elif _gives_loss_of(heading.layout, line.layout):
             return self._step(heading, line)
-        elif heading is self._unproved or not (heading.layout.training or self._leader):
+        elif heading is self._unproved or not (heading.layout.training or self._step_layout):
             self._hold(heading, line)
         elif line.layout.loss is None and heading.step == self.position.step:
             self._take(heading.step, line)
@@ -174,7 +170,7 @@ class Tracker:
         adopts = has_loss or (by_trainer and self.position.step is None)
         adopted = self.bar.adopt(by_trainer) if adopts else None
         drawn = self._bar_step(adopted, None) if adopted else None
-        printed = self._leader is not None and self._leader.counts is not Counts.EPOCHS
+        printed = self._step_layout is not None and self._step_layout.counts is not Counts.EPOCHS
         on_bar, bar = self.position.rank is Rank.LOCAL and not printed, self.bar.current
         if is_last and bar:
             bar.ended = True  # though it may have stopped short
@@ -194,20 +190,21 @@ class Tracker:
         return self._reading(loss, pace, "steps/s" if pace else "")
 
     def _step(self, heading: Line, line: Line) -> Reading | None:
-        """The heading's counter is a training step, and the line has numbers of it."""
-        position, step, layout, leader = self.position, heading.step, heading.layout, self._leader
+        """Take the heading's counter as a training step, and the line as its numbers."""
+        position, step = self.position, heading.step
+        layout, last = heading.layout, self._step_layout
         assert step is not None
         rank, per_epoch, total = position.classify(heading, step, self.bar)
         moved = position.offer(step, rank, layout.source, line.layout.loss is not None)
         outranked = rank < position.rank
-        if outranked and leader and leader.counts is layout.counts and step >= (position.step or 0):
+        if outranked and last and last.counts is layout.counts and step >= (position.step or 0):
             position.move(step)  # the same counter, in a line that also names the epoch
             moved, outranked = True, False
         elif moved:
             position.per_epoch = per_epoch
             position.total = None if per_epoch else total or position.total
         if not outranked:
-            self._leader = layout
+            self._step_layout = layout
             self._indexed |= layout.counts is Counts.INDEX
             if rank is Rank.RUN and not self.bar.note_step(step):
                 position.total = total
@@ -216,7 +213,7 @@ class Tracker:
             self._report(at or 0, None, self._unproved.held)
         self._unproved = None
         # At one step, a second kind of line with a plain "loss" has an evaluation's.
-        other = leader is not None and leader.values.keys() != layout.values.keys()
+        other = last is not None and last.values.keys() != layout.values.keys()
         loss = self._take(at, line, outranked and rank is Rank.EPOCH, layout.refers or other)
         if outranked or (not moved and loss is None):
             return None if loss is None else Reading(loss=loss)

@@ -23,7 +23,7 @@ class SeenBar:
 
 
 class TrainingBar:
-    """A bar is the training bar by its label, by a loss in it, or by what is logged beside it."""
+    """Finds the training bar by its label, by a loss in it, or by what is logged beside it."""
 
     def __init__(self) -> None:
         self.planned: set[int] = set()  # the numbers of steps that the settings have named
@@ -35,7 +35,7 @@ class TrainingBar:
         self._awaited = False  # the Trainer has logged, so the next bar is its own
 
     def counts_epochs(self, bar: Bar) -> bool:
-        """The outer bar keeps its length, though a trainer may write other things in its label."""
+        """Whether it is the bar of epochs, which keeps its length though its label may change."""
         if bar.label == "epochs":
             self.epochs, self._epoch_count = True, bar.total
             return True
@@ -83,7 +83,7 @@ class TrainingBar:
         self._candidates.clear()
 
     def adopt(self, by_trainer: bool) -> Bar | None:
-        """A loss was printed without a step, so the open bar is the training bar. Return it."""
+        """Make the open bar the training bar, as a loss came without a step, and return it."""
         if self.current and self.current.is_open():
             return None
         seen = next((s for s in reversed(self._candidates.values()) if s.is_open()), None)
@@ -128,5 +128,5 @@ class TrainingBar:
 
 
 def _may_count(bar: Bar, step: int) -> bool:
-    """A print can come a few steps late, but a bar is never far ahead of it."""
+    """Whether the bar may count that printed step. It is never far ahead of the prints."""
     return (bar.step or 0) <= 1.5 * step + 5 and step <= (bar.total or step) * 1.01

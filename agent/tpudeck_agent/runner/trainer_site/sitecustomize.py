@@ -28,7 +28,7 @@ def _install() -> None:
     sys.excepthook = hook
 
 
-def _give_way() -> None:
+def _load_hidden_one() -> None:
     """Load the `sitecustomize` that this one hides, if there is one."""
     here = os.path.dirname(__file__)
     sys.path[:] = [folder for folder in sys.path if folder != here]
@@ -44,4 +44,4 @@ def _give_way() -> None:
 
 
 if __name__ == "sitecustomize":
-    _give_way()
+    _load_hidden_one()
