@@ -30,7 +30,7 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-async def to_the_end(work: Awaitable[T]) -> T:
+async def uninterrupted(work: Awaitable[T]) -> T:
     """Finish the work before a cancellation takes effect. A second one does not wait."""
     task = asyncio.ensure_future(work)
     try:
@@ -61,13 +61,13 @@ class Backoff:
         self.pause = min(self.pause * self._factor, self._longest)
 
 
-class Breather:
+class Yielder:
     """Gives the event loop a turn every few milliseconds of a long loop, for keys and repaints."""
 
     def __init__(self) -> None:
         self._due = time.monotonic() + _BUSY_SECONDS
 
-    async def breathe(self) -> None:
+    async def yield_if_due(self) -> None:
         if time.monotonic() >= self._due:
             await asyncio.sleep(_BUSY_SECONDS / 2)  # one turn of the loop is too few for a repaint
             self._due = time.monotonic() + _BUSY_SECONDS

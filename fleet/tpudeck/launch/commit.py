@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tpudeck import clock
 from tpudeck.agents import events
 from tpudeck.agents.delivery import SliceLost, unless_lost
-from tpudeck.concurrency import to_the_end
+from tpudeck.concurrency import uninterrupted
 from tpudeck.launch import names, replacing
 from tpudeck.launch.check import Plan
 from tpudeck.launch.hand_over import publish, tell_workers
@@ -28,7 +28,7 @@ async def commit(services: Services, plan: Plan, prepared: Prepared, say: Say) -
     ):
         replaces = await replacing.displace(services, slice, prepared.statuses, plan.may_replace)
         record = _new_record(services, plan, prepared, replaces)
-        await to_the_end(_store(services, record))
+        await uninterrupted(_store(services, record))
     if spec.resume:
         say(f"Continuing the run {record.name}.")
     elif not spec.only_watches:

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from tpudeck.concurrency import Breather
+from tpudeck.concurrency import Yielder
 from tpudeck.logs.archive import Archive
 from tpudeck.logs.pages import Pages, Track
 from tpudeck.model.host_clocks import SECOND
@@ -60,14 +60,14 @@ class _Series:
 
     async def advance(self, pages: Pages, copied: int, enough: int | None = None) -> None:
         """Parse the lines up to `copied`, since the reader needs them in order, with no gap."""
-        until, breather = min(copied, self.track.last), Breather()
+        until, yielder = min(copied, self.track.last), Yielder()
         while self._read < until and (enough is None or len(self.points) < enough):
             entries = await pages.of_journal(self.track.journal, self._read, until)
             for entry in entries:
                 self._take(entry)
                 if len(self.points) == enough:
                     return
-                await breather.breathe()
+                await yielder.yield_if_due()
             if not entries:
                 return
 

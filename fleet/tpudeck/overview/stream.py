@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol, runtime_checkable
 
 from tpudeck.agents.watch import RunWatch
-from tpudeck.concurrency import Breather, cancel
+from tpudeck.concurrency import Yielder, cancel
 from tpudeck.errors import TpudeckError
 from tpudeck.health import sampling
 from tpudeck.model.runs import RunRecord
@@ -136,14 +136,14 @@ class SnapshotStream:
         prices = services.prices
         if self._priced != (priced := (id(prices.rates), prices.tariff, prices.today)):
             self._priced, self._plain = priced, {}
-        breather, views = Breather(), []
+        yielder, views = Yielder(), []
         for entry in entries:
             if entry.slice.workload:
                 news = self._lookout.news(entry.slice, entry.stale_since is None, self.focus)
                 views.append(slice_views.of_workload(services, entry, news))
             else:
                 views.append(await self._view(entry) if entry.record else self._plain_view(entry))
-            await breather.breathe()
+            await yielder.yield_if_due()
         await self._lookout.keep_only(entry.slice for entry in entries if entry.slice.workload)
         self._plain = {view.slice.ref: view for view in views if not view.run}
         landmarks = (

@@ -15,7 +15,7 @@ from tpudeck.cloud.additions import fitted, network_config
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
 from tpudeck.cloud.session import Session
-from tpudeck.concurrency import to_the_end
+from tpudeck.concurrency import uninterrupted
 from tpudeck.errors import (
     CloudError,
     CloudUnavailable,
@@ -233,7 +233,7 @@ async def recreate(
     try:
         await down(services, slice, record, say)
         if once_deleted:
-            await to_the_end(once_deleted())
+            await uninterrupted(once_deleted())
         say(f"Creating {name} again.")
         try:
             return await _create(services, slice.ref, slice.blueprint, lineage, say)

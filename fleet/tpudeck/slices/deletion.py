@@ -8,7 +8,7 @@ from tpudeck.agents.log_copy import catch_up
 from tpudeck.clock import uptime
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
-from tpudeck.concurrency import to_the_end
+from tpudeck.concurrency import uninterrupted
 from tpudeck.errors import (
     CloudUnavailable,
     Conflict,
@@ -46,7 +46,7 @@ async def down(
     sending = postponed = False
     try:
         if record:  # first, so that whatever happens next, no keeper brings it back
-            record = await to_the_end(runs.update(record.id, requests.delete_slice))
+            record = await uninterrupted(runs.update(record.id, requests.delete_slice))
             await catch_up(services, record, logs=record.bucket is None)
             record = await _once_no_keeper_is_asking(services.runs, record, say)
         ref = record.ref if record else slice.ref
@@ -73,7 +73,7 @@ async def down(
             if not (patient and seen):
                 raise
             operation, postponed = None, True
-            await to_the_end(deferred.defer(services, seen, say))
+            await uninterrupted(deferred.defer(services, seen, say))
     except (TpudeckError, asyncio.CancelledError) as error:
         # The slice stays, so its run keeps its protection.
         if record and (isinstance(error, TpudeckError) or not sending):
@@ -101,7 +101,7 @@ async def down(
     except TooSoon:  # this time in the operation
         if not (patient and seen):
             raise
-        await to_the_end(deferred.defer(services, seen, say))
+        await uninterrupted(deferred.defer(services, seen, say))
         await deferred.wait(services, seen)
     if slice.workload:
         await memory.note_deletion(services, seen or slice)

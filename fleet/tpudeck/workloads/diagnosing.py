@@ -3,7 +3,7 @@
 import dataclasses
 from typing import get_args
 
-from tpudeck.concurrency import Breather
+from tpudeck.concurrency import Yielder
 from tpudeck.logs.archive import Source
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.slices import Slice
@@ -60,14 +60,14 @@ def _weight(said: WorkerResult) -> int:
 
 async def _worker_result(services: Services, source: Source, life: Life | None) -> WorkerResult:
     journal, pages = await services.archive.journal(source), services.archive.pages(source.run)
-    reader, failures, breather = StepReader(), diagnosis.FailureReader(), Breather()
+    reader, failures, yielder = StepReader(), diagnosis.FailureReader(), Yielder()
     read = journal.head - LAST_LINES
     while read < journal.head and (
         entries := await pages.of_journal(journal.id, read, journal.head)
     ):
         for entry in entries:
             failures.feed(entry.text, entry.time / SECOND, reader.feed(entry.text))
-            await breather.breathe()
+            await yielder.yield_if_due()
         read = entries[-1].number
     if life is None:
         return failures.result(oom_killed=None)

@@ -23,7 +23,7 @@ from tpudeck.cloud.compute.groups import GROUP, MEMBERS
 from tpudeck.cloud.compute.listing import SliceFinder
 from tpudeck.cloud.provider import Listing, Needs
 from tpudeck.cloud.session import Json, Session, suppress_status
-from tpudeck.concurrency import to_the_end
+from tpudeck.concurrency import uninterrupted
 from tpudeck.errors import CloudError, Conflict, InvalidInput
 from tpudeck.model.checks import Check
 from tpudeck.model.gpus import GpuVm
@@ -102,7 +102,7 @@ class ComputeEngine:
         if stored.topology:
             # Once begun it is finished, so that whoever cancels it can see all there is to undo.
             creating = group_resources.create(self._calls, ref, blueprint, stored, lineage)
-            return _then(await to_the_end(creating), "form", ref)
+            return _then(await uninterrupted(creating), "form", ref)
         body = bodies.instance(ref, blueprint, stored, lineage)
         operation = await self._calls.send("insert", paths.instance(ref), deadline(), body=body)
         assert operation
