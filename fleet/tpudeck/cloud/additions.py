@@ -34,6 +34,11 @@ def network_of(spec: SliceSpec) -> dict[str, Any]:
     }
 
 
+def in_region(subnetwork: str, region: str) -> str:
+    """Move a subnetwork's path to a region, which a failover may have changed."""
+    return re.sub(r"regions/[^/]+", f"regions/{region}", subnetwork)
+
+
 def has_key(metadata: Mapping[str, str], user: str, key: str) -> bool:
     lines = metadata.get("ssh-keys", "").splitlines()
     return any(line.startswith(f"{user}:{key}") for line in lines)
@@ -61,8 +66,8 @@ def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
 
 def with_discovery_token(blueprint: dict[str, Any], hosts: int) -> dict[str, Any]:
     """Add a new token by which hosts find each other, if the metadata server will not say."""
-    muster = f"{secrets.token_hex(8)}:{hosts}"
-    return {**blueprint, "metadata": {**blueprint.get("metadata", {}), DISCOVERY_KEY: muster}}
+    token = f"{secrets.token_hex(8)}:{hosts}"
+    return {**blueprint, "metadata": {**blueprint.get("metadata", {}), DISCOVERY_KEY: token}}
 
 
 def _with_script(existing: str, ours: str) -> str:

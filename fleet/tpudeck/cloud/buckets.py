@@ -1,23 +1,20 @@
 """Buckets for checkpoints and results. A URL is gs://BUCKET, or a folder or an object in one."""
 
 import builtins
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from tpudeck.cloud import iam
+from tpudeck.cloud.objects import Objects
 from tpudeck.cloud.session import Json, Session, suppress_status
-from tpudeck.concurrency import LOADING, in_thread
+from tpudeck.cloud.storage import BucketBlobs
+from tpudeck.concurrency import in_thread
 from tpudeck.config.settings import Settings
 from tpudeck.errors import Conflict, InvalidInput, NotFound
 from tpudeck.model.buckets import BucketPath, split
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice
 from tpudeck_agent.tasks import checkpoints
-
-if TYPE_CHECKING:
-    from tpudeck.cloud.objects import Objects
-    from tpudeck.cloud.rest import Rest
-    from tpudeck.cloud.storage import BucketBlobs
 
 # The first lacks storage.buckets.get, which gcsfs and Google's storage client call.
 ROLES = ("roles/storage.objectUser", "roles/storage.legacyBucketReader")
@@ -88,9 +85,8 @@ class Buckets:
         bucket = split(url)[0]
         version = {"optionsRequestedPolicyVersion": str(iam.POLICY_VERSION)}
         doing = f"read who may use gs://{bucket}"
-        if (
-            found := await self._session.get(doing, "storage", f"b/{bucket}/iam", **version)
-        ) is None:
+        found = await self._session.get(doing, "storage", f"b/{bucket}/iam", **version)
+        if found is None:
             raise _no_bucket(bucket)
         return found
 
@@ -132,15 +128,9 @@ class Buckets:
         blobs, name = await self._object(url)
         await in_thread(lambda: blobs.write(name, data))
 
-    async def open(self, bucket: str) -> "Objects":
+    async def open(self, bucket: str) -> Objects:
         """Return what streams files to and from a bucket. Its methods block."""
-
-        def load(rest: "Rest") -> "Objects":
-            with LOADING:
-                from tpudeck.cloud.objects import Objects
-            return Objects(bucket, rest)
-
-        return await self._session.call(load)
+        return await in_thread(lambda: Objects(bucket, self._session))
 
     async def newest_checkpoint(self, url: str) -> int | None:
         """Find the highest complete step in a folder, without listing any step's many files."""
@@ -165,17 +155,11 @@ class Buckets:
             )
         raise _no_bucket(bucket)
 
-    async def _object(self, url: str) -> tuple["BucketBlobs", str]:
+    async def _object(self, url: str) -> tuple[BucketBlobs, str]:
         bucket, name = split(url)
         if not name or name.endswith("/"):
             raise InvalidInput(f"{url} names no object. Add a file's name to it.")
-
-        def load(rest: "Rest") -> "BucketBlobs":
-            with LOADING:
-                from tpudeck.cloud.storage import BucketBlobs
-            return BucketBlobs(BucketPath(bucket, ""), rest)
-
-        return await self._session.call(load), name
+        return await in_thread(lambda: BucketBlobs(BucketPath(bucket, ""), self._session)), name
 
 
 def _folder(name: str) -> str:

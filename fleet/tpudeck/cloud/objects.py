@@ -1,4 +1,4 @@
-"""Stream files to and from a bucket's objects. It blocks, and is slow to import."""
+"""Stream files to and from a bucket's objects. It blocks."""
 
 import base64
 import hashlib
@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from tpudeck.cloud.failures import explained
-from tpudeck.cloud.rest import Rest, retried
+from tpudeck.cloud.session import Session
 from tpudeck.cloud.storage import UPLOADS
 from tpudeck.errors import CloudError
 from tpudeck_agent.standalone import transfer
@@ -36,19 +35,20 @@ class _Body:
 
 
 class Objects:
-    def __init__(self, bucket: str, rest: Rest) -> None:
-        self._bucket, self._rest = bucket, rest
+    def __init__(self, bucket: str, session: Session) -> None:
+        self._bucket, self._rest = bucket, session.rest()
 
     def put(self, entry: dict[str, Any], name: str, count: Count) -> None:
         """Store a file, which is given as an entry of `transfer`, under that name."""
         # Inside the request, a file that cannot be read would pass for a failure of the network.
         open(entry["path"], "rb").close()
         body, query = _Body(entry, count), {"uploadType": "media", "name": name}
-        request = f"POST b/{self._bucket}/o"
-        with explained(f"write gs://{self._bucket}/{name}", "storage"):
-            stored = retried(
-                lambda: self._rest.request(UPLOADS, request, query, _SILENT_SECONDS, data=body)
-            ).json()
+
+        def once() -> Any:
+            request = f"POST b/{self._bucket}/o"
+            return self._rest.request(UPLOADS, request, query, _SILENT_SECONDS, data=body).json()
+
+        stored = self._rest.retried(f"write gs://{self._bucket}/{name}", "storage", once)
         self._verify(stored, len(body), body.md5.digest())
 
     def get(self, stored: dict[str, Any], file: BinaryIO, count: Count) -> None:
@@ -66,8 +66,7 @@ class Objects:
                     count(file.write(data))
             return md5.digest()
 
-        with explained(f"read gs://{self._bucket}/{stored['name']}", "storage"):
-            digest = retried(once)
+        digest = self._rest.retried(f"read gs://{self._bucket}/{stored['name']}", "storage", once)
         if stored.get("contentEncoding") != "gzip":  # that arrives unpacked
             self._verify(stored, file.tell(), digest)
 

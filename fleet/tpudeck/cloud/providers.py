@@ -11,15 +11,12 @@ from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError, did
 from tpudeck.model.slices import SliceRef, SliceSpec
 
 
-def registered(session: Session) -> list[Provider]:
-    """Make every provider, which must cost nothing. A new slice comes from the first that can."""
-    return [TpuApi(session), ComputeEngine(session), Gke()]
-
-
 class Providers:
     def __init__(self, each: Iterable[Provider] | None = None) -> None:
         self.session = Session()
-        self._named = {provider.name: provider for provider in each or registered(self.session)}
+        # Making one must cost nothing. A new slice comes from the first that can create it.
+        each = each or [TpuApi(self.session), ComputeEngine(self.session), Gke()]
+        self._named = {provider.name: provider for provider in each}
 
     def __iter__(self) -> Iterator[Provider]:
         return iter(self._named.values())

@@ -1,22 +1,25 @@
 """The blocking half of a Session. Importing it takes half a second.
 
 Reads are plain REST, since Google's clients are slow to load and to parse, and fail when Google
-adds a field. Changes to slices go through the clients, which take `client_options` from here.
+adds a field. Changes to slices go through the clients, so only a change loads one.
 """
 
 import functools
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from types import ModuleType
 from typing import Any, TypeVar
 
 from google.api_core import exceptions, retry
 from google.auth.transport.requests import AuthorizedSession, Request
+from google.protobuf import json_format
 
 from tpudeck import clock
 from tpudeck.cloud import endpoints, login
 from tpudeck.cloud.failures import TRANSIENT, explained
 from tpudeck.cloud.provider import REQUEST_SECONDS
+from tpudeck.concurrency import LOADING
 from tpudeck.config.login_source import find_source
 from tpudeck.config.settings import gcloud_property
 from tpudeck.errors import AuthError
@@ -35,19 +38,27 @@ def _may_pass(error: Exception) -> bool:
 READ_RETRY = retry.Retry(_may_pass, initial=0.5, maximum=4, timeout=8)
 
 
-def retried(work: Callable[[], T]) -> T:
-    """Repeat work that fails in passing, for a few seconds. It must be safe to do twice."""
-    result: T = READ_RETRY(work)()
-    return result
-
-
 class Rest:
     def __init__(self) -> None:
         with explained("log in", "oauth2"):
             self._credentials = login.credentials()
         self._http = AuthorizedSession(self._credentials)
         self._endpoint = functools.cache(endpoints.endpoint)  # it reads gcloud's files
+        self._clients: dict[str, Any] = {}
         self._renewing = threading.Lock()
+
+    @staticmethod
+    @functools.cache
+    def library(service: str) -> ModuleType:
+        """Import the clients of "tpu" or "compute". The latter take two seconds and 150 MB."""
+        with LOADING:
+            if service == "tpu":
+                from google.cloud import common, tpu_v2  # noqa: F401 (operations carry its types)
+
+                return tpu_v2
+            from google.cloud import compute_v1
+
+            return compute_v1
 
     def client_options(self, service: str) -> dict[str, Any]:
         """Return the keyword arguments for Google's client of this service."""
@@ -56,6 +67,25 @@ class Rest:
             "credentials": self._credentials,
             "client_options": {"api_endpoint": endpoints.root(service)},
         }
+
+    def change(
+        self, doing: str, service: str, method: str, kind: str, fields: Json, seconds: float
+    ) -> Any:
+        """Call a method of Google's, such as "TpuClient.stop_node", once, and return its operation.
+
+        `kind` names the class of its request, and `fields` are that request as JSON.
+        """
+        library, (client, name) = self.library(service), method.split(".")
+        message = getattr(library, kind)
+        # A node's blueprint is taken from a reply, which may have fields that the client lacks.
+        request = json_format.ParseDict(
+            fields, message.pb()(), ignore_unknown_fields=service == "tpu"
+        )
+        with explained(doing, service):
+            if client not in self._clients:
+                self._clients[client] = getattr(library, client)(**self.client_options(service))
+            call = getattr(self._clients[client], name)
+            return call(message.wrap(request), timeout=seconds, retry=None)
 
     def request(
         self, service: str, request: str, query: Query, seconds: float = READ_SECONDS, **body: Any
@@ -70,28 +100,24 @@ class Rest:
             raise exceptions.from_http_response(response)
         return response
 
-    def read(self, service: str, request: str, query: Query, **body: Any) -> Any:
-        """Like `request`, with retries, for one that changes nothing."""
-        return retried(lambda: self.request(service, request, query, **body))
+    def retried(self, doing: str, service: str, work: Callable[[], T]) -> T:
+        """Repeat requests that fail in passing, for a few seconds. They must be safe to repeat."""
+        with explained(doing, service):
+            result: T = READ_RETRY(work)()
+            return result
 
-    def get(self, doing: str, service: str, path: str, query: Query) -> Json | None:
-        with explained(doing, service), suppress(exceptions.NotFound):
-            return dict(self.read(service, f"GET {path}", query).json())
-        return None
+    def read(self, doing: str, service: str, request: str, query: Query, **body: Any) -> Json:
+        """Send a request that changes nothing, with retries."""
+        with explained(doing, service):
+            return dict(READ_RETRY(self.request)(service, request, query, **body).json())
 
     def pages(self, doing: str, service: str, path: str, query: Query) -> list[Json]:
         pages = []
-        with explained(doing, service):
-            while True:
-                pages.append(self.read(service, f"GET {path}", query).json())
-                if not (token := pages[-1].get("nextPageToken")):
-                    return pages
-                query = query | {"pageToken": token}
-
-    def ask(self, doing: str, service: str, path: str, body: Json) -> Json:
-        """Send a POST that changes nothing, and so can be retried."""
-        with explained(doing, service):
-            return dict(self.read(service, f"POST {path}", {}, json=body).json())
+        while True:
+            pages.append(self.read(doing, service, f"GET {path}", query))
+            if not (token := pages[-1].get("nextPageToken")):
+                return pages
+            query = query | {"pageToken": token}
 
     def send(self, doing: str, service: str, request: str, body: object, query: Query) -> Json:
         with explained(doing, service):
@@ -107,9 +133,10 @@ class Rest:
             return chain.rpartition(",")[2] if chain else configured
         if email := getattr(self._credentials, "service_account_email", None):
             return str(email)
-        with suppress(AuthError):  # a token need not have the scope that tells it
-            found = self.get("learn who is logged in", "oauth2", "userinfo", {})
-            email = found and found.get("email")
+        # A token need not have the scope that tells it.
+        doing = "learn who is logged in"
+        with suppress(AuthError), explained(doing, "oauth2"), suppress(exceptions.NotFound):
+            email = READ_RETRY(self.request)("oauth2", "GET userinfo", {}).json().get("email")
         return email or configured
 
     def _log_in(self) -> None:

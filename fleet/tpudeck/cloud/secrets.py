@@ -64,7 +64,7 @@ class Secrets:
     async def get(self, name: str) -> str:
         path = f"{self._path(name)}/versions/latest:access"
         if (found := await self._session.get(f"read the secret {name}", _API, path)) is None:
-            raise _missing(name)
+            raise NotFound(f"There is no secret {name}. Store it with `tpudeck secret set {name}`.")
         return base64.b64decode(found["payload"].get("data", "")).decode(errors="surrogateescape")
 
     async def exists(self, name: str) -> bool:
@@ -150,10 +150,8 @@ class Secrets:
 
     async def _policy(self, doing: str, name: str) -> Json:
         version = {"options.requestedPolicyVersion": str(iam.POLICY_VERSION)}
-        return (
-            await self._session.get(doing, _API, f"{self._path(name)}:getIamPolicy", **version)
-            or {}
-        )
+        path = f"{self._path(name)}:getIamPolicy"
+        return await self._session.get(doing, _API, path, **version) or {}
 
     async def _listing(self) -> dict[str, Json]:
         found = await self._session.items(
@@ -203,7 +201,3 @@ def _whose(name: str, secret: Json) -> str:
 
 def _delete_by_hand(name: str) -> str:
     return f"If you are sure: gcloud secrets delete {name}"
-
-
-def _missing(name: str) -> NotFound:
-    return NotFound(f"There is no secret {name}. Store it with `tpudeck secret set {name}`.")

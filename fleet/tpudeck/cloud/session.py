@@ -21,8 +21,8 @@ _AT_ONCE = 8
 
 
 def status_of(error: BaseException) -> int | None:
-    """Return the HTTP status behind a CloudError, if Google answered and was not asked again."""
-    code = getattr(error.__cause__, "code", None)
+    """Return the HTTP status behind an error, if the server answered and was not asked again."""
+    code = getattr(error.__cause__ or error, "code", None)
     return code if isinstance(code, int) else None
 
 
@@ -68,9 +68,15 @@ class Session:
         """Do blocking work in a thread."""
         return await in_thread(lambda: work(self.rest()))
 
+    async def load(self, service: str) -> None:
+        """Import Google's client of a service, so that the first change need not wait for it."""
+        await self.call(lambda rest: rest.library(service))
+
     async def get(self, doing: str, service: str, path: str, **query: str) -> Json | None:
         """Read one resource. Returns None only when the service says that there is none."""
-        return await self.call(lambda rest: rest.get(doing, service, path, query))
+        with suppress_status(404):
+            return await self.call(lambda rest: rest.read(doing, service, f"GET {path}", query))
+        return None
 
     async def pages(self, doing: str, service: str, path: str, **query: str) -> list[Json]:
         return await self.call(lambda rest: rest.pages(doing, service, path, query))

@@ -1,24 +1,20 @@
-"""A folder of a Cloud Storage bucket, as Blobs. It blocks, and is slow to import."""
+"""A folder of a Cloud Storage bucket, as Blobs. It blocks."""
 
 import time
-from contextlib import suppress
+from functools import partial
 from urllib.parse import quote
 
-from google.api_core import exceptions
-
-from tpudeck.cloud.failures import explained
-from tpudeck.cloud.rest import READ_SECONDS, Rest, retried
-from tpudeck.cloud.session import suppress_status
+from tpudeck.cloud.session import Session, status_of, suppress_status
 from tpudeck.errors import InvalidInput
 from tpudeck.model.buckets import BucketPath
 
 UPLOADS = "storage/upload/storage/v1"  # the service, with the path at which it takes objects
-_UPLOAD_SECONDS = 600.0
+_SMALL_SECONDS, _LARGE_SECONDS = 20.0, 600.0  # for an upload
 
 
 class BucketBlobs:
-    def __init__(self, path: BucketPath, rest: Rest | None = None) -> None:
-        self._path, self._rest = path, rest or Rest()
+    def __init__(self, path: BucketPath, session: Session | None = None) -> None:
+        self._path, self._rest = path, (session or Session()).rest()
         self._objects = f"b/{path.bucket}/o"
 
     def listing(self, prefix: str, start: str = "") -> dict[str, int]:
@@ -36,8 +32,9 @@ class BucketBlobs:
 
     def read(self, name: str) -> tuple[bytes, int] | None:
         request = f"GET {self._objects}/{quote(self._path.prefix + name, safe='')}"
-        with explained(f"read {self.describe(name)}", "storage"), suppress(exceptions.NotFound):
-            reply = self._rest.read("storage", request, {"alt": "media"})
+        with suppress_status(404):
+            once = partial(self._rest.request, "storage", request, {"alt": "media"})
+            reply = self._rest.retried(f"read {self.describe(name)}", "storage", once)
             return reply.content, int(reply.headers["x-goog-generation"])
         return None
 
@@ -45,23 +42,23 @@ class BucketBlobs:
         query = {"uploadType": "media", "name": self._path.prefix + name}
         if if_generation is not None:
             query["ifGenerationMatch"] = str(if_generation)
-        seconds = _UPLOAD_SECONDS if len(data) > 1 << 20 else READ_SECONDS
+        seconds = _LARGE_SECONDS if len(data) > 1 << 20 else _SMALL_SECONDS
 
-        def once() -> int | None:
+        def once() -> int:
             try:
                 request = f"POST {self._objects}"
                 reply = self._rest.request(UPLOADS, request, query, seconds, data=data)
-            except exceptions.TooManyRequests:
-                time.sleep(1)  # an object takes about one write a second
+            except Exception as error:
+                if status_of(error) == 429:
+                    time.sleep(1)  # an object takes about one write a second
                 raise
-            except exceptions.PreconditionFailed:
-                # What beat us may be our own earlier try, whose answer was lost.
-                stored = self.read(name)
-                return stored[1] if stored and stored[0] == data else None
             return int(reply.json()["generation"])
 
-        with explained(f"write {self.describe(name)}", "storage"):
-            return retried(once)
+        with suppress_status(412):
+            return self._rest.retried(f"write {self.describe(name)}", "storage", once)
+        # What beat us may be our own earlier try, whose answer was lost.
+        stored = self.read(name)
+        return stored[1] if stored and stored[0] == data else None
 
     def describe(self, name: str) -> str:
         return f"{self._path.url}/{name}"

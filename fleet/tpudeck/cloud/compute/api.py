@@ -4,9 +4,11 @@ An operation is its path. Where more has to follow, it is
 `PATH#STEP/PROJECT/ZONE/NAME/INCARNATION`.
 """
 
+import re
+
 from msgspec.structs import replace
 
-from tpudeck.cloud.additions import with_discovery_token
+from tpudeck.cloud.additions import fitted, with_discovery_token
 from tpudeck.cloud.compute import (
     bodies,
     group_resources,
@@ -14,15 +16,13 @@ from tpudeck.cloud.compute import (
     offerings,
     paths,
     requirements,
-    reservations,
     stored_specs,
-    updates,
 )
 from tpudeck.cloud.compute.calls import Calls, deadline, explain
 from tpudeck.cloud.compute.groups import GROUP, MEMBERS
 from tpudeck.cloud.compute.listing import SliceFinder
 from tpudeck.cloud.provider import Listing, Needs
-from tpudeck.cloud.session import Json, Session, suppress_status
+from tpudeck.cloud.session import Json, Session, each, status_of, suppress_status
 from tpudeck.concurrency import uninterrupted
 from tpudeck.errors import CloudError, Conflict, InvalidInput
 from tpudeck.model.checks import Check
@@ -31,6 +31,8 @@ from tpudeck.model.hardware import Hardware
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec, region_of
 
 _DONE = "#done"  # of a change that was seen through
+_EDITS = 5
+_ABOUT_THE_MODEL = re.compile(r"provisioning[ _-]?model|RESERVATION_BOUND", re.IGNORECASE)
 
 
 class ComputeEngine:
@@ -87,11 +89,11 @@ class ComputeEngine:
         stored = _stored_spec(ref, blueprint)
         if not stored.reservation:
             return await self._create(ref, blueprint, stored, lineage)
-        bound = await reservations.is_likely_bound(self._calls, ref, stored)
+        bound = await offerings.is_likely_bound(self._calls, ref, stored)
         try:
             return await self._create(ref, blueprint, replace(stored, bound=bound), lineage)
         except CloudError as error:
-            if not reservations.refuses_the_model(error):
+            if status_of(error) != 400 or not _ABOUT_THE_MODEL.search(str(error)):
                 raise
         return await self._create(ref, blueprint, replace(stored, bound=not bound), lineage)
 
@@ -169,11 +171,10 @@ class ComputeEngine:
             return {"instance": vm} if vm else {}
         group = await self._finder.group(ref, slice.blueprint.get(GROUP, paths.group(ref)))
         policy = group.manager["resourcePolicies"]["workloadPolicy"] if group else paths.policy(ref)
+        template = group.template if group else await self._calls.get(paths.template(ref))
         found = {
             "instanceGroupManager": group and group.manager,
-            "instanceTemplate": group.template
-            if group
-            else await self._calls.get(paths.template(ref)),
+            "instanceTemplate": template,
             "resourcePolicy": await self._calls.get(paths.path_of(policy)),
             "instances": group and group.members,
         }
@@ -203,8 +204,10 @@ class ComputeEngine:
         return names[worker] if worker < len(names) else None
 
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
-        changed = await updates.refit(self._calls, await self._vms(slice), fitting)
-        return _DONE if changed else None
+        first, *others = await self._vms(slice)
+        changed = await each(_refit(self._calls, vm, fitting) for vm in others)
+        changed.append(await _refit(self._calls, first, fitting))  # last, as the slice shows it
+        return _DONE if any(changed) else None
 
     async def _vms(self, slice: Slice) -> list[Json]:
         """Read the VMs of this incarnation again."""
@@ -216,6 +219,31 @@ class ComputeEngine:
         elif (vm := await self._calls.get(paths.instance(ref))) and vm["id"] == slice.incarnation:
             return [vm]
         raise CloudError(f"{ref.name} has been deleted or replaced. Look again, then decide.")
+
+
+async def _refit(calls: Calls, vm: Json, fitting: Fitting) -> bool:
+    """Edit one VM, and return whether it changed. If someone else wrote first, do it again."""
+    path = paths.path_of(vm["selfLink"])
+    for edit in range(_EDITS):
+        has = {"labels": vm.get("labels", {}), "metadata": instances.metadata_of(vm)}
+        wanted = fitted(has, fitting)
+        if wanted != has:
+            await calls.load()  # before a deadline is set, as it can take longer
+        try:
+            if wanted["metadata"] != has["metadata"]:
+                body = bodies.items(wanted["metadata"])
+                body["fingerprint"] = vm["metadata"]["fingerprint"]
+                await calls.carry_out("set_metadata", path, deadline(), body=body)
+            if wanted["labels"] != has["labels"]:
+                body = {"labels": wanted["labels"], "labelFingerprint": vm["labelFingerprint"]}
+                await calls.carry_out("set_labels", path, deadline(), body=body)
+            return wanted != has or edit > 0
+        except CloudError as error:
+            now = await calls.get(path) if status_of(error) == 412 else None
+            if now is None or now["id"] != vm["id"] or now == vm:
+                raise
+            vm = now
+    raise Conflict(f"Something else keeps changing {vm['name']}. Try again in a minute.")
 
 
 def _stored_spec(ref: SliceRef, blueprint: Json) -> stored_specs.StoredSpec:

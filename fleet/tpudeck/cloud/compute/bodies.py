@@ -1,8 +1,6 @@
 """Turn a blueprint into the resources that Compute Engine is asked for."""
 
-import re
-
-from tpudeck.cloud.additions import network_of
+from tpudeck.cloud.additions import in_region, network_of
 from tpudeck.cloud.compute import paths, stored_specs
 from tpudeck.cloud.compute.stored_specs import StoredSpec
 from tpudeck.cloud.session import Json
@@ -112,9 +110,9 @@ def _interface(ref: SliceRef, config: Json, stored: StoredSpec) -> Json:
     if network or not subnet:
         network = network or "default"
         interface["network"] = network if "/" in network else f"global/networks/{network}"
-    if subnet:  # a reply names it with its region, which a failover may have changed
+    if subnet:
         subnet = subnet if "/" in subnet else f"{paths.region(ref)}/subnetworks/{subnet}"
-        interface["subnetwork"] = re.sub(r"regions/[^/]+", f"regions/{ref.region}", subnet)
+        interface["subnetwork"] = in_region(subnet, ref.region)
     return interface | ({"accessConfigs": [NAT]} if config.get("enableExternalIps") else {})
 
 

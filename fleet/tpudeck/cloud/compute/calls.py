@@ -1,17 +1,14 @@
-"""Requests to Compute Engine: reads as plain REST, and changes through Google's client.
-
-The client takes two seconds and 150 MB to load, so only a change loads it.
-"""
+"""Requests to Compute Engine: reads as plain REST, and changes through Google's client."""
 
 import asyncio
 import time
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpudeck.cloud.compute.paths import leaf, path_of, seconds
 from tpudeck.cloud.provider import REQUEST_SECONDS
 from tpudeck.cloud.session import Json, Session, status_of
-from tpudeck.concurrency import LOADING, Backoff, in_thread
+from tpudeck.concurrency import Backoff
 from tpudeck.errors import (
     AuthError,
     Cancelled,
@@ -21,10 +18,15 @@ from tpudeck.errors import (
     QuotaExceeded,
 )
 
-if TYPE_CHECKING:
-    from tpudeck.cloud.compute.client import Client
-    from tpudeck.cloud.rest import Rest
-
+# By collection: Google's client, and what its requests call one of them.
+_KINDS = {
+    "zones/instances": ("Instances", "instance"),
+    "zones/instanceGroupManagers": ("InstanceGroupManagers", "instance_group_manager"),
+    "regions/instanceGroupManagers": ("RegionInstanceGroupManagers", "instance_group_manager"),
+    "regions/resourcePolicies": ("ResourcePolicies", "resource_policy"),
+    "global/instanceTemplates": ("InstanceTemplates", "instance_template"),
+}
+_BODIES = {"set_metadata": "metadata", "set_labels": "instances_set_labels_request"}
 _WORDS = {"insert": "create", "set_metadata": "edit the metadata of", "set_labels": "label"}
 _PAUSES = 0, 0.25, 0.75, 1.75  # before each try of a change
 _LEAST = 2.0  # with fewer seconds left than this, nothing is sent
@@ -46,10 +48,29 @@ def explain(error: Json) -> CloudError:
     return (Cancelled if "CANCEL" in code else CloudError)(f"The operation failed: {said}.")
 
 
+def _request(verb: str, path: str, fields: Json) -> tuple[str, str, Json]:
+    """Return the method, class and fields of a change. Its `body`, if any, is among `fields`.
+
+    Only the `_unary` methods will do: the others wait on a client of their own, which ignores an
+    endpoint override.
+    """
+    _, project, scope, *place, collection, name = path.split("/")
+    client, noun = _KINDS[f"{scope}/{collection}"]
+    fields = {**fields, "project": project}
+    if place:
+        fields[scope.removesuffix("s")] = place[0]
+    if verb != "insert":
+        fields[noun] = name
+    if "body" in fields:
+        fields[f"{_BODIES.get(verb, noun)}_resource"] = fields.pop("body")
+    singular = client.replace("Policies", "Policy").removesuffix("s")
+    kind = f"{verb.title().replace('_', '')}{singular}Request"
+    return f"{client}Client.{verb}_unary", kind, fields
+
+
 class Calls:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._client: Client | None = None
 
     async def get(self, path: str, **query: str) -> Json | None:
         """Read one resource. Returns None only when Compute Engine says that there is none."""
@@ -96,23 +117,17 @@ class Calls:
         found = await self.operations(place, "targetLink", resource["selfLink"])
         return [op for op in found if op.get("targetId") in (None, resource["id"])]
 
-    async def load(self) -> "Client":
+    async def load(self) -> None:
         """Load Google's client. That can take longer than a `deadline` allows."""
-
-        def load(rest: "Rest") -> "Client":
-            with LOADING:
-                from tpudeck.cloud.compute.client import Client
-            return Client(rest)
-
-        self._client = self._client or await self.session.call(load)
-        return self._client
+        await self.session.load("compute")
 
     async def send(self, verb: str, path: str, by: float, **fields: Any) -> str | None:
         """Send a change by a deadline. Returns its operation, or None if a delete found nothing.
 
         Every try has the same request id, so Google carries it out once.
         """
-        client, fields["request_id"] = await self.load(), str(uuid.uuid4())
+        await self.load()
+        request = _request(verb, path, {**fields, "request_id": str(uuid.uuid4())})
         doing = f"{_WORDS.get(verb, verb)} {leaf(path)}"
         failure = CloudUnavailable(f"Could not {doing}: Compute Engine is slow. Try again shortly.")
         for pause in _PAUSES:
@@ -120,11 +135,16 @@ class Calls:
             if by - time.time() < _LEAST:
                 break
             try:
-                return await in_thread(
-                    lambda: client.send(doing, verb, path, fields, by - time.time())
+                operation = await self.session.call(
+                    lambda rest: rest.change(doing, "compute", *request, by - time.time())
                 )
+                return path_of(operation.self_link)
             except CloudUnavailable as error:
                 failure = error
+            except CloudError as error:
+                if verb == "delete" and status_of(error) == 404:
+                    return None
+                raise
         raise failure
 
     async def finished(self, operation: str) -> bool:

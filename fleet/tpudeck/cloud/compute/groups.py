@@ -14,7 +14,7 @@ from tpudeck.model.slices import Slice, SliceRef, SliceState
 
 GROUP, MEMBERS = "group", "members"  # in a blueprint: its path, and its VMs' names in order
 _USABLE = None, "ACTIVE", "ACTIVE_DEGRADED"
-_RECORDING = 120.0
+_RECORDING = 120.0  # seconds after a host stops within which Google says why
 _MAKING = 60.0  # seconds after its template within which a group is made, if it is going to be
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from tpudeck.cloud import audit_log
 from tpudeck.cloud.compute import groups, instances, paths, stored_specs
-from tpudeck.cloud.compute.audit import AuditLog
 from tpudeck.cloud.compute.calls import Calls
 from tpudeck.cloud.compute.groups import Group
 from tpudeck.cloud.compute.paths import SOURCE, leaf, path_of
@@ -19,15 +19,20 @@ from tpudeck.model.slices import STORE_LABEL, Slice, SliceRef, region_of
 
 _TEMPLATES_EVERY = 30.0
 _LONG_OFF = 300.0  # for so many seconds, the listing takes a stopped VM's history as read
+_AUDIT_FRESH = 120.0  # seconds for which a search is reused: a project may make 60 a minute
+_PREFIX = "compute.instances."
+_ASKED_FOR = "stop", "suspend"  # operations name these without the prefix
+_STOPS = *instances.TAKEN, *(_PREFIX + verb for verb in (*_ASKED_FOR, "guestTerminate"))
 
 
 class SliceFinder:
     def __init__(self, calls: Calls) -> None:
-        self._calls, self._audit = calls, AuditLog(calls.session)
+        self._calls = calls
         # By project: when our templates were listed, and which groups there were then.
         self._listed: dict[str, tuple[float, set[str], list[Json]]] = {}
         self._templates: dict[tuple[str, str], Json | None] = {}  # by a group's id and the link
         self._histories: dict[tuple[str, str], tuple[float, list[Json]]] = {}
+        self._searches: dict[tuple[SliceRef, str, float], tuple[float, list[Json]]] = {}
 
     async def listing(self, project: str) -> Listing:
         calls, last = self._calls, self._listed.pop(project, None)
@@ -125,7 +130,7 @@ class SliceFinder:
         manager = group.manager
         made = paths.seconds(manager["creationTimestamp"])
         try:
-            stops = await self._audit.stops(group.ref, manager["baseInstanceName"], made)
+            stops = await self._stops(group.ref, manager["baseInstanceName"], made)
         except CloudError as error:  # a failure would end its run
             return replace(slice, state="unknown", note=str(error))
         preemptions += (
@@ -162,9 +167,40 @@ class SliceFinder:
             return earlier
         if _is_used_by_us(vm):
             with suppress(CloudError):  # it then reads as stopped, until a later look
-                stops = await self._audit.stops(ref, ref.name, instances.off_since(vm))
+                stops = await self._stops(ref, ref.name, instances.off_since(vm))
                 return [*(stop for stop in stops if stop["targetId"] == vm["id"]), *history]
         return history
+
+    async def _stops(self, ref: SliceRef, prefix: str, since: float) -> list[Json]:
+        """Return what stopped the zone's VMs whose names begin so, as operations, oldest first.
+
+        It comes from the audit log, which outlasts the operations, and is empty if that is hidden.
+        """
+        now, key = time.time(), (ref, prefix, since)
+        self._searches = {k: s for k, s in self._searches.items() if now - s[0] < _AUDIT_FRESH}
+        if key in self._searches:
+            return self._searches[key][1]
+        methods = " OR ".join(f'"{method}"' for method in _STOPS)
+        wanted = [f"methodName:({methods})", f'resourceName:"/zones/{ref.zone}/instances/{prefix}"']
+        doing, stops = f"read why {ref.name} is off", []
+        with suppress(AuthError):
+            entries = audit_log.search(self._calls.session, doing, ref.project, wanted, int(since))
+            stops = [_as_operation(entry) async for entry in entries]
+        self._searches[key] = now, stops
+        return stops
+
+
+def _as_operation(entry: Json) -> Json:
+    event = entry["protoPayload"]
+    verb = event["methodName"].rpartition(".")[2]
+    return {
+        "operationType": verb if verb in _ASKED_FOR else _PREFIX + verb,
+        "targetLink": event["resourceName"],
+        "targetId": entry.get("resource", {}).get("labels", {}).get("instance_id"),
+        "insertTime": entry["timestamp"],
+        "status": "DONE",
+        "error": event.get("status", {}).get("code"),
+    }
 
 
 def _is_used_by_us(vm: Json) -> bool:

@@ -1,11 +1,17 @@
-"""Whether a zone exists, offers a type, and has a name free."""
+"""Ask a zone whether it offers a type, has a name free, and what a reservation demands."""
+
+import re
+from contextlib import suppress
 
 from tpudeck.cloud.compute import bodies, groups, instances, paths
 from tpudeck.cloud.compute.calls import Calls
-from tpudeck.cloud.compute.stored_specs import StoredSpec
+from tpudeck.cloud.compute.stored_specs import TPU_MACHINES, StoredSpec
 from tpudeck.cloud.session import Json, each, suppress_status
-from tpudeck.errors import Conflict, InvalidInput, did_you_mean
+from tpudeck.errors import AuthError, Conflict, InvalidInput, did_you_mean
 from tpudeck.model.slices import SliceRef
+
+_USUALLY_BOUND = "h200", "b200", *TPU_MACHINES
+_RESERVATION = re.compile(r"(?:projects/([^/]+)/(?:zones/[^/]+/)?reservations/)?([^/]*)")
 
 
 async def check_zone(calls: Calls, project: str, zone: str) -> None:
@@ -51,3 +57,17 @@ async def require_free(calls: Calls, ref: SliceRef) -> None:
         raise Conflict(
             f"{ref.name} in {ref.zone} is {what}, which tpudeck leaves alone. Choose another name."
         )
+
+
+async def is_likely_bound(calls: Calls, ref: SliceRef, stored: StoredSpec) -> bool:
+    """Guess whether its reservation needs RESERVATION_BOUND, which other reservations refuse.
+
+    Dense and calendar-mode ones do. v1 of the API shows the first kind, but not the second.
+    """
+    named = _RESERVATION.match(stored.reservation or "")
+    assert named
+    path = f"projects/{named[1] or ref.project}/zones/{ref.zone}/reservations/{named[2]}"
+    with suppress(AuthError):  # one that another project shares can be used without being read
+        if (found := await calls.get(path)) and found.get("deploymentType") == "DENSE":
+            return True
+    return stored.chip in _USUALLY_BOUND

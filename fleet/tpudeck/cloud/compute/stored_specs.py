@@ -100,9 +100,7 @@ def of(spec: SliceSpec) -> StoredSpec:
         max_run=int(spec.max_run or FLEX_START_MOST) if flexible else None,
     )
     if spec.queued or flexible:
-        wait = max(int(spec.max_wait / max(len(spec.zones), 1)), 1)
-        least, most = (1, wait) if stored.topology else _VM_WAITS
-        stored = replace(stored, wait=min(max(wait, least), most))
+        stored = replace(stored, wait=max(int(spec.max_wait / max(len(spec.zones), 1)), 1))
     if spec.runtime:
         raise InvalidInput("Compute Engine has images, not runtimes. Use --image.")
     if spec.slices > 1:
@@ -120,8 +118,6 @@ def resized(stored: StoredSpec, accelerator: str) -> StoredSpec:
         raise InvalidInput(
             "One host writes to a data disk and several cannot. Create another slice."
         )
-    if other.wait and not other.topology:
-        other = replace(other, wait=min(max(other.wait, _VM_WAITS[0]), _VM_WAITS[1]))
     return _checked(other)
 
 
@@ -133,9 +129,12 @@ def _topology(wanted: hardware.Hardware, chosen: str | None) -> str | None:
 
 
 def _checked(stored: StoredSpec) -> StoredSpec:
+    """Refuse what Google would, and bring a single VM's wait within its bounds."""
     wanted, name = stored.hardware, stored.accelerator
-    if stored.wait and not stored.topology and stored.pricing != "flex-start":
-        raise InvalidInput(f"One {name} VM can wait in line only with --flex-start.")
+    if stored.wait and not stored.topology:
+        if stored.pricing != "flex-start":
+            raise InvalidInput(f"One {name} VM can wait in line only with --flex-start.")
+        stored = replace(stored, wait=min(max(stored.wait, _VM_WAITS[0]), _VM_WAITS[1]))
     if (stored.pricing == "reserved") != bool(stored.reservation):
         raise InvalidInput("On Compute Engine, --reserved and --reservation NAME go together.")
     small_h100 = isinstance(wanted, GpuVm) and stored.chip == "h100" and wanted.machine.gpus < 8

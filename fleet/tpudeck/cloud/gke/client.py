@@ -19,6 +19,7 @@ import msgspec
 from tpudeck.cloud.gke.kubeconfig import Context, Server
 from tpudeck.cloud.gke.login import Login
 from tpudeck.cloud.gke.objects import Page
+from tpudeck.cloud.session import suppress_status
 from tpudeck.errors import AuthError, CloudError, CloudUnavailable
 
 T = TypeVar("T")
@@ -54,12 +55,9 @@ class Client:
             await self._session.close()
 
     async def get(self, path: str, kind: type[T], query: Query | None = None) -> T | None:
-        try:
+        with suppress_status(404):
             return self.decode(await self.send("GET", path, query), kind)
-        except Refused as error:
-            if error.code == 404:
-                return None
-            raise
+        return None
 
     async def items(self, path: str, kind: type[T], **query: str) -> list[T]:
         return (await self.every(path, kind, query))[0]
@@ -87,12 +85,12 @@ class Client:
         self,
         path: str,
         query: Query,
-        patience: float = STREAM_SECONDS,
+        silence: float = STREAM_SECONDS,
         rest: bytearray | None = None,
     ) -> AsyncGenerator[list[bytes]]:
-        """Yield whole lines, as they come. What follows the last is left in `rest`."""
+        """Yield whole lines, and leave what follows in `rest`. `silence` seconds are a timeout."""
         rest = bytearray() if rest is None else rest
-        async with self._request("GET", path, query, None, patience) as response:
+        async with self._request("GET", path, query, None, silence) as response:
             async for data in response.content.iter_any():
                 *whole, rest[:] = b"".join((rest, data)).split(b"\n")
                 if whole:
@@ -119,12 +117,12 @@ class Client:
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, query: Query | None, body: object, patience: float
+        self, method: str, path: str, query: Query | None, body: object, silence: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server, refused, pauses = self.context.server, None, iter(_PAUSES)
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         # Many streams open at once, and their handshakes wait for each other.
-        timeout = aiohttp.ClientTimeout(sock_connect=_READ_SECONDS, sock_read=patience)
+        timeout = aiohttp.ClientTimeout(sock_connect=_READ_SECONDS, sock_read=silence)
         try:
             while True:
                 token = await self._login.token(refused=refused)

@@ -58,8 +58,8 @@ class _Scope:
         return [asyncio.create_task(each.keep(changed)) for each in (self.jobsets, self.pods)]
 
     def check(self) -> None:
-        if trouble := self.jobsets.trouble or self.pods.trouble:
-            raise trouble.with_traceback(None)
+        if error := self.jobsets.error or self.pods.error:
+            raise error.with_traceback(None)
 
 
 class Cluster:
@@ -70,10 +70,9 @@ class Cluster:
         self._watches: list[asyncio.Task[None]] = []
         self._listing = asyncio.Lock()
         self._nodes: dict[str, Labels] = {}
-        self._admissions: dict[
-            str, tuple[float, KueueWorkload | None]
-        ] = {}  # by JobSet, with their age
-        self._read: dict[str, tuple[object, Slice | None]] = {}  # likewise, with what went in
+        # By a JobSet's uid: its admission with when that was read, and its slice with what went in.
+        self._admissions: dict[str, tuple[float, KueueWorkload | None]] = {}
+        self._read: dict[str, tuple[object, Slice | None]] = {}
         self._kueue: str | None = None
 
     @property
@@ -163,9 +162,7 @@ class Cluster:
         own = {
             j.metadata.uid: _own(j, by_name[j.metadata.namespace, j.metadata.name]) for j in jobsets
         }
-        samples = {
-            node for pods in own.values() if (node := _sample_node(pods))
-        } - self._nodes.keys()
+        samples = set(map(_sample_node, own.values())) - {"", *self._nodes}
         queued = [j.metadata.uid for j in jobsets if j.spec.suspend]
         await gathered(self._read_admissions(scope, queued), *map(self._read_node, samples))
         slices = (self._slice(jobset, own[jobset.metadata.uid]) for jobset in jobsets)
@@ -198,10 +195,8 @@ class Cluster:
                 path = objects.path(api, "workloads", scope.namespace)
                 for at in range(0, len(due), _SELECTOR_SIZE):
                     among = f"{label} in ({','.join(due[at : at + _SELECTOR_SIZE])})"
-                    for admission in await self.client.items(
-                        path, KueueWorkload, labelSelector=among
-                    ):
-                        found[admission.metadata.labels[label]] = admission
+                    admissions = await self.client.items(path, KueueWorkload, labelSelector=among)
+                    found |= {each.metadata.labels[label]: each for each in admissions}
         self._admissions |= {uid: (now, found.get(uid)) for uid in due}
 
 

@@ -51,11 +51,10 @@ async def tie(client: Client, jobset: Manifest, uid: str | None) -> None:
 
 async def values_in(client: Client, namespace: str, name: str) -> list[str]:
     """Return a Secret's values, or none if it is gone or this user may not read it."""
-    try:
+    data = {}
+    with suppress(Forbidden):
         found = await client.get(objects.path("v1", "secrets", namespace, name), dict[str, Any])
-    except Forbidden:
-        return []
-    data = (found or {}).get("data", {})
+        data = (found or {}).get("data", {})
     return [base64.b64decode(value).decode(errors="replace") for value in data.values()]
 
 

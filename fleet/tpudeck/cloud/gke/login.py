@@ -16,8 +16,8 @@ from tpudeck.concurrency import in_thread
 from tpudeck.errors import AuthError
 
 _PLUGIN_SECONDS = 20.0  # it starts gcloud, which may have to renew its own token
-_EARLY = 60.0
-_REST = 10.0  # after a failure, so that a cockpit does not start gcloud every second
+_RENEW_EARLY_SECONDS = 60.0
+_RETRY_SECONDS = 10.0  # after a failure, so that a cockpit does not start gcloud every second
 
 
 class _Status(msgspec.Struct, rename="camel"):
@@ -42,7 +42,7 @@ class Login:
                 try:
                     self._outcome, self._good_until = await in_thread(self._obtain)
                 except AuthError as error:
-                    self._outcome, self._good_until = error, time.time() + _REST
+                    self._outcome, self._good_until = error, time.time() + _RETRY_SECONDS
             if isinstance(self._outcome, AuthError):
                 raise AuthError(str(self._outcome))
             return self._outcome
@@ -97,4 +97,4 @@ class Login:
             return status.token, math.inf
         # The plugin hands out its cached token until that has all but expired.
         left = status.expiration_timestamp.timestamp() - time.time()
-        return status.token, time.time() + max(left - _EARLY, left / 2)
+        return status.token, time.time() + max(left - _RENEW_EARLY_SECONDS, left / 2)

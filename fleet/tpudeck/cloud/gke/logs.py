@@ -3,12 +3,13 @@
 import functools
 import re
 import time
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from datetime import datetime
 
 from tpudeck.cloud.gke import objects
-from tpudeck.cloud.gke.client import STREAM_SECONDS, Client, Refused
+from tpudeck.cloud.gke.client import STREAM_SECONDS, Client
+from tpudeck.cloud.session import suppress_status
 from tpudeck.model.workloads import NANO, Life, Line, Pod
 
 _STAMPED = re.compile(
@@ -35,9 +36,9 @@ async def read(
     # A container may have been restarted since it was seen, and then the answer is another life's.
     until = (life.ended + 2) * NANO if life.replaced and life.ended else float("inf")
     path = objects.path("v1", "pods", namespace, pod.name) + "/log"
-    patience, rest = STREAM_SECONDS if follow else _SILENCE, bytearray()
-    with _unless_gone():
-        async with aclosing(client.lines(path, query, patience, rest)) as raw:
+    silence, rest = STREAM_SECONDS if follow else _SILENCE, bytearray()
+    with suppress_status(*_NOT_THERE):
+        async with aclosing(client.lines(path, query, silence, rest)) as raw:
             async for batch in raw:
                 found = filter(None, map(_STAMPED.match, batch))  # the kubelet's remarks have none
                 if lines := [line for line in map(_line, found) if line[0] < until]:
@@ -53,7 +54,7 @@ async def read(
 async def _ends_with(client: Client, path: str, query: dict[str, str], rest: bytearray) -> bool:
     """Ask again, since an answer that was cut short looks like a last line with no newline."""
     again = bytearray()
-    with _unless_gone():
+    with suppress_status(*_NOT_THERE):
         async for _ in client.lines(path, query, _SILENCE, again):
             pass
         return again == rest
@@ -62,15 +63,6 @@ async def _ends_with(client: Client, path: str, query: dict[str, str], rest: byt
 
 def _from(second: int) -> dict[str, str]:
     return {"sinceTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))}
-
-
-@contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except Refused as error:
-        if error.code not in _NOT_THERE:
-            raise
 
 
 def _line(found: re.Match[bytes]) -> Line:

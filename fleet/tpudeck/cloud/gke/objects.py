@@ -61,7 +61,7 @@ class Meta(Part, frozen=True):
 
 
 class Object(Part, frozen=True):
-    metadata: Meta = field(default_factory=Meta)
+    metadata: Meta = Meta()
 
 
 class Page(Object, Generic[T], frozen=True):
@@ -93,7 +93,7 @@ class ContainerSpec(Part, frozen=True):
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
-    resources: Resources = field(default_factory=Resources)
+    resources: Resources = Resources()
 
     def asks_for(self, resource: str) -> int:
         amount = str((self.resources.requests | self.resources.limits).get(resource, 0))
@@ -134,8 +134,8 @@ class ContainerState(Part, frozen=True):
 class ContainerStatus(Part, frozen=True):
     name: str
     restart_count: int = 0
-    state: ContainerState = field(default_factory=ContainerState)
-    last_state: ContainerState = field(default_factory=ContainerState)
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
 
 
 class PodStatus(Conditions, frozen=True):
@@ -149,18 +149,18 @@ class PodStatus(Conditions, frozen=True):
 
 
 class Pod(Object, frozen=True):
-    spec: PodSpec = field(default_factory=PodSpec)
-    status: PodStatus = field(default_factory=PodStatus)
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
 
 
 class JobSpec(Part, frozen=True):
-    template: Pod = field(default_factory=Pod)
+    template: Pod = Pod()
     parallelism: int = 1
     completions: int | None = None
 
 
 class Job(Object, frozen=True):
-    spec: JobSpec = field(default_factory=JobSpec)
+    spec: JobSpec = JobSpec()
 
 
 class ReplicatedJob(Part, frozen=True):
@@ -185,7 +185,7 @@ class FailurePolicy(Part, frozen=True):
 class JobSetSpec(Part, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     suspend: bool | None = None
-    failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
+    failure_policy: FailurePolicy = FailurePolicy()
 
 
 class JobSetStatus(Conditions, frozen=True):
@@ -193,14 +193,14 @@ class JobSetStatus(Conditions, frozen=True):
 
 
 class JobSet(Object, frozen=True):
-    spec: JobSetSpec = field(default_factory=JobSetSpec)
-    status: JobSetStatus = field(default_factory=JobSetStatus)
+    spec: JobSetSpec = JobSetSpec()
+    status: JobSetStatus = JobSetStatus()
 
 
 class KueueWorkload(Object, frozen=True):
     """A JobSet's place in its queue."""
 
-    status: Conditions = field(default_factory=Conditions)
+    status: Conditions = Conditions()
 
 
 class NodeStatus(Part, frozen=True):
@@ -208,7 +208,7 @@ class NodeStatus(Part, frozen=True):
 
 
 class Node(Object, frozen=True):
-    status: NodeStatus = field(default_factory=NodeStatus)
+    status: NodeStatus = NodeStatus()
 
 
 class ConfigMap(Object, frozen=True):
@@ -219,7 +219,7 @@ class Event(Object, frozen=True):
     reason: str = ""
     message: str = ""
     type: str = "Normal"
-    involved_object: Reference = field(default_factory=Reference)
+    involved_object: Reference = Reference()
     last_timestamp: datetime | None = None
 
     @property

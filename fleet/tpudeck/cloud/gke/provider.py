@@ -17,7 +17,7 @@ from tpudeck.model.slices import Slice, SliceRef, region_of
 if TYPE_CHECKING:
     from tpudeck.cloud.gke.cluster import Cluster
 
-_PATIENCE = 1.0  # of a cockpit, before it shows the clusters that have answered
+_WAIT = 1.0  # seconds before a cockpit shows the clusters that have answered
 _RETRY = 10.0  # likewise, before it tries a failed one again
 
 
@@ -144,10 +144,10 @@ class Gke:
             if failure and clock() - failed_at < _RETRY and not cluster.watched:
                 return failure
             task = self._asking[context] = asyncio.create_task(cluster.listing(self._changed))
-            if not (await asyncio.wait([task], timeout=0.05 if failure else _PATIENCE))[0]:
+            if not (await asyncio.wait([task], timeout=0.05 if failure else _WAIT))[0]:
                 task.add_done_callback(lambda _: self._changed())
         elif cluster.watched:
-            await asyncio.wait([task], timeout=_PATIENCE)
+            await asyncio.wait([task], timeout=_WAIT)
         if not task.done() or task.cancelled():
             return failure
         self._asking.pop(context, None)

@@ -15,7 +15,7 @@ from tpudeck.errors import CloudError
 T = TypeVar("T", bound=Object)
 
 _EXPIRED = 410
-_REST = 2.0
+_RETRY_SECONDS = 2.0
 _WITHOUT_A_WATCH = 10.0  # between listings, for one who may list but not watch
 
 
@@ -34,7 +34,7 @@ class WatchCache(Generic[T]):
         self._client, self._path, self._kind, self._query = client, path, kind, query
         self._version, self._heard = "", 0.0
         self.objects: dict[str, T] = {}  # by uid
-        self.trouble: CloudError | None = None  # why they may be out of date
+        self.error: CloudError | None = None  # why they may be out of date
 
     @property
     def is_stale(self) -> bool:
@@ -43,7 +43,7 @@ class WatchCache(Generic[T]):
 
     async def load(self) -> None:
         found, self._version = await self._client.every(self._path, self._kind, self._query)
-        self.objects, self.trouble = {each.metadata.uid: each for each in found}, None
+        self.objects, self.error = {each.metadata.uid: each for each in found}, None
         self._heard = time.time()
 
     async def keep(self, changed: Callable[[], None]) -> None:
@@ -67,15 +67,15 @@ class WatchCache(Generic[T]):
                 if not is_again and not self.is_stale:
                     continue
             while not await self._reload(changed):
-                await asyncio.sleep(_REST)
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _reload(self, changed: Callable[[], None]) -> bool:
         try:
             await self.load()
         except CloudError as error:
-            self.trouble = error
+            self.error = error
         changed()
-        return self.trouble is None
+        return self.error is None
 
     async def _watch(self, changed: Callable[[], None]) -> None:
         """Apply one watch's changes. It is to end before its silence would seem a broken link."""

@@ -1,27 +1,20 @@
 """The Cloud TPU API as a Provider."""
 
-from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
 
 from tpudeck.cloud import audit_log
 from tpudeck.cloud.additions import fitted
 from tpudeck.cloud.provider import Listing, Needs
 from tpudeck.cloud.session import Json, Session, suppress_status
 from tpudeck.cloud.tpu import multislice, nodes, queue, requirements
+from tpudeck.cloud.tpu.changes import TpuChanges
 from tpudeck.cloud.tpu.reads import TpuReads
-from tpudeck.concurrency import LOADING
+from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudError, Conflict, InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.checks import Check
 from tpudeck.model.hardware import Hardware
 from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
-
-if TYPE_CHECKING:
-    from tpudeck.cloud.rest import Rest
-    from tpudeck.cloud.tpu.changes import TpuChanges
-
-T = TypeVar("T")
 
 _FLEX_START = ("v5e", "v5p", "v6e")
 _TERMINATE, _RESTART = "tpu.nodes.terminate", "tpu.nodes.restart"
@@ -34,7 +27,7 @@ class TpuApi:
     def __init__(self, session: Session | None = None) -> None:
         self._session = session or Session()
         self._reads = TpuReads(self._session)
-        self._changes: TpuChanges | None = None
+        self._changes = TpuChanges(self._session)
 
     def refusal(self, spec: SliceSpec) -> str | None:
         wanted = accelerators.recognise(spec.accelerator)
@@ -55,14 +48,13 @@ class TpuApi:
         return await requirements.check(self._session, project, zone, accelerator, held)
 
     async def warm_up(self) -> None:
-        await self._change(lambda _: None)
+        await self._session.load("tpu")
 
     async def list_slices(self, project: str) -> Listing:
         return await self._reads.listing(project)
 
     async def get(self, ref: SliceRef) -> Slice | None:
-        slice = await self._reads.get(ref)
-        if slice and self._changes:
+        if slice := await self._reads.get(ref):
             self._changes.confirm(slice)
         return slice
 
@@ -90,13 +82,13 @@ class TpuApi:
         return nodes.resized(slice, await self.design(slice.ref, spec))
 
     async def create(self, ref: SliceRef, blueprint: Json, lineage: str) -> str:
-        return await self._change(lambda changes: changes.create(ref, blueprint, lineage))
+        return await in_thread(lambda: self._changes.create(ref, blueprint, lineage))
 
     async def delete(self, slice: Slice) -> str | None:
-        return await self._change(lambda changes: changes.delete(slice))
+        return await in_thread(lambda: self._changes.delete(slice))
 
     async def switch(self, slice: Slice, on: bool) -> str:
-        return await self._change(lambda changes: changes.switch(slice, on))
+        return await in_thread(lambda: self._changes.switch(slice, on))
 
     async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
         # An update replaces whole maps and has no precondition, so read them at the last moment.
@@ -104,12 +96,10 @@ class TpuApi:
             raise CloudError(f"{slice.ref.name} no longer exists. Create it with `tpudeck up`.")
         edits = {}
         for node in found:
-            wanted, parts = fitted(node.blueprint, fitting), ("labels", "metadata")
-            if edit := {
-                key: wanted[key] for key in parts if wanted[key] != node.blueprint.get(key)
-            }:
-                edits[node.ref] = edit
-        return await self._change(lambda changes: changes.update(edits)) if edits else None
+            has, wanted = node.blueprint, fitted(node.blueprint, fitting)
+            if parts := [part for part in ("labels", "metadata") if wanted[part] != has.get(part)]:
+                edits[node.ref] = {part: wanted[part] for part in parts}
+        return await in_thread(lambda: self._changes.update(edits)) if edits else None
 
     async def describe(self, slice: Slice) -> Json:
         doing, found = f"look up {slice.ref.name}", {}
@@ -166,9 +156,11 @@ class TpuApi:
         self, doing: str, slice: Slice, worker: int, namespace: str
     ) -> dict[str, str]:
         node, number = multislice.home_of(slice, worker)
-        path = f"{nodes.path(node)}:getGuestAttributes"
+        request = f"POST {nodes.path(node)}:getGuestAttributes"
         body = {"workerIds": [str(number)]}  # with no queryPath, as gcloud sends it
-        reply = await self._session.call(lambda rest: rest.ask(doing, "tpu", path, body))
+        reply = await self._session.call(
+            lambda rest: rest.read(doing, "tpu", request, {}, json=body)
+        )
         values = [entry.get("queryValue", {}) for entry in reply.get("guestAttributes", ())]
         items = [item for value in values for item in value.get("items", ())]
         return {i["key"]: i.get("value", "") for i in items if i.get("namespace") == namespace}
@@ -190,15 +182,3 @@ class TpuApi:
                     f"{ref.name} needs a node called {min(taken).name}, and {other.ref.name} has"
                     f" that name in {ref.zone}. Choose another name."
                 )
-
-    async def _change(self, work: Callable[["TpuChanges"], T]) -> T:
-        """Do the work in a thread, where Google's client is loaded too."""
-
-        def load_and_work(rest: "Rest") -> T:
-            with LOADING:
-                from tpudeck.cloud.tpu.changes import TpuChanges
-
-                self._changes = self._changes or TpuChanges(rest)
-            return work(self._changes)
-
-        return await self._session.call(load_and_work)

@@ -1,11 +1,10 @@
 """Translate between the Cloud TPU API's nodes and tpudeck's slices."""
 
 import math
-import re
 from datetime import datetime
-from typing import Any
 
-from tpudeck.cloud.additions import network_of
+from tpudeck.cloud.additions import in_region, network_of
+from tpudeck.cloud.session import Json
 from tpudeck.cloud.tpu.multislice import COUNT
 from tpudeck.errors import Conflict
 from tpudeck.model import accelerators
@@ -58,7 +57,7 @@ def parent(ref: SliceRef) -> str:
     return f"projects/{ref.project}/locations/{ref.zone}"
 
 
-def from_fields(project: str, fields: dict[str, Any]) -> Slice:
+def from_fields(project: str, fields: Json) -> Slice:
     """Read a node as a slice. The project is passed in, since a reply may give its number."""
     born = fields.get("createTime")
     *_, zone, _, name = fields["name"].split("/")
@@ -71,18 +70,16 @@ def from_fields(project: str, fields: dict[str, Any]) -> Slice:
     accelerator = fields.get("acceleratorType", "unknown")
     known = accelerators.recognise(accelerator)
     hosts = len(endpoints) or (known.hosts if known else 0)
-    pricing = _pricing(fields.get("schedulingConfig", {}))
+    pricing, state = _pricing(fields.get("schedulingConfig", {})), fields.get("state")
     return Slice(
         ref=SliceRef(project, zone, name),
         provider="tpu",
         incarnation=fields.get("id") or fields.get("createTime", ""),
         accelerator=accelerator,
         hosts=hosts,
-        state=_STATES.get(fields.get("state"), "unknown"),
+        state=_STATES.get(state, "unknown"),
         pricing=pricing,
-        health=UNREPAIRED
-        if fields.get("state") == "UNKNOWN"
-        else _HEALTH.get(fields.get("health")),
+        health=UNREPAIRED if state == "UNKNOWN" else _HEALTH.get(fields.get("health")),
         created=datetime.fromisoformat(born).timestamp() if born else None,
         endpoints=endpoints,
         labels=fields.get("labels", {}),
@@ -98,7 +95,7 @@ def _pricing(scheduling: dict[str, bool]) -> Pricing:
     return "reserved" if scheduling.get("reserved") else "on-demand"
 
 
-def _blueprint(fields: dict[str, Any]) -> dict[str, Any]:
+def _blueprint(fields: Json) -> Json:
     """Pick the fields that create it again. Of two pairs in a reply, a request takes one each."""
     # A type alone would lose a three-axis topology that someone chose; small ones have no choice.
     axes = fields.get("acceleratorConfig", {}).get("topology", "").split("x")
@@ -112,14 +109,14 @@ def _blueprint(fields: dict[str, Any]) -> dict[str, Any]:
     return blueprint
 
 
-def hosts_of_shape(blueprint: dict[str, Any]) -> int:
+def hosts_of_shape(blueprint: Json) -> int:
     axes = blueprint.get("acceleratorConfig", {}).get("topology", "1").split("x")
     return max(math.prod(map(int, axes)) // 4, 1)
 
 
-def design(ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
+def design(ref: SliceRef, spec: SliceSpec) -> Json:
     accelerator = accelerators.parse(spec.accelerator)
-    blueprint: dict[str, Any] = {
+    blueprint: Json = {
         "acceleratorType": accelerator.name,
         "runtimeVersion": spec.runtime or accelerator.generation.runtime,
         "schedulingConfig": {
@@ -149,12 +146,10 @@ def design(ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
     return blueprint
 
 
-def resized(slice: Slice, fresh: dict[str, Any]) -> dict[str, Any]:
+def resized(slice: Slice, fresh: Json) -> Json:
     """Return a slice's blueprint, with the type of a fresh one."""
-    wanted, was = (
-        accelerators.parse(fresh["acceleratorType"]),
-        accelerators.recognise(slice.accelerator),
-    )
+    wanted = accelerators.parse(fresh["acceleratorType"])
+    was = accelerators.recognise(slice.accelerator)
     blueprint = {key: value for key, value in slice.blueprint.items() if key != "acceleratorConfig"}
     blueprint["acceleratorType"] = wanted.name
     if was is None or was.generation != wanted.generation:
@@ -168,13 +163,9 @@ def resized(slice: Slice, fresh: dict[str, Any]) -> dict[str, Any]:
     return blueprint
 
 
-def to_fields(ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> dict[str, Any]:
-    def here(network: dict[str, Any]) -> dict[str, Any]:
-        """Move a subnetwork to this region, which a failover may have changed."""
-        subnetwork = re.sub(
-            r"regions/[^/]+", f"regions/{ref.region}", network.get("subnetwork", "")
-        )
-        return {**network, "subnetwork": subnetwork}
+def to_fields(ref: SliceRef, blueprint: Json, lineage: str) -> Json:
+    def here(network: Json) -> Json:
+        return {**network, "subnetwork": in_region(network.get("subnetwork", ""), ref.region)}
 
     fields = {key: value for key, value in blueprint.items() if key != QUEUE}
     fields["labels"] = {**blueprint.get("labels", {}), LINEAGE_LABEL: lineage}

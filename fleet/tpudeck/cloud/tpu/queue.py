@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from tpudeck.cloud.additions import with_discovery_token
 from tpudeck.cloud.session import Json
-from tpudeck.cloud.tpu import multislice
-from tpudeck.cloud.tpu import nodes as tpu_nodes
+from tpudeck.cloud.tpu import multislice, nodes
 from tpudeck.model import accelerators
 from tpudeck.model.slices import FLEX_START_MOST, QUEUE, Pricing, Slice, SliceRef, SliceState
 
@@ -24,16 +23,15 @@ _ANY_RESERVATION = "-"
 
 
 def path(ref: SliceRef, request: str) -> str:
-    return f"{tpu_nodes.parent(ref)}/queuedResources/{request}"
+    return f"{nodes.parent(ref)}/queuedResources/{request}"
 
 
-def join(project: str, nodes: Iterable[Slice], requests: Iterable[Json], now: float) -> list[Slice]:
+def join(project: str, found: Iterable[Slice], requests: Iterable[Json], now: float) -> list[Slice]:
     """Pair nodes with their requests. A node, or else a live request, hides dead namesakes."""
-    slices = {node.ref: node for node in nodes}
+    slices = {node.ref: node for node in found}
     alone: dict[SliceRef, Slice] = {}
-    for request in sorted(
-        requests, key=lambda r: (_state(r) not in _DEAD, r.get("createTime", ""))
-    ):
+    dead_first = sorted(requests, key=lambda r: (_state(r) not in _DEAD, r.get("createTime", "")))
+    for request in dead_first:
         if (asked := multislice.asked_for(request)) is None:
             continue  # its nodes are listed as they are
         *_, zone, _, name = request["name"].split("/")
@@ -46,32 +44,29 @@ def join(project: str, nodes: Iterable[Slice], requests: Iterable[Json], now: fl
             alone[ref] = _to_slice(ref, count, request, None, now)
         elif node.queued_resource == name:
             slices[ref] = _to_slice(ref, count, request, node, now)
-    return [
-        *map(_marked_if_shared, slices.values()),
-        *(alone[ref] for ref in alone if ref not in slices),
-    ]
+    without_nodes = [alone[ref] for ref in alone if ref not in slices]
+    return [*map(_marked_if_shared, slices.values()), *without_nodes]
 
 
 def to_request(ref: SliceRef, blueprint: Json, lineage: str) -> Json:
     """Build a queued resource: in the fields of v2alpha1 for flex-start, and otherwise of v2."""
     apart = ("schedulingConfig", multislice.COUNT)
     node = {key: value for key, value in blueprint.items() if key not in apart}
-    spec: Json = {"parent": tpu_nodes.parent(ref)}
+    spec: Json = {"parent": nodes.parent(ref)}
     if (count := blueprint.get(multislice.COUNT, 1)) > 1:
         field = "multiNodeParams" if is_flex_start(blueprint[QUEUE]) else "multisliceParams"
         spec[field] = {"nodeCount": count, "nodeIdPrefix": ref.name}
         kind = accelerators.recognise(node.get("acceleratorType", ""))
-        node = with_discovery_token(
-            node, count * (kind.hosts if kind else tpu_nodes.hosts_of_shape(node))
-        )
+        hosts = kind.hosts if kind else nodes.hosts_of_shape(node)
+        node = with_discovery_token(node, count * hosts)
     else:
         spec["nodeId"] = ref.name
-    spec["node"] = tpu_nodes.to_fields(ref, node, lineage)
+    spec["node"] = nodes.to_fields(ref, node, lineage)
     fields = {**blueprint[QUEUE], "tpu": {"nodeSpec": [spec]}}
     if blueprint.get("schedulingConfig", {}).get("reserved"):
         fields.setdefault("reservationName", _ANY_RESERVATION)
     if fields.get("reservationName") == _ANY_RESERVATION:
-        fields["reservationName"] = f"{tpu_nodes.parent(ref)}/reservations/-"
+        fields["reservationName"] = f"{nodes.parent(ref)}/reservations/-"
     elif fields.get("reservationName", "").endswith("/-"):  # a failover may have changed the zone
         here = f"/locations/{ref.zone}"
         fields["reservationName"] = re.sub("/locations/[^/]+", here, fields["reservationName"])
@@ -134,10 +129,8 @@ def _tier(request: Json, of_node: Pricing) -> tuple[Pricing, Json]:
     model, guaranteed = request.get("provisioningModel"), request.get("guaranteed", {})
     if is_flex_start(request):
         longest = request.get("runDuration", {}).get("maxRunDuration", f"{FLEX_START_MOST:.0f}s")
-        return "flex-start", {
-            "provisioningModel": model,
-            "runDuration": {"maxRunDuration": longest},
-        }
+        duration = {"maxRunDuration": longest}
+        return "flex-start", {"provisioningModel": model, "runDuration": duration}
     if "spot" in request or "bestEffort" in request or model == "SPOT" or of_node == "spot":
         return "spot", {"spot": {}}
     fields: Json = {
@@ -158,18 +151,17 @@ def _end(request: Json, began: float) -> float | None:
 
 
 def _to_slice(ref: SliceRef, count: int, request: Json, node: Slice | None, now: float) -> Slice:
-    wanted = {**request["tpu"]["nodeSpec"][0].get("node", {}), "name": tpu_nodes.path(ref)}
-    base = node or tpu_nodes.from_fields(ref.project, wanted)
-    queued_at = datetime.fromisoformat(
-        request.get("createTime", "1970-01-01T00:00:00Z")
-    ).timestamp()
+    wanted = {**request["tpu"]["nodeSpec"][0].get("node", {}), "name": nodes.path(ref)}
+    base = node or nodes.from_fields(ref.project, wanted)
+    made = request.get("createTime", "1970-01-01T00:00:00Z")
+    queued_at = datetime.fromisoformat(made).timestamp()
     policy = request.get("queueingPolicy", {})
-    patience = float(policy.get("validUntilDuration", "0s").removesuffix("s"))
+    wait = float(policy.get("validUntilDuration", "0s").removesuffix("s"))
     if until := policy.get("validUntilTime"):
-        patience = max(datetime.fromisoformat(until).timestamp() - queued_at, 1)
+        wait = max(datetime.fromisoformat(until).timestamp() - queued_at, 1)
     pricing, queue = _tier(request, base.pricing)
-    queue |= {"queueingPolicy": {"validUntilDuration": f"{patience:.0f}s"}} if patience else {}
-    overdue = 0 < patience <= now - queued_at
+    queue |= {"queueingPolicy": {"validUntilDuration": f"{wait:.0f}s"}} if wait else {}
+    overdue = 0 < wait <= now - queued_at
     state, ending = _slice_state(request, node, pricing, overdue)
     return replace(
         base,

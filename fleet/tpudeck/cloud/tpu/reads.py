@@ -70,7 +70,7 @@ class TpuReads:
         path = f"projects/{project}/locations/{zone}/{kind}"
         pages = await self._session.pages(doing, service, path, pageSize="500")
         unreachable = {_leaf(place) for page in pages for place in page.get("unreachable", ())}
-        if zone in unreachable:
+        if unreachable and zone != "-":
             raise CloudUnavailable(f"{zone} did not answer. Try again shortly.")
         return [item for page in pages for item in page.get(kind, ())], unreachable
 
