@@ -106,10 +106,10 @@ class Rest:
             result: T = READ_RETRY(work)()
             return result
 
-    def read(self, doing: str, service: str, request: str, query: Query, **body: Any) -> Json:
+    def read(self, doing: str, service: str, request: str, query: Query, body: Any = None) -> Json:
         """Send a request that changes nothing, with retries."""
         with explained(doing, service):
-            return dict(READ_RETRY(self.request)(service, request, query, **body).json())
+            return dict(READ_RETRY(self.request)(service, request, query, json=body).json())
 
     def pages(self, doing: str, service: str, path: str, query: Query) -> list[Json]:
         pages = []

@@ -158,9 +158,7 @@ class TpuApi:
         node, number = multislice.home_of(slice, worker)
         request = f"POST {nodes.path(node)}:getGuestAttributes"
         body = {"workerIds": [str(number)]}  # with no queryPath, as gcloud sends it
-        reply = await self._session.call(
-            lambda rest: rest.read(doing, "tpu", request, {}, json=body)
-        )
+        reply = await self._session.call(lambda rest: rest.read(doing, "tpu", request, {}, body))
         values = [entry.get("queryValue", {}) for entry in reply.get("guestAttributes", ())]
         items = [item for value in values for item in value.get("items", ())]
         return {i["key"]: i.get("value", "") for i in items if i.get("namespace") == namespace}
