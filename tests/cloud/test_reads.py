@@ -1,4 +1,7 @@
-"""The TPU API refuses a version, answers for half a zone, or searches its audit log slowly."""
+"""Plain REST reads of the TPU API: a refused version, half an answer, and a slow audit log."""
+
+import subprocess
+import sys
 
 import pytest
 from google.api_core import exceptions
@@ -62,3 +65,13 @@ async def test_a_search_of_the_audit_log_passes_empty_pages_but_ends(monkeypatch
     with pytest.raises(CloudUnavailable, match="audit log is slow"):
         await TpuApi().preempted_at(SLICE, 0)
     assert pages == [found]
+
+
+def test_a_listing_loads_none_of_googles_clients(lab):
+    program = (
+        "import asyncio, sys, tpudeck\n"
+        "async def main():\n"
+        "    async with tpudeck.Fleet() as fleet: await fleet.snapshot()\n"
+        "asyncio.run(main()); print({'google.cloud.tpu_v2', 'aiohttp'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"set()\n"
