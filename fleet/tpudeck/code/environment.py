@@ -28,11 +28,14 @@ if TYPE_CHECKING:
 BIN = "~/.tpudeck/env/bin"
 _MAY_USE_APT = re.compile(r"\b(apt|apt-get|dpkg)\b|\.sh\b")
 _MAY_USE_PIP = re.compile(r"\bpip3? +install\b|\.sh\b")
+# compiled.pyz comes first, as it is replaced whole, where a second unpacking rewrites agent.pyz.
 # A run may set its own HOME. The agent puts its bundle's `lib` last on PYTHONPATH in any case.
 _DEFINITION = """\
 tpudeck_environment() {{
-  local archive=~/{folder}/agent.pyz
-  [ -f "$archive" ] || archive=${{PYTHONPATH##*:}}/../agent.pyz
+  local archive
+  for archive in ~/{folder}/{{compiled,agent}}.pyz "${{PYTHONPATH##*:}}/../agent.pyz"; do
+    [ -f "$archive" ] && break
+  done
   {command} "$archive" "environment.pins:$1"
 }}
 """
