@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tpudeck.errors import ZoneRefused as ZoneRefused
     from tpudeck.fleet import Fleet as Fleet
     from tpudeck.logs.folder import diagnose_folder as diagnose_folder
-    from tpudeck.model.runs import RunSpec as RunSpec
+    from tpudeck.model.run_spec import RunSpec as RunSpec
     from tpudeck.model.slices import Slice as Slice
     from tpudeck.model.slices import SliceSpec as SliceSpec
     from tpudeck.model.spend import Amount as Amount

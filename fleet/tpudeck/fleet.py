@@ -28,7 +28,8 @@ from tpudeck.launch.start import launch
 from tpudeck.limits import budget
 from tpudeck.model.attention import holds_quota_for_nothing
 from tpudeck.model.progress import Say, quiet
-from tpudeck.model.runs import Run, RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.spend import Cost
 from tpudeck.model.views import (

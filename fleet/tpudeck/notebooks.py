@@ -14,7 +14,7 @@ from tpudeck.errors import InvalidInput
 from tpudeck.fleet import Fleet, Target
 from tpudeck.hosts import programs
 from tpudeck.model.progress import Say, quiet
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.views import SliceView
 from tpudeck_agent.environment.text_files import open_text
 

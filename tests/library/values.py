@@ -1,6 +1,7 @@
 """Ordinary values to vary."""
 
-from tpudeck.model.runs import RunRecord, RunSpec, RunStatus
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord, RunStatus
 from tpudeck.model.slices import LINEAGE_LABEL, Slice, SliceRef
 
 REF = SliceRef("lab", "us-east5-b", "box")

@@ -14,7 +14,8 @@ from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, HostError, NotFound
 from tpudeck.model.credentials import SHORTEST, among, redacted
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
 from tpudeck.store.files import write_private

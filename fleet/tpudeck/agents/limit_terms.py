@@ -2,7 +2,8 @@
 
 from tpudeck.cloud.compute import paths
 from tpudeck.cloud.endpoints import endpoint
-from tpudeck.model.runs import Budget, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import Budget
 from tpudeck.model.slices import Slice
 from tpudeck_agent.protocol.wire import CAP_GRACE, SliceLimits
 

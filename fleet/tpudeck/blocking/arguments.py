@@ -12,7 +12,7 @@ from msgspec.structs import fields
 
 from tpudeck.config.run_options import converted
 from tpudeck.errors import InvalidInput, did_you_mean
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 
 T = TypeVar("T")
 

@@ -18,8 +18,7 @@ from tpudeck.errors import Conflict, HostError, NotFound, TpudeckError
 from tpudeck.fleet import Fleet
 from tpudeck.model import hardware, wording
 from tpudeck.model.progress import Say
-from tpudeck.model.run_spec import RESUME_FLAG
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RESUME_FLAG, RunSpec
 from tpudeck.model.slices import Pricing, SliceSpec, check_name
 from tpudeck.model.text import inert
 from tpudeck.model.views import Answer, RunView, SliceView

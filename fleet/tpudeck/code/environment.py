@@ -18,7 +18,7 @@ import msgspec
 from tpudeck.config.values import pip_arguments, python_version
 from tpudeck.hosts import programs
 from tpudeck.hosts.bundle import bundle
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck_agent.environment.requirements import USUAL, Requirements
 

@@ -15,7 +15,7 @@ from tpudeck.config.run_options import as_text, converted
 from tpudeck.config.toml_files import hint, read_toml
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import credentials
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 
 FORMAT = 1
 Table = dict[str, Any]

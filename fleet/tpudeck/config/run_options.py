@@ -17,8 +17,7 @@ from tpudeck.config import env_files
 from tpudeck.config.values import parse_duration
 from tpudeck.errors import InvalidInput
 from tpudeck.model import credentials
-from tpudeck.model.run_spec import DEFAULT_RECOVERIES, DEFAULT_RETRIES, RESUME_FLAG
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import DEFAULT_RECOVERIES, DEFAULT_RETRIES, RESUME_FLAG, RunSpec
 
 # Forms of a value that its type does not tell.
 DURATION, USD = "DURATION", "USD"

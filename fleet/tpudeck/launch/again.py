@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tpudeck.agents.watch import refresh
 from tpudeck.errors import InvalidInput
 from tpudeck.launch import inputs, names
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.slices import Slice
 from tpudeck.run_state.changes import with_sighting
 from tpudeck.services import Services

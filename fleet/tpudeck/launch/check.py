@@ -13,7 +13,8 @@ from tpudeck.launch import inputs, names, replacing
 from tpudeck.limits import budget, regions
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import Budget, RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import Budget, RunRecord
 from tpudeck.model.slices import BUCKET_KEY, Slice
 from tpudeck.recovery import heartbeat
 from tpudeck.services import Services

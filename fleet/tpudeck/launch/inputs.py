@@ -17,7 +17,8 @@ from tpudeck.code import environment, git, packing
 from tpudeck.concurrency import in_thread
 from tpudeck.config.settings import Settings
 from tpudeck.errors import HostError, NotFound
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.run_state import changes
 from tpudeck.services import Services

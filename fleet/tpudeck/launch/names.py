@@ -11,7 +11,8 @@ import msgspec
 
 from tpudeck import clock
 from tpudeck.errors import Conflict, NotFound, did_you_mean
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.recovery.loop import look_once
 from tpudeck.services import Services

@@ -18,7 +18,8 @@ from tpudeck.launch.inputs import NO_CODE, Inputs
 from tpudeck.limits import budget, disks, permission
 from tpudeck.model import gpus, wording
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import Budget, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import Budget
 from tpudeck.model.slices import STORE_LABEL, Slice
 from tpudeck.services import Services
 from tpudeck.slices import access, creation

@@ -3,7 +3,8 @@
 from tpudeck import clock
 from tpudeck.agents.watch import ask_once
 from tpudeck.errors import Conflict
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import end
 from tpudeck.run_state import status

@@ -8,7 +8,8 @@ from tpudeck.launch.commit import commit
 from tpudeck.launch.prepare import prepare
 from tpudeck.launch.startup import check_the_bucket_is_reached, until_started
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from tpudeck.errors import Conflict
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
 from tpudeck_agent.protocol.layout import ROOT, WORKDIR, Layout

@@ -10,7 +10,8 @@ from tpudeck.agents import bucket_status
 from tpudeck.agents.watch import ask_once
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import Budget, RunRecord, RunSpec
+from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import Budget, RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery import budget_from_ledger
 from tpudeck.run_state import status

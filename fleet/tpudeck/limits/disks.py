@@ -4,7 +4,7 @@ import posixpath
 import re
 from string import Template
 
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 
 _KEY = r"[\w.-]*(?:checkpoints?|ckpts?|output|out|save)[_.-]?(?:dir|directory|path|folder|root)"
 _BARE = r"(?:checkpoints?|ckpt)"

@@ -9,7 +9,7 @@ from typing import Any
 from tpudeck.cloud.session import Session
 from tpudeck.errors import CloudError, CrossRegion
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.slices import Slice
 
 _NAMED = re.compile(r"gs://([a-z0-9][a-z0-9._-]*[a-z0-9])(?![-\w.]*[$`{])")

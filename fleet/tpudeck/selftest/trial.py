@@ -26,7 +26,7 @@ from tpudeck.errors import (
 from tpudeck.fleet import Fleet
 from tpudeck.model.checks import Check
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.slices import Slice, SliceSpec
 from tpudeck.selftest import report
 from tpudeck.selftest.report import Report

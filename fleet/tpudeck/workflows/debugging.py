@@ -12,7 +12,7 @@ from tpudeck.concurrency import cancel
 from tpudeck.errors import InvalidInput
 from tpudeck.fleet import Fleet
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.views import RunView
 from tpudeck.workflows.training import like_last_launch
 from tpudeck_agent.protocol.layout import WORKDIR

@@ -14,7 +14,7 @@ from tpudeck.errors import CloudUnavailable, Conflict, Exists, InvalidInput, Not
 from tpudeck.fleet import Fleet
 from tpudeck.hosts import collected_files
 from tpudeck.model.progress import Say
-from tpudeck.model.runs import RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.views import RunView, SliceView
 
