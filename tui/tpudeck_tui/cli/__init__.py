@@ -61,7 +61,8 @@ def _open_cockpit(invocation: Invocation) -> None:
     settings = invocation.settings()
     settings.require_project()
     _require_terminal()
-    from tpudeck_tui.cockpit.app import Cockpit, Scope  # no verb pays for loading Textual
+    from tpudeck_tui.cockpit.app import Cockpit  # no verb pays for loading Textual
+    from tpudeck_tui.cockpit.widgets.base_app import Scope
 
     scope = Scope(settings, invocation.zone, invocation.read_only)
     sys.exit(Cockpit(scope, emulated="TPUDECK_EMULATOR" in os.environ).run_until_quit())

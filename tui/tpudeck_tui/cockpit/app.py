@@ -4,60 +4,22 @@ import asyncio
 import functools
 import gc
 import logging
-import os
 import traceback
 from contextlib import aclosing
 from types import ModuleType
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from rich.text import Text
 from textual import events
 
-from tpudeck import Settings, Snapshot
 from tpudeck.concurrency import LOADING, in_thread
-from tpudeck_tui.cockpit.actions import ACTIONS, Action
-from tpudeck_tui.cockpit.keymap import remapped
 from tpudeck_tui.cockpit.screens.fleet.page import FleetPage
-from tpudeck_tui.cockpit.widgets.activities import Activities
 from tpudeck_tui.cockpit.widgets.base_app import BaseApp
 from tpudeck_tui.cockpit.widgets.page import Page
-from tpudeck_tui.cockpit.widgets.theme import inks
-
-if TYPE_CHECKING:
-    from tpudeck import Fleet
 
 _SETTLED = 2.0
 
 
-class Scope(NamedTuple):
-    """What a Fleet is made from, so that the library can load after the first frame."""
-
-    settings: Settings
-    zone: str | None = None
-    read_only: bool = False
-
-
 class Cockpit(BaseApp):
-    ENABLE_COMMAND_PALETTE = False
-    TITLE = "tpudeck"
-    EXTRA_ACTIONS: ClassVar[tuple[Action, ...]] = ()
-
-    def __init__(
-        self, fleet: "Fleet | Scope", emulated: bool = False, hint: str | None = None
-    ) -> None:
-        colour = not os.environ.get("NO_COLOR")
-        if colour:
-            os.environ.pop("NO_COLOR", None)  # Textual would heed even an empty one
-        super().__init__(ansi_color=not colour)
-        self.settings, self.zone, self.read_only = fleet.settings, fleet.zone, fleet.read_only
-        self._fleet = None if isinstance(fleet, Scope) else fleet
-        self.emulated, self.hint = emulated, hint
-        self.snapshot = Snapshot(listed=False)
-        self.activities = Activities()
-        self.animation_level = "none"
-        self.action_table = remapped((*self.EXTRA_ACTIONS, *ACTIONS), self.settings.keys)
-        self._set_theme(self.settings.theme == "dark", colour)
-
     def run_until_quit(self) -> int:
         """Run until the person quits. Returns the exit status."""
         logging.disable()  # anything written to the terminal would tear the screen
@@ -73,17 +35,8 @@ class Cockpit(BaseApp):
         return self.return_code or 0
 
     @property
-    def fleet(self) -> "Fleet":
-        if self._fleet is None:
-            _load_the_rest()
-            from tpudeck import Fleet
-
-            self._fleet = Fleet(self.settings, zone=self.zone, read_only=self.read_only)
-        return self._fleet
-
-    @property
     def page(self) -> Page:
-        """The one on top, under any dialog."""
+        """The page on top, under any dialog."""
         pages = [screen for screen in self.screen_stack if isinstance(screen, Page)]
         return pages[-1] if pages else Page()
 
@@ -137,16 +90,6 @@ class Cockpit(BaseApp):
     def _fatal_error(self) -> None:
         """Print a plain traceback. Textual's shows locals, such as a run's key and webhooks."""
         self.panic(Text(f"{traceback.format_exc()}This is a bug in tpudeck. Runs carry on."))
-
-    def action_theme(self) -> None:
-        self._set_theme(not self.ink.dark, self.ink.colour)
-        for widget in (widget for screen in self.screen_stack for widget in screen.query("*")):
-            widget.refresh()
-
-    def _set_theme(self, dark: bool, colour: bool) -> None:
-        self.ink = inks(dark, colour)
-        self.register_theme(theme := self.ink.theme())
-        self.theme = theme.name
 
 
 @functools.cache

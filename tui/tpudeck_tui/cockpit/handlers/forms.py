@@ -13,7 +13,7 @@ from tpudeck.errors import did_you_mean
 from tpudeck.model import accelerators, gpus, hardware, wording
 from tpudeck.model.progress import Say
 from tpudeck.model.slices import Pricing, check_name
-from tpudeck_tui.cockpit.dialogs.confirm import Confirm
+from tpudeck_tui.cockpit.dialogs.dialog import Confirm
 from tpudeck_tui.cockpit.dialogs.form import Field, Form
 from tpudeck_tui.cockpit.handlers.selection import confirm, name_or_count
 from tpudeck_tui.cockpit.widgets.page import Page

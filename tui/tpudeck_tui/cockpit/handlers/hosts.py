@@ -9,8 +9,7 @@ from textual.app import SuspendNotSupported
 from tpudeck import Answer, Conflict, SliceView, TpudeckError
 from tpudeck.model import wording
 from tpudeck.model.progress import Say
-from tpudeck_tui.cockpit.dialogs.confirm import Confirm
-from tpudeck_tui.cockpit.dialogs.dialog import Waiting
+from tpudeck_tui.cockpit.dialogs.dialog import Confirm, Waiting
 from tpudeck_tui.cockpit.handlers.selection import (
     check_ready,
     chosen,
@@ -20,9 +19,9 @@ from tpudeck_tui.cockpit.handlers.selection import (
 )
 from tpudeck_tui.cockpit.screens.logs.page import LogsPage
 from tpudeck_tui.cockpit.screens.text import TextPage
+from tpudeck_tui.cockpit.widgets.footer import Prompt
 from tpudeck_tui.cockpit.widgets.lines import Row
 from tpudeck_tui.cockpit.widgets.page import Page
-from tpudeck_tui.cockpit.widgets.prompt import Prompt
 from tpudeck_tui.messages import confirmations
 
 COMMAND_SECONDS = 600.0
@@ -68,7 +67,7 @@ def _open_shell(page: Page, view: SliceView, worker: int, may_add_key: bool) -> 
             dialog.say("Connecting…")
             await page.fleet.hosts.enter(view, dialog.say, [worker])
             if dialog.is_active:
-                await _lend_terminal(page, view, worker)
+                await _hand_over_terminal(page, view, worker)
                 dialog.close(None)
         except TpudeckError as error:
             dialog.say(str(error))
@@ -76,7 +75,7 @@ def _open_shell(page: Page, view: SliceView, worker: int, may_add_key: bool) -> 
     page.cockpit.run_worker(shell())
 
 
-async def _lend_terminal(page: Page, view: SliceView, worker: int) -> None:
+async def _hand_over_terminal(page: Page, view: SliceView, worker: int) -> None:
     try:
         with page.cockpit.batch_update(), page.cockpit.suspend():
             print(f"Worker {worker} of {view.name}. Exit to come back to tpudeck.", flush=True)

@@ -9,7 +9,7 @@ from tpudeck.model.attention import holds_quota_for_nothing
 from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.handlers.selection import Work, chosen, confirm
 from tpudeck_tui.cockpit.widgets.page import Page
-from tpudeck_tui.messages import confirmations
+from tpudeck_tui.messages.confirmations import CLEARING, killed, losses, restarted
 
 
 def action_restart(page: Page) -> None:
@@ -18,13 +18,11 @@ def action_restart(page: Page) -> None:
             raise Conflict(f"{view.name} has no run that tpudeck started.")
 
     async def restart(view: SliceView, say: Say) -> str:
-        run = await page.fleet.restart(view, say)
-        if view.run and view.run.name != run.name:
-            return f"{view.run.name} had succeeded, so a new run, {run.name}, has started."
-        return f"Attempt {run.attempt} has started on {view.name}."
+        return restarted(view, await page.fleet.restart(view, say))
 
-    losses = partial(confirmations.losses, action="restart")
-    confirm(page, chosen(page, check), "Restart the run on", losses, restart)
+    confirm(
+        page, chosen(page, check), "Restart the run on", partial(losses, action="restart"), restart
+    )
 
 
 def action_kill(page: Page) -> None:
@@ -34,38 +32,36 @@ def action_kill(page: Page) -> None:
         view.require_killable()
 
     async def kill(view: SliceView, _: Say) -> str:
-        return confirmations.killed(view, await page.fleet.kill(view))
+        return killed(view, await page.fleet.kill(view))
 
     views = chosen(page, check)
     verb = "Detach from" if all(v.run and v.run.attached for v in views) else "Stop the run on"
-    confirm(page, views, verb, partial(confirmations.losses, action="kill"), kill)
+    confirm(page, views, verb, partial(losses, action="kill"), kill)
 
 
 def action_recreate(page: Page) -> None:
     views = chosen(page, lambda view: view.slice.require("recreate"))
     work = _reported(page.fleet.recreate, "recreated")
-    confirm(
-        page, views, "Recreate", partial(confirmations.losses, action="recreate"), work, typed=True
-    )
+    confirm(page, views, "Recreate", partial(losses, action="recreate"), work, typed=True)
 
 
 def action_delete(page: Page) -> None:
     views = chosen(page, lambda view: view.slice.require("delete"))
     work = _reported(page.fleet.down, "deleted")
-    confirm(page, views, "Delete", partial(confirmations.losses, action="delete"), work, typed=True)
+    confirm(page, views, "Delete", partial(losses, action="delete"), work, typed=True)
 
 
 def action_clear(page: Page) -> None:
     if not (dead := list(filter(holds_quota_for_nothing, page.in_sight()))):
         page.cockpit.tell("None of these slices is dead and holding quota.")
     work = _reported(page.fleet.clear, "cleared")
-    confirm(page, dead, "Clear", lambda _: [confirmations.CLEARING], work, typed=True)
+    confirm(page, dead, "Clear", lambda _: [CLEARING], work, typed=True)
 
 
 def action_stop(page: Page) -> None:
     views = chosen(page, lambda view: view.slice.require_switchable(on=False))
     work = _reported(page.fleet.stop, "stopped")
-    confirm(page, views, "Stop", partial(confirmations.losses, action="stop"), work, typed=True)
+    confirm(page, views, "Stop", partial(losses, action="stop"), work, typed=True)
 
 
 def action_start(page: Page) -> None:

@@ -7,7 +7,7 @@ from tpudeck import SliceView, TpudeckError
 from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.actions import MOVEMENT
 from tpudeck_tui.cockpit.dialogs.chooser import Choice, Chooser
-from tpudeck_tui.cockpit.dialogs.confirm import Confirm
+from tpudeck_tui.cockpit.dialogs.dialog import Confirm
 from tpudeck_tui.cockpit.handlers import hosts
 from tpudeck_tui.cockpit.screens.logs.page import LogsPage
 from tpudeck_tui.cockpit.screens.slice.page import OneSlicePage

@@ -11,7 +11,7 @@ from tpudeck_tui.cockpit.widgets.page import Page
 from tpudeck_tui.cockpit.widgets.pane import SIDEWAYS, Pane
 
 
-class _Sheet(Pane):
+class _TextPane(Pane):
     def __init__(self) -> None:
         super().__init__()
         self.rows: Sequence[Row] = ()
@@ -40,26 +40,26 @@ class TextPage(Page):
 
     def __init__(self, title: str, waiting: str) -> None:
         super().__init__()
-        self._heading_text, self._line, self._sheet = title, Lines("title", height=1), _Sheet()
-        self._sheet.rows = [[(waiting, "quiet")]]
+        self._heading_text, self._line, self._pane = title, Lines("title", height=1), _TextPane()
+        self._pane.rows = [[(waiting, "quiet")]]
 
     def body(self) -> Iterable[Widget]:
-        return self._line, self._sheet
+        return self._line, self._pane
 
     def pane(self) -> Widget:
-        return self._sheet
+        return self._pane
 
     def fill(self, rows: Sequence[Row]) -> None:
-        self._sheet.rows = rows
-        self._sheet.move(0)
+        self._pane.rows = rows
+        self._pane.move(0)
         self.redraw()
 
     def show(self, snapshot: Snapshot) -> None:
-        count = len(self._sheet.rows)
-        more = f"  {count:,} lines" if count > self._sheet.size.height > 0 else ""
+        count = len(self._pane.rows)
+        more = f"  {count:,} lines" if count > self._pane.size.height > 0 else ""
         self._line.show([(self._heading_text, "strong"), (more, "quiet")])
 
     def action_copy(self) -> None:
-        lines = [one_line("".join(map(text_of, row))) for row in self._sheet.rows]
+        lines = [one_line("".join(map(text_of, row))) for row in self._pane.rows]
         self.app.copy_to_clipboard("\n".join(lines))
         self.cockpit.tell(f"Copied {len(lines):,} lines, if this terminal allows it.")

@@ -1,11 +1,14 @@
-"""The bottom line: the keys of the page, as many as fit, or the prompt."""
+"""The bottom line: the keys of the page, as many as fit, or a line to type on."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from textual import events
 
 from tpudeck_tui.cockpit.actions import Action
 from tpudeck_tui.cockpit.widgets.lines import Cell, Lines, Row
+
+_MAX_CHARS = 4000
 
 
 class Footer(Lines):
@@ -31,9 +34,51 @@ class Footer(Lines):
         edge = 0
         for action in self._offered:
             if event.x < (edge := edge + _width(action)):
-                return self._chosen(action.id)
-        return None
+                self._chosen(action.id)
+                break
 
 
 def _width(action: Action) -> int:
     return len(action.key) + len(action.label) + 3
+
+
+@dataclass
+class Prompt:
+    """A line to type on. It takes keys in order, from the one after the key that opened it.
+
+    A widget that must first be mounted and focused would let a quick typist's next letters act as
+    commands.
+    """
+
+    label: str
+    done: Callable[[str | None], None]  # given None if it is cancelled
+    text: str = ""
+    hint: str = ""
+    changed: Callable[[str], None] | None = None
+    refusal: str = ""
+
+    def take(self, event: events.Key | events.Paste) -> None:
+        if isinstance(event, events.Paste):
+            text = self.text + event.text.strip("\r\n").replace("\t", " ")
+        elif event.key == "backspace":
+            text = self.text[:-1]
+        elif event.key == "ctrl+w":
+            text = self.text[: self.text.rstrip().rfind(" ") + 1]
+        elif event.key == "ctrl+u":
+            text = ""
+        else:
+            text = self.text + (event.character or "") if event.is_printable else self.text
+        self.refusal = ""
+        if len(text) > _MAX_CHARS or not text.isprintable():  # a part of a command is another one
+            self.refusal = f"Not taken: this is for one line, of up to {_MAX_CHARS:,} characters."
+        elif text != self.text:
+            self.text = text
+            if self.changed:
+                self.changed(text)
+
+    def row(self, width: int) -> Row:
+        if self.refusal:
+            return [(self.refusal, "bad")]
+        room = max(width - len(self.label) - 5, 1)
+        hint = "" if self.text else f" {self.hint}"
+        return [(f"{self.label} ", "accent"), self.text[-room:], ("█", "accent"), (hint, "quiet")]

@@ -13,9 +13,8 @@ from textual.widget import Widget
 from tpudeck import Slice, SliceView, Snapshot
 from tpudeck.model import wording
 from tpudeck_tui.cockpit.widgets.base_app import BaseApp
-from tpudeck_tui.cockpit.widgets.footer import Footer
+from tpudeck_tui.cockpit.widgets.footer import Footer, Prompt
 from tpudeck_tui.cockpit.widgets.lines import Cell, Lines, Row, fit, length, one_line, spread
-from tpudeck_tui.cockpit.widgets.prompt import Prompt
 from tpudeck_tui.cockpit.widgets.theme import Tone
 from tpudeck_tui.messages import spend_wording
 

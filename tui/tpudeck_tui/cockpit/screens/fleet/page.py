@@ -11,9 +11,9 @@ from tpudeck.model.query import matcher
 from tpudeck.model.wording import NONE
 from tpudeck_tui.cockpit.screens.fleet import columns
 from tpudeck_tui.cockpit.screens.fleet.columns import Field, Line
+from tpudeck_tui.cockpit.widgets.footer import Prompt
 from tpudeck_tui.cockpit.widgets.lines import Cell, Lines, Row, spread, text_of
 from tpudeck_tui.cockpit.widgets.page import Page
-from tpudeck_tui.cockpit.widgets.prompt import Prompt
 from tpudeck_tui.cockpit.widgets.table import Table
 
 

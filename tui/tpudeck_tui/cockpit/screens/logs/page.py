@@ -1,18 +1,22 @@
 """A run's logs: live, and back to its start."""
 
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 from textual.widget import Widget
 
 from tpudeck import InvalidInput, SliceView, Snapshot, TpudeckError
+from tpudeck.concurrency import in_thread
+from tpudeck.model import wording
 from tpudeck.model.log_entries import Entry, LogFilter
-from tpudeck_tui.cockpit.screens.logs import saving, status
+from tpudeck.model.progress import Say
 from tpudeck_tui.cockpit.screens.logs.view import LogView
-from tpudeck_tui.cockpit.widgets.lines import Lines, spread
+from tpudeck_tui.cockpit.widgets.footer import Prompt
+from tpudeck_tui.cockpit.widgets.lines import Cell, Lines, Row, spread
 from tpudeck_tui.cockpit.widgets.page import SlicePage
-from tpudeck_tui.cockpit.widgets.prompt import Prompt
 from tpudeck_tui.messages import log_wording
 
 
@@ -112,9 +116,25 @@ class LogsPage(SlicePage):
     def action_save(self) -> None:
         def save(name: str | None) -> None:
             if name:
-                self.cockpit.perform(partial(saving.save, self._log, self._feed, name))
+                self.cockpit.perform(partial(self._save, name))
 
         self.ask(Prompt("Save to", save, f"{self.view.name}-{time.strftime('%Y%m%d-%H%M%S')}.log"))
+
+    async def _save(self, name: str, say: Say) -> str:
+        """Save every line that the filter lets through, as a pipe gets it, in a new file."""
+        path, count, pages = Path(os.path.expanduser(name)).absolute(), 0, self._log.everything()
+        try:
+            with path.open("x", encoding="utf-8") as file:
+                say(f"Saving to {path}…")
+                missed = await self._feed.complete()
+                async for entries in pages:
+                    await in_thread(partial(file.write, log_wording.plain_lines(entries)))
+                    count += len(entries)
+        except OSError as error:
+            problem = f"Cannot save to {path}: {error.strerror}. Give another name."
+            raise InvalidInput(problem) from None
+        doubt = f" Some may be missing: {missed[0]}" if missed else ""
+        return f"Saved {wording.count(count, 'line')} to {path}.{doubt}"
 
     def _find(self, backwards: bool) -> None:
         if text := self._pane.search:
@@ -161,12 +181,57 @@ class LogsPage(SlicePage):
     def _draw(self) -> None:
         if not self._reading or not self.is_attached:
             return
-        view, log, pane, key_for = self.view, self._log, self._pane, self.cockpit.key_for
-        subject = status.subject(view, log, pane.search)
-        mode = status.mode(view, log, pane.wrap, key_for)
-        self._title.show(spread(subject, mode, self.app.size.width))
-        details = status.details(view, self.gone, log, self._feed)
+        self._title.show(spread(self._subject(), self._mode(), self.app.size.width))
         notes = self._with_signs([("!", self._failure, "bad"), ("·", self._remark, "accent")])
-        self._details.show(*details, *notes)
-        pane.empty = "" if self._failure else status.emptiness(view, log, self._feed, key_for)
-        pane.draw()
+        self._details.show(*self._status(), *notes)
+        self._pane.empty = "" if self._failure else self._why_empty()
+        self._pane.draw()
+
+    def _subject(self) -> Row:
+        row: list[Cell] = [(self.view.name, "strong"), " logs"]
+        search = self._pane.search
+        narrowed_by = log_wording.filter_text(self._log.only), search and f"/{search}"
+        return row + [(f"  {words}", "accent") for words in narrowed_by if words]
+
+    def _mode(self) -> Row:
+        log, key = self._log, self.cockpit.key_for("bottom")
+        flags = ("" if log.folding else "unfolded  ") + ("wrapped  " if self._pane.wrap else "")
+        if not log.following:
+            day = f" on {log_wording.day(log.here)}" if log.here and log.here.time else ""
+            return [(flags, "quiet"), (f"paused{day}, {key} follows", "warn")]
+        ended = self.view.run is None or self.view.run.ended
+        return [(flags, "quiet"), ("ended", "quiet") if ended else ("following", "good")]
+
+    def _status(self) -> list[Row]:
+        view, run, feed = self.view, self.view.run, self._feed
+        if self.gone or run is None:
+            lost = "no longer exists" if self.gone else "no longer has a run"
+            text = f"This slice {lost}. These are the lines that were copied from it."
+            return [[(text, "quiet")]]
+        lines: list[Cell] = [(line, "quiet") for line in wording.run_lines(run)]
+        silent = [worker for worker in view.workers if worker.error and run.state != "recovering"]
+        if silent and not view.slice.workload:  # a pod that has failed is not tried again
+            who = wording.worker_ranges([worker.worker for worker in silent])
+            lines.append((f"! No new lines from worker {who}; retrying. {silent[0].error}", "bad"))
+        if feed.trouble:
+            lines.append((f"! Lines may be missing. {feed.trouble}", "bad"))
+        if feed.to_come:
+            lines.append((f"… Copying {feed.to_come:,} earlier lines from the workers.", "accent"))
+        if self._log.skipping:
+            lines.append(("» Skipped ahead to keep up. Nothing is lost: scroll up for it.", "warn"))
+        return [[line] for line in lines]
+
+    def _why_empty(self) -> str:
+        view, log, key_for = self.view, self._log, self.cockpit.key_for
+        if log.loading or self._feed.asking:
+            return "Reading the log…" if log.loading else "Asking the workers for their lines…"
+        if words := log_wording.filter_text(log.only):
+            return (
+                f"No line matches {words}. Press {key_for('narrow')} to change the filter,"
+                f" or {key_for('back')} to clear it."
+            )
+        if view.run is None or view.run.ended:
+            return f"The run left no lines here. Press {key_for('restart')} to start it again."
+        if view.slice.state != "ready":
+            return f"The slice is {view.slice.state}. Lines will appear here once the run starts."
+        return "Nothing has been printed yet. Lines will appear here as they come."

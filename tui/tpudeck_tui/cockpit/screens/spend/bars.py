@@ -74,7 +74,7 @@ class Bars(Drawn):
         tones = {bar.tone for bar in bars}
         tones |= {"good" for bar in bars if bar.payable < bar.usd}
         key: list[Cell] = [(f"  {words}", tone) for tone, words in _KEY.items() if tone in tones]
-        width = len(bars) * step + 2 - (step > 1)
+        width = len(bars) * step + (1 if step > 1 else 2)
         scale = spread([(first, "quiet"), *key], [("" if last == first else last, "quiet")], width)
         return [" " * (_AXIS + 1), *scale]
 

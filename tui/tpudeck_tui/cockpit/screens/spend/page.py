@@ -11,14 +11,15 @@ from textual.widget import Widget
 
 from tpudeck import Snapshot, TpudeckError
 from tpudeck.api import export
+from tpudeck.model import accelerators
 from tpudeck.model.progress import Say
 from tpudeck.model.spend import Grouping, Line, Period, RunCost, Statement
+from tpudeck_tui.cockpit.dialogs.form import Field, Form
 from tpudeck_tui.cockpit.screens.spend import panels
 from tpudeck_tui.cockpit.screens.spend.bars import Bars
-from tpudeck_tui.cockpit.screens.spend.grant import grant_form
+from tpudeck_tui.cockpit.widgets.footer import Prompt
 from tpudeck_tui.cockpit.widgets.lines import Lines, Row
 from tpudeck_tui.cockpit.widgets.page import Page
-from tpudeck_tui.cockpit.widgets.prompt import Prompt
 from tpudeck_tui.cockpit.widgets.table import Column, Table
 from tpudeck_tui.messages import spend_wording
 
@@ -34,10 +35,18 @@ _COLUMNS = {
     "$/H>": Column("$/H", 10, right=True),
     **{f"{t}>": Column(t, 14, right=True) for t in ("SPENT", "LIST", "PAYABLE")},
 }
+_ZONES = sorted({zone for generation in accelerators.GENERATIONS for zone in generation.zones})
+_GRANT_FIELDS = (
+    Field("types", "Types", hint="v4, v5e, v6e-64"),
+    Field("zones", "Zones", hint="us-central2-b, europe-west4-a", suggestions=_ZONES),
+    Field("pricing", "Pricing", hint="spot or on-demand; empty for both"),
+    Field("ends", "Last day", hint="year-month-day; empty if it has none"),
+)
 _EVERY = 3.0
 _SHARE = 10  # it rests this many times as long as a reading takes
 _RUN_ROWS = 3
 _TALL = 32
+_MARGIN_ROWS = 5  # that a tall page leaves blank
 _LEAST_BARS, _MOST_BARS = 4, 16
 
 
@@ -90,7 +99,9 @@ class SpendPage(Page):
             notes += panels.notes(statement, width, max(height // 8 - 1, 0))
         self._notes.show(*notes)
         texts = self._question, self._figures, self._choices, self._run, self._notes
-        free = height - 2 - self.frame_rows - sum(len(each.rows) for each in texts) - 5 * tall
+        free = height - 2 - self.frame_rows - sum(len(each.rows) for each in texts)
+        if tall:
+            free -= _MARGIN_ROWS
         self._bars.display = free >= 2 * _LEAST_BARS
         self._bars.styles.height = min(max(free * 2 // 5, _LEAST_BARS), _MOST_BARS)
 
@@ -116,13 +127,21 @@ class SpendPage(Page):
     def action_grant(self) -> None:
         spend, self._asking = self.fleet.spend, False
 
+        def parse(fields: dict[str, str]) -> dict[str, str]:
+            spend.describe_grant(fields)
+            return fields
+
+        async def preview(fields: dict[str, str]) -> str:
+            return f"Nothing will be payable for {spend.describe_grant(fields)}."
+
         async def declare(fields: dict[str, str], _: Say) -> str:
             spend.declare_grant(fields)
             self._read_again()
             return f"The grant is now in {spend.terms_path}."
 
-        cockpit = self.cockpit
-        cockpit.open(grant_form(spend), lambda fields: cockpit.perform(partial(declare, fields)))
+        title = "What does your grant cover? Add each of its lines in turn."
+        form = Form(title, _GRANT_FIELDS, parse, preview)
+        self.cockpit.open(form, lambda fields: self.cockpit.perform(partial(declare, fields)))
 
     def _read_again(self) -> None:
         self.run_worker(self._keep_reading, group="statement", exclusive=True)  # type: ignore[arg-type]
@@ -141,7 +160,8 @@ class SpendPage(Page):
                 self._failure = ""
             except TpudeckError as error:
                 self._failure = str(error)
-            if (chosen := [*map(_identity, filter(None, [self.table.selected]))]) != followed:
+            line = self.table.selected
+            if (chosen := _identity(line) if line else ()) != followed:
                 followed = chosen
                 self._moved()
             self.redraw()
