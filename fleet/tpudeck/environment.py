@@ -79,7 +79,7 @@ def _local_file_hint(pip: str) -> list[str]:
 
 def has_live_run(view: SliceView) -> bool:
     """Return True if tpudeck runs a command there. A run that only watches does not count."""
-    return bool(view.run and view.run.command and not view.run.ended)
+    return bool(view.live_run and view.live_run.command)
 
 
 async def verify(fleet: Fleet, target: Target, say: Say = quiet) -> Verification:

@@ -89,7 +89,7 @@ class Demo(Cockpit):
             await in_thread(lambda: self._emulator.preempt(view.name, zone=view.slice.ref.zone))
         except EmulatorError as error:
             raise TpudeckError(str(error)) from error
-        if view.run and view.run.recover and not view.run.ended:
+        if view.live_run and view.live_run.recover:
             return f"{view.name} was preempted. Watch it save, come back and resume."
         return f"{view.name} was preempted."
 

@@ -257,7 +257,7 @@ class TPU:
     def is_running(self) -> bool:
         """Return whether the run is live, as it is while being restarted or recovered."""
         view = self.info()
-        return bool(view and view.run and not view.run.ended)
+        return bool(view and view.live_run)
 
     def logs(self, lines: int = 50, follow: bool = True) -> str | None:
         """Print the log until the run ends, or Ctrl-C. Without `follow`, return it too."""

@@ -170,6 +170,10 @@ class SliceView(Struct, frozen=True):
         return self.exists and self.slice.state == "ready"
 
     @property
+    def live_run(self) -> RunView | None:
+        return None if self.run is None or self.run.ended else self.run
+
+    @property
     def is_of_a_past_run(self) -> bool:
         """Whether it stands for an ended run whose slice has gone, or has another run now."""
         return bool(self.run and self.run.ended and not self.exists and not self.slice.workload)

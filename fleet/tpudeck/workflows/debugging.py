@@ -69,7 +69,7 @@ async def debug(fleet: Fleet, name: str, command: str, port: int, say: Say) -> R
         python = f"{parts[1]} -Xfrozen_modules=off"  # or debugpy can miss breakpoints
         debugged = f"{python} -c '{_DEBUGPY}' --listen {listen} --wait-for-client {parts[2]}"
         script = _DEBUGGED.format(python=parts[1], debugged=debugged, command=command)
-        if not (view.run and not view.run.ended and view.run.command == script):
+        if not (view.live_run and view.live_run.command == script):
             source = shlex.quote(Path(__file__).with_name("debug_adapter.py").read_text())
             put = _PUT_ADAPTER.format(source=source, path=_ADAPTER)
             await fleet.hosts.execute(view, put, [0])

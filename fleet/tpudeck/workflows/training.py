@@ -172,7 +172,7 @@ async def watch(
 ) -> RunView:
     """Run it with recovery on, and wait. If it is being run so already, just wait."""
     view = await fleet.status(name, prices=False)
-    if not (view.run and not view.run.ended and view.run.command == command and view.run.recover):
+    if not (view.live_run and view.live_run.command == command and view.live_run.recover):
         spec = RunSpec(command, resume=resume)
         if not resume:
             spec = await like_last_launch(fleet, name, command)

@@ -9,6 +9,7 @@ import click
 from msgspec.structs import replace
 
 from tpudeck import Conflict, CrossRegion, Fleet, NotFound, RunSpec, RunView, SliceView
+from tpudeck.environment import has_live_run
 from tpudeck.model import wording
 from tpudeck.workflows import training
 from tpudeck_tui.cli import output, run_words
@@ -54,7 +55,7 @@ async def run(
     fleet.check(spec)
     warn(run_words.unsent_script(spec))
     view = view or await fleet.status(name, prices=False)
-    if live := bool(view.run and not view.run.ended and view.run.command):
+    if live := has_live_run(view):
         question = f"Replace the live run on {name}?"
         details = confirmations.losses(view, "replace")
         await confirm(replacing or yes, view, question, details, flag="--replace")
@@ -139,7 +140,7 @@ async def kill(fleet: Fleet, name: str, yes: bool) -> None:
     NAME is a run's name or id, or a slice's name for its latest run.
     """
     view = await fleet.locate(name)
-    harmless = view.run is None or view.run.ended or view.run.attached
+    harmless = not view.live_run or view.live_run.attached
     await confirm(
         yes or harmless, view, f"Stop {_run_of(view)}?", confirmations.losses(view, "kill")
     )

@@ -21,21 +21,20 @@ _CAPACITY_LOST = "Its capacity is given up, and may not be there to get back."
 
 
 def ownership(view: SliceView) -> str:
-    own_run = view.run and not view.run.ended and not view.run.attached
-    what = "The run on" if own_run else "The slice"
+    what = "The run on" if view.live_run and not view.live_run.attached else "The slice"
     return f"{what} {view.name} is {view.owner}'s."
 
 
 def is_in_use(view: SliceView) -> bool:
-    live = view.run is not None and not view.run.ended and not view.idle_since
+    live = view.live_run is not None and not view.idle_since
     return live or any(worker.holders for worker in view.workers)
 
 
 def in_brief(view: SliceView) -> str:
     """Describe a slice in one line of a list."""
-    run, slice = view.run, view.slice
+    run, slice = view.live_run, view.slice
     state: str = slice.state
-    if run and not run.ended and not view.idle_since:
+    if run and not view.idle_since:
         state = f"RUN IS LIVE, step {whole(run.step)}"
     elif view.billing:
         state = "IN USE" if is_in_use(view) else "idle" if view.idle_since else "ready, use unknown"

@@ -169,9 +169,8 @@ async def _offer(page: Page, spec: SliceSpec, run: RunSpec | None, say: Say) -> 
 
 
 async def _launch(fleet: Fleet, spec: RunSpec, view: SliceView, say: Say) -> str:
-    live = view.run is not None and not view.run.ended
     try:
-        view = await fleet.run(view, spec, replace=live, say=say)
+        view = await fleet.run(view, spec, replace=bool(view.live_run), say=say)
     except CrossRegion as refusal:
         raise Conflict(
             f"{' '.join(refusal.mismatches)} To pay for that, use `tpudeck run --cross-region`."

@@ -31,9 +31,8 @@ def action_attach(page: Page, then_logs: bool = False) -> None:
     def check(view: SliceView) -> None:
         if view.slice.workload:
             raise Conflict(f"{view.name} needs no attaching: its logs are read from its pods.")
-        if view.run and not view.run.ended:
-            verb = "watches" if view.run.attached else "runs"
-            raise Conflict(f"tpudeck already {verb} {view.name}.")
+        if run := view.live_run:
+            raise Conflict(f"tpudeck already {'watches' if run.attached else 'runs'} {view.name}.")
         check_ready(view)
 
     async def attach(view: SliceView, say: Say) -> str:

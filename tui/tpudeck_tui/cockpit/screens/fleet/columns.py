@@ -87,8 +87,7 @@ def _trend(line: Line) -> Cell:
 
 def _urgency(line: Line) -> tuple[int, bool, bool]:
     view = line.view
-    live = view.run is not None and not view.run.ended
-    return view.attention.rank if view.attention else 99, not live, not view.billing
+    return view.attention.rank if view.attention else 99, not view.live_run, not view.billing
 
 
 def _text(column: Column, read: Callable[[SliceView], str | None], tone: Tone = "plain") -> Field:

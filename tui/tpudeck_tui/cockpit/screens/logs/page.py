@@ -199,8 +199,8 @@ class LogsPage(SlicePage):
         if not log.following:
             day = f" on {log_wording.day(log.here)}" if log.here and log.here.time else ""
             return [(flags, "quiet"), (f"paused{day}, {key} follows", "warn")]
-        ended = self.view.run is None or self.view.run.ended
-        return [(flags, "quiet"), ("ended", "quiet") if ended else ("following", "good")]
+        state: Cell = ("following", "good") if self.view.live_run else ("ended", "quiet")
+        return [(flags, "quiet"), state]
 
     def _status(self) -> list[Row]:
         view, run, feed = self.view, self.view.run, self._feed
@@ -230,7 +230,7 @@ class LogsPage(SlicePage):
                 f"No line matches {words}. Press {key_for('narrow')} to change the filter,"
                 f" or {key_for('back')} to clear it."
             )
-        if view.run is None or view.run.ended:
+        if not view.live_run:
             return f"The run left no lines here. Press {key_for('restart')} to start it again."
         if view.slice.state != "ready":
             return f"The slice is {view.slice.state}. Lines will appear here once the run starts."
