@@ -1,6 +1,9 @@
 """A run is listed, read, priced and started again under its own name, whatever its slice's fate."""
 
+import os
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -123,6 +126,28 @@ def test_a_teammate_finds_a_run_in_the_bucket_and_repeats_it_on_another_slice(
         ]
     finally:
         lab("keeper", "stop")
+
+
+def test_a_run_file_repeats_a_run_and_the_shell_completes_its_name(lab, repository, tmp_path):
+    def completed(line):
+        words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split()) - 1)}
+        env = os.environ | words | {"_TPUDECK_COMPLETE": "bash_complete"}
+        said = subprocess.check_output([sys.executable, "-m", "tpudeck_tui"], env=env, text=True)
+        return [line.partition(",")[2] for line in said.split()]
+
+    lab.up("box", "v4-8")
+    train(lab, repository, "baseline", 2.5, 0, "--no-recover")
+    (repository / "train.sh").write_text("exit 9")
+    (file := tmp_path / "again.toml").write_text('repeat = "baseline"\n[env]\nSEED = 2\n')
+    lab("run", "box", "-f", file, "--name", "bis")
+    assert lab.json("wait", "bis")["loss"] == 2.5
+    assert lab.json("runs", "bis")[0]["env"] == ["SEED"]
+    assert "so a new run" in lab("restart", "bis", "--yes").stderr
+
+    Path(os.environ["TPUDECK_HOME"], "store/runs/damaged.json").write_text("[")
+    assert completed("tpudeck logs ba") == completed("tpudeck run box --repeat ba") == ["baseline"]
+    assert "box" in completed("tpudeck logs b")
+    assert completed("tpudeck down b") == ["box"]
 
 
 async def test_acting_on_a_past_run_leaves_the_slices_present_one_alone(box):

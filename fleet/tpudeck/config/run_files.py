@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from tpudeck.config.run_options import as_text, converted
 from tpudeck.config.toml_files import hint, read_toml
@@ -59,6 +58,16 @@ def recipe(name: str) -> Recipe:
 
 def load(path_or_recipe: str | Path, overrides: Sequence[str] = ()) -> RunSpec:
     """Load a run file. An override sets one of its options, or else an argument of its command."""
+    spec = RunSpec(**{"command": "", **fields(path_or_recipe, overrides)})
+    try:
+        spec.check()
+    except InvalidInput as error:
+        raise InvalidInput(f"In {path_or_recipe}: {error}") from None
+    return spec
+
+
+def fields(path_or_recipe: str | Path, overrides: Sequence[str] = ()) -> Table:
+    """Return the fields of RunSpec that it sets. With `resume` or `repeat`, it needs no command."""
     files, given = _read(path_or_recipe), dict(map(_pair, overrides))
     run = _combined(files, given)
     options, arguments = run["options"], run["arguments"]
@@ -74,7 +83,7 @@ def load(path_or_recipe: str | Path, overrides: Sequence[str] = ()) -> RunSpec:
                 "Did you mean", "Is that what you meant by"
             )
             raise InvalidInput(f"{path_or_recipe} needs {key}. Add {key}=VALUE after it.{near}")
-    if not run.get("command"):
+    if not run.get("command") and (arguments or not (run.get("resume") or run.get("repeat"))):
         raise InvalidInput(f'{path_or_recipe} has no command. Add: command = "python train.py"')
     for field in filter(run.get, _WITH_OPTIONS):
         for key, value in options.items():
@@ -82,15 +91,10 @@ def load(path_or_recipe: str | Path, overrides: Sequence[str] = ()) -> RunSpec:
             run[field] = word.join(re.split(rf"(?<!\$)\{{{re.escape(key)}\}}", run[field]))
     prefix = run.get("argument_prefix", "")
     words = (_word(f"{prefix}{key}={value}") for key, value in arguments.items())
-    run["command"] = " ".join([run["command"].rstrip(), *words])
-    spec = RunSpec(**{key: run[key] for key in RunSpec.__struct_fields__ if key in run})
-    private = [file["path"] for file in files if _holds_a_credential(file)]
-    spec = replace(spec, unsynced=tuple(private))
-    try:
-        spec.check()
-    except InvalidInput as error:
-        raise InvalidInput(f"In {path_or_recipe}: {error}") from None
-    return spec
+    if command := run.pop("command", ""):
+        run["command"] = " ".join([command.rstrip(), *words])
+    run["unsynced"] = tuple(file["path"] for file in files if _holds_a_credential(file))
+    return {key: run[key] for key in RunSpec.__struct_fields__ if key in run}
 
 
 def _read(name: str | Path, beside: Path = Path(), seen: tuple[Path, ...] = ()) -> list[Table]:

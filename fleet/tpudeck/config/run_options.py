@@ -151,6 +151,8 @@ def overlay(base: RunSpec, options: Mapping[str, Any]) -> RunSpec:
         base = replace(base, cross_region=False)
     if given.keys() & {"name", "resume", "repeat"}:  # any of them overrides the base's
         base = replace(base, name=None, resume=None)
+    if "resume" in given:
+        base = replace(base, repeat=None)
     env, unsynced = dict(base.env), [*base.unsynced, *given.get("unsynced", ())]
     for path in given.pop("env_files", ()):
         env |= (variables := env_files.read(path))

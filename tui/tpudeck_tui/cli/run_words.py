@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -30,18 +31,19 @@ class TakesSettings(Command):
             ) from None
 
 
-def given(words: tuple[str, ...], file: str | None) -> RunSpec | None:
-    """Return the spec that the words and -f give. None asks for the last launch."""
+def given(words: tuple[str, ...], file: str | None) -> RunSpec | dict[str, Any]:
+    """Return the spec that the words and -f give. With no command, return only the fields set."""
     if file is not None:
         from tpudeck.config import run_files  # only this form pays for loading it
 
-        return run_files.load(file, words)
+        fields = run_files.fields(file, words)
+        return run_files.load(file, words) if "command" in fields else fields
     if words and _is_run_file(words[0], alone=len(words) == 1):
         raise click.UsageError(f"A run file or a recipe needs -f: -f {redacted(shlex.join(words))}")
     if len(words) > 1:
         quoted = shlex.quote(redacted(" ".join(words)))
         raise click.UsageError(f"Put the command in quotes: {quoted}")
-    return RunSpec(words[0]) if words else None
+    return RunSpec(words[0]) if words else {}
 
 
 def _is_run_file(word: str, alone: bool) -> bool:

@@ -9,6 +9,7 @@ import click
 from msgspec.structs import replace
 
 from tpudeck import Conflict, CrossRegion, Fleet, NotFound, RunSpec, RunView, SliceView
+from tpudeck.config.run_options import overlay
 from tpudeck.environment import has_live_run
 from tpudeck.model import wording
 from tpudeck.workflows import training
@@ -45,12 +46,14 @@ async def run(
     if name is None or "=" in name:
         raise click.UsageError("Name the slice first: tpudeck run NAME 'COMMAND', or NAME -f FILE.")
     view = None
-    if (base := run_words.given(words, file)) is None:  # together, since each asks the cloud
-        earlier = options["resume"] or options["repeat"]
-        last = fleet.launch_of(earlier) if earlier else fleet.last_launch(name)
-        base, view = await asyncio.gather(last, fleet.status(name, prices=False))
-        if not base.resume:
+    if isinstance(base := run_words.given(words, file), dict):
+        earlier = options["resume"] or options["repeat"] or base.get("resume") or base.get("repeat")
+        finding = fleet.launch_of(earlier) if earlier else fleet.last_launch(name)
+        # Together, since each asks the cloud.
+        last, view = await asyncio.gather(finding, fleet.status(name, prices=False))
+        if not last.resume:
             say(f"The last run on {name} succeeded, so this is a new one.")
+        base = overlay(last, base) if file else last
     spec = with_flags(base, options)
     fleet.check(spec)
     warn(run_words.unsent_script(spec))
