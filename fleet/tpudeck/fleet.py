@@ -1,6 +1,5 @@
 """The library's one entry point: snapshots out, operations in."""
 
-import asyncio
 import dataclasses
 import logging
 from collections.abc import AsyncGenerator, Iterator
@@ -21,15 +20,14 @@ from tpudeck.api.targets import Targets
 from tpudeck.code import environment, packing
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, TpudeckError
-from tpudeck.health import sampling
 from tpudeck.keeper import idle_slices
 from tpudeck.launch import again, names
 from tpudeck.launch.start import launch
 from tpudeck.limits import budget
 from tpudeck.model.attention import holds_quota_for_nothing
+from tpudeck.model.log_entries import LogFilter, as_lines
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.run_spec import RunSpec
-from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.slices import SliceSpec
 from tpudeck.model.spend import Cost
 from tpudeck.model.views import (
@@ -42,12 +40,10 @@ from tpudeck.model.views import (
     Snapshot,
     Why,
 )
-from tpudeck.overview import fleet_snapshot, slice_views
+from tpudeck.overview import fleet_snapshot
 from tpudeck.overview.stream import SnapshotStream
-from tpudeck.runs import control, history, lookup
+from tpudeck.runs import backends, catalogue, history, lookup, slice_views
 from tpudeck.runs.lookup import Entry
-from tpudeck.runs.past import PastRun
-from tpudeck.runs.supervised import run_view
 from tpudeck.services import Services
 from tpudeck.slices import creation, deletion, power, resizing
 from tpudeck.spend import team
@@ -125,16 +121,17 @@ class Fleet:
 
     async def status(self, target: Target, *, prices: bool = True) -> SliceView:
         """Return one slice with its workers. Without `prices`, neither they nor chips are read."""
-        return await self._status(await self._targets.slice(target), prices)
+        entry, services = await self._targets.slice(target), self._services
+        if prices and entry.stale_since is None:
+            await services.prices.refresh()
+        await services.prices.load()
+        return await backends.of_entry(services, entry).look(thorough=prices)
 
     async def locate(self, name: str) -> SliceView:
         """Like `status`, but also by a run's name. A past run's slice is shown as gone."""
-        found = await self._targets.run_or_slice(name, gone_too=False)
-        if isinstance(found, Run):
-            run = await self._targets.latest_launch(found)
-            is_there = not isinstance(run, PastRun) and not run.record.recovery
-            found = Entry(run.record.slice, run.record, exists=is_there)
-        return await self._status(found, prices=False)
+        run = await self._targets.run(name, gone_too=False)
+        await self._services.prices.load()
+        return await run.look(thorough=False)
 
     async def describe(self, target: Target) -> dict[str, Any]:
         """Return the cloud's own records of the slice."""
@@ -145,7 +142,7 @@ class Fleet:
         """Return what a run, a slice or all the slices seen from here have cost, deleted or not."""
         cost = await self.spend.cost(name)
         if name and not cost.items:  # raises, unless it has simply never been seen ready
-            await self._targets.run_or_slice(name, gone_too=False)
+            await self._targets.run(name, gone_too=False)
         return cost
 
     @property
@@ -168,31 +165,15 @@ class Fleet:
 
     async def recreate(self, target: Target, say: Say = quiet) -> None:
         """Delete the slice and create the same again. A live, failed or past run starts again."""
-        target = await self.locate(target) if isinstance(target, str) else target
-        if target.is_of_a_past_run and isinstance(run := await self._targets.run(target), PastRun):
-            with self._changing():
-                return await run.recreate(say)
-        entry = await self._targets.slice(target)
-        entry.slice.require("recreate")
+        run = await self._targets.run(target, gone_too=False)
         with self._changing():
-            record = await budget.counted(self._services, await self._latest_record(entry))
-            unfinished = record and run_view(record).state not in ("succeeded", "stopped")
-            if entry.slice.workload:
-                from tpudeck.slices.resubmitting import resubmit
-
-                await resubmit(self._services, entry.slice, say)
-            elif record and record.spec.command and unfinished:
-                await control.move(self._services, record, entry.slice, say)
-            else:
-                await resizing.replace_slice(self._services, entry.slice, record, say)
-        return None
+            await run.recreate_slice(say)
 
     async def down(self, target: Target, say: Say = quiet) -> None:
         """Delete the slice with its disks. Returns once the cloud says that it is gone."""
         entry = await self._targets.slice(target)
         with self._changing():
-            record = await self._latest_record(entry)
-            await deletion.down(self._services, entry.slice, record, say, patient=True)
+            await backends.of_entry(self._services, entry).delete_slice(say)
         with suppress(TpudeckError):  # a teammate's listing cannot show that it ever was
             services, project = self._services, entry.slice.ref.project
             await team.share_ledger(services.database, services.runs, services.settings, [project])
@@ -202,7 +183,8 @@ class Fleet:
         entry, services = await self._targets.slice(target), self._services
         slice = await resizing.resized(services.providers, entry.slice, accelerator)
         with self._changing():
-            record = await budget.counted(services, await self._latest_record(entry))
+            entry, _ = await lookup.ask_agents(services, entry)
+            record = await budget.counted(services, entry.record)
             await resizing.replace_slice(services, slice, record, say)
         say(f"Its disks are new. Repeat any `tpudeck setup {slice.ref.name}` before the next run.")
 
@@ -218,9 +200,8 @@ class Fleet:
     async def stop(self, target: Target, say: Say = quiet) -> None:
         """Power the slice off, keeping its disk. A live run goes on when it is started again."""
         with self._changing():
-            await power.switch(
-                self._services, (await self._targets.slice(target)).slice, False, say
-            )
+            entry = await self._targets.slice(target)
+            await power.switch(self._services, entry.slice, False, say)
 
     async def start(self, target: Target, say: Say = quiet) -> None:
         with self._changing():
@@ -291,9 +272,10 @@ class Fleet:
         say: Say = quiet,
     ) -> AsyncGenerator[list[LogLine]]:
         """Yield a run's output in batches. Following lasts until the run ends."""
-        async with aclosing(self.log_desk.read(target, worker, last, follow, say)) as read:
-            async for batch in read:
-                yield batch
+        only = LogFilter(None if worker is None else frozenset([worker]))
+        async with aclosing(self.log_desk.entries(target, only, last, follow, say)) as batches:
+            async for batch in batches:
+                yield as_lines(batch)
 
     async def why(self, target: Target) -> Why:
         """Return what is wrong with a run now, or else its latest failure."""
@@ -312,17 +294,10 @@ class Fleet:
         if isinstance(target, SliceView):  # needs no answer from the cloud
             ref = target.slice.ref
             return await history.read(services, ref.zone, f"{ref.source}/{ref.name}", ref.project)
-        # This comes across teammates' buckets, and shows what has become of workloads.
-        listing = await services.inventory.take(self.settings.require_project())
+        await services.inventory.take(self.settings.require_project())  # finds teammates' buckets
+        await catalogue.update_workloads(services, target)
         if run := await self._targets.stored_run(target):
             return await history.of_run(services, run)
-        await asyncio.gather(
-            *(
-                slice_views.looked_at(services, Entry(slice, stale_since=known.stale_since))
-                for known in listing.known
-                if (slice := known.slice).workload and (not target or slice.ref.answers_to(target))
-            )
-        )
         entries = await history.read(services, self.zone, target)
         if target and not entries:  # raises, unless nothing has happened to it
             await self._targets.slice(target, gone_too=True)
@@ -346,30 +321,13 @@ class Fleet:
         self.settings.require_writable()
         return await (await self._targets.run(target)).kill()
 
-    async def _status(self, entry: Entry, prices: bool) -> SliceView:
-        services = self._services
-        if prices and entry.stale_since is None:
-            await services.prices.refresh()
-        await services.prices.load()
-        if entry.slice.workload:
-            return await slice_views.looked_at(services, entry, everyone=prices)
-        entry, answers = await lookup.ask_agents(services, entry)
-        chips = {}
-        if prices and entry.record:
-            busy = sampling.with_holders(answers)
-            chips = await slice_views.read_chips(services, entry.record, busy)
-        return slice_views.view(services, entry, answers, chips)
-
-    async def _latest_record(self, entry: Entry) -> RunRecord | None:
-        return (await lookup.ask_agents(self._services, entry))[0].record
-
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """Refuse if read-only. Otherwise have the cloud polled as the change begins and ends."""
 
         def poll_now() -> None:
             for stream in self._streams:
-                stream.stir()
+                stream.poll_often()
 
         self.settings.require_writable()
         poll_now()

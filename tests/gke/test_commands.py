@@ -3,7 +3,9 @@
 import asyncio
 import json
 import shlex
+import time
 
+import pytest
 import yaml
 from click.testing import CliRunner
 
@@ -104,6 +106,52 @@ def test_the_guides_commands_submit_jobsets_that_the_crd_accepts(kube, lab, monk
     typed("kill gpus", Conflict, "`tpudeck down gpus`")
     typed("ssh gpus", Conflict, "exec -it job/gpus-slice-job-0")
     assert kube.jobset("llama") is None and kube.jobset("x") is None
+
+
+def test_workloads_are_runs_that_outlive_their_deletion_and_their_name(kube):
+    def answer(line):
+        return json.loads(typed(f"{line} --json").stdout)
+
+    def printed(name):
+        lines = typed(f"logs {name} --all --no-follow --json").stdout.splitlines()
+        return [json.loads(line)["text"] for line in lines]
+
+    kube.add_pool("tpu-v5-lite-podslice", "2x2", 2)
+    submit = f"{XPK} --tpu-type v5litepod-4 --max-restarts 0 --workload"
+    typed(f"{submit} llama")
+    kube.print(kube.pods("llama")[0], "step 7 | loss 2.5")
+    (live,) = answer("runs")
+    assert (live["name"], live["state"], live["step"], live["loss"]) == ("llama", "running", 7, 2.5)
+    assert live["ended"] is None and answer("cost llama")["usd_per_hour"] > 0
+    typed(f"kill {live['id']}", Conflict, "`tpudeck down llama`")
+    time.sleep(1)  # the cluster dates an ending to the second
+    kube.exit(kube.pods("llama")[0], 137, "OOMKilled")
+    typed("down llama --yes")
+    assert "has already failed" in typed("kill llama").stderr
+    typed("restart llama --yes", Conflict, "has been deleted")
+
+    typed(f"{submit} llama")
+    kube.print(kube.pods("llama")[0], "step 1 | loss 9.5")
+    second, first = runs = answer("runs")
+    assert [(run["state"], run["step"]) for run in runs] == [("running", 1), ("failed", 7)]
+    assert first["usd"] > 0 and first["started"] < first["ended"] <= second["started"]
+    old = live["id"]
+    assert answer(f"runs {old}") == [first]
+    assert [run["id"] for run in answer("runs llama")] == [second["id"], old]
+    assert (printed(old), printed("llama")) == (["step 7 | loss 2.5"], ["step 1 | loss 9.5"])
+    assert (answer(f"why {old}")["kind"], answer("why llama")["kind"]) == ("oom_host", "none")
+    assert [point["step"] for point in answer(f"metrics {old}")] == [7]
+    assert {entry["run"] for entry in answer(f"history {old}")} == {old}
+    assert answer(f"cost {old}")["usd"] == pytest.approx(first["usd"], abs=1e-5)
+    typed(f"wait {old}", SystemExit, "1")
+    assert "has already failed" in typed(f"kill {old}").stderr
+    for flags in ("", "--recreate"):
+        typed(f"restart {old} {flags} --yes", Conflict, "has been deleted")
+    assert kube.jobset("llama")["metadata"]["uid"] in second["id"]
+
+    kube.remove("llama")  # by someone else
+    gone = answer("runs")[0]
+    assert (gone["state"], gone["reason"], gone["step"]) == ("stopped", "it was deleted", 1)
 
 
 def test_the_manuals_commands_work(kube):

@@ -19,7 +19,7 @@ from tpudeck.cloud.gke import hardware, jobset_slices, kubeconfig, manifest, obj
 from tpudeck.cloud.gke.client import Client
 from tpudeck.errors import CloudUnavailable
 from tpudeck.model.workloads import NANO
-from tpudeck.workloads.places import Place, Reader
+from tpudeck.workloads.log_positions import Position, Reader
 
 CONTEXT = kubeconfig.Context(
     "gke_p_us-east5_c", "p", "us-east5", "c", (), kubeconfig.Server(""), kubeconfig.User()
@@ -243,7 +243,7 @@ def test_the_command_keeps_its_status_and_has_time_to_save_on_sigterm():
     st.lists(st.tuples(st.integers(0, 8), st.integers(0, 12))),
 )
 def test_however_its_streams_break_each_line_is_read_once(gaps, streams):
-    clock, log, place, read, written = 10 * NANO, [], Place(), [], 0
+    clock, log, place, read, written = 10 * NANO, [], Position(), [], 0
     for gap, late in gaps:  # stdout and stderr can pass each other
         clock += gap
         log.append((clock - late, f"line {len(log)}"))
@@ -251,11 +251,11 @@ def test_however_its_streams_break_each_line_is_read_once(gaps, streams):
         written += more
         answer = [line for line in log[:written] if line[0] >= place.since * NANO]
         read += Reader(place, 1).take(answer[:cut])
-        place = msgspec.json.decode(msgspec.json.encode(place), type=Place)
+        place = msgspec.json.decode(msgspec.json.encode(place), type=Position)
     assert [(r[0], r[4]) for r in read] == list(enumerate((text for _, text in log), 1))
 
 
 def test_a_log_that_was_rotated_meanwhile_says_so():
-    Reader(place := Place(), 1).take([(5 * NANO, "a")])
+    Reader(place := Position(), 1).take([(5 * NANO, "a")])
     note, line = Reader(place, 1).take([(9 * NANO, "z")])
     assert (note[3], line[4]) == ("tpudeck", "z") and "may be missing" in note[4]

@@ -328,7 +328,7 @@ async def test_a_workload_that_stops_as_it_is_restarted_is_left_alone(kube, flee
     async def evict(*_):
         kube.evict("job")
 
-    monkeypatch.setattr("tpudeck.runs.scheduled.keep_last_lines", evict)
+    monkeypatch.setattr("tpudeck.runs.workload.WorkloadRun._keep_last_lines", evict)
     with pytest.raises(Conflict, match="has just stopped"):
         await asyncio.wait_for(fleet.restart("job"), 30)
     assert not kube.jobset("job").get("status", {}).get("restarts")

@@ -13,10 +13,9 @@ from tpudeck.api.hosts import Hosts
 from tpudeck.api.targets import Target, Targets
 from tpudeck.errors import InvalidInput, NotFound
 from tpudeck.model.progress import Say, quiet
-from tpudeck.model.runs import Run, RunRecord
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.views import SliceView
-from tpudeck.runs.past import PastRun
-from tpudeck.runs.supervised import SupervisedRun
+from tpudeck.runs.supervised import PastRun, SupervisedRun
 from tpudeck.services import Services
 
 if TYPE_CHECKING:
@@ -144,15 +143,12 @@ class Files:
         if isinstance(target, SliceView):
             return target
         try:
-            found = await self._targets.run_or_slice(target, gone_too=False)
+            run = await self._targets.run(target, gone_too=False)
         except NotFound:
             if record := (await self._targets.slice(target, gone_too=True)).record:
                 return record
             raise
-        if not isinstance(found, Run):
-            return SliceView(found.slice)
-        run = await self._targets.latest_launch(found)
-        return run.record if isinstance(run, PastRun) else SliceView(run.record.slice)
+        return run.record if isinstance(run, PastRun) else SliceView(run.entry.slice)
 
     async def _relay(
         self, target: Target, paths: Sequence[str], url: str, worker: int, say: Say

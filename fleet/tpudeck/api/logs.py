@@ -1,21 +1,21 @@
-"""Reading a run's output: `Fleet.log_desk`."""
+"""Read a run's output: `Fleet.log_desk`."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from msgspec.structs import replace
 
 from tpudeck.api.targets import Target, Targets
 from tpudeck.logs.scrollback import Scrollback as Scrollback
-from tpudeck.model.log_entries import LogFilter, Row, as_lines
+from tpudeck.model.log_entries import LogFilter, Row
 from tpudeck.model.progress import Say
-from tpudeck.model.views import LogLine, Metric
+from tpudeck.model.views import Metric, SliceView
 from tpudeck.model.worker_numbers import require_workers
-from tpudeck.runs import log_reader
+from tpudeck.runs import backends, log_reader
 from tpudeck.runs.handle import RunHandle
 from tpudeck.runs.log_feed import Feed as Feed
 from tpudeck.services import Services
-from tpudeck.workloads.memory import is_workload
 
 
 class Logs:
@@ -23,19 +23,11 @@ class Logs:
         self._services, self._targets = services, targets
         self._whole: set[object] = set()  # ended runs whose steps are all here
 
-    async def read(
-        self, target: Target, worker: int | None, last: int | None, follow: bool, say: Say
-    ) -> AsyncGenerator[list[LogLine]]:
-        only = LogFilter(None if worker is None else frozenset([worker]))
-        async with aclosing(self.entries(target, only, last, follow, say)) as batches:
-            async for batch in batches:
-                yield as_lines(batch)
-
     async def entries(
         self, target: Target, only: LogFilter, last: int | None, follow: bool, say: Say
     ) -> log_reader.Batches:
-        """Like `read`, with any filter, and with each line's level."""
-        for run in await self._launches(target, only, last):
+        """Like `Fleet.logs`, with any filter, and with each line's level."""
+        for run in await self._to_read(target, only, last):
             batches = log_reader.read(self._services.archive, run, only, last, follow, say)
             async with aclosing(batches):
                 async for batch in batches:
@@ -47,7 +39,7 @@ class Logs:
     ) -> AsyncGenerator[list[tuple[Row, bool]]]:
         """Like `entries`, in rows, each with whether it is odd. `last` counts rows."""
         lines = None if last is None else 2 * last  # so that the first rows are whole
-        for run in await self._launches(target, only, last):
+        for run in await self._to_read(target, only, last):
             hosts = len(only.workers) if only.workers else run.workers
             batches = log_reader.read(
                 self._services.archive, run, only, lines, follow, say, of_each=True
@@ -57,25 +49,26 @@ class Logs:
                     yield batch
 
     def browse(self, run: str, hosts: int, only: LogFilter) -> tuple[Scrollback, Feed]:
-        """The log of the run with this id to scroll through, and what brings its new lines."""
-        kind = Feed
-        if is_workload(run):
-            from tpudeck.runs.pod_feed import PodFeed
-
-            kind = PodFeed
-        return Scrollback(self._services.archive, run, hosts, only), kind(self._services, run)
+        """Return the log of the run with this id to scroll through, and what brings new lines."""
+        archive, find = self._services.archive, partial(backends.of_id, self._services, run)
+        return Scrollback(archive, run, hosts, only), Feed(archive, find)
 
     async def metrics(self, target: Target) -> list[Metric]:
-        """Cheap to call again: only new lines are copied and parsed."""
+        """Return a run's steps. It is cheap to call again: only new lines are copied and parsed."""
         points: list[Metric] = []
-        for run in await self._targets.launches(target):
+        for run in await self._launches(target):
             earlier = points[-1].attempt if points else 0  # each launch counts its own from 1
             more = await run.metrics(self._whole)
             points += [replace(p, attempt=earlier + p.attempt) for p in more] if earlier else more
         return points
 
-    async def _launches(self, target: Target, only: LogFilter, last: int | None) -> list[RunHandle]:
-        """Return those to read: all for a whole log, and the latest for its last lines."""
-        *earlier, run = await self._targets.launches(target)
+    async def _launches(self, target: Target) -> list[RunHandle]:
+        if isinstance(target, SliceView) and target.run:  # needs no answer from the cloud
+            return [await backends.of_view(self._services, target, target.run.id)]
+        return await self._targets.launches(target)
+
+    async def _to_read(self, target: Target, only: LogFilter, last: int | None) -> list[RunHandle]:
+        """Return every launch for a whole log, and the latest for its last lines."""
+        *earlier, run = await self._launches(target)
         require_workers(run.name, run.workers, only.workers or ())
         return [*earlier, run] if last is None else [run]

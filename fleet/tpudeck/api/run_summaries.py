@@ -7,9 +7,8 @@ from tpudeck.code import environment
 from tpudeck.model.credentials import redacted
 from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.spend import RunUsage
-from tpudeck.model.views import Launch, RunSummary
-from tpudeck.runs import catalogue
-from tpudeck.runs.supervised import run_view
+from tpudeck.model.views import Launch, RunSummary, RunView
+from tpudeck.runs import backends, catalogue
 from tpudeck.services import Services
 
 
@@ -21,6 +20,7 @@ async def read(
     def is_wanted(launch: RunRecord) -> bool:
         return zone in (None, launch.ref.zone) and (name is None or launch.ref.answers_to(name))
 
+    listed = await catalogue.update_workloads(services, name)
     if name and (run := await catalogue.named(services, name)):
         runs = [run]
     else:
@@ -28,12 +28,12 @@ async def read(
     runs = await catalogue.refreshed(services, sorted(runs, key=lambda run: -run.latest.created))
     await spend.fetch_endings(runs)
     usage = await spend.usage(runs)
-    return [_summary(run, usage[run.id]) for run in runs]
+    views = {run.id: backends.stored_view(run.latest, listed.get(run.id)) for run in runs}
+    return [_summary(run, views[run.id], usage[run.id]) for run in runs]
 
 
-def _summary(run: Run, usage: RunUsage) -> RunSummary:
+def _summary(run: Run, view: RunView, usage: RunUsage) -> RunSummary:
     record, spec = run.latest, run.latest.spec
-    view = run_view(record)
     return RunSummary(
         **asdict(view),
         slice=record.ref.name,

@@ -1,6 +1,7 @@
-"""Submitting and listing a cluster's workloads: `Fleet.workloads`."""
+"""Submit and list a cluster's workloads: `Fleet.workloads`."""
 
 import asyncio
+import shlex
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,16 +10,16 @@ from tpudeck.cloud.gke import changes, credentials, hardware, manifest, placemen
 from tpudeck.cloud.gke.cluster import Cluster
 from tpudeck.cloud.gke.jobset_slices import source_of
 from tpudeck.errors import CloudError, Conflict, InvalidInput, NotFound, did_you_mean
-from tpudeck.model.credentials import among
+from tpudeck.model.credentials import among, redacted
 from tpudeck.model.progress import Say, quiet
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import SliceView
 from tpudeck.model.workloads import WorkloadSpec
-from tpudeck.overview import slice_views
+from tpudeck.runs import backends
 from tpudeck.runs.lookup import Entry
 from tpudeck.services import Services
-from tpudeck.workloads import clusters
-from tpudeck.workloads.memory import workload_of
+from tpudeck.workloads.pod_logs import gke
+from tpudeck.workloads.records import workload_of
 
 
 class Workloads:
@@ -33,7 +34,7 @@ class Workloads:
         self._services, self._location, self._changing = services, location, changing
 
     async def create(self, spec: WorkloadSpec, say: Say = quiet) -> SliceView:
-        """Returns once the cluster has accepted it, which may be long before it starts."""
+        """Submit one, and return once the cluster has accepted it, maybe long before it starts."""
         with self._changing():
             cluster, jobset = await self._prepared(spec, say)
             async with credentials.stored_for(cluster.client, jobset, among(spec.env)):
@@ -47,10 +48,10 @@ class Workloads:
             await credentials.tie(cluster.client, jobset, made.incarnation)
         except CloudError as error:
             say(f"Warning: the Secret of {spec.name} will outlive it. {error}")
-        return await slice_views.looked_at(self._services, Entry(made))
+        return (await self._views([made]))[0]
 
     async def dry_run(self, spec: WorkloadSpec, say: Say = quiet) -> dict[str, Any]:
-        """The JobSet that `create` would submit, once the cluster has found it valid."""
+        """Return the JobSet that `create` would submit, once the cluster has found it valid."""
         cluster, jobset = await self._prepared(spec, say)
         async with credentials.stored_for(cluster.client, jobset, among(spec.env), dry_run=True):
             await changes.create(cluster.client, jobset, dry_run=True)
@@ -59,23 +60,20 @@ class Workloads:
     async def every(
         self, cluster: str | None = None, namespace: str | None = None, say: Say = quiet
     ) -> list[SliceView]:
-        """Oldest first. A cluster that fails is reported to `say`, unless they all do."""
+        """List them, oldest first. A cluster that fails is reported to `say`, unless all do."""
         slices = await self._listed(cluster, namespace, say)
         slices.sort(key=lambda slice: (workload_of(slice).submitted or 0, slice.ref.name))
-        await self._services.prices.load()
-        return await asyncio.gather(
-            *(slice_views.looked_at(self._services, Entry(s)) for s in slices)
-        )
+        return await self._views(slices)
 
     async def find(
         self, name: str, cluster: str | None = None, namespace: str | None = None
     ) -> SliceView:
-        """Only if every cluster that could have it answers."""
+        """Find one by name, if every cluster that could have it answers."""
         slices = await self._listed(cluster, namespace, None)
         found = [slice for slice in slices if slice.ref.name == name]
         if not found:
             hint = did_you_mean(name, (slice.ref.name for slice in slices))
-            where = f" in {cluster}" * bool(cluster)
+            where = f" in {cluster}" if cluster else ""
             hint = hint or " `tpudeck workload list` shows those that there are."
             raise NotFound(f"There is no workload called {name!r}{where}.{hint}")
         if found[1:]:
@@ -86,12 +84,39 @@ class Workloads:
             raise InvalidInput(
                 f"{len(found)} workloads are called {name}. Add {' or '.join(places)}."
             )
+        return (await self._views(found))[0]
+
+    def xpk_command(self, spec: WorkloadSpec) -> str:
+        """Return the xpk command that builds on the spec's image and submits it."""
+        demand = hardware.demand(spec.hardware, spec.topology)
+        flags = {
+            "project": self._services.settings.project,
+            "zone": self._location,
+            "cluster": spec.cluster or "CLUSTER",
+            "workload": spec.name,
+            "base-docker-image": spec.image,
+            "priority": spec.priority,
+        }
+        if demand.topology is None:
+            flags |= {"device-type": demand.name, "num-nodes": str(spec.nodes or 1)}
+        else:
+            shaped = f"{demand.name.partition('-')[0]}-{demand.topology}"
+            flags["tpu-type"] = shaped if demand.exact else demand.name
+            flags["num-slices"] = str(spec.slices)
+        words = [word for flag, value in flags.items() if value for word in (f"--{flag}", value)]
+        env = spec.env | dict.fromkeys(among(spec.env), "***")
+        words += [word for pair in env.items() for word in ("--env", "=".join(pair))]
+        words += ["--max-restarts", str(spec.max_restarts), "--command", redacted(spec.command)]
+        return shlex.join(["xpk", "workload", "create", *words])
+
+    async def _views(self, slices: list[Slice]) -> list[SliceView]:
         await self._services.prices.load()
-        return await slice_views.looked_at(self._services, Entry(found[0]))
+        return await backends.look_at_all(self._services, [Entry(slice) for slice in slices])
 
     async def _clusters(self, name: str | None) -> list[Cluster]:
-        gke, project = clusters.provider(self._services), self._services.settings.require_project()
-        return [await gke.cluster(each) for each in await gke.named(project, name, self._location)]
+        provider, project = gke(self._services.providers), self._services.settings.require_project()
+        contexts = await provider.named(project, name, self._location)
+        return [await provider.cluster(context) for context in contexts]
 
     async def _listed(
         self, name: str | None, namespace: str | None, say: Say | None

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from tpudeck.model.run_spec import RunSpec as RunSpec
 from tpudeck.model.slices import Slice, SliceRef
+from tpudeck.model.workloads import WorkloadStatus
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.protocol.wire import Failure, Past
 
@@ -122,6 +123,7 @@ class RunRecord(Struct, frozen=True):
     first_launch: str = ""  # the id of the launch that began its run, if that is an earlier one
     commit: str | None = None  # of its code, if that was synced from a repository
     uncommitted: bool | None = None  # whether the code differed from that commit
+    workload: WorkloadStatus = WorkloadStatus()  # empty unless its slice is a GKE workload
 
     def __repr__(self) -> str:
         return f"RunRecord({self.id!r}, ...)"  # as for RunSpec, and for the key

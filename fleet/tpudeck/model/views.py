@@ -176,7 +176,7 @@ class SliceView(Struct, frozen=True):
     @property
     def is_of_a_past_run(self) -> bool:
         """Whether it stands for an ended run whose slice has gone, or has another run now."""
-        return bool(self.run and self.run.ended and not self.exists and not self.slice.workload)
+        return bool(self.run and self.run.ended and not self.exists)
 
     def require_killable(self) -> None:
         """A workload's nodes are its own only while it runs."""

@@ -5,11 +5,13 @@ from tpudeck.model.workloads import Workload
 
 def place(workload: Workload) -> str:
     parts = [f"in {workload.cluster}/{workload.namespace}"]
-    parts += [f"queue {workload.queue}"] * bool(workload.queue)
-    parts += [f"priority {workload.priority}"] * bool(workload.priority)
+    if workload.queue:
+        parts.append(f"queue {workload.queue}")
+    if workload.priority:
+        parts.append(f"priority {workload.priority}")
     return ", ".join(parts)
 
 
 def summary(workload: Workload) -> str:
-    tool = f", from {workload.tool}" * bool(workload.tool)
+    tool = f", from {workload.tool}" if workload.tool else ""
     return f"{place(workload)}{tool}; restarts: {workload.restarts}"

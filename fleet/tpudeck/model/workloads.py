@@ -11,6 +11,7 @@ WorkloadState = Literal[
 ]
 Line = tuple[int, str]  # of a container's log, after its time in nanoseconds
 NANO = 10**9
+CRASH_LOOP = 3  # failures, after which a few steps prove nothing
 
 
 class Life(Struct, frozen=True, omit_defaults=True):
@@ -85,6 +86,11 @@ class Workload(Struct, frozen=True):
         return max([*taken, *died], default=0)
 
     @property
+    def phase(self) -> object:
+        """A value that changes when something has happened that is worth a look at once."""
+        return self.state, self.attempt, self.failed_attempt, self.eviction
+
+    @property
     def latest(self) -> dict[int, Pod]:
         """Each worker's newest pod."""
         return {pod.worker: pod for pod in self.pods}
@@ -94,6 +100,19 @@ class Workload(Struct, frozen=True):
         """When the last of its running containers did."""
         lives = (life for pod in self.latest.values() for life in pod.lives if life.code is None)
         return max((life.started or 0 for life in lives), default=None)
+
+
+class WorkloadStatus(Struct, frozen=True, omit_defaults=True):
+    """What a workload's run record holds besides the status that every run has."""
+
+    step_worker: int | None = None  # who printed the latest step
+    step_attempt: int = 0
+    step_time: float = 0.0  # when; 0 if the last lines that were read had no step
+    nan: bool = False  # JSON cannot hold such a loss
+    requested: tuple[int, ...] = ()  # attempts that were asked for from here, after no failure
+    failure_times: dict[int, float] = {}  # when it was last seen with each recent count of failures
+    final: bool = False  # its logs were read after its end
+    deleted: bool = False
 
 
 class WorkloadSpec(Struct, frozen=True):

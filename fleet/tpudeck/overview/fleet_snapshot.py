@@ -1,20 +1,19 @@
-"""One snapshot of every project, for a command that then exits."""
+"""Take one snapshot of every project, for a command that then exits."""
 
 import asyncio
 from contextlib import suppress
 
 from tpudeck.errors import CloudError
 from tpudeck.inventory.listing import SliceListing
-from tpudeck.model.views import SliceView, Snapshot
-from tpudeck.overview import slice_views
+from tpudeck.model.views import Snapshot
 from tpudeck.overview.cost import CostMonitor
 from tpudeck.recovery import heartbeat
-from tpudeck.runs import lookup
+from tpudeck.runs import backends, lookup
 from tpudeck.services import Services
 
 
 async def take(services: Services, zone: str | None) -> Snapshot:
-    """A project that fails shows as last seen, unless they all fail."""
+    """List every project. One that fails shows as last seen, unless they all fail."""
     projects = services.settings.require_projects()
 
     async def list_(project: str) -> SliceListing:
@@ -22,13 +21,6 @@ async def take(services: Services, zone: str | None) -> Snapshot:
             with suppress(CloudError):  # the listing says what is wrong
                 await services.providers.check_zone(project, zone)
         return await services.inventory.take(project)
-
-    async def look(entry: lookup.Entry) -> SliceView:
-        if entry.slice.workload:
-            return await slice_views.looked_at(services, entry)
-        if entry.record is None or entry.record.ended:
-            return slice_views.view(services, entry)
-        return slice_views.view(services, *await lookup.ask_agents(services, entry))
 
     stocks = dict(zip(projects, await asyncio.gather(*map(list_, projects)), strict=True))
     if len(outages := [s.outage for s in stocks.values() if s.outage]) == len(projects):
@@ -38,7 +30,7 @@ async def take(services: Services, zone: str | None) -> Snapshot:
         joined = await lookup.in_step(services, project, stocks[project], records)
         stocks[project], records = joined.stock, joined.records
         entries += [entry for entry in joined.entries if zone in (None, entry.slice.ref.zone)]
-    views = await asyncio.gather(*map(look, entries))
+    views = await backends.look_at_all(services, entries)
     live = {view.run.id for view in views if view.run and not view.run.ended}
     unkept = await heartbeat.unkept(
         services, (e.record for e in entries if e.record and e.record.id in live)

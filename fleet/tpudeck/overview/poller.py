@@ -30,8 +30,8 @@ class Poller:
             each.name: None for each in services.providers
         }
         self._troubles: dict[str, str] = {}  # on this machine, by the provider being polled
-        self._stirred_at, self._costed_at = time.monotonic(), float("-inf")
-        self._stirred = {name: asyncio.Event() for name in self._stocks}
+        self._busy_since, self._costed_at = time.monotonic(), float("-inf")
+        self._due = {name: asyncio.Event() for name in self._stocks}
 
     @property
     def listed(self) -> bool:
@@ -42,16 +42,19 @@ class Poller:
     def problems(self) -> list[str]:
         return [*self._troubles.values(), *(self.stock.problems if self.listed else ())]
 
-    def stir(self) -> None:
-        """Ask the cloud now, and more often for a while."""
-        self._stirred_at = time.monotonic()
-        for event in self._stirred.values():
-            event.set()
+    def poll_often(self) -> None:
+        """Ask every provider now, and more often for a while."""
+        self._busy_since = time.monotonic()
+        for name in self._due:
+            self.poll_now(name)
+
+    def poll_now(self, provider: str) -> None:
+        self._due[provider].set()
 
     async def run(self, provider: Provider) -> None:
-        name, stirred = provider.name, self._stirred[provider.name]
+        name, due = provider.name, self._due[provider.name]
         while True:
-            stirred.clear()
+            due.clear()
             began, first = time.process_time(), self._stocks[name] is None
             try:
                 await self._poll(provider)
@@ -61,13 +64,13 @@ class Poller:
             stock = self._stocks[name] = self._stocks[name] or SliceListing()
             cost = 0 if first else min((time.process_time() - began) * _SHARE, QUIET_POLL)
             await asyncio.sleep(max(_BUSY_POLL / 2, cost if len(stock.known) > 100 else 0))
-            calm = min(max((time.monotonic() - self._stirred_at) / 5, _BUSY_POLL), QUIET_POLL)
+            calm = min(max((time.monotonic() - self._busy_since) / 5, _BUSY_POLL), QUIET_POLL)
             if self.stock.answered and any(failure.quiet for failure in stock.failures):
                 await asyncio.sleep(_WHILE_OFF)
                 continue
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(calm):
-                    await stirred.wait()
+                    await due.wait()
 
     async def _poll(self, provider: Provider) -> None:
         runs, before = self._services.runs, self._stocks[provider.name]

@@ -4,21 +4,31 @@ import asyncio
 from contextlib import suppress
 
 from tpudeck.errors import CloudError, InvalidInput
-from tpudeck.model.runs import Run, runs_of
+from tpudeck.model.runs import Run, RunRecord, runs_of
+from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import look_once
 from tpudeck.services import Services
+from tpudeck.workloads import looking
+from tpudeck.workloads import records as workloads
+
+
+async def records(services: Services) -> list[RunRecord]:
+    """Return every launch and every workload as it was last stored, oldest first."""
+    both = [*await services.runs.all(), *await workloads.every(services.runs, services.database)]
+    return sorted(both, key=lambda record: record.created)
 
 
 async def every(services: Services) -> list[Run]:
     """Return the runs of the settings' projects as they were last stored, oldest first."""
     projects = services.settings.require_projects()
-    return [run for run in runs_of(await services.runs.all()) if run.latest.ref.project in projects]
+    return [run for run in runs_of(await records(services)) if run.latest.ref.project in projects]
 
 
 async def named(services: Services, name: str) -> Run | None:
     """Return the run with this name or id, or None if there is none or the name is a slice's.
 
-    Runs of earlier releases were named after their slices, so only their ids tell them apart.
+    Workloads, and runs of earlier releases, are named after their slices, so only their ids tell
+    them apart.
     """
     runs = await every(services)
     for run in runs:
@@ -34,11 +44,30 @@ async def named(services: Services, name: str) -> Run | None:
     return found[-1] if found else None
 
 
+async def last_workload(services: Services, name: str, zone: str | None) -> Run | None:
+    """Return the latest workload to have had this name."""
+    for record in reversed(await workloads.every(services.runs, services.database)):
+        ref = record.ref
+        placed = ref.project == services.settings.project and zone in (None, ref.zone)
+        if placed and ref.answers_to(name):
+            return Run((record,))
+    return None
+
+
+async def update_workloads(services: Services, name: str | None) -> dict[str, Slice]:
+    """Record how the workloads of this name or id stand, or all. Returns the listed, by id."""
+
+    def is_wanted(slice: Slice) -> bool:
+        return name in (None, workloads.run_id(slice)) or slice.ref.answers_to(name or "")
+
+    return {workloads.run_id(s): s for s in await looking.look_at_clusters(services, is_wanted)}
+
+
 async def refreshed(services: Services, runs: list[Run]) -> list[Run]:
-    """Ask the cloud and the workers about those that were live when they were last stored."""
+    """Ask the cloud and the agents about those that were live when they were last stored."""
 
     async def one(run: Run) -> Run:
-        if not run.latest.ended:
+        if not (run.latest.ended or run.latest.slice.workload):
             with suppress(CloudError):  # the store reports its bucket's failure
                 return Run((*run.launches[:-1], await look_once(services, run.latest)))
         return run

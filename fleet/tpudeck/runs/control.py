@@ -58,21 +58,20 @@ async def move(services: Services, record: RunRecord, slice: Slice, say: Say) ->
     return await until_started(services, record, say)
 
 
-async def _revive(services: Services, record: RunRecord, condemned: Slice | None) -> RunRecord:
+async def _revive(services: Services, record: RunRecord, old: Slice | None) -> RunRecord:
     require_some_left(record)
     if record.ended:
         await names.require_not_live_elsewhere(services, record.name, record.slice)
 
-    change = partial(requests.new_slice, old=condemned) if condemned else requests.restart
+    change = partial(requests.new_slice, old=old) if old else requests.restart
     record = await services.runs.update(record.id, change)
-    await events.note(
-        services, record, "requested", f"Asked for {'a new slice' if condemned else 'a restart'}"
-    )
+    text = "Asked for a new slice" if old else "Asked for a restart"
+    await events.note(services, record, "requested", text)
     return record
 
 
 async def kill(services: Services, record: RunRecord) -> RunRecord:
-    """On a slice that is stopped or under repair the run stays live, for the keeper to stop."""
+    """Stop a run. On a slice that is stopped or under repair, that is left to the keeper."""
     if not record.ended:
         record = await services.runs.update(record.id, requests.stop)
         await events.note(services, record, "requested", "Asked for the run to stop")
@@ -104,7 +103,9 @@ async def wait(services: Services, record: RunRecord, say: Say) -> RunRecord:
     async with following(services, record) as watch:
         while not watch.at_rest:
             run = run_view(watch.record, watch.record.slice)
-            news = f"{run.state}, attempt {run.attempt}" + f": {run.reason}" * bool(run.reason)
+            news = f"{run.state}, attempt {run.attempt}"
+            if run.reason:
+                news += f": {run.reason}"
             if news != told and not run.ended:
                 say(told := news)
                 if run.state == "recovering" and await heartbeat.unkept(services, [watch.record]):

@@ -1,29 +1,27 @@
 """What can be done with a run, whether tpudeck's agents supervise it or a cluster does."""
 
-from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from tpudeck.errors import TpudeckError
 from tpudeck.model.progress import Say
-from tpudeck.model.views import Metric, RunView
+from tpudeck.model.views import Metric, RunView, SliceView
+from tpudeck.runs.log_sources import LogSource
+from tpudeck.runs.lookup import Entry
 
 
-class Copying(Protocol):
-    @property
-    def at_rest(self) -> bool:
-        """The run has ended, and prints no more."""
+class RunHandle(LogSource, Protocol):
+    """A run on its slice. `backends` chooses which kind a slice or a record gets."""
 
-    def check(self) -> None:
-        """Raise what has stopped the copying, if anything has."""
-
-
-class RunHandle(Protocol):
-    id: str
+    entry: Entry
     name: str  # of its slice
-    workers: int
+
+    async def look(self, thorough: bool) -> SliceView:
+        """Ask its workers how they stand; if `thorough`, for all that `status` shows."""
 
     async def explained(self) -> RunView:
-        """With the best account that there is of what went wrong."""
+        """Return it with the best account that there is of what went wrong."""
+
+    async def metrics(self, whole: set[object]) -> list[Metric]:
+        """Return its steps. `whole` is the caller's note of runs with nothing more to copy."""
 
     async def wait(self, say: Say) -> RunView: ...
 
@@ -31,11 +29,6 @@ class RunHandle(Protocol):
 
     async def kill(self) -> RunView: ...
 
-    async def catch_up(self, last: int | None = None) -> list[TpudeckError]:
-        """Archive each worker's lines, or its `last` ones. Returns why some may be missing."""
+    async def recreate_slice(self, say: Say) -> None: ...
 
-    def copying(self) -> AbstractAsyncContextManager[Copying]:
-        """Meanwhile new lines are archived as they come."""
-
-    async def metrics(self, whole: set[object]) -> list[Metric]:
-        """`whole` is the caller's note of runs that have nothing more to copy."""
+    async def delete_slice(self, say: Say) -> None: ...

@@ -13,25 +13,24 @@ from tpudeck.logs.archive import Archive
 from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.slices import SliceRef
 from tpudeck.model.views import HistoryEntry
+from tpudeck.runs import catalogue
 from tpudeck.services import Services
-from tpudeck.workloads import memory
 from tpudeck_agent.protocol.wire import Event
 
 
 async def read(
     services: Services, zone: str | None, name: str | None, project: str | None = None
 ) -> list[HistoryEntry]:
-    """A name's whole history, in whichever zones its runs have been."""
+    """Return a name's whole history, in whichever zones its runs have been."""
     project = project or services.settings.require_project()
 
     def wanted(ref: SliceRef) -> bool:
         named = name is None or ref.answers_to(name)
         return ref.project == project and zone in (None, ref.zone) and named
 
-    records = [record for record in await services.runs.all() if wanted(record.ref)]
+    records = [record for record in await catalogue.records(services) if wanted(record.ref)]
     await _copy_events(services, records)
     subjects = {record.id: record.ref for record in records}
-    subjects |= {run: ref for run, ref in await memory.runs(services, project) if wanted(ref)}
     for key in await services.archive.slices_with_events():
         if wanted(ref := SliceRef(*key.split("/", 3))):
             subjects[key] = ref
@@ -44,6 +43,7 @@ async def of_run(services: Services, run: Run) -> list[HistoryEntry]:
 
 
 async def _copy_events(services: Services, records: Sequence[RunRecord]) -> None:
+    """Fetch what agents and keepers have recorded. A workload's events are made on this machine."""
     current = {record.id for record in await services.runs.current()}
 
     async def copy(record: RunRecord) -> None:
@@ -52,7 +52,7 @@ async def _copy_events(services: Services, records: Sequence[RunRecord]) -> None
             await fetch_events(services, record)
         await note_leaderless_ending(services.archive, record)
 
-    await asyncio.gather(*map(copy, records))
+    await asyncio.gather(*(copy(record) for record in records if not record.slice.workload))
 
 
 async def _entries(archive: Archive, subjects: dict[str, SliceRef]) -> list[HistoryEntry]:
@@ -71,13 +71,13 @@ async def _entries(archive: Archive, subjects: dict[str, SliceRef]) -> list[Hist
             by=event.by,
         )
         for subject, ref in subjects.items()
-        for event in _told_once(await archive.events(subject))
+        for event in _without_repeats(await archive.events(subject))
     ]
     return sorted(entries, key=lambda entry: entry.time)
 
 
-def _told_once(events: list[Event]) -> list[Event]:
-    """Hosts that come back tell in their own words of an ending that is already recorded."""
+def _without_repeats(events: list[Event]) -> list[Event]:
+    """Drop what hosts that came back have said of an ending that was already recorded."""
     echoes = {(e.attempt, e.kind, e.verdict) for e in events if e.id.startswith(LEADERLESS)}
     echoes |= {(e.attempt, "stopped", None) for e in events if e.id.startswith(UNHEARD)}
     return [

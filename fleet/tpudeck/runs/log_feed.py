@@ -1,21 +1,32 @@
-"""Keep the archive supplied with a run's lines while somebody looks at them, the newest first."""
+"""Keep the archive supplied with a run's lines while somebody reads them, from any source."""
 
 import asyncio
-import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 
-from tpudeck.agents.bucket_logs import fetch
-from tpudeck.agents.log_copy import catch_up
-from tpudeck.agents.watch import RunWatch
-from tpudeck.errors import CloudError, TpudeckError
-from tpudeck.services import Services
+from tpudeck.concurrency import cancel
+from tpudeck.errors import TpudeckError
+from tpudeck.logs.archive import Archive
+from tpudeck.runs.log_sources import Copying, LogSource
 
-FIRST_LINES = 200  # of each worker
-_HEAD_START = 1.0
+_FIRST_LINES = 200  # of each worker
+
+
+async def follow(archive: Archive, source: LogSource, browsing: bool) -> AsyncGenerator[Copying]:
+    """Copy new lines through restarts and recoveries, and yield at intervals how that stands."""
+    archive.defer_to_keepers()
+    async with source.copying(browsing) as copying:
+        while True:
+            yield copying
+            copying.check()
+            await asyncio.sleep(1 if browsing else 0.1)
 
 
 class Feed:
-    def __init__(self, services: Services, run: str) -> None:
-        self._services, self._run = services, run
+    """Follows a run for a screen that scrolls through its archive. The newest lines come first."""
+
+    def __init__(self, archive: Archive, find: Callable[[], Awaitable[LogSource]]) -> None:
+        self._archive, self._find = archive, find
         self._answered = asyncio.Event()
         self.to_come = 0  # earlier lines that are still to be copied
         self.trouble = ""  # why the bucket, or the cluster, cannot be read
@@ -26,39 +37,21 @@ class Feed:
         return not self._answered.is_set()
 
     async def serve(self) -> None:
-        """Until cancelled, through restarts and recoveries."""
-        services = self._services
-        services.archive.defer_to_keepers()
-        record = await services.runs.get(self._run, fresh=False)
-        watch = RunWatch(services, record, copy_logs=True, patient=True)
+        """Follow until cancelled."""
+        source = await self._find()
+        newest = asyncio.create_task(source.catch_up(_FIRST_LINES))
+        newest.add_done_callback(lambda _: self._answered.set())
         try:
-            watch.spawn(self._fetch_from_each_incarnation(watch))
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_HEAD_START):
-                    await self._answered.wait()
-            watch.start()
-            while True:
-                journals = await services.archive.journals(self._run)
-                self.to_come = sum(journal.head - journal.copied for journal in journals)
-                watch.check()
-                await asyncio.sleep(1)
+            await asyncio.wait([newest], timeout=source.head_start)
+            async with aclosing(follow(self._archive, source, browsing=True)) as states:
+                async for copying in states:
+                    self.to_come = await copying.to_come(self._archive)
+                    self.trouble = str(next(iter(copying.troubles.values()), ""))
+                    if newest.done():
+                        newest.result()
         finally:
-            await watch.close()
+            await cancel(newest)
 
     async def complete(self) -> list[TpudeckError]:
         """Copy all that there is now. Returns why some may be missing."""
-        return await catch_up(self._services, await self._services.runs.get(self._run, fresh=False))
-
-    async def _fetch_from_each_incarnation(self, watch: RunWatch) -> None:
-        """The last words of a slice that has gone are only in the bucket."""
-        await catch_up(self._services, watch.record, last=FIRST_LINES)
-        self._answered.set()
-        fetched = None
-        while True:
-            if fetched != (now := (watch.record.slice.incarnation, watch.record.slice.state)):
-                try:
-                    await fetch(self._services, watch.record)
-                    fetched, self.trouble = now, ""
-                except CloudError as error:
-                    self.trouble = str(error)
-            await asyncio.sleep(3)
+        return await (await self._find()).catch_up()

@@ -1,6 +1,5 @@
-"""A run's output from all its workers and incarnations, merged by time."""
+"""Read a run's output from all its workers and incarnations, merged by time."""
 
-import asyncio
 import bisect
 from collections import deque
 from collections.abc import AsyncGenerator
@@ -12,9 +11,9 @@ from tpudeck.logs.pacing import settled
 from tpudeck.model.host_clocks import SECOND
 from tpudeck.model.log_entries import END_OF_TIME, Entry, LogFilter, Row
 from tpudeck.model.progress import Say
-from tpudeck.runs.handle import RunHandle
+from tpudeck.runs import log_feed
+from tpudeck.runs.log_sources import LogSource
 
-_POLL = 0.1
 _LAG_LINES = 500
 _MOST_HELD = 100_000  # lines that wait for their fellows
 _LIVE_HORIZON = 1 * SECOND  # nobody who is watching would wait for the whole one
@@ -24,14 +23,14 @@ Batches = AsyncGenerator[list[Entry]]
 
 async def read(
     archive: Archive,
-    run: RunHandle,
+    run: LogSource,
     only: LogFilter,
     last: int | None,
     follow: bool,
     say: Say,
     of_each: bool = False,
 ) -> Batches:
-    """Following ends when the run has, and its last lines have been read.
+    """Yield a run's lines. Following ends when the run has, and its last lines have been read.
 
     An empty batch ends the lines that were there already, and each look for new ones. With
     `of_each`, it reaches back far enough for the `last` of every worker, unless one lags badly.
@@ -54,15 +53,14 @@ async def read(
 
 
 async def _follow(
-    archive: Archive, run: RunHandle, only: LogFilter, cursors: dict[int, int]
+    archive: Archive, run: LogSource, only: LogFilter, cursors: dict[int, int]
 ) -> Batches:
     pages = archive.pages(run.id, LogFilter(workers=only.workers))
     held: list[Entry] = []
-    archive.defer_to_keepers()
-    async with run.copying() as watch:
-        while True:
+    async with aclosing(log_feed.follow(archive, run, browsing=False)) as states:
+        async for copying in states:
             yield []
-            if ended := watch.at_rest:
+            if ended := copying.at_rest:
                 await run.catch_up()
             due, more = END_OF_TIME if ended else settled(run.workers), True
             while more:
@@ -79,14 +77,12 @@ async def _follow(
                     del held[:ready]
             if ended:
                 return
-            watch.check()
-            await asyncio.sleep(_POLL)
 
 
 async def folded(
     batches: Batches, hosts: int, last: int | None
 ) -> AsyncGenerator[list[tuple[Row, bool]]]:
-    """Rows, once no more workers are expected in them, each with whether it is odd.
+    """Yield rows once no more workers are expected in them, each with whether it is odd.
 
     Of the lines that were there already, only the `last` rows are given.
     """

@@ -26,7 +26,7 @@ from tpudeck.run_state import status
 from tpudeck.run_state.changes import with_sighting
 from tpudeck.services import Services
 from tpudeck.store.runs import latest_on
-from tpudeck.workloads import memory
+from tpudeck.workloads import records as workloads
 
 log = logging.getLogger(__name__)
 
@@ -39,17 +39,20 @@ class Entry:
     exists: bool = True
     stale_reason: str = ""
 
+    @property
+    def is_fresh(self) -> bool:
+        return self.exists and self.stale_since is None
+
     def applied_to(self, record: RunRecord) -> RunRecord:
-        """The record with this look at its own incarnation. Only an overseer judges any other."""
-        fresh = self.exists and self.stale_since is None
+        """Return the record with this look at its own incarnation. A keeper judges any other."""
         same = self.slice.incarnation == record.slice.incarnation
-        return with_sighting(record, self.slice) if fresh and same else record
+        return with_sighting(record, self.slice) if self.is_fresh and same else record
 
 
 def join(
     project: str, zone: str | None, stock: SliceListing, records: Sequence[RunRecord]
 ) -> list[Entry]:
-    """`records` are the latest of each slice, oldest first."""
+    """Pair each slice with its run. `records` are the latest of each slice, oldest first."""
     named: dict[SliceRef, list[RunRecord]] = {}
     for record in records:
         named.setdefault(record.ref, []).append(record)
@@ -68,7 +71,7 @@ def join(
 
 
 def _between_slices(record: RunRecord, taken: set[SliceRef]) -> Entry:
-    """Where a namesake has its zone, it is shown in the next, so that --zone tells them apart."""
+    """Make a recovering run's entry, in a zone that no namesake has, for --zone to choose it."""
     places = (replace(record.ref, zone=zone) for zone in (record.ref.zone, *record.slice.zones))
     ref = next((ref for ref in places if ref not in taken), record.ref)
     return Entry(replace(record.slice, ref=ref, state="creating"), record, exists=False)
@@ -82,8 +85,8 @@ class Joined:
     records: list[RunRecord]
     entries: list[Entry]
 
-    def astray(self) -> list[RunRecord]:
-        """The live records that no entry has, or whose slice is listed in another zone."""
+    def unmatched(self) -> list[RunRecord]:
+        """Return the live records that no entry has, or whose slice is listed in another zone."""
         placed = {entry.record.id for entry in self.entries if entry.record}
         bare: dict[str, list[Slice]] = {}
         for entry in self.entries:
@@ -119,7 +122,7 @@ async def in_step(
         joined = Joined(stock, records, join(project, None, stock, records))
         doubted = [
             record
-            for record in joined.astray()
+            for record in joined.unmatched()
             if record.ref.project == project and (name is None or record.ref.answers_to(name))
         ]
         if unread := {record.id for record in doubted} - reread:
@@ -151,7 +154,7 @@ async def find(
     gone_too: bool = False,
     source: str | None = None,
 ) -> Entry:
-    """With `gone_too`, a deleted slice is found by the record of its last run."""
+    """Find a slice by name. With `gone_too`, a deleted one is found by its last run's record."""
     stock = await services.inventory.take(project, name)  # workers can be reached without the API
     joined = await in_step(services, project, stock, await services.runs.current(), name)
     stock, records, entries = joined.stock, joined.records, joined.entries
@@ -172,12 +175,10 @@ async def find(
     if found and found[0].record:
         return dataclasses.replace(found[0], stale_reason=str(outage or ""))
     past = [r for r in records if (r.ref == found[0].slice.ref if found else named(r.ref))]
-    record = max(past, key=lambda record: record.created, default=None)
-    gone = await memory.last_called(services, project, named) if gone_too and not found else None
-    if gone and (gone[0].created or 0) > (record.created if record else -1):
-        return Entry(gone[0], exists=gone[1])
-    if gone_too and record:
-        record = with_sighting(record, None)
+    if gone_too and not found:
+        past += [r for r in await workloads.every(services.runs, services.database) if named(r.ref)]
+    if gone_too and past:
+        record = with_sighting(max(past, key=lambda record: record.created), None)
         return Entry(record.slice, record, exists=False)
     if found and not outage:
         return found[0]
@@ -189,7 +190,7 @@ def _which(name: str, refs: list[SliceRef]) -> str:
         choices = " or ".join(f"--zone {ref.zone}" for ref in refs)
         return f"{len(refs)} slices are called {name}. Choose with {choices}."
     zoned = len({ref.source for ref in refs}) < len(refs)
-    names = (f"{ref.source}/{ref.name}" + f" --zone {ref.zone}" * zoned for ref in refs)
+    names = (f"{ref.source}/{ref.name}" + (f" --zone {ref.zone}" if zoned else "") for ref in refs)
     return f"{len(refs)} slices are called {name}. Say which: {' or '.join(names)}."
 
 
@@ -222,14 +223,13 @@ async def _missing(
 
 
 async def find_again(services: Services, chosen: SliceView, gone_too: bool) -> Entry:
-    """The slice that a person picked from a snapshot, as it is now. Never a namesake."""
-    zone = chosen.slice.ref.zone
-    if chosen.run and not chosen.slice.workload:  # a recovery may have taken it to another zone
-        zone = (await services.runs.get(chosen.run.id, fresh=False)).ref.zone
-    ref = chosen.slice.ref
+    """Find the slice that a person picked from a snapshot, as it is now, and never a namesake."""
+    ref, run_id = chosen.slice.ref, chosen.run and chosen.run.id
+    # A recovery may have taken it to another zone.
+    zone = next((r.ref.zone for r in await services.runs.all() if r.id == run_id), ref.zone)
     gone_too = gone_too and bool(chosen.run)
     entry = await find(services, ref.project, ref.name, zone, gone_too, ref.source)
-    same_run = chosen.run and entry.record and chosen.run.id == entry.record.id
+    same_run = entry.record and entry.record.id == run_id
     if not same_run and entry.slice.incarnation != chosen.slice.incarnation:
         raise Conflict(f"Another slice has taken the name {chosen.name}. Look again, then decide.")
     if not same_run and entry.record:

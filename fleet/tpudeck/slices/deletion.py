@@ -16,9 +16,10 @@ from tpudeck.errors import (
     TooSoon,
     TpudeckError,
 )
+from tpudeck.inventory.inventory import Inventory
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
-from tpudeck.model.slices import Slice
+from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.recovery.decide import waits_for_its_name
 from tpudeck.recovery.loop import end
 from tpudeck.recovery.reconciler import TAKEOVER
@@ -27,8 +28,6 @@ from tpudeck.run_state.changes import End, with_sighting
 from tpudeck.services import Services
 from tpudeck.slices import deferred
 from tpudeck.store.runs import RunStore
-from tpudeck.workloads import memory
-from tpudeck.workloads.looking import keep_last_lines
 
 _DONE = "deleted", "The slice was deleted on request"
 _ASKED = "requested", "Asked for the slice to be deleted as soon as Google allows it"
@@ -50,25 +49,13 @@ async def down(
             await catch_up(services, record, logs=record.bucket is None)
             record = await _once_no_keeper_is_asking(services.runs, record, say)
         ref = record.ref if record else slice.ref
-        seen = await services.inventory.get(ref)
-        if seen and record and waits_for_its_name(record, seen):
-            seen = None  # it has no slice, and that one is a namesake
-        mine = seen and (
-            seen.incarnation == slice.incarnation or (record and record.belongs_on(seen))
-        )
-        if seen and not mine:
-            raise Conflict(
-                f"{ref.name} is no longer the slice that you chose: another has taken its name."
-                " Nothing was deleted. Look again before you decide."
-            )
-        if seen and seen.workload:
-            await keep_last_lines(services, seen)
+        seen = await find_again(services.inventory, slice, record)
         if seen and isinstance(provider := services.providers.of(seen.ref), HostProvider):
             await provider.warm_up()
         say(f"Deleting {ref.name} in {ref.zone}.")
         sending = True
         try:
-            operation = await _send_delete(services, seen) if seen else None
+            operation = await send(services, seen) if seen else None
         except TooSoon:
             if not (patient and seen):
                 raise
@@ -85,26 +72,44 @@ async def down(
         with suppress(DiskFull):  # the request is recorded, and whoever next looks ends the run
             await end(services, record, End("stopped", "its slice was deleted"))
             await runs.update(record.id, lambda r: with_sighting(r, None))
-    elif slice.workload:
-        await memory.note_request(services, slice, "deleted", "The workload was deleted on request")
     else:
         await events.note_for_slice(services, ref, kind, text)
+    try:
+        if postponed and seen:
+            await deferred.wait(services, seen)
+        else:
+            await until_gone(services, ref, seen, operation)
+    except TooSoon:  # this time in the operation
+        if not (patient and seen):
+            raise
+        await uninterrupted(deferred.defer(services, seen, say))
+        await deferred.wait(services, seen)
 
+
+async def find_again(inventory: Inventory, slice: Slice, record: RunRecord | None) -> Slice | None:
+    """Return the chosen slice as it is now, or None if it has gone. Refuse a namesake."""
+    ref = record.ref if record else slice.ref
+    seen = await inventory.get(ref)
+    if seen is None or (record and waits_for_its_name(record, seen)):
+        return None  # in the second case, the run has no slice, and that one is a namesake
+    if seen.incarnation != slice.incarnation and not (record and record.belongs_on(seen)):
+        raise Conflict(
+            f"{ref.name} is no longer the slice that you chose: another has taken its name."
+            " Nothing was deleted. Look again before you decide."
+        )
+    return seen
+
+
+async def until_gone(
+    services: Services, ref: SliceRef, seen: Slice | None, operation: str | None
+) -> None:
     async def gone() -> bool:
         if operation:
             await services.providers.of(ref).finished(operation)  # raises if it failed
         now = await services.inventory.get(ref)
         return now is None or seen is None or now.incarnation != seen.incarnation
 
-    try:
-        await (deferred.wait(services, seen) if postponed and seen else poll(gone))
-    except TooSoon:  # this time in the operation
-        if not (patient and seen):
-            raise
-        await uninterrupted(deferred.defer(services, seen, say))
-        await deferred.wait(services, seen)
-    if slice.workload:
-        await memory.note_deletion(services, seen or slice)
+    await poll(gone)
 
 
 async def _once_no_keeper_is_asking(store: RunStore, record: RunRecord, say: Say) -> RunRecord:
@@ -118,7 +123,8 @@ async def _once_no_keeper_is_asking(store: RunStore, record: RunRecord, say: Say
     return record
 
 
-async def _send_delete(services: Services, slice: Slice) -> str | None:
+async def send(services: Services, slice: Slice) -> str | None:
+    """Ask the cloud to delete the slice, and return the operation to wait for, if any."""
     if slice.state == "deleting" and not slice.has_parts:  # whose removal has still to follow
         return None
     try:

@@ -1,15 +1,12 @@
 """Commands for GKE's workloads, with the flags of xpk and of Cluster Toolkit."""
 
-import shlex
 from functools import partial
 from typing import Any
 
 import click
 
 from tpudeck import Fleet, InvalidInput, SliceView, WorkloadSpec
-from tpudeck.model import credentials, wording
-from tpudeck.model import workload_wording as workload_wording
-from tpudeck.workloads.memory import workload_of
+from tpudeck.model import credentials, wording, workload_wording
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import Invocation, confirm, say, verbs, warn
 from tpudeck_tui.messages import confirmations
@@ -110,7 +107,7 @@ async def create(
     image = image or base_docker_image or ""
     spec = WorkloadSpec(name, image, check_pool=not no_pool_check, **given)
     if base_docker_image:
-        click.echo(_for_xpk(fleet, spec))
+        click.echo(fleet.workloads.xpk_command(spec))
         raise InvalidInput(
             "tpudeck builds no images, so nothing was submitted. Run that xpk command, and its"
             " workload appears in `tpudeck list`; or push an image, and give --docker-image."
@@ -122,7 +119,8 @@ async def create(
     view = await fleet.workloads.create(spec, say)
     if as_json:
         output.print_json(output.slice_json(view))
-    place = workload_wording.place(workload_of(view.slice))
+    assert view.slice.workload
+    place = workload_wording.place(view.slice.workload)
     say(f"{name} is submitted: {view.slice.hardware}, {place}.")
     return say(
         f"Follow it with `tpudeck logs {name}`. JobSet restarts it, with this machine asleep too."
@@ -135,41 +133,9 @@ def _yaml(jobset: dict[str, Any]) -> str:
     return yaml.safe_dump(jobset, sort_keys=False, width=100)
 
 
-def _for_xpk(fleet: Fleet, spec: WorkloadSpec) -> str:
-    from tpudeck.cloud.gke import hardware
-
-    demand = hardware.demand(spec.hardware, spec.topology)
-    flags = {
-        "project": fleet.settings.project,
-        "zone": fleet.zone,
-        "cluster": spec.cluster or "CLUSTER",
-        "workload": spec.name,
-        "base-docker-image": spec.image,
-        "priority": spec.priority,
-    }
-    if demand.topology is None:
-        flags |= {"device-type": demand.name, "num-nodes": str(spec.nodes or 1)}
-    else:
-        shaped = f"{demand.name.partition('-')[0]}-{demand.topology}"
-        flags |= {
-            "tpu-type": shaped if demand.exact else demand.name,
-            "num-slices": str(spec.slices),
-        }
-    words = [word for flag, value in flags.items() if value for word in (f"--{flag}", value)]
-    env = spec.env | dict.fromkeys(credentials.among(spec.env), "***")
-    words += [word for pair in env.items() for word in ("--env", "=".join(pair))]
-    words += [
-        "--max-restarts",
-        str(spec.max_restarts),
-        "--command",
-        credentials.redacted(spec.command),
-    ]
-    return shlex.join(["xpk", "workload", "create", *words])
-
-
 def _row(view: SliceView) -> list[object]:
-    slice, run, about = view.slice, view.run, workload_of(view.slice)
-    assert run
+    slice, run, about = view.slice, view.run, view.slice.workload
+    assert run and about
     return [
         view.name,
         f"{about.cluster}/{about.namespace}",

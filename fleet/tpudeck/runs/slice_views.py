@@ -1,4 +1,4 @@
-"""Put what the cloud, the run's record and the agents say of a slice into one view."""
+"""Put what the cloud, the run's record and the workers say of a slice into one view."""
 
 import time
 from collections.abc import Sequence
@@ -12,13 +12,12 @@ from tpudeck.health import sampling
 from tpudeck.model import attention
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.model.views import Chip, SliceView, WorkerView
+from tpudeck.model.views import Chip, RunView, SliceView, WorkerView
 from tpudeck.run_state import status
 from tpudeck.runs.lookup import Entry
 from tpudeck.services import Services
 from tpudeck.workloads import views as workload_views
-from tpudeck.workloads.looking import look
-from tpudeck.workloads.memory import News, recall
+from tpudeck.workloads.looking import Look
 from tpudeck_agent.protocol.wire import Status
 
 Chips = dict[int, tuple[Chip, ...]]  # by worker
@@ -35,25 +34,40 @@ def view(
     services: Services, entry: Entry, answers: status.Answers = _NONE, chips: Chips = _NONE
 ) -> SliceView:
     slice, record, now = entry.slice, entry.record, time.time()
-    launched = record and not record.ended and not record.watching
-    owner = record.owner if record and launched else slice.owner
     workers = tuple(
         _worker(worker, slice, answers.get(worker), chips.get(worker, ()), now)
         for worker in range(slice.hosts)
     )
     run = run_view(record, slice) if record else None
+    launched = record and not record.ended and not record.watching
+    return _view(
+        services, entry, record.owner if record and launched else slice.owner, run, workers
+    )
+
+
+def of_workload(services: Services, entry: Entry, look: Look) -> SliceView:
+    run = workload_views.run(entry.slice, look.record, time.time())
+    workers = workload_views.workers(entry.slice, look.workers)
+    return _view(services, entry, entry.slice.owner, run, workers)
+
+
+def _view(
+    services: Services,
+    entry: Entry,
+    owner: str | None,
+    run: RunView | None,
+    workers: tuple[WorkerView, ...],
+) -> SliceView:
     idle = [worker.idle_since for worker in workers if worker.idle_since]
     idle_since = max(idle) if idle and len(idle) == len(workers) else None
     if run and run.attached and run.state == "running" and idle_since:
         run = replace(run, state="waiting", reason="no process holds the chips")
-    duties = (
-        [duty for worker in workers if (duty := worker.duty_percent) is not None] if chips else []
-    )
+    duties = [duty for w in workers if w.chips and (duty := w.duty_percent) is not None]
     shown = SliceView(
         owner=owner,
         someone_elses=owner not in (None, services.settings.owner),
-        slice=slice,
-        usd_per_hour=services.prices.rate(slice),
+        slice=entry.slice,
+        usd_per_hour=services.prices.rate(entry.slice),
         run=run,
         workers=workers,
         stale_since=entry.stale_since,
@@ -62,23 +76,7 @@ def view(
         idle_since=idle_since,
         duty_percent=sum(duties) / len(duties) if duties else None,
     )
-    return replace(shown, attention=attention.of_slice(shown, now))
-
-
-def of_workload(services: Services, entry: Entry, news: News) -> SliceView:
-    shown = replace(
-        view(services, entry),
-        run=workload_views.run(entry.slice, news, now := time.time()),
-        workers=workload_views.workers(entry.slice, news),
-    )
-    return replace(shown, attention=attention.of_slice(shown, now))
-
-
-async def looked_at(services: Services, entry: Entry, everyone: bool = False) -> SliceView:
-    """A workload, with what its pods' logs say now."""
-    fresh = entry.exists and entry.stale_since is None
-    news = await (look(services, entry.slice, everyone) if fresh else recall(services, entry.slice))
-    return of_workload(services, entry, news)
+    return replace(shown, attention=attention.of_slice(shown, time.time()))
 
 
 def _worker(

@@ -1,7 +1,7 @@
 """Number a container's lines, so that a reader who comes back has neither a gap nor a repeat.
 
-A kubelet gives no offsets, only the lines from a whole second on. So a place in a log is a second,
-and how many lines from then on have been read. No I/O.
+A kubelet gives no offsets, only the lines from a whole second on. So a position in a log is a
+second, and how many lines from then on have been read. No I/O.
 """
 
 from collections import Counter
@@ -20,7 +20,7 @@ _ROTATED = "Lines may be missing here: the node had rotated this log before they
 LOST = "Earlier lines went with the pod before they were read. Cloud Logging may have them."
 
 
-class Place(Struct):
+class Position(Struct):
     begins: int = 0  # the second from which the copy started; 0 for the log's start
     number: int = 0  # of the last record
     newest: int = 0  # the latest time of any line
@@ -29,32 +29,34 @@ class Place(Struct):
 
     @property
     def since(self) -> int:
-        """A second early, as stdout's and stderr's lines are not quite in the order of time."""
+        """The second to ask from: one early, as stdout and stderr are not quite in order."""
         return max(self.begins, self.newest // NANO - 1)
 
 
 class Reader:
-    """Takes one answer, to a request for the lines from the place's `since` on."""
+    """Takes one answer, to a request for the lines from the position's `since` on."""
 
-    def __init__(self, place: Place, attempt: int) -> None:
-        self._place, self._attempt = place, attempt
-        self._to_skip, self._skipped = sum(place.recent.values()), Counter[int]()
+    def __init__(self, position: Position, attempt: int) -> None:
+        self._position, self._attempt = position, attempt
+        self._to_skip, self._skipped = sum(position.recent.values()), Counter[int]()
 
     def take(self, lines: Iterable[Line]) -> list[Record]:
-        place, texts = self._place, []
+        position, texts = self._position, []
         for at, text in lines:
-            if self._to_skip and at <= place.newest:
+            if self._to_skip and at <= position.newest:
                 self._to_skip -= 1
                 self._skipped[at // NANO] += 1
                 continue
             if self._to_skip:
-                self._to_skip, place.recent = 0, dict(self._skipped)
+                self._to_skip, position.recent = 0, dict(self._skipped)
                 texts.append((at, "tpudeck", _ROTATED))
-            place.newest = max(place.newest, at)
-            place.recent[at // NANO] = place.recent.get(at // NANO, 0) + 1
+            position.newest = max(position.newest, at)
+            position.recent[at // NANO] = position.recent.get(at // NANO, 0) + 1
             texts += [(at, "stdout", piece) for piece in _pieces(text)]
-        place.recent = {second: n for second, n in place.recent.items() if second >= place.since}
-        first, place.number = place.number + 1, place.number + len(texts)
+        position.recent = {
+            second: n for second, n in position.recent.items() if second >= position.since
+        }
+        first, position.number = position.number + 1, position.number + len(texts)
         return [
             (number, at / NANO, self._attempt, stream, text)
             for number, (at, stream, text) in enumerate(texts, first)
@@ -62,11 +64,11 @@ class Reader:
 
 
 def before_the_middle(lines: Iterable[Line], attempt: int) -> list[Record]:
-    records = Reader(Place(), attempt).take(lines)
+    records = Reader(Position(), attempt).take(lines)
     return [(number + MIDDLE - len(records), *rest) for number, *rest in records]  # type: ignore[misc]
 
 
 def _pieces(text: str) -> list[str]:
-    """Of a progress bar, the last drawing."""
+    """Split a long line. Of a progress bar, keep only the last drawing."""
     text = text.rstrip("\r").rpartition("\r")[2]
     return [text[at : at + MAX_CHARS] for at in range(0, len(text), MAX_CHARS)] or [""]
