@@ -39,7 +39,7 @@ class Services:
         return Secrets(self.settings, lambda: self.runs.id, self.providers.session)
 
     async def workers(self) -> "Workers":
-        """Loaded at first use and off the event loop, as asyncssh is slow to import."""
+        """Return the workers, loading them at first use in a thread: asyncssh is slow to import."""
         if self._workers is None:
             kind = await in_thread(_load_workers)
             self._workers = self._workers or kind(self.settings, self.providers, self.database)

@@ -119,7 +119,7 @@ class Keeper:
     async def delete(self, slice):
         return await self._call(lambda: self.world.keeper_deletes(slice), True)
 
-    async def brief(self, record):
+    async def publish(self, record):
         pass
 
     async def create(self, ref, blueprint, lineage):
@@ -128,7 +128,7 @@ class Keeper:
     async def start(self, slice):
         return await self._call(lambda: self.world.keeper_starts(slice), True)
 
-    async def last_word(self, record, _):
+    async def with_final_status(self, record, _):
         return record
 
     async def past(self, record):

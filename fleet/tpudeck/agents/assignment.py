@@ -18,12 +18,13 @@ from tpudeck_agent.protocol.wire import Assignment, AttachRequest, BucketAddress
 def assignment(
     record: RunRecord, worker: int, private: Mapping[str, str] | None = None
 ) -> Assignment:
-    """`private` has variables that only SSH may carry, and never a bucket.
+    """Return the run as this worker's agent takes it.
 
-    A worker that has the run already heeds only `epoch` and `stopped`.
+    `private` has variables that only SSH may carry, and never a bucket. A worker that has the run
+    already heeds only `epoch` and `stopped`.
     """
     secrets = record.spec.secret_variables | (record.credentials if record.bucket else {})
-    orders = record.slice.metadata.get(ORDERS_KEY, "")
+    pointer = record.slice.metadata.get(ORDERS_KEY, "")
     return Assignment(
         run_id=record.id,
         name=record.name,
@@ -44,7 +45,7 @@ def assignment(
         join_timeout=record.spec.join_timeout,
         step_pattern=record.spec.step_pattern,
         notify=record.notify,
-        depot=BucketAddress(storage_endpoint(), *parse_bucket(record.bucket), orders)
+        depot=BucketAddress(storage_endpoint(), *parse_bucket(record.bucket), pointer)
         if record.bucket
         else None,
         epoch=record.epoch,

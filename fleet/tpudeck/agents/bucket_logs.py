@@ -19,7 +19,7 @@ from tpudeck_agent.protocol.wire import Event
 _AT_ONCE = 8
 _OVERLAP = 300  # seconds by which a slow upload, or a clock that was set back, may lag
 _USUAL_UPLOAD = 1.0
-_SLOWEST_UPLOAD = 60.0  # the courier gives up then
+_SLOWEST_UPLOAD = 60.0  # the uploader gives up then
 
 
 class _Upload(NamedTuple):
@@ -32,7 +32,7 @@ class _Upload(NamedTuple):
 async def fetch(
     services: Services, record: RunRecord, logs: bool = True, last: int | None = None
 ) -> None:
-    """With `last`, only the uploads that hold each worker's last so many lines."""
+    """Copy the timeline and `logs`; with `last`, only the uploads that hold so many last lines."""
     if (bucket := record.bucket) is None:
         return
     archive, slots = services.archive, asyncio.Semaphore(_AT_ONCE)
@@ -81,7 +81,7 @@ async def _list(services: Services, record: RunRecord, bucket: str) -> dict[Sour
 
 
 def _unpack(data: bytes, upload: _Upload) -> tuple[list[Record], float] | None:
-    """Its records, and the least by which its host's clock is ahead. Damage costs only itself."""
+    """Return its records and the least by which its host's clock is ahead, or None if damaged."""
     try:
         content = json.loads(gzip.decompress(data))
         records = msgspec.convert(content["records"], list[Record])
@@ -92,7 +92,7 @@ def _unpack(data: bytes, upload: _Upload) -> tuple[list[Record], float] | None:
 
 
 def _bounds(least: float, known: float | None) -> Skew:
-    """A slow upload looks like a clock that was set back, and is far more likely."""
+    """Bound a host's skew. A slow upload looks like a clock set back, and is far more likely."""
     slow = Skew(least, least + _SLOWEST_UPLOAD)
     return slow if known is not None and slow.fits(known) else Skew(least, least + _USUAL_UPLOAD)
 
@@ -101,9 +101,8 @@ async def fetch_events(services: Services, record: RunRecord) -> None:
     if (bucket := record.bucket) is None:
         return
     prefix, have = f"events/{record.id}/", await services.archive.event_keys(record.id)
+    documents = services.runs.documents(bucket, Event)
     for name in await services.runs.in_bucket(bucket, lambda blobs: blobs.listing(prefix)):
-        if (key := name.removeprefix(prefix)) not in have:
-            stored = await services.runs.in_bucket(bucket, lambda b, name=name: b.read(name))  # type: ignore[misc]
-            with contextlib.suppress(msgspec.DecodeError):
-                event = msgspec.json.decode(stored[0] if stored else b"", type=Event)
-                await services.archive.add_event(record.id, key, event)
+        key = name.removeprefix(prefix)
+        if key not in have and (event := (await documents.read(name))[0]):
+            await services.archive.add_event(record.id, key, event)

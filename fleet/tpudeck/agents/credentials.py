@@ -26,7 +26,7 @@ _PREFIX = "tpudeck-env-"
 async def store(
     services: Services, slice: Slice, spec: RunSpec, bucket: str | None, say: Say
 ) -> tuple[RunSpec, dict[str, str]]:
-    """Returns the spec without them, and by variable the name that each is stored under."""
+    """Store the credentials. Return the spec without them, and each variable's stored name."""
     if not (values := among(spec.env)):
         return spec, {}
     names = {variable: _store_here(services.settings, value) for variable, value in values.items()}
@@ -48,7 +48,7 @@ async def store(
 
 
 async def restored(services: Services, record: RunRecord) -> RunSpec:
-    """The run's spec with its credentials back among the variables, to launch it again."""
+    """Return the run's spec with its credentials back among the variables, to launch it again."""
     values = {}
     for variable, name in record.credentials.items():
         if (value := _read(services.settings, name)) is None and record.bucket:
@@ -60,7 +60,7 @@ async def restored(services: Services, record: RunRecord) -> RunSpec:
 
 
 def sent_over_ssh(settings: Settings, record: RunRecord) -> dict[str, str]:
-    """The values that the run's hosts have no other way to get."""
+    """Return the values that the run's hosts have no other way to get."""
     values = {}
     for variable, name in ({} if record.bucket else record.credentials).items():
         if (value := _read(settings, name)) is not None:
@@ -71,7 +71,7 @@ def sent_over_ssh(settings: Settings, record: RunRecord) -> dict[str, str]:
 
 
 def hidden_in(settings: Settings, record: RunRecord, text: str) -> str:
-    """The text with `***` for the run's credentials, and for whatever else looks like one."""
+    """Put `***` for the run's credentials, and for whatever else in the text looks like one."""
     for name in record.credentials.values():
         if len(value := _read(settings, name) or "") >= SHORTEST:
             text = text.replace(value, "***")
@@ -87,7 +87,7 @@ async def _share(manager: Secrets, name: str, value: str, account: str | None) -
 
 
 def _store_here(settings: Settings, value: str) -> str:
-    """Returns its name, which is random, and is the same for every launch with that value."""
+    """Store a value under a random name, which every launch with that value shares."""
     for path in _folder(settings).glob(f"{_PREFIX}*"):
         if _read(settings, path.name) == value:
             return path.name

@@ -31,8 +31,9 @@ class SliceLost(Conflict):
 
     def __init__(self, slice: Slice, seen: Slice | None) -> None:
         name, self.seen = slice.ref.name, seen
+        then = "Launch again when `tpudeck list` shows it ready"
         if seen is None or seen.state == "deleting":
-            what, then = "was deleted", "Launch again when `tpudeck list` shows it ready"
+            what = "was deleted"
         elif seen.state == "preempted":
             what = "was preempted"
             then = (
@@ -40,7 +41,7 @@ class SliceLost(Conflict):
                 f" `tpudeck restart {name} --recreate` does"
             )
         else:
-            what, then = f"became {seen.state}", "Launch again when `tpudeck list` shows it ready"
+            what = f"became {seen.state}"
         super().__init__(f"{name} {what} during the launch, so the run was not started. {then}.")
 
 
@@ -88,6 +89,7 @@ async def only_launch(
 async def equip(
     services: Services, slice: Slice, code: str | None, patience: float, say: Say = quiet
 ) -> list[Status]:
+    """Install the agent on every worker and upload the code. Return each worker's status."""
     workers = await services.workers()
     stack = archives(services.runs, code) if code else []
     everyone, done, sent, said = range(len(slice.endpoints)), 0, 0, time.monotonic()
@@ -97,7 +99,7 @@ async def equip(
         sent += size
         if time.monotonic() - said >= _SAY_EVERY:
             said = time.monotonic()
-            so_far = f", and {sent / 1e6:,.1f} MB sent" * (sent >= 100_000)
+            so_far = f", and {sent / 1e6:,.1f} MB sent" if sent >= 100_000 else ""
             say(f"Ready: {done} of {wording.count(len(everyone), 'worker')}{so_far}.")
 
     async def one(worker: int) -> Status:
@@ -113,9 +115,9 @@ async def equip(
 async def deliver(
     services: Services, record: RunRecord, to: Collection[int], patience: float
 ) -> None:
+    """Give these workers the run as its record now stands."""
     workers = await services.workers()
     stack = archives(services.runs, record.code) if record.code and not record.stopped else []
-
     private, led = credentials.sent_over_ssh(services.settings, record), asyncio.Event()
 
     async def one(worker: int) -> None:
@@ -129,7 +131,7 @@ async def deliver(
 
 
 async def _on_each(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Lets every worker finish, so that one failure does not leave the others half done."""
+    """Await all the work, so that one worker's failure does not leave the others half done."""
     outcomes = await asyncio.gather(*work, return_exceptions=True)
     failures = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
     for failure in failures:

@@ -4,8 +4,7 @@ import asyncio
 import dataclasses
 import secrets
 from contextlib import suppress
-
-import msgspec
+from typing import Any
 
 from tpudeck import clock
 from tpudeck.agents.log_copy import catch_up
@@ -33,41 +32,22 @@ async def note(
     by: str | None = None,
 ) -> None:
     """Record an event, by default as the user's doing. `once` names one that is not to repeat."""
-    status, who = record.status, by or services.settings.owner
-    event = Event(
-        once or secrets.token_hex(8), kind, text, status.attempt, clock.now(), status.step
-    )
-    event = dataclasses.replace(event, verdict=verdict, by=who)
+    status, name = record.status, once or secrets.token_hex(8)
+    event = Event(name, kind, text, status.attempt, clock.now(), status.step)
+    event = dataclasses.replace(event, verdict=verdict, by=by or services.settings.owner)
     if kind == "preempted":  # the leader may have recorded it, and sent its notice
         await catch_up(services, record, logs=False)
     key = event_key(status.disk or record.slice.incarnation, event)
     if await services.archive.add_event(record.id, key, event):
-        services.sending.add(task := asyncio.create_task(_spread(services, record, key, event)))
+        services.sending.add(task := asyncio.create_task(_share(services, record, key, event)))
         task.add_done_callback(services.sending.discard)
-
-
-async def note_unheard_ending(services: Services, record: RunRecord) -> None:
-    """Record, with a notice, that a keeper has ended a run on which no agent answers."""
-    status, once = record.status, f"{UNHEARD}{record.epoch}"
-    if status.state == "failed" and status.failure:
-        text = f"{status.reason}. The run has ended"
-        await note(services, record, "failed", text, status.failure.verdict, once, "keeper")
-    else:
-        kind = "budget" if record.exhausted else "stopped"
-        await note(
-            services, record, kind, f"The run stopped: {status.reason}", None, once, "keeper"
-        )
 
 
 async def note_leaderless_ending(archive: Archive, record: RunRecord) -> None:
     """Record a failure that worker 0, being lost, could not. A follower has sent the notice."""
     status, failure = record.status, record.status.failure
-    if (
-        failure
-        and failure.verdict.worker == 0
-        and record.ended_unheard is None
-        and given_up_on(record)
-    ):
+    by_followers = record.ended_unheard is None and given_up_on(record)
+    if failure and failure.verdict.worker == 0 and by_followers:
         name, text = f"{LEADERLESS}{record.epoch}", f"{status.reason}. The run has ended"
         event = Event(name, "failed", text, status.attempt, status.seen, status.step)
         event = dataclasses.replace(event, verdict=failure.verdict)
@@ -75,32 +55,36 @@ async def note_leaderless_ending(archive: Archive, record: RunRecord) -> None:
 
 
 async def note_for_slice(services: Services, ref: SliceRef, kind: str, text: str) -> None:
-    """For what is done to a slice that has no run."""
+    """Record what was done to a slice that has no run."""
     event = Event(secrets.token_hex(8), kind, text, 0, clock.now(), by=services.settings.owner)
-    subject = f"{ref.project}/{ref.zone}/{ref.name}" + f"/{ref.source}" * (
-        ref.source != FIRST_SOURCE
-    )
+    subject = f"{ref.project}/{ref.zone}/{ref.name}"
+    if ref.source != FIRST_SOURCE:
+        subject += f"/{ref.source}"
     await services.archive.add_event(subject, event.id, event)
 
 
-async def _spread(services: Services, record: RunRecord, key: str, event: Event) -> None:
-    if record.bucket:
-        name, data = f"events/{record.id}/{key}", msgspec.json.encode(event)
-        with suppress(CloudError):
-            if not await services.runs.in_bucket(record.bucket, lambda b: b.write(name, data, 0)):
-                return  # another machine was first
-    if event.kind in NOTIFIED:
-        await asyncio.gather(
-            *(_send(services, record, n, event) for n in range(len(record.notify)))
-        )
+async def post(url: str, name: str, event: dict[str, Any], slice: str = "") -> str | None:
+    """Send a notice to a webhook. Return why that failed, if it did."""
 
-
-async def _send(services: Services, record: RunRecord, number: int, event: Event) -> None:
-    def post() -> str | None:
+    def send() -> str | None:
         from tpudeck_agent.tasks import notify  # its HTTP client would slow every command's start
 
-        url, fields = record.notify[number], dataclasses.asdict(event)
-        return notify.send(url, record.name, fields, record.ref.name)
+        return notify.send(url, name, event, slice)
 
-    if why := await in_thread(post):
-        await note(services, record, "unsent", f"Webhook {number + 1} missed a notice: {why}")
+    return await in_thread(send)
+
+
+async def _share(services: Services, record: RunRecord, key: str, event: Event) -> None:
+    """Put the event in the run's bucket and send its notices, unless another machine was first."""
+
+    async def send(number: int, url: str) -> None:
+        if why := await post(url, record.name, dataclasses.asdict(event), record.ref.name):
+            await note(services, record, "unsent", f"Webhook {number} missed a notice: {why}")
+
+    if record.bucket:
+        documents = services.runs.documents(record.bucket, Event)
+        with suppress(CloudError):
+            if not await documents.write(f"events/{record.id}/{key}", event, if_generation=0):
+                return
+    if event.kind in NOTIFIED:
+        await asyncio.gather(*(send(n, url) for n, url in enumerate(record.notify, 1)))

@@ -55,7 +55,7 @@ class _Copier:
 
 
 async def keep_copying(services: Services, record: RunRecord, worker: int) -> None:
-    """The newest lines go first. While another process copies this journal, we only stand by."""
+    """Copy a journal's lines, the newest first, standing by while another process does."""
     archive, copier = services.archive, await _Copier.open(services, record, worker)
     pause, full = poll_interval(record.slice.hosts), False
     while True:
@@ -112,21 +112,17 @@ async def catch_up(
 
 
 async def _drain(services: Services, record: RunRecord, worker: int, last: int | None) -> None:
-    """It stops at what is the end now, since a busy trainer always has more."""
+    """Copy a journal up to what is its end now, since a busy trainer always has more."""
     began = time.time()
     async with asyncio.timeout(_SILENCE):
         copier = await _Copier.open(services, record, worker)
         end = await copier.end()
-
-    async def batch() -> list[Record]:
-        async with asyncio.timeout(_SILENCE):
-            return await copier.batch(after)
-
     after = max(copier.journal.copied, end - max(last, 1) if end and last is not None else 0)
     full = False
     while end is None or after < end:
         async with services.archive.backlog if full else contextlib.nullcontext():
-            records = await batch()
+            async with asyncio.timeout(_SILENCE):
+                records = await copier.batch(after)
         if not records or (end is None and records[-1][1] > began):
             return
         after, full = max(copier.journal.copied, records[-1][0]), last is None

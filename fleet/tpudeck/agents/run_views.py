@@ -1,4 +1,4 @@
-"""A run's record, in the form that a person is shown."""
+"""Turn a run's record into what a person is shown."""
 
 import math
 import os

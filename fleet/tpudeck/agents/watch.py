@@ -9,7 +9,7 @@ from tpudeck import clock
 from tpudeck.agents import bucket_status
 from tpudeck.agents.bucket_logs import fetch
 from tpudeck.agents.log_copy import journals, keep_copying
-from tpudeck.concurrency import cancel
+from tpudeck.concurrency import Backoff, cancel
 from tpudeck.errors import CloudError, DiskFull, HostError
 from tpudeck.model.runs import RunRecord, RunStatus
 from tpudeck.run_state import status
@@ -18,15 +18,18 @@ from tpudeck.store.records import Change
 from tpudeck_agent.protocol.wire import Status
 
 _REREAD = 0.5  # other processes change the record too
-_BREATH_A_HOST = 0.01
+_PAUSE_PER_HOST = 0.01
 _BUCKET_EVERY = 3.0
 _FIRST_ANSWER = 6.0  # a frozen agent must not hold up a command that waits to hear from all
 _THROUGH_IAP = 15.0  # gcloud has to start first
+_FIRST_RETRY = 0.1
 _AFTER_DISK_FULL = 3.0
 _SAVE_SPEND_EVERY = 60.0
 
 
 async def ask_once(services: Services, record: RunRecord, patience: float) -> status.Answers:
+    """Ask every worker for its status, and the bucket too if worker 0 gives none."""
+
     async def ask(worker: int) -> Status | HostError:
         seconds = patience / 3 if worker in status.given_up_on(record) else patience
         try:
@@ -40,13 +43,18 @@ async def ask_once(services: Services, record: RunRecord, patience: float) -> st
     direct: status.Answers = {}
     if services.runs.can_ssh(record):
         workers = await services.workers()
-        direct = dict(
-            enumerate(await asyncio.gather(*map(ask, range(len(record.slice.endpoints)))))
-        )
+        answers = await asyncio.gather(*map(ask, range(len(record.slice.endpoints))))
+        direct = dict(enumerate(answers))
     if not isinstance(direct.get(0), Status):
         with contextlib.suppress(CloudError):
             return bucket_status.merged(direct, await bucket_status.read(services.runs, record))
     return direct
+
+
+async def peek(services: Services, record: RunRecord, patience: float) -> RunRecord:
+    """Return the record as the run's agents would bring it up to date, and store nothing."""
+    answers = await ask_once(services, record, patience) if record.slice.state == "ready" else {}
+    return status.observed(record, record.slice.incarnation, answers, clock.now())
 
 
 async def refresh(
@@ -113,12 +121,12 @@ class RunWatch:
 
     @property
     def hears_an_agent(self) -> bool:
-        """Over SSH, and not only through the bucket."""
+        """Whether any agent answers over SSH, and not only through the bucket."""
         return any(isinstance(answer, Status) for answer in self._direct.values())
 
     @property
     def busy(self) -> bool:
-        """Slices that outlive another can save nothing without it, and may never exit."""
+        """Whether a trainer is alive. Slices that outlive another can save nothing without it."""
         answers = self._direct.values()
         if self.record.slice.count > 1 and any(isinstance(each, HostError) for each in answers):
             return False
@@ -126,7 +134,7 @@ class RunWatch:
 
     @property
     def at_rest(self) -> bool:
-        """The run has ended, and no worker that answers has anything of it left."""
+        """Whether the run has ended, and no worker that answers has anything of it left."""
         ours = status.on_the_run(self.record, self.answers)
         asking = self.record.slice.state == "ready" and self._services.runs.can_ssh(self.record)
         awaited = set(range(self.record.slice.hosts)).difference(status.given_up_on(self.record))
@@ -137,11 +145,10 @@ class RunWatch:
         runs, place = self._services.runs, None
         while True:
             self._heard.clear()
-            stored = (
-                await runs.get(self.record.id, fresh=False)
-                if self.rereads
-                else runs.known(self.record)
-            )
+            if self.rereads:
+                stored = await runs.get(self.record.id, fresh=False)
+            else:
+                stored = runs.known(self.record)
             if place != (stored.slice.incarnation, stored.slice.endpoints):
                 place = stored.slice.incarnation, stored.slice.endpoints
                 await self._listen_anew(stored)
@@ -153,9 +160,8 @@ class RunWatch:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REREAD):
                     await self._heard.wait()
-            await asyncio.sleep(
-                0.02 if self.rereads else _REREAD / 2
-            )  # take many workers' answers together
+            # Take many workers' answers together.
+            await asyncio.sleep(0.02 if self.rereads else _REREAD / 2)
 
     async def _merge(self, stored: RunRecord) -> RunRecord:
         incarnation, answers, now = stored.slice.incarnation, dict(self.answers), clock.now()
@@ -169,7 +175,7 @@ class RunWatch:
         stepped = new.step != old.step and (stored.ended or now - old.seen > save_every)
         old_figure = stored.budget and now - stored.budget.at > _SAVE_SPEND_EVERY
         spent = old_figure and merged.budget != stored.budget
-        if stepped or spent or _landmarks(new) != _landmarks(old):
+        if stepped or spent or _worth_storing(new) != _worth_storing(old):
             return await self._services.runs.observe(stored, merge)
         return merged
 
@@ -186,8 +192,8 @@ class RunWatch:
             self._listeners.append(asyncio.create_task(self._copy(record, worker)))
 
     async def _listen(self, record: RunRecord, worker: int) -> None:
-        workers, delay = await self._services.workers(), 0.1
-        breath = min(record.slice.hosts * _BREATH_A_HOST * self.status_every, _REREAD)
+        workers, backoff = await self._services.workers(), Backoff(_FIRST_RETRY, 5)
+        pause = min(record.slice.hosts * _PAUSE_PER_HOST * self.status_every, _REREAD)
         while True:
             if self.record.slice.state == "ready":
                 try:
@@ -197,29 +203,26 @@ class RunWatch:
                             answer = await agent.status(since, self.status_every)
                         self._hear(worker, answer)
                         # A start is several changes in a row on every worker, best heard together.
-                        await asyncio.sleep(breath if answer.change != since else 0)
-                        since, delay = answer.change, 0.1
+                        await asyncio.sleep(pause if answer.change != since else 0)
+                        since, backoff.pause = answer.change, _FIRST_RETRY
                 except HostError as error:
                     self._hear(worker, error)
                 except TimeoutError:
                     self._hear(worker, HostError(f"No answer in {_FIRST_ANSWER:g}s."))
-            await asyncio.sleep(delay)
-            delay = min(delay * 1.5, 5)
+            await backoff.wait()
 
     async def _read_bucket(self) -> None:
-        """For a run that is someone else's, or whose workers cannot be reached from here."""
+        """Poll the bucket's status while worker 0 cannot be reached from here."""
         while True:
             if self.record.slice.state != "ready" or isinstance(self._direct.get(0), Status):
                 self._relayed = {}
                 await asyncio.sleep(_REREAD)
                 continue
             with contextlib.suppress(CloudError, DiskFull):  # the store reports both
-                before, self._relayed = (
-                    self._relayed,
-                    await bucket_status.read(self._services.runs, self.record),
-                )
-                for worker, answer in self._relayed.items():
-                    self.upsets += _trouble(answer) not in (None, _trouble(before.get(worker)))
+                relayed = await bucket_status.read(self._services.runs, self.record)
+                for worker, answer in relayed.items():
+                    self.upsets += _is_new_trouble(answer, self._relayed.get(worker))
+                self._relayed = relayed
                 self._heard.set()
                 if self._copy_logs:
                     await fetch(self._services, self.record)
@@ -238,14 +241,17 @@ class RunWatch:
             await asyncio.sleep(pause)
 
     def _hear(self, worker: int, answer: Status | HostError) -> None:
-        before = self._direct.get(worker)
+        self.upsets += _is_new_trouble(answer, self._direct.get(worker))
         self._direct[worker] = answer
-        self.upsets += _trouble(answer) not in (None, _trouble(before))
         self._heard.set()
 
 
-def _landmarks(status: RunStatus) -> object:
+def _worth_storing(status: RunStatus) -> object:
     return status.state, status.serial, status.disk, status.failure, status.worry, status.past.saved
+
+
+def _is_new_trouble(answer: Status | HostError, before: Status | HostError | None) -> bool:
+    return _trouble(answer) not in (None, _trouble(before))
 
 
 def _trouble(answer: Status | HostError | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Which slices exist. A failed or partial answer leaves the last known ones, marked stale."""
+"""List slices. A failed or partial answer leaves the last known ones, marked stale."""
 
 import asyncio
 import sqlite3
@@ -27,31 +27,38 @@ _GRACE, _GRACE_ONCE_FOUND = 6.0, 2.0
 
 
 @dataclass
-class _Noted:
+class _Recorded:
     listing: Listing
-    stock: SliceListing
+    result: SliceListing
     rates: Rates
     thorough: float  # when every slice was last recorded
 
 
 class Inventory:
-    """Every look at the cloud goes through here, so that the ledger sees each of them."""
+    """Makes every look at the cloud's slices, so that the ledger sees each of them."""
 
     def __init__(
         self, providers: Providers, database: Database, prices: PriceBook, runs: RunStore
     ) -> None:
         self._runs = runs
         self._providers, self._database, self._prices = providers, database, prices
-        self._noted: dict[Scope, _Noted] = {}
+        self._recorded: dict[Scope, _Recorded] = {}
 
     async def refresh(self, project: str) -> SliceListing:
-        """Like `take`, but an outage is raised."""
-        if outage := (stock := await self.take(project)).outage:
+        """Ask every provider, as `take` does, but raise an outage."""
+        if outage := (result := await self.take(project)).outage:
             raise outage
-        return stock
+        return result
 
     async def take(self, project: str, name: str | None = None) -> SliceListing:
         """Ask every provider. Once one has slices, or that one, the rest have little time left."""
+
+        async def outcome(task: asyncio.Task[SliceListing], provider: Provider) -> SliceListing:
+            if task.done():
+                return task.result()
+            said = f"No answer from {provider.title} in time: its slices are shown as last seen."
+            return await self._failed(project, provider, CloudUnavailable(said))
+
         asking = {asyncio.create_task(self.ask(project, each)): each for each in self._providers}
         try:
             for next_answer in asyncio.as_completed(asking):
@@ -59,17 +66,12 @@ class Inventory:
                 if any(name is None or ref.answers_to(name) for ref in fresh):
                     break
             await asyncio.wait(asking, timeout=_GRACE if name is None else _GRACE_ONCE_FOUND)
-            return together(
-                [
-                    task.result() if task.done() else await self._late(project, provider)
-                    for task, provider in asking.items()
-                ]
-            )
+            return together([await outcome(*each) for each in asking.items()])
         finally:
             await cancel(*asking)
 
     async def ask(self, project: str, provider: Provider) -> SliceListing:
-        """While nothing changes, the same object is returned."""
+        """Ask one provider. While nothing changes, the same object is returned."""
         scope, began = Scope(project, provider.name), clock.read()
         try:
             listing = await provider.list_slices(project)
@@ -77,13 +79,13 @@ class Inventory:
             return await self._failed(project, provider, error)
         asked = began.time  # the answer has set the clock
         await self._prices.load()
-        last, rates = self._noted.get(scope), self._prices.rates
+        last, rates = self._recorded.get(scope), self._prices.rates
         if not (listing.whole and last and last.listing.whole):
-            return await self._note_all(scope, listing, asked, None)
-        stock = last.stock if listing == last.listing else _stock(scope, listing, ())
+            return await self._record_all(scope, listing, asked, None)
+        result = last.result if listing == last.listing else _result(scope, listing, ())
         if last.rates is not rates or not 0 <= asked - last.thorough < _THOROUGH_EVERY:
-            return await self._note_all(scope, listing, asked, stock)
-        changes = {} if stock is last.stock else _changes(last.listing, listing)
+            return await self._record_all(scope, listing, asked, result)
+        changes = {} if result is last.result else _changes(last.listing, listing)
         self._remember_buckets(slice for each in changes.values() for slice in each.slices)
 
         def note_changes(db: sqlite3.Connection) -> None:
@@ -93,20 +95,16 @@ class Inventory:
 
         if changes or listing.slices:
             await self._database.write(note_changes)
-        last.listing, last.stock = listing, stock
-        return stock
-
-    async def _late(self, project: str, provider: Provider) -> SliceListing:
-        said = f"No answer from {provider.title} in time: its slices are shown as last seen."
-        return await self._failed(project, provider, CloudUnavailable(said))
+        last.listing, last.result = listing, result
+        return result
 
     async def _failed(self, project: str, provider: Provider, error: CloudError) -> SliceListing:
         known = await self._database.read(lambda db: _remembered(db, project, provider.name))
         failure = Failure.of(provider.name, provider.title, error, bool(known))
         return SliceListing(tuple(known), failures=(failure,))
 
-    async def _note_all(
-        self, scope: Scope, listing: Listing, asked: float, stock: SliceListing | None
+    async def _record_all(
+        self, scope: Scope, listing: Listing, asked: float, result: SliceListing | None
     ) -> SliceListing:
         self._remember_buckets(listing.slices)
         rates = self._prices.rates
@@ -124,9 +122,9 @@ class Inventory:
             ]
 
         kept = await self._database.write(note)
-        stock = stock or _stock(scope, listing, kept)
-        self._noted[scope] = _Noted(listing, stock, rates, asked)
-        return stock
+        result = result or _result(scope, listing, kept)
+        self._recorded[scope] = _Recorded(listing, result, rates, asked)
+        return result
 
     def _remember_buckets(self, slices: Iterable[Slice]) -> None:
         named = {slice.metadata.get(BUCKET_KEY, "") for slice in slices} - {""}
@@ -144,19 +142,19 @@ class Inventory:
         await self._database.write(
             lambda db: recording.note(db, self._prices, scope._replace(only=ref), listing, asked)
         )
-        if (last := self._noted.get(scope)) and seen not in last.listing.slices:
-            del self._noted[scope]
+        if (last := self._recorded.get(scope)) and seen not in last.listing.slices:
+            del self._recorded[scope]
         return seen
 
 
-def _stock(scope: Scope, listing: Listing, kept: Iterable[Known]) -> SliceListing:
+def _result(scope: Scope, listing: Listing, kept: Iterable[Known]) -> SliceListing:
     answered = frozenset([scope.provider] if listing.consulted else [])
     known = (*map(Known, listing.slices), *kept)
     return SliceListing(known, listing.unreachable, answered, remarks=listing.notices)
 
 
 def _changes(before: Listing, after: Listing) -> dict[SliceRef, Listing]:
-    """For each slice that differs, a listing of it alone, which is empty if it has gone."""
+    """Return a listing of each slice that differs, which is empty if the slice has gone."""
     was = {slice.ref: slice for slice in before.slices}
     changed = {s.ref: Listing((s,)) for s in after.slices if was.pop(s.ref, None) != s}
     return changed | dict.fromkeys(was, Listing(()))

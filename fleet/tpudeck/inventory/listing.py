@@ -60,12 +60,12 @@ class SliceListing:
         return [*(f"Not looking at {each.title}. {each.error}" for each in quiet), *self.remarks]
 
 
-def together(stocks: Iterable[SliceListing]) -> SliceListing:
-    stocks = list(stocks)
+def together(listings: Iterable[SliceListing]) -> SliceListing:
+    listings = list(listings)
     return SliceListing(
-        tuple(known for stock in stocks for known in stock.known),
-        frozenset(zone for stock in stocks for zone in stock.unreachable),
-        frozenset(name for stock in stocks for name in stock.answered),
-        tuple(failure for stock in stocks for failure in stock.failures),
-        tuple(remark for stock in stocks for remark in stock.remarks),
+        tuple(known for each in listings for known in each.known),
+        frozenset(zone for each in listings for zone in each.unreachable),
+        frozenset(name for each in listings for name in each.answered),
+        tuple(failure for each in listings for failure in each.failures),
+        tuple(remark for each in listings for remark in each.remarks),
     )

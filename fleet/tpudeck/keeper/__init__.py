@@ -1,1 +1,1 @@
-"""Recovery from outside the slice."""
+"""The process that serves runs from outside their slices, and its deployment on a VM."""

@@ -1,4 +1,4 @@
-"""With no bucket, the keeper copies an ended run's logs and files, and tells the hosts so."""
+"""Copy the logs and files of an ended run that has no bucket, and tell its hosts so."""
 
 import asyncio
 import json
@@ -25,12 +25,11 @@ _copied: set[tuple[str, int, int, int | None]] = set()
 
 def is_owed(record: RunRecord) -> bool:
     awaited = record.has_limits and record.bucket is None and record.slice.state == "ready"
-    return (
-        awaited and record.ended and record.collected_epoch != record.epoch and not record.deleting
-    )
+    uncollected = record.ended and record.collected_epoch != record.epoch
+    return awaited and uncollected and not record.deleting
 
 
-async def secure(services: Services, record: RunRecord, answers: status.Answers) -> None:
+async def copy_results(services: Services, record: RunRecord, answers: status.Answers) -> None:
     """Copy what can be had, and tell each worker that answers. Raises until all have been told.
 
     A silent worker does not hold up the others, or its slice could never be deleted. Its files are
@@ -40,13 +39,13 @@ async def secure(services: Services, record: RunRecord, answers: status.Answers)
     jobs = {a.report.worker: a.report.job for a in status.on_the_run(record, answers) if a.report}
     silent = [worker for worker in range(record.slice.hosts) if worker not in jobs]
 
-    async def sign(worker: int, done: bool) -> None:
+    async def write_receipt(worker: int, done: bool) -> None:
         receipt = shlex.quote(json.dumps({"job": jobs[worker], "done": done}))
         await pool.run(record.slice, worker, f"echo {receipt} > {Layout(ROOT).receipt(record.id)}")
 
     shares = {w: (record.id, record.epoch, w, jobs.get(w)) for w in range(record.slice.hosts)}
     due = [worker for worker, share in shares.items() if share not in _copied]
-    await asyncio.gather(*(sign(worker, False) for worker in due if worker in jobs))
+    await asyncio.gather(*(write_receipt(worker, False) for worker in due if worker in jobs))
     failures = await _collect(services, record, due) if record.spec.collect and due else {}
     unlogged = await catch_up(services, record)
     problems = [error for worker, error in failures.items() if worker in jobs]
@@ -57,7 +56,7 @@ async def secure(services: Services, record: RunRecord, answers: status.Answers)
             once = f"uncollected.{record.epoch}"
             await events.note(services, record, "idle", text, once=once, by="keeper")
         raise problems[0]
-    await asyncio.gather(*(sign(worker, True) for worker in jobs))
+    await asyncio.gather(*(write_receipt(worker, True) for worker in jobs))
     if silent:
         _copied.update(shares[worker] for worker in due if worker not in failures)
         raise HostError(f"Worker {silent[0]} of {record.ref.name} does not answer.")

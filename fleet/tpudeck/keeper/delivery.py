@@ -1,27 +1,34 @@
-"""The keeper's work on a slice that is ready: hand its workers the run, and watch its leader."""
+"""Serve one run: recover it, give it to workers that lack it, and copy what it leaves."""
 
 import asyncio
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 
 from tpudeck.agents import events
 from tpudeck.agents.delivery import deliver
+from tpudeck.agents.log_copy import catch_up
 from tpudeck.agents.watch import RunWatch
 from tpudeck.concurrency import cancel
-from tpudeck.errors import CloudError, HostError
+from tpudeck.errors import CloudError, DiskFull, HostError
+from tpudeck.keeper import collect, silence
 from tpudeck.keeper.deadline import Deadline
 from tpudeck.launch import inputs
 from tpudeck.model.runs import RunRecord
 from tpudeck.recovery.decide import Deliver, Step, Wait
+from tpudeck.recovery.loop import following
 from tpudeck.run_state import changes, status
 from tpudeck.services import Services
+from tpudeck.store.runs import latest_of_each
 from tpudeck_agent.diagnosis import Verdict
 from tpudeck_agent.gang import warnings
 from tpudeck_agent.gang.outcome import headline
 
 log = logging.getLogger(__name__)
 
+_AFTER_DISK_FULL = 5.0
+_DELETION_PATIENCE = 60.0
 _PIN_PATIENCE = 20.0
 _LEADER_PATIENCE = 30.0
 SILENCE_PATIENCE = 300.0
@@ -36,7 +43,52 @@ _SILENT = Verdict(
 )
 
 
-class ReadySliceWork:
+async def runs_to_serve(services: Services) -> list[RunRecord]:
+    """Return the user's runs that are live, or whose slices or files are yet to be seen to."""
+    records = [r for r in await services.runs.all() if services.runs.is_own(r.bucket)]
+    owed = {r.id for r in latest_of_each(records) if collect.is_owed(r) or silence.is_unsettled(r)}
+    return [r for r in records if r.needs_cleanup or not r.ended or r.id in owed]
+
+
+async def serve_run(services: Services, record: RunRecord) -> None:
+    """Recover the run for as long as it is live, and then copy what it has left."""
+    keeper, can_ssh = _RunKeeper(services), services.runs.can_ssh(record)
+    try:
+        async with following(services, record, copy_logs=can_ssh, keeper=keeper) as watch:
+            while watch.record.needs_cleanup or not watch.at_rest or _awaits_its_hosts(watch):
+                await watch.changed()
+            await events.note_leaderless_ending(services.archive, watch.record)
+            if collect.is_owed(watch.record):
+                await collect.copy_results(services, watch.record, watch.answers)
+            elif can_ssh:
+                while any(isinstance(e, DiskFull) for e in await catch_up(services, watch.record)):
+                    await asyncio.sleep(_AFTER_DISK_FULL)
+            # Stay for the hosts' own deletion, so that the history and the ledger have it.
+            deadline = time.monotonic() + _DELETION_PATIENCE
+            while _is_deleting_itself(watch.record) and time.monotonic() < deadline:
+                await watch.changed()
+            log.info("%s: %s", record.ref.name, watch.record.status.state)
+    finally:
+        await keeper.close()
+
+
+def _awaits_its_hosts(watch: RunWatch) -> bool:
+    """Whether a run that was ended unheard is unsettled, and its files cannot be copied yet."""
+    record = watch.record
+    reports = [answer.report for answer in status.on_the_run(record, watch.answers)]
+    stopped = [report for report in reports if report and report.stopped]
+    can_copy = len(stopped) == record.slice.hosts and collect.is_owed(record)
+    return silence.is_unsettled(record) and not can_copy
+
+
+def _is_deleting_itself(record: RunRecord) -> bool:
+    torn_down = record.spec.teardown and record.status.state != "stopped"
+    return record.ended and record.slice.state == "ready" and (torn_down or record.exhausted)
+
+
+class _RunKeeper:
+    """Between the reconciler's steps, gives workers the run and warns of those that are silent."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._delivery: tuple[str, asyncio.Task[None]] | None = None
@@ -44,13 +96,11 @@ class ReadySliceWork:
         self._last_said = ""
         self._leader_seen = self._anyone_seen = self._unready = time.monotonic()
 
-    async def __call__(self, watch: RunWatch, record: RunRecord, step: Step) -> None:
-        """Called after each of the reconciler's steps."""
+    async def after_step(self, watch: RunWatch, record: RunRecord, step: Step) -> None:
         trouble = step.reason if isinstance(step, Wait) and step.blind else ""
-        if bool(trouble) != bool(
-            record.keeper_error
-        ):  # its login can be stale while a person's works
-            await self._services.runs.observe(record, lambda r: changes.keeper_held_up(r, trouble))
+        if bool(trouble) != bool(record.keeper_error):  # its login can fail while a person's works
+            change = partial(changes.with_keeper_error, why=trouble)
+            await self._services.runs.observe(record, change)
         await self._deadline.tick(watch, record, step)
         if not isinstance(step, Deliver) or self._services.runs.known(record).ended:
             self._anyone_seen = self._unready = time.monotonic()
@@ -70,7 +120,7 @@ class ReadySliceWork:
             await cancel(self._delivery[1])
 
     async def _deliver(self, watch: RunWatch, record: RunRecord) -> None:
-        """In the background, so that a slow upload does not delay the next look at the cloud."""
+        """Send the run in the background, so that no upload delays the next look at the cloud."""
         incarnation = record.slice.incarnation
         if self._delivery and self._delivery[0] == incarnation and not self._delivery[1].done():
             return
@@ -90,7 +140,7 @@ class ReadySliceWork:
             self._delivery = incarnation, asyncio.create_task(attempt())
 
     async def _pin(self, watch: RunWatch) -> None:
-        """For a run that started with no launch waiting for it."""
+        """Pin the packages of a run that started with no launch waiting for it."""
         heard = self._services.runs.can_ssh(watch.record) and watch.busy
         if heard and inputs.is_unpinned(watch.record):
             with suppress(TimeoutError, CloudError):
@@ -98,7 +148,7 @@ class ReadySliceWork:
                     await inputs.pin(self._services, watch.record)
 
     async def _warn_if_leader_is_away(self, watch: RunWatch, record: RunRecord) -> None:
-        """The leader sends the gang's notices, so it cannot send this one."""
+        """Send the one notice that the leader, which sends the gang's others, cannot."""
         if not status.leader_is_away(record, watch.answers):
             self._leader_seen = time.monotonic()
         elif time.monotonic() - self._leader_seen > _LEADER_PATIENCE:
@@ -107,13 +157,12 @@ class ReadySliceWork:
             await events.note(self._services, record, "stalled", text, away, once, "keeper")
 
     async def _warn_if_no_worker_answers(self, watch: RunWatch, record: RunRecord) -> None:
-        """It is billed all the while. Silence alone ends nothing, so a person is told."""
+        """Tell a person, since the slice is billed and silence alone ends nothing."""
         if status.on_the_run(record, watch.answers):
             self._anyone_seen = time.monotonic()
-        elif (
-            time.monotonic() - self._anyone_seen > SILENCE_PATIENCE
-            and record.status.worry != _SILENT
-        ):
+        elif time.monotonic() - self._anyone_seen > SILENCE_PATIENCE:
+            if record.status.worry == _SILENT:
+                return
             await self._services.runs.observe(record, lambda r: status.with_warning(r, _SILENT))
             once = f"silent.{record.slice.incarnation}.{record.status.serial}"
             text = headline(_SILENT)

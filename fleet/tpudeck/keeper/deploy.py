@@ -1,6 +1,5 @@
 """Put the keeper on a small VM of its own, where it serves a bucket while laptops sleep."""
 
-import asyncio
 import hashlib
 import importlib.metadata
 import secrets
@@ -10,6 +9,7 @@ from typing import Any
 from tpudeck.agents import orders
 from tpudeck.cloud.compute.keeper_vm import MACHINE as MACHINE
 from tpudeck.cloud.compute.keeper_vm import KeeperVms
+from tpudeck.concurrency import Backoff
 from tpudeck.config.settings import gcloud_property
 from tpudeck.errors import CloudError, Conflict, InvalidInput, TpudeckError
 from tpudeck.hosts.bundle import keeper_bundle
@@ -49,7 +49,7 @@ def vm_name(bucket: str) -> str:
 async def deploy(
     services: Services, bucket: str, zone: str | None, account: str | None, say: Say
 ) -> None:
-    """An upgrade replaces the VM, which holds nothing that is not in the bucket."""
+    """Create the VM and wait for its heartbeat. Any old one goes: its state is in the bucket."""
     await orders.check_bucket(services.runs, bucket)
     instances = KeeperVms(services.settings.require_project(), services.providers.session)
     name = vm_name(bucket)
@@ -68,50 +68,51 @@ async def deploy(
         "environment": _environment(bucket, deployment),
     }
     await services.runs.in_bucket(
-        bucket, lambda blobs: orders.point(blobs, pointer, keeper_bundle(), ["vm.py"], **wanted)
+        bucket,
+        lambda blobs: orders.write_pointer(blobs, pointer, keeper_bundle(), ["vm.py"], **wanted),
     )
     await spend.upload_settings(services, bucket)
     await remove(services, bucket, say)
-    fitting = await orders.fitting(services, bucket)
+    key = (await services.workers()).public_key()
+    store = orders.store_label(services.runs, bucket)
+    labels = {OWNER_LABEL: services.settings.owner, STORE_LABEL: store}
     script = orders.startup_script(_USER, bucket, pointer)
     metadata = {
-        "ssh-keys": f"{_USER}:{fitting.key} {_USER}",  # this is what creates the account
+        "ssh-keys": f"{_USER}:{key} {_USER}",  # this is what creates the account
         "enable-oslogin": "FALSE",  # or else it would not
         "startup-script": f"#!/bin/bash\n{script}",
     }
     say(f"Creating {name} in {zone}.")
     try:
-        await instances.create(zone, name, account, fitting.labels, metadata)
+        await instances.create(zone, name, account, labels, metadata)
     except CloudError as error:
         if "requireOsLogin" not in str(error):
             raise
         say("Your organisation requires OS Login, so the VM makes the keeper's account itself.")
         del metadata["enable-oslogin"]
         metadata["startup-script"] = f"#!/bin/bash\n{_OWN_ACCOUNT}{script}"
-        await instances.create(zone, name, account, fitting.labels, metadata)
+        await instances.create(zone, name, account, labels, metadata)
     say("Waiting for its first heartbeat. It installs its packages first, which takes minutes.")
-    deadline, pause = time.monotonic() + _PATIENCE, 0.5
-    while all(
-        beat.deployment != deployment for beat in await heartbeat.serving(services.runs, bucket)
-    ):
+    deadline, backoff = time.monotonic() + _PATIENCE, Backoff(0.6, 10, 1.2)
+    while deployment not in [b.deployment for b in await heartbeat.serving(services.runs, bucket)]:
         if time.monotonic() > deadline:
             raise TpudeckError(
                 f"{name} gave no heartbeat in {_PATIENCE / 60:.0f} minutes, and is being billed."
                 f" Its account needs {ROLES}. `gcloud compute instances get-serial-port-output"
                 f" {name} --zone {zone}` shows its log; `tpudeck keeper deploy --remove` ends it."
             )
-        await asyncio.sleep(pause := min(pause * 1.2, 10))
+        await backoff.wait()
 
 
 async def remove(services: Services, bucket: str, say: Say) -> bool:
-    """Returns whether there was one."""
+    """Delete the bucket's keeper VM. Return whether there was one."""
     instances = KeeperVms(services.settings.require_project(), services.providers.session)
     name = vm_name(bucket)
     existing = await _existing(instances, name)
     for zone in map(_zone_of, existing):
         say(f"Deleting {name} in {zone}.")
         await instances.delete(zone, name)
-        await heartbeat.withdraw_deployed(services, bucket)
+        await heartbeat.withdraw(services, bucket, deployment=name)
     return bool(existing)
 
 

@@ -1,44 +1,11 @@
-"""What a keeper does, for a slice that has no live run, so that its bill has an end."""
-
-import asyncio
-import logging
-from collections.abc import Awaitable
+"""The keeper's duties to slices that have no live run, so that their bills have an end."""
 
 from tpudeck.agents import events, orders
-from tpudeck.cloud.polling import poll
-from tpudeck.errors import TpudeckError
-from tpudeck.limits import budget_transfer
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import STORE_LABEL, Slice
+from tpudeck.run_state import changes
 from tpudeck.services import Services
-from tpudeck.store.runs import RunStore
-
-log = logging.getLogger(__name__)
-
-_EVERY = 10.0
-
-
-async def is_needed(services: Services) -> bool:
-    return bool(await _owed(services.runs) or await _waiting_groups(services))
-
-
-async def attend(services: Services) -> None:
-    """Give new hosts the caps owed to them, and withdraw overdue groups, until cancelled."""
-    while True:
-        try:
-            duties: list[Awaitable[object]] = [
-                *(
-                    budget_transfer.hand_over(services, record, 0)
-                    for record in await _owed(services.runs)
-                ),
-                *(_withdraw(services, group) for group in await _waiting_groups(services)),
-            ]
-            for outcome in await asyncio.gather(*duties, return_exceptions=True):
-                if isinstance(outcome, Exception):
-                    raise outcome
-        except Exception as error:  # it is tried again
-            log.warning("%s", error, exc_info=not isinstance(error, TpudeckError))
-        await asyncio.sleep(_EVERY)
+from tpudeck.slices import creation, resizing
 
 
 def has_no_deadline(slice: Slice) -> bool:
@@ -47,13 +14,8 @@ def has_no_deadline(slice: Slice) -> bool:
     return waiting and slice.has_parts and slice.queued_resource is not None
 
 
-async def _owed(store: RunStore) -> list[RunRecord]:
-    latest = (await store.latest()).values()
-    return [r for r in latest if budget_transfer.is_owed(r) and store.is_own(r.bucket)]
-
-
-async def _waiting_groups(services: Services) -> list[Slice]:
-    """Return those that were queued for this store, and that no run is waiting for."""
+async def waiting_groups(services: Services) -> list[Slice]:
+    """Return the groups that were queued for this store, and that no run is waiting for."""
     stores = {orders.store_label(services.runs, b) for b in (None, *services.runs.own_buckets())}
     return [
         slice
@@ -64,12 +26,30 @@ async def _waiting_groups(services: Services) -> list[Slice]:
     ]
 
 
-async def _withdraw(services: Services, group: Slice) -> None:
+async def withdraw_if_overdue(services: Services, group: Slice) -> None:
     seen = await services.inventory.get(group.ref)
     if seen and seen.incarnation == group.incarnation and seen.ending == "expired":
-        provider = services.providers.of(seen.ref)
-        if operation := await provider.delete(seen):
-            await poll(lambda: provider.finished(operation))
+        await creation.withdraw(services, seen)
         text = "The request was withdrawn, as no capacity came within --max-wait"
         await events.note_for_slice(services, seen.ref, "deleted", text)
-        await services.inventory.get(seen.ref)
+
+
+async def owed_a_budget(services: Services) -> list[RunRecord]:
+    latest = (await services.runs.latest()).values()
+    return [r for r in latest if resizing.is_owed_its_budget(r) and services.runs.is_own(r.bucket)]
+
+
+async def may_leave_parts(services: Services) -> list[RunRecord]:
+    """Return the ended runs whose slice, when it goes, leaves a request or a group's parts."""
+    return [
+        record
+        for record in await services.runs.current()
+        if record.ended and services.runs.is_own(record.bucket)
+        if (slice := record.slice).lineage and slice.state != "deleting"
+        if slice.queued_resource or slice.has_parts
+    ]
+
+
+async def recheck(services: Services, record: RunRecord) -> None:
+    seen = await services.inventory.get(record.ref)
+    await services.runs.update(record.id, lambda r: changes.rechecked(r, seen))

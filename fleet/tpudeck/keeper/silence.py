@@ -5,8 +5,9 @@ evidence by another way: a look at its hosts over SSH, its bucket, or the cloud'
 """
 
 import math
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from tpudeck.agents.bucket_status import STALE_AFTER
 from tpudeck.hosts.probe import JobState
@@ -23,9 +24,8 @@ _LONGEST_PAUSE = 300.0
 _HOSTS_OWN_TIME = CAP_GRACE + COLLECT_SECONDS + 60  # past the cap, to delete the slice themselves
 
 
-@dataclass(frozen=True)
-class Silence:
-    """Its seconds count only while the keeper is awake and the cloud calls the slice ready."""
+class Silence(Struct, frozen=True):
+    """What is known of silent hosts. Seconds count only while the keeper sees the slice ready."""
 
     lasted: float
     restarted: bool = False  # the agents have been, in this silence
@@ -39,7 +39,7 @@ Finding = Literal["wait", "restart", "frozen", "dead", "capped"]
 
 
 def patience(run: RunRecord) -> float:
-    """The seconds between two looks at silent hosts, and for which an ended run waits for them."""
+    """Return the seconds between looks at silent hosts, and for which an ended run awaits them."""
     return min(run.spec.join_timeout, _LONGEST_PAUSE)
 
 
@@ -81,7 +81,7 @@ def _are_dead(run: RunRecord, silence: Silence) -> bool:
 
 
 def _is_spent(run: RunRecord, seconds: float) -> bool:
-    """By the last count and so many seconds more, so never by time that nobody watched."""
+    """Whether the budget is gone by its last count and so many seconds more, all watched."""
     if run.budget is None or seconds < 0:
         return False
     rate = run.budget.rates.get(run.ref.zone, 0)
@@ -93,10 +93,8 @@ def ending(run: RunRecord, finding: Finding) -> RunRecord:
         return ended_unheard(run, End("stopped", f"{CAPPED}, and no worker answers"))
     if run.stopped:
         return ended_unheard(run, End("stopped", "it was stopped, and no worker answers"))
-    summary = "No worker answered within --join-timeout"
-    summary += (
-        ", and the trainer is frozen" if finding == "frozen" else ", and no trainer is seen to work"
-    )
+    seen = "the trainer is frozen" if finding == "frozen" else "no trainer is seen to work"
+    summary = f"No worker answered within --join-timeout, and {seen}"
     advice = f"`tpudeck restart {run.ref.name} --recreate` replaces the hosts."
     verdict = Verdict("peer_lost", None, summary, (), "recreate", advice)
     return ended_unheard(run, End("failed", headline(verdict)), verdict)
@@ -112,7 +110,7 @@ Aftermath = Literal["wait", "stop", "delete", "keep", "settled"]
 
 
 def aftermath(run: RunRecord, answers: status.Answers, waited: float) -> Aftermath:
-    """What an unsettled run needs next, so many seconds after its end."""
+    """Return what an unsettled run needs next, so many seconds after its end."""
     heard = [answer for answer in answers.values() if isinstance(answer, Status)]
     reports = [answer.report for answer in status.on_the_run(run, answers) if answer.report]
     if any(answer.run_id not in (None, run.id, *run.replaces) for answer in heard):

@@ -1,9 +1,9 @@
 """The first step of a launch: settle what is asked for, or refuse it. No slice is touched."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tpudeck.agents import orders
@@ -20,8 +20,7 @@ from tpudeck.recovery import heartbeat
 from tpudeck.services import Services
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     slice: Slice
     spec: RunSpec
     bucket: str | None
@@ -61,7 +60,7 @@ async def check(
     await services.secrets.require(spec.secret_variables.values())
     granted = await services.secrets.granted(spec.secret_variables.values(), slice)
     await regions.check(services.providers.session, slice, spec, bucket, say)
-    allowed = await budget.allow(services, slice, spec, previous, say)
+    allowed = await budget.for_launch(services, slice, spec, previous, say)
     spec = _with_absolute_collect_to(spec, bucket)
     if spec.sync is not None:
         spec = replace(spec, sync=str(packing.check_folder(spec.sync)))

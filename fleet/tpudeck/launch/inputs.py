@@ -7,6 +7,7 @@ import json
 import os
 import tarfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.run_state import changes
 from tpudeck.services import Services
+from tpudeck.store.blobs import Blobs
 from tpudeck.store.files import write_private
 from tpudeck.store.runs import RunStore
 
@@ -45,7 +47,7 @@ def has_code(record: RunRecord) -> bool:
 
 
 async def repeatable(services: Services, record: RunRecord) -> RunSpec:
-    """The spec that continues the run. Another machine's record may name no folder of this one."""
+    """Return the spec that continues the run. Another machine's may name no folder of this one."""
     spec = await credentials.restored(services, record)
     spec = replace(spec, name=None, resume=record.name, attach=False, log_files=())
     if record.launched_from == services.runs.id:
@@ -98,8 +100,12 @@ async def gather(
         stored = await store.in_bucket(bucket, lambda blobs: blobs.listing("code/"))
         for archive in packing.archives(store, digest):
             if f"code/{archive.name}" not in stored:
-                await orders.store_code(store, bucket, archive.name.partition(".")[0])
+                await store.in_bucket(bucket, partial(_upload, archive))
     return Inputs(digest, plan, environment.setup_key(spec, plan), *revision)
+
+
+def _upload(archive: Path, blobs: Blobs) -> None:
+    blobs.write(f"code/{archive.name}", archive.read_bytes())
 
 
 def _no_code(store: RunStore) -> str:
@@ -151,8 +157,8 @@ async def pin(services: Services, record: RunRecord) -> RunRecord:
 
 
 def _without_credentials(settings: Settings, record: RunRecord, pinned: str) -> str:
-    """Hide any in the URL that a package came from. A recovery's setup fetches that one anew."""
-    wishes = json.loads(pinned)
-    packages = wishes["pins"].get("packages", {})
+    """Hide credentials in packages' URLs. A recovery's setup fetches such a package anew."""
+    requirements = json.loads(pinned)
+    packages = requirements["pins"].get("packages", {})
     packages |= {name: credentials.hidden_in(settings, record, p) for name, p in packages.items()}
-    return json.dumps(wishes)
+    return json.dumps(requirements)

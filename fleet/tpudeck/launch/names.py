@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 import msgspec
@@ -16,7 +16,6 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.recovery.loop import look_once
 from tpudeck.services import Services
-from tpudeck.store.blobs import Blobs
 from tpudeck.store.runs import RunStore
 
 _NAMES = SliceRef("any", "any", "run-names")  # stands for all of them in the store's locks
@@ -29,7 +28,7 @@ class _Asked(msgspec.Struct):
 
 
 def choose(spec: RunSpec, slice: Slice) -> str:
-    """A made-up name is random too, since stores that never meet may share a checkpoint folder."""
+    """Return the run's name. A made-up one is random, as stores may share a checkpoint folder."""
     if spec.only_watches:
         return slice.ref.name
     made_up = f"{slice.ref.name[:40]}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(3)}"
@@ -66,8 +65,8 @@ async def check(services: Services, spec: RunSpec, slice: Slice | None) -> None:
             f"There is a run called {spec.name} already. Continue it with --resume {spec.name},"
             " or choose another --name."
         )
-    is_its_slices = slice is None or spec.name == slice.ref.name
-    if not is_its_slices and any(r.ref.name == spec.name for r in await services.runs.all()):
+    names_another = slice and spec.name and spec.name != slice.ref.name
+    if names_another and any(r.ref.name == spec.name for r in await services.runs.all()):
         raise Conflict(f"{spec.name} is the name of a slice. Choose another --name.")
 
 
@@ -88,22 +87,17 @@ async def reserved(
 
 async def _take_turn(store: RunStore, bucket: str, name: str) -> None:
     """Note in the bucket that we ask for the name, after any other asker has had its turn."""
-    runs, key = store, f"names/{quote(name, safe='')}"
-
-    def ask(blobs: Blobs) -> bool:
-        data, generation = blobs.read(key) or (b"", 0)
-        with suppress(msgspec.DecodeError):
-            last = msgspec.json.decode(data, type=_Asked)
-            if last.store != runs.id and abs(clock.now() - last.time) < _TURN:
-                return False
-        return bool(blobs.write(key, msgspec.json.encode(_Asked(runs.id, clock.now())), generation))
-
-    while not await runs.in_bucket(bucket, ask):
+    documents, key = store.documents(bucket, _Asked), f"names/{quote(name, safe='')}"
+    while True:
+        last, generation = await documents.read(key)
+        is_taken = last and last.store != store.id and abs(clock.now() - last.time) < _TURN
+        if not is_taken and await documents.write(key, _Asked(store.id, clock.now()), generation):
+            return
         await asyncio.sleep(1)
 
 
 async def require_not_live_elsewhere(services: Services, name: str, slice: Slice | None) -> None:
-    """Two live runs of one name would write into one checkpoint folder."""
+    """Refuse a second live run of one name, which would write into the same checkpoint folder."""
     live = [r for r in await _records(services.runs) if r.name == name and not r.ended]
     if slice and any(record.belongs_on(slice) for record in live):
         return
@@ -117,7 +111,6 @@ async def require_not_live_elsewhere(services: Services, name: str, slice: Slice
 
 
 async def _records(store: RunStore) -> list[RunRecord]:
-    """Oldest first. A bucket that the user never named could make a launch run anything."""
-    runs = store
-    own = {None, *runs.own_buckets()}
-    return [r for r in await runs.all() if r.bucket in own and not r.spec.only_watches]
+    """Return the user's launches, oldest first. Any other bucket's could run anything here."""
+    own = {None, *store.own_buckets()}
+    return [r for r in await store.all() if r.bucket in own and not r.spec.only_watches]

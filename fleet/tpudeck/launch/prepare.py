@@ -1,13 +1,13 @@
 """The second step of a launch: pack its code and get the hosts ready. No run is disturbed."""
 
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from tpudeck.agents import credentials, orders
+from tpudeck.agents import credentials
 from tpudeck.agents.delivery import SliceLost, equip, only_launch, unless_lost
-from tpudeck.agents.limit_terms import guard_for
 from tpudeck.agents.log_copy import catch_up
 from tpudeck.cloud.additions import IfUnclaimed
 from tpudeck.code import environment
@@ -15,7 +15,7 @@ from tpudeck.errors import Conflict
 from tpudeck.launch import inputs, replacing, workdir
 from tpudeck.launch.check import Plan
 from tpudeck.launch.inputs import NO_CODE, Inputs
-from tpudeck.limits import budget, disks, permission
+from tpudeck.limits import budget, disks
 from tpudeck.model import gpus, wording
 from tpudeck.model.progress import Say
 from tpudeck.model.run_spec import RunSpec
@@ -24,11 +24,10 @@ from tpudeck.model.slices import STORE_LABEL, Slice
 from tpudeck.services import Services
 from tpudeck.slices import access, creation
 from tpudeck.slices.access import SSH_PATIENCE
-from tpudeck_agent.protocol.wire import SliceLimits, Status
+from tpudeck_agent.protocol.wire import Status
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(Struct, frozen=True):
     slice: Slice  # with this store's labels
     spec: RunSpec  # without its credentials
     credentials: dict[str, str]
@@ -38,7 +37,7 @@ class Prepared:
 
 
 async def prepare(services: Services, plan: Plan, held: AsyncExitStack, say: Say) -> Prepared:
-    """Other launches on the slice wait until `held` is closed."""
+    """Get the code and the hosts ready. Other launches on the slice wait until `held` is closed."""
     slice, spec, earlier = plan.slice, plan.spec, plan.earlier
     brought = await inputs.gather(services.runs, slice, spec, plan.bucket, earlier)
     chips = "gpu" if gpus.is_gpu_name(slice.accelerator) else "tpu"
@@ -55,10 +54,10 @@ async def prepare(services: Services, plan: Plan, held: AsyncExitStack, say: Say
         slice, found = await _equip(services, plan, held, brought.code, say)
     allowed = await budget.take_over(services, slice, spec, plan.previous, found, plan.budget, say)
     spec = replace(spec, budget=allowed.budget if allowed else None)
-    await _check_limits(services, slice, spec, guard_for(slice, spec, allowed), found, say)
+    await disks.check(services, slice, spec, allowed, found, say)
     # Last of all under a live run, since new labels make another store's keeper let go of it.
     if not spec.only_watches and (plan.is_queued or replacing.any_live(found)):
-        slice = await creation.fit(services, slice, plan.bucket, plan.may_replace, say)
+        slice = await creation.claim(services, slice, plan.bucket, plan.may_replace, say)
     return Prepared(slice, spec, stored, brought, allowed, found)
 
 
@@ -74,21 +73,17 @@ async def _equip(
     live = previous is not None and not previous.ended
     what = "the agent" if code in (None, NO_CODE) else "the agent and the code"
     say(f"Sending {what} to {wording.count(slice.hosts, 'worker')}.")
+    while_up = partial(unless_lost, services.inventory, slice)
     try:
-        lock = held.enter_async_context(only_launch(services, slice, SSH_PATIENCE, say))
-        await unless_lost(services.inventory, slice, lock)
-        found = await unless_lost(
-            services.inventory, slice, equip(services, slice, None, SSH_PATIENCE)
-        )
+        await while_up(held.enter_async_context(only_launch(services, slice, SSH_PATIENCE, say)))
+        found = await while_up(equip(services, slice, None, SSH_PATIENCE))
         replacing.check_with_its_workers(slice, spec, found, plan.may_replace)
         if code == NO_CODE:
             await workdir.check_unsynced(services, slice, spec, previous, plan.recovers, say)
         live = replacing.any_live(found)
         if not live and not spec.only_watches:
-            slice = await creation.fit(services, slice, plan.bucket, False, say)
-        await unless_lost(
-            services.inventory, slice, equip(services, slice, code, SSH_PATIENCE, say)
-        )
+            slice = await creation.claim(services, slice, plan.bucket, False, say)
+        await while_up(equip(services, slice, code, SSH_PATIENCE, say))
     except SliceLost as lost:
         if live:  # that run has a recovery of its own under way, which must not be cut short
             raise
@@ -104,10 +99,8 @@ async def _with_our_key(services: Services, plan: Plan, say: Say) -> Slice:
     if plan.spec.attach or STORE_LABEL in slice.labels:
         await access.admit(services, slice, say)
         return slice
-    login = await access.login(services, slice.ref.project, slice, say)
-    fitting = await orders.fitting(services, plan.bucket, slice, login)
-    news = f"Adding tpudeck's {'SSH key and ' if fitting.user else ''}labels to {slice.ref.name}."
-    return await access.refit(services, slice, IfUnclaimed(**asdict(fitting)), news, say)
+    additions = await access.additions_for(services, slice.ref.project, plan.bucket, slice, say)
+    return await access.edit(services, slice, IfUnclaimed(**asdict(additions)), say)
 
 
 async def _left_to_recovery(services: Services, plan: Plan, lost: SliceLost, say: Say) -> Slice:
@@ -115,29 +108,8 @@ async def _left_to_recovery(services: Services, plan: Plan, lost: SliceLost, say
     if plan.spec.attach or not (plan.recovers and seen and seen.state == "preempted"):
         raise lost
     try:
-        await creation.fit(services, seen, plan.bucket, False, say)
+        await creation.claim(services, seen, plan.bucket, False, say)
     except Conflict:  # it lacks this store's labels, and can no longer be edited
         raise lost from None
     say(f"{seen.ref.name} was preempted during the launch. The run starts on its successor.")
     return seen
-
-
-async def _check_limits(
-    services: Services,
-    slice: Slice,
-    spec: RunSpec,
-    guard: SliceLimits | None,
-    found: list[Status],
-    say: Say,
-) -> None:
-    if any(answer.report and answer.report.standing.leaving for answer in found):
-        name = slice.ref.name
-        raise Conflict(f"{name} is deleting itself, as its last run asked. Use `tpudeck up` again.")
-    if guard and guard.deletes and found:
-        await permission.check(services, slice, guard, say)
-    doomed = slice.pricing == "spot" or (guard is not None and guard.deletes)
-    if doomed and (path := disks.on_the_boot_disk(spec)):
-        say(
-            f"Warning: {path} is on each host's own disk, which is lost with the slice. Keep"
-            " checkpoints in a bucket."
-        )

@@ -1,29 +1,26 @@
 """Make way for a new run, without disturbing a live one unasked."""
 
-from tpudeck import clock
-from tpudeck.agents.watch import ask_once
+from tpudeck.agents.watch import peek
 from tpudeck.errors import Conflict
 from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import end
-from tpudeck.run_state import status
 from tpudeck.run_state.changes import End
 from tpudeck.services import Services
 from tpudeck_agent.protocol.wire import ENDED, Status
 
 
 async def refuse_unless_ended(services: Services, previous: RunRecord) -> None:
-    """Before the slice is touched, since its labels and script are part of that run."""
-    answers = await ask_once(services, previous, 10) if previous.slice.state == "ready" else {}
-    if not status.observed(previous, previous.slice.incarnation, answers, clock.now()).ended:
+    """Refuse a live run's slice before touching it, as its labels and script are that run's."""
+    if not (await peek(services, previous, 10)).ended:
         raise _already_running(previous.slice)
 
 
 def check_with_its_workers(
     slice: Slice, spec: RunSpec, found: list[Status], may_replace: bool
 ) -> None:
-    """Before its labels change, since another store's keeper would then let go of it."""
+    """Refuse by what the workers say, before new labels make another store's keeper let go."""
     if any_live(found) and not may_replace:
         if spec.attach:
             raise Conflict(

@@ -86,7 +86,7 @@ def _firewall_fix(slice: Slice) -> str:
 
 
 async def check_the_bucket_is_reached(store: RunStore, record: RunRecord, say: Say) -> None:
-    """Otherwise this would come to light at the first preemption."""
+    """Warn now if the hosts cannot write to the bucket, and not at the first preemption."""
     deadline = time.monotonic() + _BUCKET_PATIENCE
     while record.bucket and not await bucket_status.read(store, record):
         if time.monotonic() > deadline:

@@ -59,7 +59,7 @@ async def check_unsynced(
 
 
 def _synced(lines: Sequence[str]) -> set[str]:
-    """The names in the agent's index, but for those that were there before a sync brought them."""
+    """Return the names in the agent's index, but for those that were there before a sync."""
     try:
         index = json.loads(next((line for line in lines if line.startswith('{"')), "{}"))
     except ValueError:
@@ -68,7 +68,7 @@ def _synced(lines: Sequence[str]) -> set[str]:
 
 
 def files_run(script: str) -> list[str]:
-    """The files, from the working folder, that a shell script plainly executes or installs from.
+    """Return the files, from the working folder, that a script plainly executes or installs from.
 
     One that it has named before is left out, since it may have made that one or tested for it.
     """

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tpudeck import clock
 from tpudeck.agents import bucket_status
-from tpudeck.agents.watch import ask_once
+from tpudeck.agents.watch import peek
 from tpudeck.errors import Conflict, InvalidInput
 from tpudeck.model.progress import Say
 from tpudeck.model.run_spec import RunSpec
@@ -23,9 +23,10 @@ _AGENT_PATIENCE = 6.0
 _HAS_A_BUDGET = f"""grep -Eq '"budget": ?[0-9]' {Layout(ROOT).memory} && echo yes || true"""
 
 
-async def allow(
+async def for_launch(
     services: Services, slice: Slice, spec: RunSpec, previous: RunRecord | None, say: Say
 ) -> Budget | None:
+    """Return a new launch's budget, with what the slice's last run has spent of it."""
     return await _open(services, slice, spec, await _inherited(services, slice, previous), say)
 
 
@@ -35,27 +36,27 @@ async def take_over(
     spec: RunSpec,
     previous: RunRecord | None,
     found: Sequence[Status],
-    allowance: Budget | None,
+    planned: Budget | None,
     say: Say,
 ) -> Budget | None:
-    """The allowance, given that the hosts may have a run of which this machine has no record."""
+    """Correct the planned budget if the hosts have a run of which this machine has no record."""
     known = (None, previous.id, *previous.replaces) if previous else (None,)
     foreign = {worker: one for worker, one in enumerate(found) if one.run_id not in known}
     if not foreign or any(one.order and one.order.phase == "succeeded" for one in foreign.values()):
-        return allowance
+        return planned
     caps = [cap for one in foreign.values() if one.report and (cap := one.report.standing.budget)]
     spent = max(one.spent or 0.0 for one in foreign.values())
     if cap := min(caps, default=spec.budget if spent else None):
         return await _open(services, slice, spec, Budget(cap, {}, spent=spent), say)
     if spec.budget is None:
-        # An agent that this launch has just upgraded has yet to hear from its warden.
+        # An agent that this launch has just upgraded has yet to hear from its limits process.
         done = await (await services.workers()).ssh.run(slice, min(foreign), _HAS_A_BUDGET)
         if (done.stdout or b"").split()[-1:] == [b"yes"]:
             raise Conflict(
                 f"The run on {slice.ref.name} has a budget, and its hosts have not said how much"
                 " is left. Try again, or give --budget USD or --budget none."
             )
-    return allowance
+    return planned
 
 
 async def _open(
@@ -97,17 +98,14 @@ async def counted(services: Services, record: RunRecord | None) -> RunRecord | N
 
 
 async def _inherited(services: Services, slice: Slice, previous: RunRecord | None) -> Budget | None:
-    """A run that succeeded has done what its budget was for. Any other passes it on."""
+    """Return the budget that the last run passes on, as any does that has not succeeded."""
     if not (previous and previous.belongs_on(slice)):
         # A replacement that failed, or was cut short, leaves its cap to the next of that name.
         last = (await services.runs.latest()).get(slice.ref)
         previous = last if last and last.budget and last.budget.owed_to else None
     if not (previous and previous.budget):
         return None
-    previous = replace(previous, slice=slice)
-    if slice.state == "ready":
-        answers = await ask_once(services, previous, _AGENT_PATIENCE)
-        previous = status.observed(previous, slice.incarnation, answers, clock.now())
+    previous = await peek(services, replace(previous, slice=slice), _AGENT_PATIENCE)
     if previous.status.state == "succeeded" or previous.budget is None:
         return None
     return replace(previous.budget, spent=previous.spent(clock.now()) or 0.0)

@@ -1,10 +1,20 @@
-"""Guess from a run's words whether it saves where a deletion would destroy it. Pure functions."""
+"""Check before a launch that hosts may delete their slice, and what would be lost with it."""
 
+import json
 import posixpath
 import re
+from collections.abc import Sequence
 from string import Template
 
+from tpudeck.agents.limit_terms import guard_for
+from tpudeck.errors import AuthError, Conflict
+from tpudeck.model.progress import Say
 from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import Budget
+from tpudeck.model.slices import Slice
+from tpudeck.services import Services
+from tpudeck_agent.protocol import wire
+from tpudeck_agent.protocol.layout import COMPILED, ROOT
 
 _KEY = r"[\w.-]*(?:checkpoints?|ckpts?|output|out|save)[_.-]?(?:dir|directory|path|folder|root)"
 _BARE = r"(?:checkpoints?|ckpt)"
@@ -13,10 +23,51 @@ _SETTING = re.compile(
     re.IGNORECASE,
 )
 _BOOT_DISK = re.compile(r"~|\$\{?(HOME|PWD|TMPDIR)\b|/(tmp|home|root|var|opt|dev/shm)\b|[\w.]")
+_ASK = f"python3 -I -S {ROOT}/current/{COMPILED} may-release {ROOT}"
+
+
+async def check(
+    services: Services,
+    slice: Slice,
+    spec: RunSpec,
+    budget: Budget | None,
+    found: Sequence[wire.Status],
+    say: Say,
+) -> None:
+    if any(answer.report and answer.report.standing.leaving for answer in found):
+        name = slice.ref.name
+        raise Conflict(f"{name} is deleting itself, as its last run asked. Use `tpudeck up` again.")
+    limits = guard_for(slice, spec, budget)
+    deletes = limits is not None and limits.deletes
+    if limits and deletes and found:
+        await _check_permission(services, slice, limits, say)
+    if (deletes or slice.pricing == "spot") and (path := on_the_boot_disk(spec)):
+        say(
+            f"Warning: {path} is on each host's own disk, which is lost with the slice. Keep"
+            " checkpoints in a bucket."
+        )
+
+
+async def _check_permission(
+    services: Services, slice: Slice, limits: wire.SliceLimits, say: Say
+) -> None:
+    """Have worker 0 ask with its own token, so that its scopes count as well as its roles."""
+    done = await (await services.workers()).ssh.run(slice, 0, _ASK, wire.encode(limits))
+    try:
+        allowed, why = json.loads((done.stdout or b"").splitlines()[-1])
+    except (ValueError, IndexError):
+        allowed, why = None, "worker 0 gave no answer"
+    if allowed is None:
+        say(f"Warning: could not check that the hosts may delete {slice.ref.name}: {why}.")
+    elif not allowed:
+        raise AuthError(
+            f"--budget, --teardown and --idle-timeout need the hosts of {slice.ref.name} to delete"
+            f" it, and their account may not: {why}"
+        )
 
 
 def on_the_boot_disk(spec: RunSpec) -> str | None:
-    """The checkpoint folder, if it is on a host's own disk and is not to be collected."""
+    """Guess the checkpoint folder, and return it if it is on a host's own disk, uncollected."""
     words = [spec.command, *(f"{key}={value}" for key, value in spec.env.items())]
     text = Template(" ".join(words)).safe_substitute(spec.env)
     collected = [f"{posixpath.normpath(path)}/" for path in spec.collect]

@@ -25,14 +25,14 @@ _PAIRS = {
 
 
 def buckets_in(spec: RunSpec, store: str | None) -> list[str]:
-    """The run store counts only if files are to be collected there, as logs are small."""
+    """Return the buckets that a run names, and its store if files are to be collected there."""
     texts = [spec.command, spec.setup, spec.checkpoints, *spec.env.values()]
     text = " ".join(filter(None, [*texts, store if spec.collect else None]))
     return list(dict.fromkeys(_NAMED.findall(Template(text).safe_substitute(spec.env))))
 
 
 def mismatch(name: str, bucket: Mapping[str, Any], slice: Slice) -> str | None:
-    """A multi-region matches no zone, since reads from it are billed even within it."""
+    """Say how the bucket is away from the slice. A multi-region is: reads from it are billed."""
     location = str(bucket.get("location", "")).lower()
     chosen = bucket.get("customPlacementConfig", {}).get("dataLocations", ())
     regions = [region.lower() for region in chosen] or _PAIRS.get(location, [location])
@@ -42,28 +42,26 @@ def mismatch(name: str, bucket: Mapping[str, Any], slice: Slice) -> str | None:
     wide = bucket.get("locationType") == "multi-region"
     where = f"the multi-region {location.upper()}" if wide else " and ".join(regions)
     others = [zone for zone in away if zone != slice.ref.zone]
-    places = [f"is in {slice.ref.zone}"] * (slice.ref.zone in away)
-    places += [f"can fail over to {', '.join(others)}"] * bool(others)
+    places = [f"is in {slice.ref.zone}"] if slice.ref.zone in away else []
+    if others:
+        places.append(f"can fail over to {', '.join(others)}")
     return f"gs://{name} is in {where}, but {slice.ref.name} {' and '.join(places)}."
 
 
 async def check(session: Session, slice: Slice, spec: RunSpec, store: str | None, say: Say) -> None:
     async def compare(name: str) -> str | None:
+        doing = f"look up gs://{name}"
         try:
-            return mismatch(name, await _describe(session, name), slice)
+            if (bucket := await session.get(doing, "storage", f"b/{name}")) is not None:
+                return mismatch(name, bucket, slice)
+            problem = f"Could not {doing}: The specified bucket does not exist."
         except CloudError as error:
-            say(f"Warning: gs://{name} may be in another region, which is billed. {error}")
-            return None
+            problem = str(error)
+        say(f"Warning: gs://{name} may be in another region, which is billed. {problem}")
+        return None
 
     found = list(filter(None, await asyncio.gather(*map(compare, buckets_in(spec, store)))))
     if found and not spec.cross_region:
         raise CrossRegion(found)
     for text in found:
         say(f"Warning: {text} Every byte between regions is billed.")
-
-
-async def _describe(session: Session, name: str) -> dict[str, Any]:
-    doing = f"look up gs://{name}"
-    if (bucket := await session.get(doing, "storage", f"b/{name}")) is None:
-        raise CloudError(f"Could not {doing}: The specified bucket does not exist.")
-    return bucket

@@ -1,7 +1,6 @@
 """The keeper's decisions: from a run's record, what the cloud says and the time, the next step."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tpudeck.errors import Cancelled, CloudError, NoCapacity
@@ -11,21 +10,18 @@ from tpudeck.run_state.changes import End
 from tpudeck_agent.protocol.wire import CAPPED
 
 
-@dataclass(frozen=True)
-class Unreachable:
+class Unreachable(Struct, frozen=True):
     error: CloudError
 
 
-@dataclass(frozen=True)
-class Absent:
+class Absent(Struct, frozen=True):
     """The cloud has no such slice. `create` is how our last request for one stands."""
 
     create: bool | CloudError | None = None  # finished, unfinished, failed; None if none was sent
     taken: bool = False  # the name is a namesake's here, which has it or is about to again
 
 
-@dataclass(frozen=True)
-class Present:
+class Present(Struct, frozen=True):
     slice: Slice
     busy: bool = False  # an agent answers, and its trainer is alive
     start: bool | CloudError | None = None  # how our last request to start it stands
@@ -35,70 +31,62 @@ class Present:
 Sighting = Unreachable | Absent | Present
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(Struct, frozen=True):
     reason: str
     blind: bool = False  # because the cloud gave no answer
 
 
-@dataclass(frozen=True)
-class Deliver:
+class Deliver(Struct, frozen=True):
     """Give the run to any worker that lacks it."""
 
 
-@dataclass(frozen=True)
-class Delete:
+class Delete(Struct, frozen=True):
     slice: Slice
     rule: str
 
 
-@dataclass(frozen=True)
-class Create:
-    pass
+class Create(Struct, frozen=True):
+    """Ask for a new slice like the last."""
 
 
-@dataclass(frozen=True)
-class Start:
-    """A preempted VM, with its disk. Its agent then starts the run."""
+class Start(Struct, frozen=True):
+    """Start a preempted VM, with its disk. Its agent then starts the run."""
 
     slice: Slice
 
 
-@dataclass(frozen=True)
-class Release:
-    """The VM that was being started is up, or a person has stopped it."""
+class Release(Struct, frozen=True):
+    """End the recovery: the VM that was being started is up, or a person has stopped it."""
 
 
-@dataclass(frozen=True)
-class BackOff:
+class BackOff(Struct, frozen=True):
     error: CloudError
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(Struct, frozen=True):
     zone: str
 
 
-@dataclass(frozen=True)
-class Adopt:
+class Adopt(Struct, frozen=True):
     successor: Slice
 
 
-@dataclass(frozen=True)
-class Forget:
-    """Nothing of an ended run is left to remove."""
+class Forget(Struct, frozen=True):
+    """Note that nothing of an ended run is left to remove."""
 
 
-Step = Wait | End | Deliver | Delete | Create | Start | Release | BackOff | Move | Adopt | Forget
+_Request = Delete | Create | Start  # sent to the cloud, under a lease
+Step = _Request | Wait | End | Deliver | Release | BackOff | Move | Adopt | Forget
 
 _STARTS = 3  # that find no room, before a slice with other zones gives up its disk
 _DELETED = End("stopped", "its slice was deleted")
+_NAME_TAKEN = End("stopped", "its slice was deleted, and another now has the name")
 _STOPPED = End("stopped", "it was stopped on request")
 _CAPPED = End("stopped", CAPPED)
 
 
 def next_step(run: RunRecord, seen: Sighting, now: float, in_flight: bool = False) -> Step:
-    """`in_flight` says that some keeper's earlier request may yet reach the cloud."""
+    """Return the next step. `in_flight` says that an earlier request may yet reach the cloud."""
     if isinstance(seen, Unreachable):
         return Wait(str(seen.error), blind=True)  # silence is not absence
     if isinstance(seen, Present):
@@ -113,7 +101,7 @@ def next_step(run: RunRecord, seen: Sighting, now: float, in_flight: bool = Fals
 
 
 def treat_swapped_hosts_as_preempted(run: RunRecord, slice: Slice) -> Slice:
-    """Google may put a new slice in the place of one of several, which the gang cannot take in."""
+    """Call a multislice preempted once Google has swapped a part, which no gang can take in."""
     same = slice.incarnation == run.slice.incarnation and not run.ended
     lost = same and slice.state == "ready" and run.peers and slice.peers != run.peers
     return replace(slice, state="preempted") if lost else slice
@@ -130,7 +118,7 @@ def waits_for_its_name(run: RunRecord, slice: Slice) -> bool:
 
 
 def is_recovering_at_home(run: RunRecord) -> bool:
-    """Such a run keeps its name in its zone, though no slice has it for the moment."""
+    """Whether the run still has its name in its zone, though no slice has it for the moment."""
     return run.recovery is not None and not run.recovery.moved
 
 
@@ -149,7 +137,7 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
         return Wait("the run has ended")
     if isinstance(seen, Present):
         if not ours:
-            return End("stopped", "its slice was deleted, and another now has the name")
+            return _NAME_TAKEN
         if seen.slice.has_own_labels and seen.slice.labels.get(STORE_LABEL) != run.store_label:
             return End("stopped", "its slice now belongs to another run store")
     if run.recovery and run.recovery.reviving:
@@ -177,7 +165,7 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
 
 
 def _rule_for_silent(run: RunRecord, slice: Slice) -> str | None:
-    """The user's rule under which the keeper deletes a live slice in the place of its hosts."""
+    """Return the user's rule, if any, under which the keeper deletes a live but silent slice."""
     same = slice.incarnation == run.slice.incarnation and slice.state == "ready"
     if not same or run.ended_unheard != run.epoch:
         return None
@@ -189,7 +177,7 @@ def _rule_for_silent(run: RunRecord, slice: Slice) -> str | None:
 
 
 def _gone(run: RunRecord) -> End:
-    """With no bucket, hosts that delete their slice unwatched can leave no word."""
+    """Say why the slice has gone. With no bucket, hosts that delete it can leave no word."""
     if run.exhausted and not run.deleting:
         return _CAPPED
     rules = {"--budget": run.budget, "--teardown": run.spec.teardown}
@@ -241,7 +229,7 @@ def _reviving(run: RunRecord, recovery: Recovery, seen: Absent | Present, now: f
         return _gone(run)
     slice = seen.slice
     if slice.incarnation != recovery.old_incarnation:
-        return End("stopped", "its slice was deleted, and another now has the name")
+        return _NAME_TAKEN
     if slice.state == "ready":
         return Release()
     if seen.start is False or slice.state not in ("preempted", "stopped"):
@@ -261,6 +249,7 @@ def _reviving(run: RunRecord, recovery: Recovery, seen: Absent | Present, now: f
 
 def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now: float) -> Step:
     alive = isinstance(seen, Present) and not seen.slice.dead
+    is_old = isinstance(seen, Present) and seen.slice.incarnation == recovery.old_incarnation
     match seen:
         case Absent(False):
             return Wait("the new slice is being created")
@@ -278,11 +267,9 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
             return Move(zones[(zones.index(run.ref.zone) + 1) % len(zones)])
         case Present(slice) if slice.state == "deleting":
             return Wait("the old slice is being deleted")
-        case Present(slice) if slice.incarnation != recovery.old_incarnation and _has_booted(slice):
+        case Present(slice) if not is_old and (slice.state == "ready" or slice.revivable):
             return Adopt(slice)
-        case Present(slice) if slice.incarnation == recovery.old_incarnation and _is_spared(
-            recovery, slice
-        ):
+        case Present(slice) if is_old and _is_spared(recovery, slice):
             return Release()
         case _ if now < recovery.not_before:
             return Wait("waiting before the next try")
@@ -290,21 +277,17 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
             return BackOff(NoCapacity(f"Another slice is called {run.ref.name} in {run.ref.zone}."))
         case Absent():
             return Create()
-        case Present(slice) if slice.incarnation == recovery.old_incarnation and slice.revivable:
+        case Present(slice) if is_old and slice.revivable:
             return Delete(slice, "a new slice is to take its place")
-        case Present(slice) if slice.incarnation == recovery.old_incarnation and recovery.requested:
+        case Present(slice) if is_old and recovery.requested:
             return Delete(slice, "a new slice was requested")
-        case Present(slice) if slice.incarnation == recovery.old_incarnation and slice.dead:
+        case Present(slice) if is_old and slice.dead:
             return Delete(slice, f"it was {slice.ending or slice.state}")
         case Present(slice) if slice.dead:
             return _when_dead(run, slice)
     return Wait("the new slice is on its way")
 
 
-def _has_booted(slice: Slice) -> bool:
-    return slice.state == "ready" or slice.revivable
-
-
 def _is_spared(recovery: Recovery, slice: Slice) -> bool:
-    """A person started or stopped a preempted VM before it could be given up for another zone."""
+    """Whether a person started or stopped a preempted VM before it could be given up."""
     return slice.stoppable and slice.state in ("ready", "stopped") and not recovery.requested

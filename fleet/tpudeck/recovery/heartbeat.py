@@ -1,8 +1,7 @@
-"""A keeper says in each bucket that it serves that it is alive."""
+"""Write and read the heartbeats by which a keeper shows, in each bucket, that it is alive."""
 
 import asyncio
-import contextlib
-import logging
+import os
 import time
 from collections.abc import Iterable
 
@@ -12,11 +11,8 @@ from tpudeck.errors import Conflict, TpudeckError
 from tpudeck.model.runs import RunRecord
 from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Services
-from tpudeck.store.blobs import Blobs
 from tpudeck.store.records import FORMAT
 from tpudeck.store.runs import RunStore
-
-log = logging.getLogger(__name__)
 
 _EVERY = 30.0
 _FRESH = 120.0
@@ -30,47 +26,37 @@ class Heartbeat(msgspec.Struct, frozen=True):
     reads: int = 1  # the highest format of run record that it can serve
 
 
-async def beat(services: Services, deployment: str | None) -> None:
-    """Until cancelled; it then says that it has gone."""
-
-    async def write(at: float) -> None:
-        data = msgspec.json.encode(Heartbeat(at, services.settings.owner, deployment, reads=FORMAT))
-        name = f"keepers/{'deployed' if deployment else services.runs.id}.json"
-        for bucket in services.runs.own_buckets():
-            try:
-                await services.runs.in_bucket(bucket, lambda blobs: blobs.write(name, data))
-            except TpudeckError as error:
-                log.warning("%s", error)
-
-    try:
-        while True:
-            served, due = services.runs.own_buckets(), time.monotonic() + _EVERY
-            await write(time.time())
-            while time.monotonic() < due and served == services.runs.own_buckets():
-                await asyncio.sleep(1)
-    finally:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(write(0), 5)
+def deployment() -> str | None:
+    """Return the id of this keeper's deployment, if it runs on a VM of its own."""
+    return os.environ.get("TPUDECK_DEPLOYMENT")
 
 
-async def withdraw_deployed(services: Services, bucket: str) -> None:
-    data = msgspec.json.encode(Heartbeat(0, services.settings.owner))
-    await services.runs.in_bucket(bucket, lambda blobs: blobs.write("keepers/deployed.json", data))
+async def beat(services: Services, bucket: str) -> None:
+    """Write this keeper's heartbeat, and return when the next is due."""
+    await _write(services, bucket, time.time(), deployment())
+    await asyncio.sleep(_EVERY)
+
+
+async def withdraw(services: Services, bucket: str, deployment: str | None) -> None:
+    """Say that this machine's keeper has gone, or with `deployment` the bucket's deployed one."""
+    await _write(services, bucket, 0, deployment)
+
+
+async def _write(services: Services, bucket: str, at: float, deployment: str | None) -> None:
+    name = f"keepers/{'deployed' if deployment else services.runs.id}.json"
+    beat = Heartbeat(at, services.settings.owner, deployment, reads=FORMAT)
+    await services.runs.documents(bucket, Heartbeat).write(name, beat)
 
 
 async def serving(store: RunStore, bucket: str) -> list[Heartbeat]:
-    def read(blobs: Blobs) -> list[Heartbeat]:
-        beats = []
-        for name in blobs.listing("keepers/"):
-            with contextlib.suppress(msgspec.DecodeError):
-                beats.append(msgspec.json.decode((blobs.read(name) or (b"", 0))[0], type=Heartbeat))
-        return [beat for beat in beats if time.time() - beat.time < _FRESH]
-
-    return await store.in_bucket(bucket, read)
+    """Return the bucket's fresh heartbeats."""
+    names = await store.in_bucket(bucket, lambda blobs: blobs.listing("keepers/"))
+    beats = [await store.documents(bucket, Heartbeat).read(name) for name in names]
+    return [beat for beat, _ in beats if beat and time.time() - beat.time < _FRESH]
 
 
 async def deployed_reads(store: RunStore, bucket: str) -> int:
-    """The highest format that the bucket's deployed keeper reads, or 0 if it has none.
+    """Return the highest format that the bucket's deployed keeper reads, or 0 if it has none.
 
     0 too if the bucket does not answer, so that nothing counts on a keeper unseen.
     """
@@ -86,7 +72,7 @@ async def is_deployed(store: RunStore, bucket: str) -> bool:
 
 
 async def outdated_deployment(store: RunStore, bucket: str) -> str | None:
-    """What to tell the user, if the bucket's deployed keeper cannot read what we launch."""
+    """Return what to tell the user, if the bucket's deployed keeper cannot read what we launch."""
     if not 0 < await deployed_reads(store, bucket) < FORMAT:
         return None
     return (
@@ -102,7 +88,7 @@ async def refuse_outdated_deployment(store: RunStore, bucket: str) -> None:
 
 
 async def unkept(services: Services, records: Iterable[RunRecord]) -> tuple[str, ...]:
-    """The slices whose runs need a keeper, now or at their next preemption, and have none."""
+    """Return the slices whose runs need a keeper, now or at a preemption, and have none."""
     needy = [
         r for r in records if not r.ended and (r.recover or r.recovery or r.slice.state == "queued")
     ]

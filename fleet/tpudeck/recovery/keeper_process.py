@@ -27,7 +27,7 @@ class KeeperProcess:
         self.log_file = self._folder / "log"
 
     def pid(self) -> int | None:
-        """The serving keeper's. The lock is the proof, since a file outlives a killed process."""
+        """Return the serving keeper's id. The lock is the proof: a file outlives a killed one."""
         if not self._lock.is_held():
             return None
         try:
@@ -36,7 +36,7 @@ class KeeperProcess:
             return next((pid for pid, _ in self._announced()), None)
 
     def reads(self) -> int:
-        """The highest format of run record that the serving keeper reads, or 0 if none serves."""
+        """Return the highest format of run record that the serving keeper reads, or 0 if none."""
         return dict(self._announced()).get(pid, 1) if (pid := self.pid()) else 0
 
     def is_outdated(self) -> bool:
@@ -77,10 +77,11 @@ class KeeperProcess:
             until_idle = until_idle and _leaves_when_idle(pid)
             await self._end(pid)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # -P: a folder called tpudeck where the user stands must not be imported instead.
+        command = [sys.executable, "-P", "-m", "tpudeck.keeper"]
         with self.log_file.open("ab") as log:
             child = subprocess.Popen(
-                # -P: a folder called tpudeck where the user stands must not be imported instead.
-                [sys.executable, "-P", "-m", "tpudeck.keeper", *["--until-idle"] * until_idle],
+                [*command, "--until-idle"] if until_idle else command,
                 env={**os.environ, "TPUDECK_HOME": str(self._settings.home)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -94,7 +95,7 @@ class KeeperProcess:
         raise TpudeckError(f"The keeper did not start. {self.log_file} says why.")
 
     async def stop(self) -> bool:
-        """Returns whether one was serving."""
+        """End the keeper. Return whether one was serving."""
         if (pid := self.pid()) is None:
             return False
         await self._end(pid)

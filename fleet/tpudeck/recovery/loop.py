@@ -19,11 +19,11 @@ from tpudeck.services import Services
 
 QUIET_POLL = 15.0
 _BUSY_POLL = 0.5
+_DISK_FULL = "The keeper's disk is full, so it cannot recover the run. Free some disk space"
 
 
 class Keeper(Protocol):
-    async def __call__(self, watch: RunWatch, record: RunRecord, step: Step) -> None:
-        """Called after each of the reconciler's steps."""
+    async def after_step(self, watch: RunWatch, record: RunRecord, step: Step) -> None: ...
 
     def has_given_up(self) -> bool:
         """Whether the next step may delete the slice of a run that was ended unheard."""
@@ -37,7 +37,7 @@ async def following(
     copy_logs: bool = False,
     keeper: Keeper | None = None,
 ) -> AsyncIterator[RunWatch]:
-    """Only a keeper changes anything in the cloud. Anyone else still notices a run's end."""
+    """Watch a run and notice its end. Only with a `keeper` is anything changed in the cloud."""
     watch = RunWatch(services, record, copy_logs, patient=keeper is not None).start()
     watch.spawn(_reconcile(services, watch, keeper))
     try:
@@ -47,38 +47,31 @@ async def following(
 
 
 async def _reconcile(services: Services, watch: RunWatch, keeper: Keeper | None) -> None:
-    def cue() -> object:
+    def news() -> object:
         return watch.upsets, changes.basis(watch.record), watch.record.slice.state
 
     acts = keeper is not None
     reconciler = Reconciler(RealWorld(services, acts), watch.record.id, acts)
-    cued, cued_at, floor = cue(), uptime(), _BUSY_POLL
+    last_news, news_at, floor = news(), uptime(), _BUSY_POLL
     while True:
         try:
             record, step = await reconciler.step(watch.busy, bool(keeper and keeper.has_given_up()))
-        except CloudError as error:  # the bucket; without its record, nothing may be done
+        except (CloudError, DiskFull) as error:  # without its record, nothing may be done
             record, step = watch.record, Wait(str(error), blind=True)
-        except DiskFull as error:  # likewise
-            record, step = watch.record, Wait(str(error), blind=True)
-            await _tell_of_full_disk(services, record)
+            if isinstance(error, DiskFull) and record.wanted and not record.ended:
+                once = f"disk-full.{record.slice.incarnation}"
+                await events.note(services, record, "stalled", _DISK_FULL, once=once, by="keeper")
         if keeper:
-            await keeper(watch, record, step)
+            await keeper.after_step(watch, record, step)
         # Ask often just after something has happened, and ever more rarely as nothing else does.
         now = uptime()
         floor = 2 * floor if isinstance(step, Wait) and step.blind else _BUSY_POLL
         floor = min(floor, QUIET_POLL)  # a cloud that is failing is asked less, not more
-        due = now + min(max((now - cued_at) / 5, floor), QUIET_POLL)
-        while cue() == cued and uptime() < due:
+        due = now + min(max((now - news_at) / 5, floor), QUIET_POLL)
+        while news() == last_news and uptime() < due:
             await asyncio.sleep(0.05)
-        if cue() != cued:
-            cued, cued_at = cue(), uptime()
-
-
-async def _tell_of_full_disk(services: Services, record: RunRecord) -> None:
-    if record.wanted and not record.ended:
-        text = "The keeper's disk is full, so it cannot recover the run. Free some disk space"
-        once = f"disk-full.{record.slice.incarnation}"
-        await events.note(services, record, "stalled", text, once=once, by="keeper")
+        if news() != last_news:
+            last_news, news_at = news(), uptime()
 
 
 async def look_once(services: Services, record: RunRecord) -> RunRecord:

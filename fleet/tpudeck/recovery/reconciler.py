@@ -8,6 +8,7 @@ seconds, no keeper does anything that the request could collide with. No two clo
 
 import secrets
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 from tpudeck.cloud.provider import REQUEST_SECONDS
@@ -37,23 +38,23 @@ class World(Protocol):
     async def update(self, record: RunRecord, change: Change) -> RunRecord: ...
     async def look(self, ref: SliceRef) -> Slice | None: ...
     async def other_runs(self, record: RunRecord) -> list[RunRecord]:
-        """Those whose slice has, or had, the same name and zone."""
+        """Return the other runs whose slice has, or had, the same name and zone."""
 
     async def finished(self, ref: SliceRef, operation: str) -> bool: ...
     async def delete(self, slice: Slice) -> object: ...
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str: ...
     async def start(self, slice: Slice) -> str: ...
-    async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
-        """The record, with whatever the slice's agents reported before they died."""
+    async def with_final_status(self, record: RunRecord, seen: Slice | None) -> RunRecord:
+        """Return the record with whatever the slice's agents reported before they died."""
 
-    async def brief(self, record: RunRecord) -> None:
+    async def publish(self, record: RunRecord) -> None:
         """Leave the run as it now stands where a new slice's hosts will look for it."""
 
     async def past(self, record: RunRecord) -> Past: ...
-    async def note(self, record: RunRecord, kind: str, text: str, rule: str) -> None: ...
+    async def note(self, record: RunRecord, kind: str, text: str, rule: str = "") -> None: ...
 
 
-class _Void(Exception):
+class _RecordChanged(Exception):
     """Someone else has changed the record since the look that this step rests on."""
 
 
@@ -64,30 +65,30 @@ class Reconciler:
         self._watched: tuple[str | None, float] = (None, 0.0)  # and since when we have watched it
 
     async def step(self, busy: bool = False, given_up: bool = False) -> tuple[RunRecord, Step]:
-        """The two arguments are what the agents have shown, as in `Present`."""
+        """Take one step. The two arguments are what the agents have shown, as in `Present`."""
         world = self._world
         record = await world.read(self._run_id)
         if record.lease != self._watched[0]:
             self._watched = record.lease, world.clock()
         in_flight = record.lease is not None and world.clock() - self._watched[1] < TAKEOVER
         seen = await self._look(record, busy, given_up)
+        present = seen.slice if isinstance(seen, Present) else None
         try:
             if not isinstance(seen, Unreachable):
-                record = await self._take_in(
-                    record, seen.slice if isinstance(seen, Present) else None
-                )
+                record = await self._take_in(record, present)
             step = decide.next_step(record, seen, world.wall_time(), in_flight)
             if isinstance(step, changes.End):
-                present = seen.slice if isinstance(seen, Present) else None
                 record = await self._commit(record, lambda r: changes.ending(r, step, present))
-                await world.note(record, step.state, f"The run {step.state}: {step.reason}", "")
+                await world.note(record, step.state, f"The run {step.state}: {step.reason}")
             elif self._acts:
                 await self._act(record, step)
-        except _Void:
+        except _RecordChanged:
             return record, decide.Wait("the run's record changed meanwhile")
         return record, step
 
-    async def _look(self, record: RunRecord, busy: bool, given_up: bool = False) -> Sighting:
+    async def _look(
+        self, record: RunRecord, busy: bool = False, given_up: bool = False
+    ) -> Sighting:
         # The operation first: one that finished after a look that found nothing would mislead.
         create: bool | CloudError | None = None
         if record.recovery and record.recovery.operation:
@@ -110,18 +111,17 @@ class Reconciler:
     async def _take_in(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         if changes.with_sighting(record, seen) != record:
             record = await self._commit(record, lambda r: changes.with_sighting(r, seen))
-        dealt_with = record.recovery and (
-            not seen or seen.incarnation == record.recovery.old_incarnation
-        )
+        recovery = record.recovery
+        dealt_with = recovery and (not seen or seen.incarnation == recovery.old_incarnation)
         if record.ended or dealt_with or (seen and not (seen.dead or seen.revivable)):
             return record
         # It may have finished just before it went, while nobody was watching.
-        heard = await self._world.last_word(record, seen)
+        heard = await self._world.with_final_status(record, seen)
         if changes.basis(heard) != changes.basis(record):
-            raise _Void
+            raise _RecordChanged
         if heard.slice.state == "preempted":
             heard = await self._commit(heard, preempted)
-            await self._world.note(heard, "preempted", headline(PREEMPTED), "")
+            await self._world.note(heard, "preempted", headline(PREEMPTED))
         return heard
 
     async def _act(self, record: RunRecord, step: Step) -> None:
@@ -130,23 +130,13 @@ class Reconciler:
             case decide.Delete(slice, rule):
                 await self._delete(record, slice, rule)
             case decide.Create() if recovery := record.recovery:
-                ref, blueprint = record.ref, record.slice.blueprint
-                await world.brief(record)
-                record, deadline = await self._lease(record, lambda r: r)
-                if await self._send(
-                    record, deadline, lambda: world.create(ref, blueprint, recovery.lineage)
-                ):
-                    await world.note(
-                        record, "creating", f"Asked for a new slice in {ref.zone}", "recovery"
-                    )
+                await self._create(record, recovery.lineage)
             case decide.Start(slice):
                 await self._start(record, slice)
             case decide.Release():
-                record = await self._commit(record, changes.releasing)
+                record = await self._commit(record, changes.recovery_ended)
                 if record.slice.state == "ready":
-                    await world.note(
-                        record, "resumed", "The VM is up again, with its disk", "recovery"
-                    )
+                    await self._note(record, "resumed", "The VM is up again, with its disk")
             case decide.BackOff(error):
                 await self._commit(record, lambda r: changes.backing_off(r, error, now))
                 await self._note_refusal(record, error)
@@ -155,11 +145,17 @@ class Reconciler:
             case decide.Adopt(successor):
                 past = await world.past(record)
                 record = await self._commit(record, lambda r: changes.adopting(r, successor, past))
-                await world.note(
-                    record, "recreated", f"The new slice is ready in {record.ref.zone}", "recovery"
-                )
+                text = f"The new slice is ready in {record.ref.zone}"
+                await self._note(record, "recreated", text)
             case decide.Forget():
                 await self._commit(record, changes.cleaned_up)
+
+    async def _create(self, before: RunRecord, lineage: str) -> None:
+        await self._world.publish(before)
+        record, deadline = await self._lease(before)
+        request = partial(self._world.create, before.ref, before.slice.blueprint, lineage)
+        if await self._send(record, deadline, request):
+            await self._note(record, "creating", f"Asked for a new slice in {before.ref.zone}")
 
     async def _delete(self, before: RunRecord, slice: Slice, rule: str) -> None:
         world, now = self._world, self._world.wall_time()
@@ -167,17 +163,11 @@ class Reconciler:
         if record.recoveries_without_progress == CHURN > before.recoveries_without_progress:
             await world.note(record, "churn", _CHURNING, "progress")
         # A delete goes by name alone, so look once more at what has the name.
-        again = await self._look(record, busy=False)
-        still = (
-            decide.treat_swapped_hosts_as_preempted(record, again.slice)
-            if isinstance(again, Present)
-            else None
-        )
-        same = still and still.incarnation == slice.incarnation and (still.dead or not slice.dead)
-        same = same and still and (still.revivable or not slice.revivable)
-        sent = await self._send(
-            record, deadline if same else 0, lambda: world.delete(slice), creates=False
-        )
+        still = await self._look_again(record, slice)
+        still = still and decide.treat_swapped_hosts_as_preempted(record, still)
+        same = still and (still.dead or not slice.dead) and (still.revivable or not slice.revivable)
+        request = partial(world.delete, slice)
+        sent = await self._send(record, deadline if same else 0, request, creates=False)
         if sent and not slice.remnant:
             await world.note(record, "deleting", f"Deleting the slice in {slice.ref.zone}", rule)
 
@@ -188,15 +178,24 @@ class Reconciler:
             if before.recoveries_without_progress == CHURN:
                 await world.note(before, "churn", _CHURNING, "progress")
         if before.recovery and now >= before.recovery.not_before:
-            record, deadline = await self._lease(before, lambda r: r)
+            record, deadline = await self._lease(before)
             # A person may have stopped it since, and is not to be overruled.
-            again = await self._look(record, busy=False)
-            still = again.slice if isinstance(again, Present) else None
-            same = still and still.incarnation == slice.incarnation and still.revivable
+            still = await self._look_again(record, slice)
+            same = still and still.revivable
             if await self._send(record, deadline if same else 0, lambda: world.start(slice)):
-                await world.note(record, "creating", "Asked for the VM to start again", "recovery")
+                await self._note(record, "creating", "Asked for the VM to start again")
 
-    async def _lease(self, record: RunRecord, intent: Change) -> tuple[RunRecord, float]:
+    async def _look_again(self, record: RunRecord, slice: Slice) -> Slice | None:
+        """Return the slice as it is now, or None unless this incarnation is seen to be there."""
+        seen = await self._look(record)
+        if isinstance(seen, Present) and seen.slice.incarnation == slice.incarnation:
+            return seen.slice
+        return None
+
+    async def _lease(
+        self, record: RunRecord, intent: Change = lambda r: r
+    ) -> tuple[RunRecord, float]:
+        """Record the intent under a new lease. Return the record, and the deadline for sending."""
         lease, deadline = secrets.token_hex(8), self._world.clock() + SEND_WITHIN
         return await self._commit(record, lambda r: changes.leased(intent(r), lease)), deadline
 
@@ -207,6 +206,7 @@ class Reconciler:
         request: Callable[[], Awaitable[Any]],
         creates: bool = True,
     ) -> bool:
+        """Send a request, unless its deadline has passed. Return whether it was accepted."""
         world, refusal, operation = self._world, None, None
         sent = world.clock() < deadline
         try:
@@ -232,12 +232,15 @@ class Reconciler:
 
     async def _note_refusal(self, record: RunRecord, error: CloudError) -> None:
         kind = "quota" if isinstance(error, QuotaExceeded) else "refused"
-        await self._world.note(record, kind, f"In {record.ref.zone}: {error}", "recovery")
+        await self._note(record, kind, f"In {record.ref.zone}: {error}")
+
+    async def _note(self, record: RunRecord, kind: str, text: str) -> None:
+        await self._world.note(record, kind, text, "recovery")
 
     async def _commit(self, record: RunRecord, change: Change) -> RunRecord:
         def guarded(stored: RunRecord) -> RunRecord:
             if changes.basis(stored) != changes.basis(record):
-                raise _Void
+                raise _RecordChanged
             return change(stored)
 
         return await self._world.update(record, guarded)

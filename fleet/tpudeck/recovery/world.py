@@ -38,10 +38,9 @@ class RealWorld:
         return record
 
     async def update(self, record: RunRecord, change: Change) -> RunRecord:
-        runs = self._services.runs
-        return await (
-            runs.update(record.id, change) if self._acts else runs.observe(record, change)
-        )
+        if self._acts:
+            return await self._services.runs.update(record.id, change)
+        return await self._services.runs.observe(record, change)
 
     async def look(self, ref: SliceRef) -> Slice | None:
         """Return the slice, as preempted if a repair has kept part of it idle for too long."""
@@ -71,7 +70,7 @@ class RealWorld:
     async def start(self, slice: Slice) -> str:
         return await self._services.providers.of_hosts(slice.ref).switch(slice, True)
 
-    async def last_word(self, record: RunRecord, seen: Slice | None) -> RunRecord:
+    async def with_final_status(self, record: RunRecord, seen: Slice | None) -> RunRecord:
         answers = await bucket_status.read(self._services.runs, record, however_old=True)
         record = await budget_from_ledger.after_loss(
             self._services, record, seen, reported=bool(answers)
@@ -88,13 +87,13 @@ class RealWorld:
 
         return await self.update(record, change) if answers else record
 
-    async def brief(self, record: RunRecord) -> None:
+    async def publish(self, record: RunRecord) -> None:
         await orders.publish(self._services.runs, record)
 
     async def past(self, record: RunRecord) -> Past:
         return await metrics.latest_progress(self._services.archive, record)
 
-    async def note(self, record: RunRecord, kind: str, text: str, rule: str) -> None:
+    async def note(self, record: RunRecord, kind: str, text: str, rule: str = "") -> None:
         services = self._services
         if not services.runs.is_own(record.bucket):
             return

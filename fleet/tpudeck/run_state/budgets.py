@@ -15,15 +15,15 @@ def spent_if_over(record: RunRecord, now: float) -> RunRecord:
     return having_spent(record, spent, now) if over and not record.exhausted else record
 
 
-def owed(record: RunRecord, lineage: str, rates: dict[str, float], now: float) -> RunRecord:
+def promised_to(record: RunRecord, lineage: str, rates: dict[str, float], now: float) -> RunRecord:
     """Promise what is left to the next slice of this lineage."""
     assert record.budget
     budget, spent = record.budget.budget, record.budget.spent
-    allowance = Budget(budget, rates, spent, spent, now, now, owed_to=lineage)
-    return replace(record, budget=allowance, stopped=True, deleting=False, needs_cleanup=False)
+    left = Budget(budget, rates, spent, spent, now, now, owed_to=lineage)
+    return replace(record, budget=left, stopped=True, deleting=False, needs_cleanup=False)
 
 
-def moved(record: RunRecord, seen: Slice | None) -> RunRecord:
+def on_promised_slice(record: RunRecord, seen: Slice | None) -> RunRecord:
     owed_to = record.budget.owed_to if record.budget else ""
     if seen and not record.belongs_on(seen) and seen.lineage == owed_to:
         return replace(
@@ -38,5 +38,5 @@ def moved(record: RunRecord, seen: Slice | None) -> RunRecord:
     return with_sighting(record, seen)
 
 
-def given(record: RunRecord) -> RunRecord:
+def promise_kept(record: RunRecord) -> RunRecord:
     return replace(record, budget=record.budget and replace(record.budget, owed_to=""))

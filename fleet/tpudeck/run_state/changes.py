@@ -1,8 +1,8 @@
 """What each of the keeper's steps does to a run's record. Pure functions."""
 
 import secrets
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tpudeck.errors import CloudError, CloudUnavailable
@@ -17,27 +17,20 @@ MAX_BACKOFF = 120.0
 _DELETE_AGAIN = 5.0
 
 
-@dataclass(frozen=True)
-class End:
+class End(Struct, frozen=True):
     state: RunState
     reason: str
 
 
 def basis(record: RunRecord) -> object:
-    """All that a step depends on. If another writer has changed it, the step is void."""
+    """Return all that a step depends on. If another writer has changed it, the step is void."""
     asked = record.epoch, record.stopped, record.deleting, record.ended, record.needs_cleanup
-    return (
-        record.ref,
-        record.slice.incarnation,
-        record.recovery,
-        record.lease,
-        asked,
-        record.exhausted,
-    )
+    place = record.ref, record.slice.incarnation
+    return place, record.recovery, record.lease, asked, record.exhausted
 
 
 def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
-    """The record, given what a complete answer from the cloud showed under its slice's name."""
+    """Take in what a complete answer from the cloud showed under the name of the run's slice."""
     known = record.slice
     if seen is None or seen.incarnation != known.incarnation:
         recovery = record.recovery
@@ -58,13 +51,14 @@ def ending(record: RunRecord, how: End, seen: Slice | None = None) -> RunRecord:
     if record.ended:
         return record
     if seen and record.belongs_on(seen):  # a successor stays known as this run's slice
-        minded = record.recover or bool(seen.queued_resource and seen.lineage)
-        leftover = (seen.leaves_parts or (seen.dead and minded)) and not record.deleting
+        is_ours = record.recover or bool(seen.queued_resource and seen.lineage)
+        leftover = (seen.leaves_parts or (seen.dead and is_ours)) and not record.deleting
         record = replace(record, slice=seen, needs_cleanup=leftover)
     return replace(with_state(record, how.state, how.reason), recovery=None)
 
 
-def swept(record: RunRecord, seen: Slice | None) -> RunRecord:
+def rechecked(record: RunRecord, seen: Slice | None) -> RunRecord:
+    """Take in a later look at an ended run's slice, and mark whatever is left to remove."""
     if not record.ended:
         return record
     record = with_sighting(record, seen)
@@ -76,6 +70,7 @@ def new_recovery(slice: Slice, requested: bool = False) -> Recovery:
 
 
 def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
+    """Begin or continue the recovery for which this slice is about to be deleted."""
     recovery, expired = record.recovery, slice.ending == "expired"
     if recovery and recovery.reviving and not record.ended:
         return replace(record, recovery=replace(new_recovery(slice), moving=True))
@@ -85,38 +80,35 @@ def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     never_came = bool(slice.queued_resource and (recovery or not record.status.attempt))
     if recovery:  # the successor died before it was of any use
         never_formed = slice.has_parts and slice.state == "failed" and not slice.endpoints
-        failures, spent = recovery.failures + 1, int(not (expired or never_formed))
-        record = replace(record, recoveries=record.recoveries + spent)
-        record = replace(
-            record, recoveries_without_progress=record.recoveries_without_progress + spent
-        )
+        if not (expired or never_formed):
+            record = _counted(record, record.recoveries_without_progress + 1)
+        failures, not_before = recovery.failures + 1, now + _pause(recovery.failures)
         recovery = Recovery(slice.incarnation, recovery.lineage)
-        recovery = replace(recovery, failures=failures, not_before=now + _pause(failures - 1))
+        recovery = replace(recovery, failures=failures, not_before=not_before)
     elif expired:
         recovery = new_recovery(record.slice)
     else:
         step, lasted = record.status.step, now - (record.slice.created or now)
         gained = lasted >= LONG_ATTEMPT if step is None else step > (record.recovered_at or 0)
-        fruitless = 0 if gained else record.recoveries_without_progress + 1
-        recovery = replace(new_recovery(record.slice), not_before=now + _pause(fruitless - 1))
-        record = replace(
-            record, recoveries=record.recoveries + 1, recoveries_without_progress=fruitless
-        )
+        in_a_row = 0 if gained else record.recoveries_without_progress + 1
+        recovery = replace(new_recovery(record.slice), not_before=now + _pause(in_a_row - 1))
+        record = _counted(record, in_a_row)
     reason = f"no capacity came in {slice.ref.zone}" if expired else slice.how_lost()
     if slice.state == "ready":
         reason, recovery = "a chip kept failing", replace(recovery, requested=True)
         record = replace(record, chip_recovery=record.recoveries)
-    return replace(
-        with_state(record, "recovering", slice.note if slice.note and not expired else reason),
-        recovery=replace(
-            recovery, moving=len(slice.zones) > 1 and bool(expired or slice.note or never_came)
-        ),
-        expiries=record.expiries + expired,
-    )
+    moves = len(slice.zones) > 1 and bool(expired or slice.note or never_came)
+    record = replace(record, recovery=replace(recovery, moving=moves))
+    record = with_state(record, "recovering", slice.note if slice.note and not expired else reason)
+    return replace(record, expiries=record.expiries + expired)
+
+
+def _counted(record: RunRecord, in_a_row: int) -> RunRecord:
+    return replace(record, recoveries=record.recoveries + 1, recoveries_without_progress=in_a_row)
 
 
 def reviving(record: RunRecord, slice: Slice, now: float) -> RunRecord:
-    """It counts as a recovery, and is slowed like one when recoveries gain no step."""
+    """Begin to start a preempted VM again. That counts, and is slowed, as a recovery does."""
     if record.recovery:
         return record
     record = condemning(record, slice, now)
@@ -124,7 +116,7 @@ def reviving(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     return replace(record, recovery=replace(record.recovery, reviving=True))
 
 
-def releasing(record: RunRecord) -> RunRecord:
+def recovery_ended(record: RunRecord) -> RunRecord:
     state = record.slice.state
     reason = "its VM was started again" if state == "ready" else f"the slice is {state}"
     record = with_state(record, "restarting" if state == "ready" else "waiting", reason)
@@ -137,7 +129,7 @@ def creating(record: RunRecord, operation: str | None) -> RunRecord:
 
 
 def backing_off(record: RunRecord, error: CloudError, now: float) -> RunRecord:
-    """Leave a zone that refuses, whatever its reason. The pause comes once all have been tried."""
+    """Record a refused create or start. The pause comes once every zone has been tried."""
     if (recovery := record.recovery) is None:
         return record
     zones, failures = 1 if recovery.reviving else len(record.slice.zones), recovery.failures + 1
@@ -149,7 +141,7 @@ def backing_off(record: RunRecord, error: CloudError, now: float) -> RunRecord:
 
 
 def delete_refused(record: RunRecord, error: CloudError, now: float) -> RunRecord:
-    """Google refuses for minutes while it suspends a request, which must not delay the create."""
+    """Retry soon, with no backoff: Google refuses for minutes while it suspends a request."""
     if (recovery := record.recovery) is None:
         return record
     recovery = replace(recovery, not_before=max(recovery.not_before, now + _DELETE_AGAIN))
@@ -204,7 +196,7 @@ def settled(record: RunRecord, epoch: int) -> RunRecord:
     return replace(record, ended_unheard=None) if record.epoch == epoch else record
 
 
-def keeper_held_up(record: RunRecord, why: str) -> RunRecord:
+def with_keeper_error(record: RunRecord, why: str) -> RunRecord:
     return replace(record, keeper_error=why)
 
 

@@ -33,7 +33,7 @@ def is_informed(record: RunRecord, answer: Status | HostError) -> bool:
 
 
 def lags(record: RunRecord, leader: Status | HostError) -> bool:
-    """Another worker may be the first to tell of an order, but only the leader says why."""
+    """Whether the leader has yet to tell of an order that another has. Only it says why."""
     if not isinstance(leader, Status) or leader.run_id != record.id or leader.order is None:
         return False
     return leader.order.serial < record.status.serial
@@ -54,7 +54,7 @@ def having_spent(record: RunRecord, spent: float, now: float) -> RunRecord:
 
 
 def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) -> RunRecord:
-    """The record, brought up to date with what this incarnation's agents say."""
+    """Bring the record up to date with what this incarnation's agents say."""
     if incarnation != record.slice.incarnation:
         return record
     if isinstance(leader := answers.get(0), Status) and leader.disk != record.status.disk:
@@ -80,9 +80,7 @@ def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) 
         status = replace(status, trend=with_point(status.trend, at.step or 0, at.loss))
         status = replace(status, pace=_pace(record.status, status))
     else:
-        status = replace(
-            status, throughput=None, pace=None
-        )  # the last step stands; its pace does not
+        status = replace(status, throughput=None, pace=None)  # but the last step stands
     # Followers that have ended the run know better than a leader that has missed it.
     speakers = sorted(ours, key=lambda answer: answer.order != order)
     outlook = next((answer.outlook for answer in speakers if answer.outlook), None)
@@ -105,14 +103,13 @@ def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) 
 def with_point(
     trend: tuple[tuple[int, float], ...], step: int, loss: float | None
 ) -> tuple[tuple[int, float], ...]:
-    """Steps that are done again replace their points. The most crowded point makes room."""
+    """Add a point, dropping those of steps that are done again, and the most crowded if full."""
     if loss is None or not math.isfinite(loss):
         return trend
     points = [*(point for point in trend if point[0] < step), (step, loss)]
     if len(points) > _TREND_POINTS:
-        del points[
-            min(range(1, _TREND_POINTS), key=lambda at: points[at + 1][0] - points[at - 1][0])
-        ]
+        crowded = min(range(1, _TREND_POINTS), key=lambda at: points[at + 1][0] - points[at - 1][0])
+        del points[crowded]
     return tuple(points)
 
 
@@ -123,7 +120,7 @@ def _pace(before: RunStatus, now: RunStatus) -> float | None:
 
 
 def given_up_on(record: RunRecord) -> range:
-    """The workers for whose silence the run has ended. No command should wait for them again."""
+    """Return the workers for whose silence the run has ended. Nothing waits for them again."""
     verdict = record.status.failure.verdict if record.status.failure else None
     if record.ended and record.ended_unheard == record.epoch:
         return range(record.slice.hosts)
@@ -134,7 +131,7 @@ def given_up_on(record: RunRecord) -> range:
 
 
 def leader_is_away(record: RunRecord, answers: Answers) -> bool:
-    """Neither we nor the other workers can reach it."""
+    """Whether neither we nor the other workers can reach worker 0."""
     ours = on_the_run(record, answers)
     lost = isinstance(answers.get(0), HostError)
     return lost and bool(ours) and all(answer.link_trouble for answer in ours)

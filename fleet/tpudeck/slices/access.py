@@ -1,17 +1,19 @@
-"""Get this machine's SSH key accepted by a slice. Only actions do this, never a look."""
+"""Give a slice this machine's SSH key and its store's labels. A look never does this."""
 
 import asyncio
+import secrets
 import time
 
+from tpudeck.agents import orders
 from tpudeck.cloud.additions import fitted, has_key
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.session import status_of
+from tpudeck.concurrency import Backoff
 from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.hosts import logins
-from tpudeck.hosts.logins import Login
 from tpudeck.inventory.inventory import Inventory
 from tpudeck.model.progress import Say
-from tpudeck.model.slices import Fitting, Slice
+from tpudeck.model.slices import BUCKET_KEY, ORDERS_KEY, OWNER_LABEL, STORE_LABEL, Fitting, Slice
 from tpudeck.services import Services
 
 SSH_PATIENCE = 90.0  # a new slice is READY before sshd is, and a new key takes time to spread
@@ -20,7 +22,7 @@ _YOUNG = 900.0  # seconds from its creation, most of which pass before it is REA
 
 
 async def is_admitted(services: Services, slice: Slice) -> bool:
-    """By what is known here, without asking the cloud."""
+    """Whether the slice has our key, by what is known here and without asking the cloud."""
     if not services.settings.ssh_key.exists():
         return False
     login = logins.remembered(services.settings, slice.ref.project, slice.metadata)
@@ -29,10 +31,10 @@ async def is_admitted(services: Services, slice: Slice) -> bool:
 
 
 async def admit(services: Services, slice: Slice, say: Say) -> bool:
-    """Returns whether the key was new to it."""
+    """Add our key unless the slice has it. Return whether it was new."""
     if new := not await is_admitted(services, slice):
-        await _admit(services, slice, say)
-    await _doubt_if_refused(services, slice, say)
+        await _add_key(services, slice, say)
+    await _recheck_if_refused(services, slice, say)
     return new
 
 
@@ -47,45 +49,61 @@ async def patience(services: Services, slice: Slice, worker: int, say: Say) -> f
     return 0
 
 
-async def login(services: Services, project: str, slice: Slice | None, say: Say) -> Login:
-    """Who is to own the agent on the slice, or on a new one. OS Login is given the key."""
-    if slice and await is_admitted(services, slice):
-        await _doubt_if_refused(services, slice, say)
-        return logins.remembered(services.settings, project, slice.metadata)
+async def additions_for(
+    services: Services, project: str, bucket: str | None, slice: Slice | None, say: Say
+) -> Fitting:
+    """Return the key, labels and script that make a slice, or a new one, this run store's."""
+    settings, metadata = services.settings, slice.metadata if slice else {}
+    admitted = slice and await is_admitted(services, slice)
     key = (await services.workers()).public_key()
-    metadata = slice.metadata if slice else {}
-    session = services.providers.session
-    return (await logins.prepare(services.settings, session, project, metadata, key, say))[0]
+    if slice and admitted:
+        await _recheck_if_refused(services, slice, say)
+        login = logins.remembered(settings, project, metadata)
+    else:  # which gives OS Login the key
+        session = services.providers.session
+        login, _ = await logins.prepare(settings, session, project, metadata, key, say)
+    owner = (slice.owner if slice else None) or settings.owner
+    pointer = (metadata.get(ORDERS_KEY) or f"orders/{secrets.token_hex(8)}.json") if bucket else ""
+    script = orders.startup_script(login.user, bucket, pointer, login.os_login) if bucket else ""
+    return Fitting(
+        user="" if login.os_login else login.user,
+        key=key,
+        labels={OWNER_LABEL: owner, STORE_LABEL: orders.store_label(services.runs, bucket)},
+        metadata={BUCKET_KEY: bucket or "", ORDERS_KEY: pointer},
+        script=script,
+    )
 
 
-async def refit(services: Services, slice: Slice, fitting: Fitting, news: str, say: Say) -> Slice:
-    """Metadata has no lock, so an edit that met another, or was undone by one, is made again."""
-    provider = services.providers.of_hosts(slice.ref)
-    for edit in range(_EDITS):
+async def edit(services: Services, slice: Slice, additions: Fitting, say: Say) -> Slice:
+    """Add to a live slice. Metadata has no lock, so an edit that met another is made again."""
+    provider, backoff = services.providers.of_hosts(slice.ref), Backoff(0.5, 15, 2)
+    parts = {"SSH key": additions.user, "labels": additions.labels}
+    what, told = " and ".join(name for name, part in parts.items() if part), False
+    for _ in range(_EDITS):
         try:
-            if operation := await provider.refit(slice, fitting):
-                if news:
-                    say(news)
-                news = ""
+            if operation := await provider.refit(slice, additions):
+                if not told:
+                    say(f"Adding tpudeck's {what} to {slice.ref.name}.")
+                told = True
                 await poll(lambda: provider.finished(operation))
-            elif _fits(slice, fitting):
+            elif _has(slice, additions):
                 return slice
         except CloudError as error:
             if status_of(error) != 409:
                 raise
-            await asyncio.sleep(min(0.5 * 2**edit, 15))
-        if _fits(slice := await _seen_again(services.inventory, slice), fitting):
+            await backoff.wait()
+        if _has(slice := await _seen_again(services.inventory, slice), additions):
             return slice
     raise Conflict(f"Something else keeps changing {slice.ref.name}. Try again in a minute.")
 
 
-def _fits(slice: Slice, fitting: Fitting) -> bool:
-    wanted = fitted(slice.blueprint, fitting)
+def _has(slice: Slice, additions: Fitting) -> bool:
+    wanted = fitted(slice.blueprint, additions)
     return all(wanted[part] == slice.blueprint.get(part, {}) for part in ("labels", "metadata"))
 
 
-async def _admit(services: Services, slice: Slice, say: Say) -> bool:
-    """Returns whether anything changed."""
+async def _add_key(services: Services, slice: Slice, say: Say) -> bool:
+    """Add our key, by a fresh look at the slice. Return whether anything changed."""
     settings, project, workers = services.settings, slice.ref.project, await services.workers()
     before, key = logins.remembered(settings, project, slice.metadata), workers.public_key()
     slice = await _seen_again(services.inventory, slice)
@@ -93,21 +111,21 @@ async def _admit(services: Services, slice: Slice, say: Say) -> bool:
         settings, services.providers.session, project, slice.metadata, key, say
     )
     if not login.os_login and not has_key(slice.metadata, login.user, key):
-        news, new = f"Adding tpudeck's SSH key to {slice.ref.name}.", True
-        await refit(services, slice, Fitting(login.user, key), news, say)
+        await edit(services, slice, Fitting(login.user, key), say)
+        new = True
     if changed := new or login != before:
         workers.ssh.forget_refusals(slice)
     return changed
 
 
-async def _doubt_if_refused(services: Services, slice: Slice, say: Say) -> None:
-    """Someone may have removed the key, or switched OS Login. All workers share one inquiry."""
+async def _recheck_if_refused(services: Services, slice: Slice, say: Say) -> None:
+    """Add the key again, once for all workers, if one refuses it: someone may have removed it."""
     pool = (await services.workers()).ssh
     inquiry: asyncio.Task[bool] | None = None
 
     async def inquire() -> bool:
         try:
-            return await _admit(services, slice, say)
+            return await _add_key(services, slice, say)
         except Conflict as error:
             raise HostError(str(error)) from error
         finally:

@@ -1,4 +1,4 @@
-"""Create slices, fit them for a run store, and see each request through."""
+"""Create slices, claim them for a run store, and see each request through."""
 
 import asyncio
 import secrets
@@ -26,6 +26,7 @@ from tpudeck.errors import (
     QuotaExceeded,
     ZoneRefused,
 )
+from tpudeck.limits import budget
 from tpudeck.model import accelerators, wording
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.progress import Say, quiet
@@ -34,6 +35,7 @@ from tpudeck.model.slices import QUEUE, ZONES_KEY, Slice, SliceRef, SliceSpec
 from tpudeck.services import Services
 from tpudeck.slices import access, deferred, network
 from tpudeck.slices.deletion import down
+from tpudeck.store.runs import RunStore
 
 _SEND_TRIES = 3
 _CHECK_SECONDS = 15.0
@@ -42,6 +44,7 @@ _YOUNG = 600.0  # seconds in the queue that may be given up without asking
 
 
 async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
+    """Create the slice in the first of its zones that has room, or find it if it exists."""
     spec.check()
     spec = replace(spec, accelerator=(accelerator := spec.wanted.name))
     hardware = accelerators.several(spec.slices, accelerator)
@@ -55,22 +58,16 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     if spec.data_disk and len(refs) > 1:
         raise InvalidInput("A data disk is in one zone. Give only that --zone.")
     spec = replace(spec, zones=tuple(ref.zone for ref in refs))
-    designs = await _designs(provider, refs, spec, say)
-    refs = list(designs)
+    blueprints = await _blueprints(provider, refs, spec, say)
+    refs = list(blueprints)
     bucket = parse_bucket(spec.bucket).url if spec.bucket else settings.bucket
     if bucket:
         await orders.check_bucket(services.runs, bucket)
-    login = await access.login(services, project, None, say)
-    fitting = await orders.fitting(services, bucket, login=login)
+    additions = await access.additions_for(services, project, bucket, None, say)
     listed = ",".join(ref.zone for ref in refs) if len(refs) > 1 else ""
-    fitting = replace(fitting, metadata={**fitting.metadata, ZONES_KEY: listed})
-    records = await services.runs.latest()
+    additions = replace(additions, metadata={**additions.metadata, ZONES_KEY: listed})
     for ref in refs:
-        if ref in records and records[ref].recovery:
-            raise Conflict(
-                f"{spec.name} is being recreated for its run: `tpudeck status {spec.name}` says how"
-                f" that is going. To give the run up, `tpudeck down {spec.name}`."
-            )
+        await _require_no_recovery(services.runs, ref)
         if (existing := await services.inventory.get(ref)) and existing.remnant:
             await down(services, existing, None, quiet)
         elif existing:
@@ -80,26 +77,26 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
             return await _until_ready(services, ref, None, spec.queued)
     hosts = spec.wanted.hosts * spec.slices
     setbacks: dict[str, CloudError] = {}
-    for ref, blueprint in designs.items():
+    for ref, blueprint in blueprints.items():
         verb, lineage = "Queueing" if QUEUE in blueprint else "Creating", secrets.token_hex(8)
         try:
             await _check_network(services.providers.session, ref, blueprint, hosts, say)
             say(f"{verb} {spec.name}, {wording.a(spec.pricing)} {hardware}, in {ref.zone}.")
-            made = await _create(services, ref, fitted(blueprint, fitting), lineage, say)
+            made = await _create(services, ref, fitted(blueprint, additions), lineage, say)
             if spec.queued or made.state == "ready":
                 return made
             say(f"Waiting for capacity. Ctrl-C leaves it in line, until `tpudeck down {ref.name}`.")
-            async with _undone(services, ref, made.lineage, say, CloudError):
+            async with _withdrawn_on(services, ref, made.lineage, say, CloudError):
                 return await _until_ready(services, ref, None, queued=False)
         except (NoCapacity, QuotaExceeded, ZoneRefused) as error:
             setbacks[ref.zone] = error
             if ref != refs[-1] or _outcome(setbacks) is not error:
                 say(str(error))
-            await _clear_away(services, ref, lineage, say)
+            await _delete_if_dead(services, ref, lineage, say)
         except CloudError:  # perhaps only because another `up` was a moment ahead
             existing = await services.inventory.get(ref)
             if existing and existing.queued_resource:
-                await _clear_away(services, ref, lineage, say)
+                await _delete_if_dead(services, ref, lineage, say)
             if existing is None or existing.state not in _COMING:
                 raise
             _require_same(existing, hardware, spec)
@@ -119,6 +116,15 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     )
 
 
+async def _require_no_recovery(store: RunStore, ref: SliceRef) -> None:
+    """Refuse a name that a run is between two slices of, since taking it would end that run."""
+    if (record := (await store.latest()).get(ref)) and record.recovery:
+        raise Conflict(
+            f"{ref.name} is being recreated for its run: `tpudeck status {ref.name}` says how"
+            f" that is going. To give the run up, `tpudeck down {ref.name}`."
+        )
+
+
 class _WaitRanOut(NoCapacity):
     """A request was still in line at the end of its zone's share of --max-wait."""
 
@@ -130,23 +136,23 @@ def _outcome(setbacks: dict[str, CloudError]) -> CloudError | None:
     return None if isinstance(last[-1], NoCapacity) else last[-1]
 
 
-async def _designs(
+async def _blueprints(
     provider: HostProvider, refs: list[SliceRef], spec: SliceSpec, say: Say
 ) -> dict[SliceRef, dict[str, Any]]:
     """Return a blueprint for each zone that the project may look into."""
-    designs = {}
+    blueprints = {}
     for ref in refs:
         try:
-            designs[ref] = await provider.design(ref, spec)
+            blueprints[ref] = await provider.design(ref, spec)
         except ZoneRefused as error:
-            if not designs and ref == refs[-1]:
+            if not blueprints and ref == refs[-1]:
                 raise
             say(str(error))
-    return designs
+    return blueprints
 
 
-async def _clear_away(services: Services, ref: SliceRef, lineage: str, say: Say) -> None:
-    """What a try left dead holds quota, and would share its name with the next zone's slice."""
+async def _delete_if_dead(services: Services, ref: SliceRef, lineage: str, say: Say) -> None:
+    """Delete what a try left dead. It holds quota, and has the next zone's slice's name."""
     try:
         if (left := await services.inventory.get(ref)) and left.dead and left.lineage == lineage:
             await down(services, left, None, say)
@@ -157,7 +163,7 @@ async def _clear_away(services: Services, ref: SliceRef, lineage: str, say: Say)
 async def _check_network(
     session: Session, ref: SliceRef, blueprint: dict[str, Any], hosts: int, say: Say
 ) -> None:
-    """Google would say so only after the wait in the queue. A check without an answer passes."""
+    """Check addresses or the way out now, as Google would only after the wait in the queue."""
     config, where = network_config(blueprint), (session, ref.project, ref.region)
     external = config.get("enableExternalIps")
     try:
@@ -190,21 +196,19 @@ def _require_same(existing: Slice, hardware: str, spec: SliceSpec) -> None:
         )
 
 
-async def fit(
+async def claim(
     services: Services, slice: Slice, bucket: str | None, agreed: bool, say: Say
 ) -> Slice:
     """Give the slice our key, and the labels and script of this run store."""
     deferred.require_not_pending(services.settings, slice)
-    login = await access.login(services, slice.ref.project, slice, say)
-    fitting, name = await orders.fitting(services, bucket, slice, login), slice.ref.name
+    additions = await access.additions_for(services, slice.ref.project, bucket, slice, say)
     if slice.state == "ready":
-        news = f"Adding tpudeck's {'SSH key and ' * bool(fitting.user)}labels to {name}."
-        return await access.refit(services, slice, fitting, news, say)
+        return await access.edit(services, slice, additions, say)
     # An earlier version's script is not worth a place in line. The key shows whose script it is.
-    enough = replace(fitting, script=None) if fitting.user else fitting
+    enough = replace(additions, script=None) if additions.user else additions
     if fitted(slice.blueprint, enough) == slice.blueprint:
         return slice
-    blueprint = fitted(slice.blueprint, fitting)
+    name, blueprint = slice.ref.name, fitted(slice.blueprint, additions)
     # A queued request cannot be edited, only made again.
     if slice.state != "queued":
         raise Conflict(
@@ -226,9 +230,9 @@ async def recreate(
     say: Say,
     once_deleted: Callable[[], Awaitable[None]] | None = None,
 ) -> Slice:
-    """For a slice with no run to start again. The keeper recreates the others."""
+    """Delete a slice and create it again. The keeper does that for those with a run to restart."""
     name, lineage = slice.ref.name, slice.lineage or secrets.token_hex(8)
-    size = f"-a {slice.accelerator}" + f" --slices {slice.count}" * (slice.count > 1)
+    size = f"-a {slice.accelerator}" + (f" --slices {slice.count}" if slice.count > 1 else "")
     again = f"`tpudeck up {name} {size} --zone {slice.ref.zone} --{slice.pricing}`"
     try:
         await down(services, slice, record, say)
@@ -249,23 +253,24 @@ async def recreate(
 async def create_again(services: Services, record: RunRecord, say: Say) -> Slice:
     """Make a slice like the deleted one of this run, for this machine, and wait until it is ready.
 
-    It gets orders of its own, or its hosts would start whatever ran last on the old one.
+    It gets a pointer of its own, or its hosts would start whatever ran last on the old one.
     """
     old, lineage = record.slice, secrets.token_hex(8)
     old.require("recreate")
     if not services.runs.is_own(record.bucket):  # anyone could have written its startup script
         raise Conflict(f"{record.name} is in a bucket that you have not named. Use `tpudeck up`.")
-    login = await access.login(services, old.ref.project, None, say)
-    blueprint = fitted(old.blueprint, await orders.fitting(services, record.bucket, login=login))
+    budget.require_some_left(record)
+    await _require_no_recovery(services.runs, old.ref)
+    additions = await access.additions_for(services, old.ref.project, record.bucket, None, say)
     say(f"Creating {old.ref.name}, {wording.a(old.pricing)} {old.hardware}, in {old.ref.zone}.")
-    await _create(services, old.ref, blueprint, lineage, say)
+    await _create(services, old.ref, fitted(old.blueprint, additions), lineage, say)
     return await _until_ready(services, old.ref, None, queued=False)
 
 
 async def _create(
     services: Services, ref: SliceRef, blueprint: dict[str, Any], lineage: str, say: Say
 ) -> Slice:
-    async with _undone(services, ref, lineage, say, CloudError, asyncio.CancelledError):
+    async with _withdrawn_on(services, ref, lineage, say, CloudError, asyncio.CancelledError):
         operation = await _send(services, ref, blueprint, lineage)
         made = await _until_ready(services, ref, operation, queued=QUEUE in blueprint)
     verb = "Queued" if made.queued_resource else "Created"
@@ -290,33 +295,37 @@ async def _send(
 
 
 @asynccontextmanager
-async def _undone(
+async def _withdrawn_on(
     services: Services, ref: SliceRef, lineage: str | None, say: Say, *on: type[BaseException]
 ) -> AsyncIterator[None]:
-    """A half-made slice with parts is removed. Left alone, its hosts could come hours later."""
+    """On these errors, delete a half-made slice with parts: its hosts could come hours later."""
     try:
         yield
     except on:
-        provider = services.providers.of_hosts(ref)
-        if provider.assembles:  # nobody else's Ctrl-C waits for the cloud
-            try:
-                seen = await services.inventory.get(ref)
-                if seen and seen.has_parts and seen.lineage == lineage and seen.state != "ready":
-                    say(
-                        f"Removing what there is of {ref.name}. Ctrl-C leaves it to `tpudeck down`."
-                    )
-                    if operation := await provider.delete(seen):
-                        await poll(lambda: provider.finished(operation))
-                    await services.inventory.get(ref)
-            except CloudError as error:
-                say(f"{error} `tpudeck down {ref.name}` removes anything that is left.")
+        if not services.providers.of_hosts(ref).assembles:
+            raise  # nobody else's Ctrl-C waits for the cloud
+        try:
+            seen = await services.inventory.get(ref)
+            if seen and seen.has_parts and seen.lineage == lineage and seen.state != "ready":
+                say(f"Removing what there is of {ref.name}. Ctrl-C leaves it to `tpudeck down`.")
+                await withdraw(services, seen)
+        except CloudError as error:
+            say(f"{error} `tpudeck down {ref.name}` removes anything that is left.")
         raise
+
+
+async def withdraw(services: Services, slice: Slice) -> None:
+    """Delete a slice that never became ready, and wait until that is done."""
+    provider = services.providers.of(slice.ref)
+    if operation := await provider.delete(slice):
+        await poll(lambda: provider.finished(operation))
+    await services.inventory.get(slice.ref)  # for the ledger
 
 
 async def _until_ready(
     services: Services, ref: SliceRef, operation: str | None, queued: bool
 ) -> Slice:
-    """An operation can stay unfinished after its slice is usable, so both are watched."""
+    """Wait for the slice. An operation can stay unfinished after it is usable, so watch both."""
 
     async def ready() -> Slice | None:
         provider = services.providers.of(ref)
@@ -324,15 +333,17 @@ async def _until_ready(
         seen = await services.inventory.get(ref)
         if seen and seen.state == "ready" and seen.endpoints:
             return seen
-        if seen and queued and not pending and seen.state in _COMING:
+        if pending:
+            return None
+        if seen and queued and seen.state in _COMING:
             return seen
-        if not pending and seen and seen.ending == "expired":
+        if seen and seen.ending == "expired":
             raise _WaitRanOut(f"No capacity came in {ref.zone} before the wait ran out.")
-        if not pending and seen and seen.dead and seen.state == "preempted":
+        if seen and seen.dead and seen.state == "preempted":
             if seen.in_transition:  # Google says why, and allows a delete, only afterwards
                 return None
             raise _why_it_never_came(seen)
-        if not pending and (seen is None or seen.state not in (*_COMING, "unknown")):
+        if seen is None or seen.state not in (*_COMING, "unknown"):
             raise CloudError(
                 f"{ref.name} was {seen.state if seen else 'gone'} before it became ready."
                 f" {seen.note if seen else ''} `tpudeck list` shows what is left of it."

@@ -1,8 +1,6 @@
 """Deletions that Google refuses for now. Each is stored, and retried until its slice has gone."""
 
-import asyncio
 import hashlib
-import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,10 +21,6 @@ from tpudeck.store.files import write_private
 from tpudeck.store.runs import RunStore
 from tpudeck_agent.protocol.layout import ROOT
 
-log = logging.getLogger(__name__)
-
-_KEEPER_EVERY = 5.0
-
 
 class Deferred(msgspec.Struct, frozen=True):
     ref: SliceRef
@@ -35,9 +29,9 @@ class Deferred(msgspec.Struct, frozen=True):
 
 async def defer(services: Services, slice: Slice, say: Say) -> None:
     """Leave the deletion with a keeper and with the slice's hosts, and say who will see to it."""
-    wish = Deferred(slice.ref, slice.incarnation)
+    request = Deferred(slice.ref, slice.incarnation)
     try:
-        write_private(_path(services.settings, wish), msgspec.json.encode(wish))
+        write_private(_path(services.settings, request), msgspec.json.encode(request))
         await KeeperProcess(services.settings).start(until_idle=True)
         told = "Ctrl-C leaves that to the keeper."
     except TpudeckError as error:
@@ -51,7 +45,7 @@ async def defer(services: Services, slice: Slice, say: Say) -> None:
 
 async def wait(services: Services, slice: Slice) -> None:
     """Return once the slice has gone, whoever deleted it."""
-    await poll(lambda: _is_gone(services, Deferred(slice.ref, slice.incarnation)))
+    await poll(lambda: try_deleting(services, Deferred(slice.ref, slice.incarnation)))
 
 
 def pending(settings: Settings) -> list[Deferred]:
@@ -70,44 +64,33 @@ def require_not_pending(settings: Settings, slice: Slice) -> None:
         )
 
 
-async def attend(services: Services) -> None:
-    """Retry every stored deletion, for as long as a keeper serves."""
-    while True:
-        for wish in pending(services.settings):
-            try:
-                await _is_gone(services, wish)
-            except TpudeckError as error:
-                log.error("%s: %s", wish.ref.name, error)
-        await asyncio.sleep(_KEEPER_EVERY)
-
-
-async def _is_gone(services: Services, wish: Deferred) -> bool:
-    """Ask for the deletion if Google might take it now. A later namesake is left alone."""
-    seen = await services.inventory.get(wish.ref)
-    if seen is None or seen.incarnation != wish.incarnation:
-        _path(services.settings, wish).unlink(missing_ok=True)
+async def try_deleting(services: Services, request: Deferred) -> bool:
+    """Ask for the deletion if Google might take it now. Return whether that slice has gone."""
+    seen = await services.inventory.get(request.ref)
+    if seen is None or seen.incarnation != request.incarnation:
+        _path(services.settings, request).unlink(missing_ok=True)
         return True
     if not seen.in_transition and (seen.state != "deleting" or seen.has_parts):
         with suppress(TooSoon, DiskFull):
-            await services.providers.of(wish.ref).delete(seen)
+            await services.providers.of(request.ref).delete(seen)
             text = "The slice was deleted on request"
-            await events.note_for_slice(services, wish.ref, "deleted", text)
+            await events.note_for_slice(services, request.ref, "deleted", text)
     return False
 
 
 async def _tell_its_hosts(store: RunStore, slice: Slice) -> bool:
-    """Replace the orders that its startup script waits for. Returns whether that was possible."""
+    """Have its startup script delete the slice. Return whether that was possible."""
     bucket, pointer = slice.metadata.get(BUCKET_KEY), slice.metadata.get(ORDERS_KEY, "")
     if slice.dead or not (slice.queued_resource and bucket and pointer.startswith("orders/")):
         return False
     if not store.is_own(bucket):
         return False
-    # No later request has this one's id, so a successor with the same orders comes to no harm.
+    # No later request has this one's id, so a successor with the same pointer comes to no harm.
     url = f"{endpoint('tpu')}/{queue.path(slice.ref, slice.queued_resource)}"
     start = "agent.pyz", "withdraw", ROOT
     try:
         await store.in_bucket(
-            bucket, lambda blobs: orders.point(blobs, pointer, bundle(), start, request=url)
+            bucket, lambda blobs: orders.write_pointer(blobs, pointer, bundle(), start, request=url)
         )
     except CloudError:
         return False
@@ -118,5 +101,7 @@ def _folder(settings: Settings) -> Path:
     return settings.home / "store" / "deletions"
 
 
-def _path(settings: Settings, wish: Deferred) -> Path:
-    return _folder(settings) / f"{hashlib.sha256(msgspec.json.encode(wish)).hexdigest()[:16]}.json"
+def _path(settings: Settings, request: Deferred) -> Path:
+    return (
+        _folder(settings) / f"{hashlib.sha256(msgspec.json.encode(request)).hexdigest()[:16]}.json"
+    )

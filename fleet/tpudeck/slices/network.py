@@ -17,7 +17,7 @@ def _leaf(link: str) -> str:
 
 
 async def outbound(session: Session, project: str, region: str, config: Json) -> Check:
-    """`config` is a node's networkConfig. A shared network lives in another project."""
+    """Check that a node with this `networkConfig` has a way out, on a shared network too."""
     network, subnet = config.get("network") or "default", config.get("subnetwork") or ""
     if shared := re.search(r"projects/([^/]+)", subnet or network):
         project = shared[1]
@@ -48,7 +48,7 @@ async def outbound(session: Session, project: str, region: str, config: Json) ->
 
 
 async def firewall(session: Session, settings: Settings, project: str) -> Check:
-    """With no slice to try, the default network's rules are the best guide."""
+    """Check the default network's rules for SSH, which are the best guide with no slice to try."""
     if settings.ssh_route in ("internal", "bastion") or (
         settings.ssh_route == "auto" and settings.ssh_bastion
     ):

@@ -26,7 +26,7 @@ async def switch(services: Services, slice: Slice, on: bool, say: Say) -> None:
 
 
 async def _call_off_ended_run(services: Services, slice: Slice, say: Say) -> None:
-    """Its agent was off when the run ended, and would start it again."""
+    """Tell its agent that the run has ended. It was off then, and would start the run again."""
     record = await services.runs.on(slice)
     if record and record.ended and record.status.state != "succeeded":
         record = await services.runs.update(record.id, lambda r: requests.stay_ended(r, slice))
