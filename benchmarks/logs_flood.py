@@ -130,7 +130,7 @@ def _simulated(emulator, hosts, each, rate, keeper):
 async def _lost(fleet, hosts, each):
     """Count in the archive alone, so that nothing is fetched now to make up for a loss."""
     run, due = (await fleet.status("box", prices=False)).run, [0] * hosts
-    scrollback, _ = fleet.log_desk.browse(run.id, hosts, LogFilter())
+    scrollback, _ = fleet.run_logs.browse(run.id, hosts, LogFilter())
     async for entries in scrollback.everything():
         for entry in entries:
             if entry.stream == "stderr":

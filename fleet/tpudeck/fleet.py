@@ -74,7 +74,7 @@ class Fleet:
         self.spend = Spend(services, zone)
         self.hosts = Hosts(services, self._targets)
         self.files = Files(services, self._targets, self.hosts)
-        self.log_desk = Logs(services, self._targets)
+        self.run_logs = Logs(services, self._targets)
 
     @cached_property
     def project(self) -> "Project":
@@ -273,7 +273,7 @@ class Fleet:
     ) -> AsyncGenerator[list[LogLine]]:
         """Yield a run's output in batches. Following lasts until the run ends."""
         only = LogFilter(None if worker is None else frozenset([worker]))
-        async with aclosing(self.log_desk.entries(target, only, last, follow, say)) as batches:
+        async with aclosing(self.run_logs.entries(target, only, last, follow, say)) as batches:
             async for batch in batches:
                 yield as_lines(batch)
 
@@ -305,7 +305,7 @@ class Fleet:
 
     async def metrics(self, target: Target) -> list[Metric]:
         """Return the step, loss and throughput of every attempt of a run."""
-        return await self.log_desk.metrics(target)
+        return await self.run_logs.metrics(target)
 
     async def wait(self, target: Target, say: Say = quiet) -> RunView:
         """Return when the run has ended, through any number of recoveries."""

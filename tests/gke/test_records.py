@@ -153,7 +153,7 @@ async def test_new_steps_of_many_workloads_are_shown_but_few_are_written(home, s
     entries = [Entry(replace(slice, incarnation=str(number))) for number in range(200)]
     write, written = Folder.write, []
     monkeypatch.setattr(Folder, "write", lambda *given: written.append(1) or write(*given))
-    monkeypatch.setattr("tpudeck.workloads.looking._PATIENCE", 60)
+    monkeypatch.setattr("tpudeck.workloads.tracking._PATIENCE", 60)
 
     async def writes_at(step, entries):
         lines = [(step * NANO, f"step {step} | loss 2.5")]

@@ -49,7 +49,7 @@ class World:
 
     async def rows(self, stock, name=None):
         services = SimpleNamespace(runs=self, inventory=self)
-        joined = await lookup.in_step(services, "lab", stock, await self.current(), name)
+        joined = await lookup.join_consistently(services, "lab", stock, await self.current(), name)
         return [(entry.slice.ref, entry.record) for entry in joined.entries]
 
 

@@ -1,4 +1,4 @@
-"""Read a run's output: `Fleet.log_desk`."""
+"""Read a run's output: `Fleet.run_logs`."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing

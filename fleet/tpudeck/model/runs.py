@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from tpudeck.model.run_spec import RunSpec as RunSpec
+from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.workloads import WorkloadStatus
 from tpudeck_agent.diagnosis import Verdict

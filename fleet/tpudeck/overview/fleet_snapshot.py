@@ -27,7 +27,7 @@ async def take(services: Services, zone: str | None) -> Snapshot:
         raise outages[0]
     records, entries = await services.runs.current(), []
     for project in projects:
-        joined = await lookup.in_step(services, project, stocks[project], records)
+        joined = await lookup.join_consistently(services, project, stocks[project], records)
         stocks[project], records = joined.stock, joined.records
         entries += [entry for entry in joined.entries if zone in (None, entry.slice.ref.zone)]
     views = await backends.look_at_all(services, entries)

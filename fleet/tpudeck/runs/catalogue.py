@@ -8,8 +8,8 @@ from tpudeck.model.runs import Run, RunRecord, runs_of
 from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import look_once
 from tpudeck.services import Services
-from tpudeck.workloads import looking
 from tpudeck.workloads import records as workloads
+from tpudeck.workloads import tracking
 
 
 async def records(services: Services) -> list[RunRecord]:
@@ -60,7 +60,7 @@ async def update_workloads(services: Services, name: str | None) -> dict[str, Sl
     def is_wanted(slice: Slice) -> bool:
         return name in (None, workloads.run_id(slice)) or slice.ref.answers_to(name or "")
 
-    return {workloads.run_id(s): s for s in await looking.look_at_clusters(services, is_wanted)}
+    return {workloads.run_id(s): s for s in await tracking.look_at_clusters(services, is_wanted)}
 
 
 async def refreshed(services: Services, runs: list[Run]) -> list[Run]:

@@ -14,7 +14,7 @@ from tpudeck.logs.archive import Archive
 from tpudeck.logs.pacing import poll_interval
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
-from tpudeck.workloads import looking
+from tpudeck.workloads import tracking
 from tpudeck.workloads.pod_logs import Log, PodLogs, logs_of
 from tpudeck.workloads.records import workload_of
 
@@ -117,7 +117,7 @@ class FromPods(Copying):
         self._tasks.append(asyncio.create_task(work))
 
     async def _follow(self, services: Services) -> None:
-        async with aclosing(looking.follow(services, self._slice, self._stream_new)) as changes:
+        async with aclosing(tracking.follow(services, self._slice, self._stream_new)) as changes:
             async for seen in changes:
                 if isinstance(seen, CloudError):
                     self.troubles["cluster"] = seen

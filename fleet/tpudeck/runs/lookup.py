@@ -104,7 +104,7 @@ class Joined:
         return not failed and ref.zone not in self.stock.unreachable
 
 
-async def in_step(
+async def join_consistently(
     services: Services,
     project: str,
     stock: SliceListing,
@@ -156,7 +156,7 @@ async def find(
 ) -> Entry:
     """Find a slice by name. With `gone_too`, a deleted one is found by its last run's record."""
     stock = await services.inventory.take(project, name)  # workers can be reached without the API
-    joined = await in_step(services, project, stock, await services.runs.current(), name)
+    joined = await join_consistently(services, project, stock, await services.runs.current(), name)
     stock, records, entries = joined.stock, joined.records, joined.entries
     for problem in services.runs.new_problems():  # the run that is meant may be in it
         log.warning("%s", problem)

@@ -17,7 +17,7 @@ from tpudeck.run_state import status
 from tpudeck.runs.lookup import Entry
 from tpudeck.services import Services
 from tpudeck.workloads import views as workload_views
-from tpudeck.workloads.looking import Look
+from tpudeck.workloads.tracking import Look
 from tpudeck_agent.protocol.wire import Status
 
 Chips = dict[int, tuple[Chip, ...]]  # by worker

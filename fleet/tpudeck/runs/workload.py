@@ -23,7 +23,7 @@ from tpudeck.services import Services
 from tpudeck.slices import deletion
 from tpudeck.store.files import write_private
 from tpudeck.store.records import Change
-from tpudeck.workloads import failures, looking, records, views
+from tpudeck.workloads import failures, records, tracking, views
 from tpudeck.workloads.pod_logs import PodLogs, cluster_of, logs_of
 from tpudeck.workloads.records import run_id, workload_of
 from tpudeck_agent.protocol.wire import Event, Failure
@@ -54,16 +54,16 @@ class WorkloadRun:
     async def refresh(self) -> bool:
         """Ask its cluster how it stands, and return whether it still exists."""
         if self.entry.exists:
-            seen = await looking.find_again(self._services, self._slice)
+            seen = await tracking.find_again(self._services, self._slice)
             gone = records.as_deleted(await self._record()).slice
             self.entry = Entry(seen) if seen else Entry(gone, exists=False)
         return self.entry.exists
 
     async def look(self, thorough: bool, among: int = 1) -> SliceView:
         if self.entry.is_fresh:
-            seen = await looking.look(self._services, self._slice, thorough, among)
+            seen = await tracking.look(self._services, self._slice, thorough, among)
         else:
-            seen = await looking.recall(self._services, self._slice)
+            seen = await tracking.recall(self._services, self._slice)
         return slice_views.of_workload(self._services, self.entry, seen)
 
     async def explained(self) -> RunView:
@@ -81,7 +81,7 @@ class WorkloadRun:
             if self.id not in whole:
                 status = (await self._record()).workload
                 if status.step_worker is None and self.entry.exists:
-                    status = (await looking.look(self._services, self._slice)).record.workload
+                    status = (await tracking.look(self._services, self._slice)).record.workload
                 pods = PodLogs(self._services, self._slice)
                 await pods.note_lost_starts()
                 logs = [log for log in logs_of(self._slice) if log.pod.worker == status.step_worker]
@@ -178,7 +178,7 @@ class WorkloadRun:
         return aclosing(FromPods(self._services, self._slice))
 
     async def _record(self) -> RunRecord:
-        return (await looking.recall(self._services, self._slice)).record
+        return (await tracking.recall(self._services, self._slice)).record
 
     async def _save(self, change: Change) -> None:
         await records.save(self._services.runs, await self._record(), change)
@@ -200,14 +200,14 @@ class WorkloadRun:
         """Archive the end of each log, before its pod is deleted."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_KEEPING_SECONDS):
-                await looking.look(self._services, self._slice)
+                await tracking.look(self._services, self._slice)
                 pods = PodLogs(self._services, self._slice)
                 await pods.catch_up(logs_of(self._slice), _KEPT_LINES)
 
     async def _until(self, reached: Callable[[Workload], bool], say: Say) -> RunView:
         told, cannot_change = "", workload_of(self._slice).over and not self.entry.is_fresh
         if not cannot_change:
-            async with aclosing(looking.follow(self._services, self._slice)) as changes:
+            async with aclosing(tracking.follow(self._services, self._slice)) as changes:
                 async for seen in changes:
                     if isinstance(seen, Slice):
                         self.entry = Entry(seen)
@@ -220,7 +220,7 @@ class WorkloadRun:
     async def _diagnose(self) -> None:
         """Record the reason for its latest failure, from every pod's log."""
         services, workload = self._services, workload_of(self._slice)
-        record = (await looking.look(services, self._slice)).record
+        record = (await tracking.look(services, self._slice)).record
         failed, pods = failures.last_failed(workload, record), PodLogs(services, self._slice)
         # Pods that are still there may have said more since. Of those that are gone, the first
         # reading had the exit statuses.

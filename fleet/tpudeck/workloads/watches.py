@@ -10,8 +10,8 @@ from tpudeck.concurrency import cancel
 from tpudeck.model.slices import Slice
 from tpudeck.services import Services
 from tpudeck.workloads import records
-from tpudeck.workloads.looking import Look, look, recall
 from tpudeck.workloads.records import run_id, workload_of
+from tpudeck.workloads.tracking import Look, look, recall
 
 _EVERY = 5.0
 _LOGS_A_SECOND = 8  # for all live workloads together; twice as many for the one in focus

@@ -32,6 +32,6 @@ def kube(request, lab, tmp_path, monkeypatch):
     cluster = Kube(_started(module), tmp_path, os.environ["CLOUDSDK_CORE_PROJECT"])
     monkeypatch.setenv("KUBECONFIG", str(cluster.config))
     monkeypatch.setattr("tpudeck.cloud.gke.client.CONNECT_SECONDS", 30)  # for a loaded machine
-    monkeypatch.setattr("tpudeck.workloads.looking._PATIENCE", 30)
+    monkeypatch.setattr("tpudeck.workloads.tracking._PATIENCE", 30)
     yield cluster
     cluster.close()

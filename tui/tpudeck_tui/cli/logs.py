@@ -67,11 +67,11 @@ async def print_logs(
 ) -> None:
     asked, terminal = (target, only or LogFilter(), last, follow, say), sys.stdout.isatty()
     if not as_json and (terminal if fold is None else fold):
-        async with aclosing(fleet.log_desk.folded(*asked)) as batches:
+        async with aclosing(fleet.run_logs.folded(*asked)) as batches:
             async for rows in batches:
                 _write("".join(_line(row, odd, terminal) for row, odd in rows))
         return
-    async with aclosing(fleet.log_desk.entries(*asked)) as log:
+    async with aclosing(fleet.run_logs.entries(*asked)) as log:
         async for entries in log:
             if as_json:
                 _write(msgspec.json.Encoder().encode_lines(as_lines(entries)))

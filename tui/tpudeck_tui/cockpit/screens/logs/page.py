@@ -43,7 +43,7 @@ class LogsPage(SlicePage):
         if (run := self.view.run or run) and run.id != self._reading:
             self._reading, self._failure = run.id, ""
             workers = max(self.view.slice.hosts, len(self.view.workers))
-            self._log, self._feed = self.fleet.log_desk.browse(run.id, workers, self._opened_with)
+            self._log, self._feed = self.fleet.run_logs.browse(run.id, workers, self._opened_with)
             self._pane.scrollback = self._log
             self.workers.cancel_group(self, "finding")
             self._start("reading", partial(self._log.serve, self._draw))
