@@ -27,7 +27,7 @@ class Services:
         choose_temporary_folder()
         self.providers = Providers()
         self.database = Database(settings.home / "state.db")
-        self.runs = RunStore(settings.home / "store", settings.bucket)
+        self.runs = RunStore(settings.home / "store", settings.bucket, self.providers.session)
         self.prices = PriceBook(self.database)
         self.inventory = Inventory(self.providers, self.database, self.prices, self.runs)
         self.archive = Archive(self.database)

@@ -4,8 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tpudeck.cloud.machine_prices import machine_rate
-from tpudeck.cloud.skus import Sku, rates_from
+from tpudeck.cloud.skus import Sku, machine_rate, rates_from
 from tpudeck.model.gpus import MACHINES
 from tpudeck.spend import list_prices
 

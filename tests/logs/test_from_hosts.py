@@ -121,7 +121,7 @@ async def test_lines_in_a_bucket_are_merged_by_the_buckets_clock(hosts, tmp_path
         return {name: generation for name, (_, generation) in stored.items() if name >= start}
 
     bucket = SimpleNamespace(listing=listing, read=stored.get)
-    monkeypatch.setattr("tpudeck.store.runs._open_bucket", lambda _: bucket)
+    monkeypatch.setattr("tpudeck.store.runs.BucketBlobs", lambda *_: bucket)
     services = SimpleNamespace(archive=hosts.archive, runs=RunStore(tmp_path))
     record = replace(RECORD, id="run1", bucket="gs://lab")
     upload(0, 0, [(1, "a"), (5, "c")], at=10)

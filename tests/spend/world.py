@@ -42,7 +42,7 @@ class World:
         monkeypatch.setattr(time, "time", lambda: self.now)
         monkeypatch.setattr("tpudeck.clock._booted", None)  # another test's cloud may have set it
         monkeypatch.setattr("tpudeck.spend.catalogue.FRESH_SECONDS", 1e12)
-        monkeypatch.setattr("tpudeck.store.runs._open_bucket", lambda _: Bucket(folder / "bucket"))
+        monkeypatch.setattr("tpudeck.store.runs.BucketBlobs", lambda *_: Bucket(folder / "bucket"))
 
     def create(self, name="box", zone=REF.zone, project=REF.project, **fields):
         """By default a spot v6e-16, which has 16 chips."""

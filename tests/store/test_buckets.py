@@ -44,7 +44,7 @@ class Bucket:
 @pytest.fixture
 def bucket(monkeypatch):
     bucket = Bucket()
-    monkeypatch.setattr(runs, "_open_bucket", lambda url: bucket)
+    monkeypatch.setattr(runs, "BucketBlobs", lambda *_: bucket)
     monkeypatch.setattr(runs, "_BUCKET_FRESH", 1e-9)
     return bucket
 

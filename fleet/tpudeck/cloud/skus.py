@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from tpudeck.model.accelerators import Accelerator
+from tpudeck.model.gpus import Machine
 
 # USD an hour for one chip, core, GiB or GPU, by "product pricing region".
 Rates = dict[str, Decimal]
@@ -68,6 +69,17 @@ def tpu_rate(rates: Rates, accelerator: Accelerator, pricing: str, region: str) 
     chip = _chip(accelerator.generation.name, pod=accelerator.hosts > 1)
     rate = rates.get(f"{chip} {pricing} {region}")
     return None if rate is None else rate * accelerator.chips
+
+
+def machine_rate(rates: Rates, machine: Machine, pricing: str, region: str) -> Decimal | None:
+    """Return USD an hour for a GPU VM without disks, if each of its parts has a price."""
+    parts = {machine.gpu: machine.gpus}
+    if machine.family:
+        parts |= {f"{machine.family}-core": machine.cores, f"{machine.family}-ram": machine.gib}
+    try:
+        return sum((rates[f"{p} {pricing} {region}"] * n for p, n in parts.items()), Decimal(0))
+    except KeyError:
+        return None
 
 
 def _chip(generation: str, pod: bool) -> str:

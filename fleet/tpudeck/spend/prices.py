@@ -5,10 +5,10 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
-from tpudeck.cloud.machine_prices import MACHINES, machine_rate
-from tpudeck.cloud.skus import Rates, tpu_rate
+from tpudeck.cloud.skus import Rates, machine_rate, tpu_rate
 from tpudeck.errors import InvalidInput
 from tpudeck.model import accelerators
+from tpudeck.model.gpus import MACHINES
 from tpudeck.model.slices import Slice, region_of
 from tpudeck.spend import catalogue, days, list_prices, terms_file
 from tpudeck.spend.tariff import Tariff

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tpudeck.cloud.machine_prices import MACHINES
 from tpudeck.model import accelerators
+from tpudeck.model.gpus import MACHINES
 from tpudeck.model.slices import region_of
 
 NOTICE = timedelta(days=7)  # of a grant's end

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
-from tpudeck.cloud.machine_prices import MACHINES
 from tpudeck.config.toml_files import parse_toml, read_toml
 from tpudeck.errors import InvalidInput, did_you_mean
 from tpudeck.model import accelerators
+from tpudeck.model.gpus import MACHINES
 from tpudeck.model.slices import Pricing
 from tpudeck.spend.terms import Clause, Terms
 from tpudeck.store.files import write_private

@@ -9,7 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from tpudeck.concurrency import LOADING, in_thread
+from tpudeck.cloud.session import Session
+from tpudeck.cloud.storage import BucketBlobs
+from tpudeck.concurrency import in_thread
 from tpudeck.errors import CloudError, DiskFull, InvalidInput, NotFound
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.runs import RunRecord
@@ -26,8 +28,10 @@ _BUCKET_FRESH = 3.0
 
 
 class RunStore:
-    def __init__(self, folder: Path, bucket: str | None = None) -> None:
-        self._folder, self._configured = folder, bucket
+    def __init__(
+        self, folder: Path, bucket: str | None = None, session: Session | None = None
+    ) -> None:
+        self._folder, self._configured, self._session = folder, bucket, session
         self._local = RecordFolder(lambda: Folder(folder), fresh_for=0)
         # In a folder of their own, which `all` leaves out: a cluster keeps them, and no keeper may.
         self.workloads = RecordFolder(lambda: Folder(folder / "workloads"), fresh_for=0)
@@ -202,7 +206,8 @@ class RunStore:
     def _place(self, url: str | None) -> RecordFolder:
         if url is None:
             return self._local
-        return self._buckets.setdefault(url, RecordFolder(lambda: _open_bucket(url), _BUCKET_FRESH))
+        place = RecordFolder(lambda: BucketBlobs(parse_bucket(url), self._session), _BUCKET_FRESH)
+        return self._buckets.setdefault(url, place)
 
     def _all(self) -> list[RunRecord]:
         own, seen, gone = map(self._remembered, ("own", "seen", "gone"))
@@ -253,9 +258,3 @@ def latest_of_each(records: Sequence[RunRecord]) -> list[RunRecord]:
 def latest_on(slice: Slice, records: Sequence[RunRecord]) -> RunRecord | None:
     """Return the latest run of this very slice. `records` are oldest first."""
     return next((r for r in reversed(records) if r.ref == slice.ref and r.belongs_on(slice)), None)
-
-
-def _open_bucket(url: str) -> Blobs:
-    with LOADING:
-        from tpudeck.cloud.storage import BucketBlobs
-    return BucketBlobs(parse_bucket(url))
