@@ -57,7 +57,7 @@ def test_a_keeper_replaces_only_hosts_that_are_waiting_for_it(changes, serial, r
     failure = Failure(Verdict("hardware", 0, "A chip failed", (), "recreate", ""), 2, 5)
     status = RunStatus("restarting", 2, serial=serial, failure=failure)
     step = decide.next_step(replace(RECORD, status=status, **changes), decide.Present(SLICE), 0)
-    assert isinstance(step, decide.Delete if replaces else decide.Deliver)
+    assert isinstance(step, decide.Delete if replaces else decide.SendRun)
 
 
 @pytest.mark.parametrize("swapped", ["pair-0", "pair-1"])

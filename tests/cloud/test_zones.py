@@ -131,7 +131,7 @@ def test_a_queued_run_whose_request_fails_before_it_starts_tries_the_next_zone(r
     failing = replace(IN_TWO_ZONES, state="preempted", queued_resource="asked")
     waiting = replace(RECORD, slice=failing, recover=recover, status=RunStatus("waiting"))
     assert isinstance(decide.next_step(waiting, decide.Present(failing), 0), decide.Delete)
-    condemned = changes.condemning(waiting, failing, 0)
+    condemned = changes.recovering_from(waiting, failing, 0)
     assert decide.next_step(condemned, decide.Absent(), 1000) == decide.Move(FIRST)
 
 

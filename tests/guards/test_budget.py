@@ -9,7 +9,7 @@ from tests.guards.conftest import BUCKET
 from tests.support.lab import STEPPER
 from tests.support.waiting import eventually
 from tpudeck import AuthError, Conflict, Fleet, InvalidInput, RunSpec
-from tpudeck.agents import limit_terms
+from tpudeck.agents import assignment
 from tpudeck.limits import budget
 from tpudeck.spend.prices import PriceBook
 from tpudeck_agent.protocol.wire import Status
@@ -44,7 +44,7 @@ async def test_a_capped_run_saves_and_its_slice_and_request_go_with_no_keeper(bo
 
 
 async def test_a_follower_keeps_the_deadline_when_the_leader_is_gone(box, monkeypatch):
-    monkeypatch.setattr(limit_terms, "CAP_GRACE", 1.0)
+    monkeypatch.setattr(assignment, "CAP_GRACE", 1.0)
     await box.up(bucket=BUCKET)
     await box.launch(STEPPER, budget=10, bucket=BUCKET)
     await box.fleet.hosts.execute("box", "sudo systemctl stop tpudeck-agent", [0])

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from tpudeck import InvalidInput, RunSpec
-from tpudeck.limits.disks import on_the_boot_disk
+from tpudeck.limits.self_deletion import on_the_boot_disk
 from tpudeck_agent.gang.worker import REMIND_AFTER, SavedState, Worker
 from tpudeck_agent.gang.worker_decisions import JobState
 from tpudeck_agent.limits import logins, rules

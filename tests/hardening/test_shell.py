@@ -10,13 +10,13 @@ import sys
 import pytest
 
 from tpudeck import RunSpec
-from tpudeck.agents import orders
-from tpudeck.cloud.additions import fitted
+from tpudeck.agents import bootstrap
+from tpudeck.cloud.additions import with_additions
 from tpudeck.code import environment
 from tpudeck.hosts import agent_client, programs
 from tpudeck.keeper import vm
 from tpudeck.limits import budget
-from tpudeck.model.slices import Fitting
+from tpudeck.model.slices import Additions
 from tpudeck.workflows import debugging
 from tpudeck_agent.attach import follow
 from tpudeck_agent.protocol import wire
@@ -43,10 +43,14 @@ def test_startup_scripts(tmp_path):
     """A keeper's VM gets the one without OS Login, alone."""
     named = {}
     for os_login in (False, True):
-        ours = orders.startup_script("ada_example_org", "gs://lab/runs", "orders/1.json", os_login)
-        fitting = Fitting(user="", key="", labels={}, metadata={}, script=ours)
+        ours = bootstrap.startup_script(
+            "ada_example_org", "gs://lab/runs", "orders/1.json", os_login
+        )
+        additions = Additions(user="", key="", labels={}, metadata={}, script=ours)
         for kind, theirs in THEIRS.items():
-            blueprint = fitted(fitted({"metadata": {"startup-script": theirs}}, fitting), fitting)
+            blueprint = with_additions(
+                with_additions({"metadata": {"startup-script": theirs}}, additions), additions
+            )
             named[f"{kind}-{os_login}"] = blueprint["metadata"]["startup-script"]
     check(tmp_path, named)
 

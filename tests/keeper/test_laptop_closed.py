@@ -10,8 +10,8 @@ from tests.support.lab import STEPPER, ZONE
 from tests.support.screen import row_of, shows
 from tests.support.waiting import eventually, until
 from tpudeck import Fleet
-from tpudeck.cloud.additions import fitted
-from tpudeck.model.slices import Fitting
+from tpudeck.cloud.additions import with_additions
+from tpudeck.model.slices import Additions
 from tpudeck.store.runs import RunStore
 from tpudeck_tui.cockpit.app import Cockpit
 
@@ -187,10 +187,10 @@ def test_a_slices_own_startup_script_is_kept_beside_ours_and_ours_can_be_taken_o
     theirs = {
         "metadata": {"startup-script": "#! /bin/sh -e\nmount /data\n", "ssh-keys": "bob:k bob"}
     }
-    with_ours = fitted(theirs, Fitting("ada", "key", {}, {}, "join\n"))
-    assert fitted(with_ours, Fitting("ada", "key", {}, {}, "join\n")) == with_ours
+    with_ours = with_additions(theirs, Additions("ada", "key", {}, {}, "join\n"))
+    assert with_additions(with_ours, Additions("ada", "key", {}, {}, "join\n")) == with_ours
     assert "(\njoin\n) 2>&1 |" in with_ours["metadata"]["startup-script"]
-    assert fitted(with_ours, Fitting("ada", "key", {}, {}, ""))["metadata"] == {
+    assert with_additions(with_ours, Additions("ada", "key", {}, {}, ""))["metadata"] == {
         "startup-script": theirs["metadata"]["startup-script"],
         "ssh-keys": "bob:k bob\nada:key ada",
     }

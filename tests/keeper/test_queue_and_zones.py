@@ -6,7 +6,7 @@ from tests.emulator.user import User, finish
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually, until
 from tpudeck.concurrency import cancel
-from tpudeck.keeper import delivery
+from tpudeck.keeper import run_keeper
 
 EAST_A, EAST_B, EUROPE = "us-east5-a", "us-east5-b", "europe-west4-a"
 
@@ -114,7 +114,7 @@ def test_a_request_that_dies_after_its_run_has_ended_is_swept_up(lab):
 async def test_a_ready_slice_from_which_nobody_is_heard_raises_a_notice(
     lab, fleet, webhook, monkeypatch
 ):
-    monkeypatch.setattr(delivery, "SILENCE_PATIENCE", 0)
+    monkeypatch.setattr(run_keeper, "SILENCE_PATIENCE", 0)
     lab.emulator.fault("stockout", 300)
     lab.up("box", "v4-8", "--queued")
     lab("run", "box", STEPPER, "--notify", webhook.url)

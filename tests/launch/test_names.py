@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tpudeck import Conflict, Fleet, InvalidInput, NotFound, RunSpec
-from tpudeck.launch import names, start
+from tpudeck.launch import dispatch, names
 from tpudeck_tui.cli.run_options import with_flags
 
 NAME = "$TPUDECK_RUN"
@@ -99,7 +99,7 @@ async def test_of_two_launches_that_ask_for_one_name_at_once_one_is_refused(
             yield
 
     monkeypatch.setattr(names, "reserved", together)
-    monkeypatch.setattr(start, "ensure_keeper", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(dispatch, "ensure_keeper", lambda *_: asyncio.sleep(0))
     if bucket:
         monkeypatch.setenv("TPUDECK_HOME", str(tmp_path / "theirs"))
     await box.up("other")

@@ -14,10 +14,10 @@ from tpudeck.recovery.decide import (
     BackOff,
     Create,
     Delete,
-    Deliver,
-    Forget,
+    EndRecovery,
+    FinishCleanup,
     Present,
-    Release,
+    SendRun,
     Start,
     Unreachable,
     Wait,
@@ -40,7 +40,7 @@ OVER = replace(RECORD, status=RunStatus("succeeded"))
 @pytest.mark.parametrize(
     ("run", "seen", "step"),
     [
-        (RECORD, Present(SLICE), Deliver),
+        (RECORD, Present(SLICE), SendRun),
         (RECORD, Present(DEAD), Delete),
         (RECORD, Present(DEAD, busy=True), Wait),
         (RECORD, Unreachable(CloudUnavailable("503")), Wait),
@@ -72,18 +72,18 @@ OVER = replace(RECORD, status=RunStatus("succeeded"))
         (RECORD, Present(HALTED), Wait),
         (replace(RECORD, recover=False), Present(TAKEN), End),
         (replace(RECORD, stopped=True), Present(TAKEN), End),
-        (replace(OVER, needs_cleanup=True), Present(TAKEN), Forget),
+        (replace(OVER, needs_cleanup=True), Present(TAKEN), FinishCleanup),
         (REVIVING, Present(TAKEN), Start),
         (REVIVING, Present(TAKEN, start=False), Wait),
         (REVIVING, Present(TAKEN, start=NoCapacity("none")), BackOff),
         (REVIVING, Present(TAKEN, start=True), BackOff),
-        (REVIVING, Present(VM, start=True), Release),
-        (REVIVING, Present(HALTED), Release),
+        (REVIVING, Present(VM, start=True), EndRecovery),
+        (REVIVING, Present(HALTED), EndRecovery),
         (REVIVING, Present(replace(TAKEN, incarnation="2")), End),
         (REVIVING, Absent(), End),
         (replace(REVIVING, deleting=True), Present(TAKEN), End),
         (RECOVERING, Present(replace(TAKEN, incarnation="2")), Adopt),
-        (RECOVERING, Present(HALTED), Release),
+        (RECOVERING, Present(HALTED), EndRecovery),
         (RECORD, Present(REMNANT), End),
         (RECOVERING, Present(REMNANT), Delete),
         (replace(OVER, needs_cleanup=True), Present(GOING), Wait),
@@ -113,7 +113,7 @@ def test_requests_that_keep_failing_move_on_through_the_zones_and_are_given_up_i
     )
     failed = replace(DEAD, incarnation="2", note="no more capacity", blueprint=zones)
     assert type(next_step(run, Present(failed), 100)) is Delete
-    run = changes.condemning(run, failed, 100)
+    run = changes.recovering_from(run, failed, 100)
     assert next_step(run, Absent(), 100).zone == "us-east5-a"
     assert (
         "no more capacity" in next_step(run, Present(replace(failed, incarnation="3")), 1000).reason
@@ -133,7 +133,7 @@ def test_a_vm_that_finds_no_room_gives_up_its_disk_only_for_another_zone(zones, 
         assert next_step(run, Present(vm), 1000) == Start(vm)
     else:
         assert type(next_step(run, Present(vm, start=full), 1000)) is Delete
-        assert next_step(changes.condemning(run, vm, 0), Absent(), 1000).zone == "b"
+        assert next_step(changes.recovering_from(run, vm, 0), Absent(), 1000).zone == "b"
     assert run.recoveries == 1
 
 

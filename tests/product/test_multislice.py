@@ -15,7 +15,7 @@ from tpudeck.model import wording
 from tpudeck.model.slices import Endpoint
 from tpudeck.recovery import decide
 from tpudeck.recovery.keeper_process import KeeperProcess
-from tpudeck.recovery.world import RealWorld
+from tpudeck.recovery.loop import RealWorld
 from tpudeck.run_state import changes
 from tpudeck_agent.protocol.wire import Past
 from tpudeck_tui.messages import launch_summary

@@ -1,18 +1,25 @@
-"""A run, in the form that a worker's agent is given."""
+"""Put a run and its limits into the form that a worker's agent is given."""
 
 import dataclasses
 from collections.abc import Mapping
 
 from tpudeck import clock
-from tpudeck.agents.limit_terms import guard_for
+from tpudeck.cloud.compute import paths
 from tpudeck.cloud.endpoints import endpoint, storage_endpoint
 from tpudeck.code import environment
 from tpudeck.model import credentials
 from tpudeck.model.buckets import parse_bucket
-from tpudeck.model.run_spec import RESUME_FLAG
-from tpudeck.model.runs import RunRecord
-from tpudeck.model.slices import ORDERS_KEY
-from tpudeck_agent.protocol.wire import Assignment, AttachRequest, BucketAddress, Resume
+from tpudeck.model.run_spec import RESUME_FLAG, RunSpec
+from tpudeck.model.runs import Budget, RunRecord
+from tpudeck.model.slices import ORDERS_KEY, Slice
+from tpudeck_agent.protocol.wire import (
+    CAP_GRACE,
+    Assignment,
+    AttachRequest,
+    BucketAddress,
+    Resume,
+    SliceLimits,
+)
 
 
 def assignment(
@@ -54,7 +61,7 @@ def assignment(
         adoption=AttachRequest(record.attached_to[1], record.spec.log_files)
         if record.attached_to and record.watching
         else None,
-        guard=guard_for(record.slice, record.spec, record.budget, record.spent(clock.now())),
+        guard=limits_for(record.slice, record.spec, record.budget, record.spent(clock.now())),
         setup_key=record.setup_key,
         secrets={
             variable: f"{endpoint('secretmanager')}/projects/{record.ref.project}/secrets/{name}"
@@ -72,3 +79,25 @@ def assignment(
         replacement=record.chip_recovery == record.recoveries,
         first_serial=record.first_serial,
     ).placed(worker, record.slice.peers)
+
+
+def limits_for(
+    slice: Slice, spec: RunSpec, budget: Budget | None, spent: float | None = None
+) -> SliceLimits | None:
+    if not (budget or spec.has_limits):
+        return None
+    return SliceLimits(
+        project=slice.ref.project,
+        name=slice.ref.name,
+        tpu_api=endpoint("tpu").removesuffix("/v2"),
+        iam_api=endpoint("cloudresourcemanager").removesuffix("/v1"),
+        budget=budget.budget if budget else None,
+        spent=spent or 0.0,
+        rates=budget.rates if budget else {},
+        grace=CAP_GRACE,
+        teardown=spec.teardown,
+        idle=spec.idle_timeout,
+        collect=spec.collect,
+        slices=slice.count,
+        compute_api=endpoint("compute") if slice.ref.provider == paths.SOURCE else "",
+    )

@@ -34,10 +34,10 @@ def run_view(record: RunRecord, slice: Slice) -> RunView:
     status = record.status
     if record.keeper_error and status.state == "recovering":
         status = replace(status, reason=f"the keeper is held up. {record.keeper_error}")
-    worry = None if record.ended or record.recovery else status.worry
+    warning = None if record.ended or record.recovery else status.warning
     why = to_why(status.failure.verdict, status.failure.attempt) if status.failure else None
-    if worry:
-        why = to_why(worry, status.attempt, ongoing=True)
+    if warning:
+        why = to_why(warning, status.attempt, ongoing=True)
     return RunView(
         id=record.id,
         name=record.name,
@@ -53,7 +53,7 @@ def run_view(record: RunRecord, slice: Slice) -> RunView:
         throughput=status.throughput,
         unit=status.unit,
         saved=status.past.saved,
-        stalled=worry is not None and worry.kind == "hang",
+        stalled=warning is not None and warning.kind == "hang",
         nan=(why is not None and why.kind == "nan" and why.attempt == status.attempt)
         or not math.isfinite(status.loss or 0),
         why=why,

@@ -84,7 +84,7 @@ class RunWatch:
         self._direct: dict[int, Status | HostError] = {}
         self._relayed: status.Answers = {}
         self._leader_lags = True  # as of `record`
-        self.upsets = 0  # counts notices and lost workers: good moments to ask the cloud
+        self.trouble_count = 0  # counts notices and lost workers: good moments to ask the cloud
         self._heard = asyncio.Event()
         self._updated = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -221,7 +221,7 @@ class RunWatch:
             with contextlib.suppress(CloudError, DiskFull):  # the store reports both
                 relayed = await bucket_status.read(self._services.runs, self.record)
                 for worker, answer in relayed.items():
-                    self.upsets += _is_new_trouble(answer, self._relayed.get(worker))
+                    self.trouble_count += _is_new_trouble(answer, self._relayed.get(worker))
                 self._relayed = relayed
                 self._heard.set()
                 if self._copy_logs:
@@ -241,13 +241,20 @@ class RunWatch:
             await asyncio.sleep(pause)
 
     def _hear(self, worker: int, answer: Status | HostError) -> None:
-        self.upsets += _is_new_trouble(answer, self._direct.get(worker))
+        self.trouble_count += _is_new_trouble(answer, self._direct.get(worker))
         self._direct[worker] = answer
         self._heard.set()
 
 
 def _worth_storing(status: RunStatus) -> object:
-    return status.state, status.serial, status.disk, status.failure, status.worry, status.past.saved
+    return (
+        status.state,
+        status.serial,
+        status.disk,
+        status.failure,
+        status.warning,
+        status.past.saved,
+    )
 
 
 def _is_new_trouble(answer: Status | HostError, before: Status | HostError | None) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpudeck.errors import InvalidInput
-from tpudeck.model.slices import STORE_LABEL, Fitting, SliceSpec
+from tpudeck.model.slices import STORE_LABEL, Additions, SliceSpec
 from tpudeck_agent.protocol.wire import DISCOVERY_KEY
 
 _BEGIN, _END = "# tpudeck: begin\n", "# tpudeck: end\n"
@@ -16,8 +16,8 @@ _LOG = "/var/log/tpudeck-startup.log"
 _SHEBANG = "#!/bin/bash\n"
 
 
-class IfUnclaimed(Fitting, frozen=True):
-    """A fitting that adds only its key where a run store has labelled the slice meanwhile."""
+class IfUnclaimed(Additions, frozen=True):
+    """Additions that add only the key where a run store has labelled the slice meanwhile."""
 
 
 def network_config(blueprint: dict[str, Any]) -> dict[str, Any]:
@@ -44,22 +44,24 @@ def has_key(metadata: Mapping[str, str], user: str, key: str) -> bool:
     return any(line.startswith(f"{user}:{key}") for line in lines)
 
 
-def fitted(blueprint: dict[str, Any], fitting: Fitting) -> dict[str, Any]:
-    """Apply a fitting to a blueprint. One without a user adds no key: OS Login would ignore it."""
-    if isinstance(fitting, IfUnclaimed) and STORE_LABEL in blueprint.get("labels", {}):
-        fitting = Fitting(fitting.user, fitting.key)
-    metadata = {**blueprint.get("metadata", {}), **fitting.metadata}
-    ours = set(fitting.metadata)
-    if fitting.user and not has_key(metadata, fitting.user, fitting.key):
+def with_additions(blueprint: dict[str, Any], additions: Additions) -> dict[str, Any]:
+    """Add to a blueprint. Without a user no key is added, since OS Login would ignore it."""
+    if isinstance(additions, IfUnclaimed) and STORE_LABEL in blueprint.get("labels", {}):
+        additions = Additions(additions.user, additions.key)
+    metadata = {**blueprint.get("metadata", {}), **additions.metadata}
+    ours = set(additions.metadata)
+    if additions.user and not has_key(metadata, additions.user, additions.key):
         keys = metadata.get("ssh-keys", "").splitlines()
-        metadata["ssh-keys"] = "\n".join([*keys, f"{fitting.user}:{fitting.key} {fitting.user}"])
-    if fitting.script is not None:
+        metadata["ssh-keys"] = "\n".join(
+            [*keys, f"{additions.user}:{additions.key} {additions.user}"]
+        )
+    if additions.script is not None:
         existing = metadata.get("startup-script", "")
-        metadata["startup-script"] = _with_script(existing, fitting.script)
+        metadata["startup-script"] = _with_script(existing, additions.script)
         ours.add("startup-script")
     return {
         **blueprint,
-        "labels": {**blueprint.get("labels", {}), **fitting.labels},
+        "labels": {**blueprint.get("labels", {}), **additions.labels},
         "metadata": {key: value for key, value in metadata.items() if value or key not in ours},
     }
 

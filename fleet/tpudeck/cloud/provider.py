@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from tpudeck.model.checks import Check
 from tpudeck.model.hardware import Hardware
-from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
+from tpudeck.model.slices import Additions, Slice, SliceRef, SliceSpec
 
 REQUEST_SECONDS = 30.0  # after this, a change that was sent is taken to have landed or been lost
 
@@ -112,5 +112,5 @@ class HostProvider(Provider, Protocol):
     async def vm_name(self, slice: Slice, worker: int) -> str | None:
         """Return what IAP calls the worker, or None if that is not known yet."""
 
-    async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
+    async def add_to(self, slice: Slice, additions: Additions) -> str | None:
         """Add a key, labels or a script to a slice. Returns None if it needed no change."""

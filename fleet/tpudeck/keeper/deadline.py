@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tpudeck import clock
-from tpudeck.agents import bucket_status, events, orders
+from tpudeck.agents import bootstrap, bucket_status, events
 from tpudeck.agents.delivery import deliver
 from tpudeck.agents.watch import RunWatch
 from tpudeck.errors import CloudError, DiskFull, HostError
@@ -15,7 +15,7 @@ from tpudeck.hosts import probe
 from tpudeck.keeper import silence
 from tpudeck.keeper.silence import Finding, Silence
 from tpudeck.model.runs import RunRecord
-from tpudeck.recovery.decide import Deliver, Step, Wait
+from tpudeck.recovery.decide import SendRun, Step, Wait
 from tpudeck.run_state import budgets, changes
 from tpudeck.services import Services
 from tpudeck_agent.protocol.wire import Status
@@ -53,7 +53,7 @@ class Deadline:
         with suppress(CloudError, DiskFull):  # the store failed; a later tick tries again
             if silence.is_unsettled(record):
                 await self._after_unheard_ending(watch, record)
-            elif not isinstance(step, Deliver) or self._has_news(watch):
+            elif not isinstance(step, SendRun) or self._has_news(watch):
                 self._reset()
             elif self._lasted >= self._next_try and silence.is_due(record, self._lasted):
                 await self._examine_hosts(watch, record)
@@ -116,7 +116,7 @@ class Deadline:
             return await self._mark_settled(record)
         can_ssh = runs.can_ssh(record)
         if not self._restarted and (watch.answers or not can_ssh):
-            await orders.publish(runs, replace(record, stopped=True))
+            await bootstrap.publish(runs, replace(record, stopped=True))
             self._restarted = True
             if can_ssh and not watch.hears_an_agent:
                 await self._restart_agents(record)

@@ -6,7 +6,7 @@ import secrets
 import time
 from typing import Any
 
-from tpudeck.agents import orders
+from tpudeck.agents import bootstrap
 from tpudeck.cloud.compute.keeper_vm import MACHINE as MACHINE
 from tpudeck.cloud.compute.keeper_vm import KeeperVms
 from tpudeck.concurrency import Backoff
@@ -50,7 +50,7 @@ async def deploy(
     services: Services, bucket: str, zone: str | None, account: str | None, say: Say
 ) -> None:
     """Create the VM and wait for its heartbeat. Any old one goes: its state is in the bucket."""
-    await orders.check_bucket(services.runs, bucket)
+    await bootstrap.check_bucket(services.runs, bucket)
     instances = KeeperVms(services.settings.require_project(), services.providers.session)
     name = vm_name(bucket)
     existing = await _existing(instances, name)
@@ -69,14 +69,14 @@ async def deploy(
     }
     await services.runs.in_bucket(
         bucket,
-        lambda blobs: orders.write_pointer(blobs, pointer, keeper_bundle(), ["vm.py"], **wanted),
+        lambda blobs: bootstrap.write_pointer(blobs, pointer, keeper_bundle(), ["vm.py"], **wanted),
     )
     await spend.upload_settings(services, bucket)
     await remove(services, bucket, say)
     key = (await services.workers()).public_key()
-    store = orders.store_label(services.runs, bucket)
+    store = bootstrap.store_label(services.runs, bucket)
     labels = {OWNER_LABEL: services.settings.owner, STORE_LABEL: store}
-    script = orders.startup_script(_USER, bucket, pointer)
+    script = bootstrap.startup_script(_USER, bucket, pointer)
     metadata = {
         "ssh-keys": f"{_USER}:{key} {_USER}",  # this is what creates the account
         "enable-oslogin": "FALSE",  # or else it would not

@@ -1,6 +1,6 @@
 """The keeper's duties to slices that have no live run, so that their bills have an end."""
 
-from tpudeck.agents import events, orders
+from tpudeck.agents import bootstrap, events
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import STORE_LABEL, Slice
 from tpudeck.run_state import changes
@@ -16,7 +16,7 @@ def has_no_deadline(slice: Slice) -> bool:
 
 async def waiting_groups(services: Services) -> list[Slice]:
     """Return the groups that were queued for this store, and that no run is waiting for."""
-    stores = {orders.store_label(services.runs, b) for b in (None, *services.runs.own_buckets())}
+    stores = {bootstrap.store_label(services.runs, b) for b in (None, *services.runs.own_buckets())}
     return [
         slice
         for project in await services.database.query("SELECT DISTINCT project FROM slices")

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 from tpudeck.concurrency import cancel
 from tpudeck.config.settings import Settings
 from tpudeck.errors import TpudeckError
-from tpudeck.keeper import delivery, idle_slices
+from tpudeck.keeper import idle_slices, run_keeper
 from tpudeck.keeper.spend import SpendRecorder
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
@@ -96,7 +96,7 @@ async def _spend(_: Services) -> list[str]:
 
 
 _DUTIES: list[Duty[Any]] = [
-    Duty(0.5, delivery.runs_to_serve, delivery.serve_run, keeps_alive=True),
+    Duty(0.5, run_keeper.runs_to_serve, run_keeper.serve_run, keeps_alive=True),
     Duty(1, _own_buckets, heartbeat.beat),
     Duty(5, _deferred, deferred.try_deleting, keeps_alive=True),
     Duty(10, idle_slices.owed_a_budget, resizing.give_budget, keeps_alive=True),
@@ -164,5 +164,5 @@ async def _warm_up(services: Services) -> None:
     """Load SSH first, since a young run's logs are at stake; then what a recovery needs."""
     await services.workers()
     with contextlib.suppress(TpudeckError):
-        for record in await delivery.runs_to_serve(services):
+        for record in await run_keeper.runs_to_serve(services):
             await services.providers.of_hosts(record.ref).warm_up()

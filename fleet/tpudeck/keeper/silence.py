@@ -31,7 +31,7 @@ class Silence(Struct, frozen=True):
     restarted: bool = False  # the agents have been, in this silence
     quiet_for: float = 0.0  # since a trainer was last seen to write
     jobs: tuple[JobState, ...] = ()  # on the hosts that let us in
-    bulletin_age: float | None = None  # None if the bucket has none of these hosts', or is not read
+    status_age: float | None = None  # None if the bucket has none of these hosts', or is not read
     can_ssh: bool = True
 
 
@@ -49,7 +49,7 @@ def is_due(run: RunRecord, lasted: float) -> bool:
 
 
 def judge(run: RunRecord, silence: Silence) -> Finding:
-    jobs, age = set(silence.jobs), silence.bulletin_age
+    jobs, age = set(silence.jobs), silence.status_age
     may_fail = silence.lasted >= run.spec.join_timeout and not run.watching
     if may_fail and jobs == {"frozen"}:
         return "frozen"
@@ -76,7 +76,7 @@ def _are_dead(run: RunRecord, silence: Silence) -> bool:
     if run.slice.health == "unresponsive":
         return silence.lasted >= turn
     # Hosts that are well may only have lost the right to write there, so this is in doubt.
-    unwritten = min(silence.bulletin_age or 0, silence.lasted)
+    unwritten = min(silence.status_age or 0, silence.lasted)
     return unwritten >= CEILING_TIMEOUTS * spec.join_timeout
 
 

@@ -7,8 +7,6 @@ the cloudbilling endpoint.
 
 import asyncio
 import hashlib
-import logging
-import os
 import time
 from contextlib import suppress
 from sqlite3 import Connection
@@ -16,7 +14,7 @@ from sqlite3 import Connection
 import msgspec
 
 from tpudeck import clock
-from tpudeck.concurrency import in_thread
+from tpudeck.agents import events
 from tpudeck.errors import CloudError, TpudeckError
 from tpudeck.services import Services
 from tpudeck.spend import days, ledger, statement, team, terms_file
@@ -24,9 +22,6 @@ from tpudeck.spend.intervals import UNWATCHED, WATCHED_SOURCE
 from tpudeck.spend.period import PeriodReader
 from tpudeck.store.files import write_private
 
-log = logging.getLogger(__name__)
-
-_LOOK_EVERY = 30.0
 # A bucket bills for each write. A change goes out with the look that finds it.
 _PUBLISH_BUSY, _PUBLISH_IDLE = 300.0, 3600.0
 _SETTINGS = "spend/brief.json"
@@ -46,19 +41,6 @@ async def upload_settings(services: Services, bucket: str) -> None:
     terms = path.read_bytes() if path.exists() else b""
     data = msgspec.json.encode(_Settings(settings.require_projects(), terms, settings.notify))
     await services.runs.in_bucket(bucket, lambda blobs: blobs.write(_SETTINGS, data))
-
-
-async def keep_recording(services: Services) -> None:
-    """Record spend until cancelled. No failure ends it."""
-    recorder, said = SpendRecorder(services, bool(os.environ.get("TPUDECK_DEPLOYMENT"))), ""
-    while True:
-        try:
-            await recorder.make_round()
-            said = ""
-        except Exception as error:
-            if said != (said := str(error)):
-                log.warning("spend: %s", error, exc_info=not isinstance(error, TpudeckError))
-        await asyncio.sleep(_LOOK_EVERY)
 
 
 class SpendRecorder:
@@ -153,13 +135,7 @@ class SpendRecorder:
             with suppress(CloudError):
                 ours = self._runs.id.encode()
                 first = bool(await self._runs.in_bucket(bucket, lambda b: b.write(marker, ours, 0)))
-        if first and (why := await in_thread(lambda: _send(url, ", ".join(projects), text))):
+        event = {"kind": "daily_budget", "text": text, "time": time.time(), "verdict": None}
+        if first and (why := await events.post(url, ", ".join(projects), event)):
             raise TpudeckError(f"The webhook missed the daily budget's alert: {why}.")
         await self._database.write(lambda db: ledger.set_memo(db, "alerted", today.toordinal()))
-
-
-def _send(url: str, name: str, text: str) -> str | None:
-    from tpudeck_agent.tasks import notify  # its HTTP client would slow every command's start
-
-    event = {"kind": "daily_budget", "text": text, "time": time.time(), "verdict": None}
-    return notify.send(url, name, event)

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tpudeck.agents import orders
+from tpudeck.agents import bootstrap
 from tpudeck.code import environment, packing
 from tpudeck.errors import InvalidInput
 from tpudeck.launch import inputs, names, replacing
@@ -75,7 +75,7 @@ async def _bucket_for(services: Services, slice: Slice, spec: RunSpec) -> str | 
     named = named or (its if its and services.runs.was_named(its) else None)
     if not named or spec.only_watches:
         return None
-    await orders.check_bucket(services.runs, bucket := parse_bucket(named).url)
+    await bootstrap.check_bucket(services.runs, bucket := parse_bucket(named).url)
     await heartbeat.refuse_outdated_deployment(services.runs, bucket)
     return bucket
 

@@ -11,7 +11,7 @@ from tpudeck.agents.delivery import SliceLost, unless_lost
 from tpudeck.concurrency import uninterrupted
 from tpudeck.launch import names, replacing
 from tpudeck.launch.check import Plan
-from tpudeck.launch.hand_over import publish, tell_workers
+from tpudeck.launch.dispatch import publish, tell_workers
 from tpudeck.launch.prepare import Prepared
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord

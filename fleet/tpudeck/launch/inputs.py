@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tpudeck.agents import credentials, orders
+from tpudeck.agents import bootstrap, credentials
 from tpudeck.code import environment, git, packing
 from tpudeck.concurrency import in_thread
 from tpudeck.config.settings import Settings
@@ -151,7 +151,7 @@ async def pin(services: Services, record: RunRecord) -> RunRecord:
         scripts = {environment.setup_script(record.spec, e) for e in (pinned, record.environment)}
         stored = await services.runs.update(record.id, lambda r: changes.pinned(r, pinned))
         if len(scripts) > 1 and not stored.ended:
-            await orders.publish(services.runs, stored)
+            await bootstrap.publish(services.runs, stored)
         return replace(record, environment=pinned)
     return record
 

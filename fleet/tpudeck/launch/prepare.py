@@ -15,7 +15,7 @@ from tpudeck.errors import Conflict
 from tpudeck.launch import inputs, replacing, workdir
 from tpudeck.launch.check import Plan
 from tpudeck.launch.inputs import NO_CODE, Inputs
-from tpudeck.limits import budget, disks
+from tpudeck.limits import budget, self_deletion
 from tpudeck.model import gpus, wording
 from tpudeck.model.progress import Say
 from tpudeck.model.run_spec import RunSpec
@@ -54,7 +54,7 @@ async def prepare(services: Services, plan: Plan, held: AsyncExitStack, say: Say
         slice, found = await _equip(services, plan, held, brought.code, say)
     allowed = await budget.take_over(services, slice, spec, plan.previous, found, plan.budget, say)
     spec = replace(spec, budget=allowed.budget if allowed else None)
-    await disks.check(services, slice, spec, allowed, found, say)
+    await self_deletion.check(services, slice, spec, allowed, found, say)
     # Last of all under a live run, since new labels make another store's keeper let go of it.
     if not spec.only_watches and (plan.is_queued or replacing.any_live(found)):
         slice = await creation.claim(services, slice, plan.bucket, plan.may_replace, say)

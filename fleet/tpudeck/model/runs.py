@@ -30,7 +30,7 @@ class RunStatus(Struct, frozen=True):
     unit: str = ""
     past: Past = Past()
     failure: Failure | None = None
-    worry: Verdict | None = None
+    warning: Verdict | None = field(default=None, name="worry")
     total_steps: int | None = None
     trend: tuple[tuple[int, float], ...] = ()  # a few steps and losses, spread over the run
     pace: float | None = None  # steps a second

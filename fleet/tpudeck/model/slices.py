@@ -225,7 +225,7 @@ class SliceSpec(Struct, frozen=True):
             raise InvalidInput("A flex-start slice runs for 10 minutes to 7 days, such as 48h.")
 
 
-class Fitting(Struct, frozen=True):
+class Additions(Struct, frozen=True):
     """What tpudeck adds to a slice. An empty value, or script, removes ours."""
 
     user: str

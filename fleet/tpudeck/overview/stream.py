@@ -101,7 +101,7 @@ class SnapshotStream:
         self._plain = {view.slice.ref: view for view in views if not view.run}
         occasion = (
             [(record.id, record.slice.incarnation, record.recovery) for record in records],
-            [watch.upsets for watch in self._watches.agents.by_run.values()],
+            [watch.trouble_count for watch in self._watches.agents.by_run.values()],
         )
         if occasion != self._occasion:
             self._occasion = occasion

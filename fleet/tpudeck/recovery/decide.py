@@ -36,7 +36,7 @@ class Wait(Struct, frozen=True):
     blind: bool = False  # because the cloud gave no answer
 
 
-class Deliver(Struct, frozen=True):
+class SendRun(Struct, frozen=True):
     """Give the run to any worker that lacks it."""
 
 
@@ -55,7 +55,7 @@ class Start(Struct, frozen=True):
     slice: Slice
 
 
-class Release(Struct, frozen=True):
+class EndRecovery(Struct, frozen=True):
     """End the recovery: the VM that was being started is up, or a person has stopped it."""
 
 
@@ -71,12 +71,12 @@ class Adopt(Struct, frozen=True):
     successor: Slice
 
 
-class Forget(Struct, frozen=True):
+class FinishCleanup(Struct, frozen=True):
     """Note that nothing of an ended run is left to remove."""
 
 
 _Request = Delete | Create | Start  # sent to the cloud, under a lease
-Step = _Request | Wait | End | Deliver | Release | BackOff | Move | Adopt | Forget
+Step = _Request | Wait | End | SendRun | EndRecovery | BackOff | Move | Adopt | FinishCleanup
 
 _STARTS = 3  # that find no room, before a slice with other zones gives up its disk
 _DELETED = End("stopped", "its slice was deleted")
@@ -95,7 +95,7 @@ def next_step(run: RunRecord, seen: Sighting, now: float, in_flight: bool = Fals
     if isinstance(seen, Present) and waits_for_its_name(run, seen.slice):
         seen = Absent(seen.start, taken=True)
     step = _step(run, seen, now)
-    if in_flight and not isinstance(step, Wait | Deliver | Adopt):
+    if in_flight and not isinstance(step, Wait | SendRun | Adopt):
         return Wait("an earlier request may still be on its way")
     return step
 
@@ -133,7 +133,7 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
             case Present(slice, given_up=True) if rule := _rule_for_silent(run, slice):
                 return Delete(slice, rule)
             case _ if run.needs_cleanup:
-                return Forget()
+                return FinishCleanup()
         return Wait("the run has ended")
     if isinstance(seen, Present):
         if not ours:
@@ -150,7 +150,7 @@ def _step(run: RunRecord, seen: Absent | Present, now: float) -> Step:
         case "ready" if run.recoverable and run.awaits_new_hosts:
             return Delete(seen.slice, "a chip kept failing")
         case "ready":
-            return Deliver()
+            return SendRun()
         case "deleting":
             return _gone(run)
         case "queued" if run.stopped:
@@ -231,11 +231,11 @@ def _reviving(run: RunRecord, recovery: Recovery, seen: Absent | Present, now: f
     if slice.incarnation != recovery.old_incarnation:
         return _NAME_TAKEN
     if slice.state == "ready":
-        return Release()
+        return EndRecovery()
     if seen.start is False or slice.state not in ("preempted", "stopped"):
         return Wait("the VM is being started")
     if not slice.revivable:
-        return Release()
+        return EndRecovery()
     if not run.wanted:
         return _unwanted(run)
     no_room = isinstance(seen.start, NoCapacity) and recovery.failures + 1 >= _STARTS
@@ -270,7 +270,7 @@ def _recovering(run: RunRecord, recovery: Recovery, seen: Absent | Present, now:
         case Present(slice) if not is_old and (slice.state == "ready" or slice.revivable):
             return Adopt(slice)
         case Present(slice) if is_old and _is_spared(recovery, slice):
-            return Release()
+            return EndRecovery()
         case _ if now < recovery.not_before:
             return Wait("waiting before the next try")
         case Absent(taken=True):

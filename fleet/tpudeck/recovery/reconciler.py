@@ -133,7 +133,7 @@ class Reconciler:
                 await self._create(record, recovery.lineage)
             case decide.Start(slice):
                 await self._start(record, slice)
-            case decide.Release():
+            case decide.EndRecovery():
                 record = await self._commit(record, changes.recovery_ended)
                 if record.slice.state == "ready":
                     await self._note(record, "resumed", "The VM is up again, with its disk")
@@ -147,7 +147,7 @@ class Reconciler:
                 record = await self._commit(record, lambda r: changes.adopting(r, successor, past))
                 text = f"The new slice is ready in {record.ref.zone}"
                 await self._note(record, "recreated", text)
-            case decide.Forget():
+            case decide.FinishCleanup():
                 await self._commit(record, changes.cleaned_up)
 
     async def _create(self, before: RunRecord, lineage: str) -> None:
@@ -159,7 +159,9 @@ class Reconciler:
 
     async def _delete(self, before: RunRecord, slice: Slice, rule: str) -> None:
         world, now = self._world, self._world.wall_time()
-        record, deadline = await self._lease(before, lambda r: changes.condemning(r, slice, now))
+        record, deadline = await self._lease(
+            before, lambda r: changes.recovering_from(r, slice, now)
+        )
         if record.recoveries_without_progress == CHURN > before.recoveries_without_progress:
             await world.note(record, "churn", _CHURNING, "progress")
         # A delete goes by name alone, so look once more at what has the name.

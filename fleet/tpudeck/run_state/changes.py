@@ -69,7 +69,7 @@ def new_recovery(slice: Slice, requested: bool = False) -> Recovery:
     return Recovery(slice.incarnation, slice.lineage or secrets.token_hex(8), requested)
 
 
-def condemning(record: RunRecord, slice: Slice, now: float) -> RunRecord:
+def recovering_from(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     """Begin or continue the recovery for which this slice is about to be deleted."""
     recovery, expired = record.recovery, slice.ending == "expired"
     if recovery and recovery.reviving and not record.ended:
@@ -111,7 +111,7 @@ def reviving(record: RunRecord, slice: Slice, now: float) -> RunRecord:
     """Begin to start a preempted VM again. That counts, and is slowed, as a recovery does."""
     if record.recovery:
         return record
-    record = condemning(record, slice, now)
+    record = recovering_from(record, slice, now)
     assert record.recovery
     return replace(record, recovery=replace(record.recovery, reviving=True))
 
@@ -156,7 +156,7 @@ def moving(record: RunRecord, zone: str) -> RunRecord:
 
 
 def adopting(record: RunRecord, successor: Slice, past: Past) -> RunRecord:
-    status = replace(record.status, serial=0, disk="", step=past.step, past=past, worry=None)
+    status = replace(record.status, serial=0, disk="", step=past.step, past=past, warning=None)
     return replace(
         record,
         slice=successor,
@@ -185,7 +185,7 @@ def collected(record: RunRecord, epoch: int) -> RunRecord:
 
 def ended_unheard(record: RunRecord, how: End, verdict: Verdict | None = None) -> RunRecord:
     """End a run on which no agent answers."""
-    status = replace(record.status, state=how.state, reason=how.reason, worry=None)
+    status = replace(record.status, state=how.state, reason=how.reason, warning=None)
     if verdict:
         status = replace(status, failure=Failure(verdict, status.attempt, status.serial))
     return replace(record, ended_unheard=record.epoch, status=status)

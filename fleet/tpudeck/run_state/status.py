@@ -44,7 +44,7 @@ def with_state(record: RunRecord, state: RunState, reason: str) -> RunRecord:
 
 
 def with_warning(record: RunRecord, warning: Verdict) -> RunRecord:
-    return replace(record, status=replace(record.status, worry=warning))
+    return replace(record, status=replace(record.status, warning=warning))
 
 
 def having_spent(record: RunRecord, spent: float, now: float) -> RunRecord:
@@ -91,9 +91,9 @@ def observed(record: RunRecord, incarnation: str, answers: Answers, now: float) 
     if record.recovery or outdated or overruled or order.epoch < record.epoch:
         return replace(record, status=status)
     if outlook:
-        status = replace(status, failure=outlook.failure or status.failure, worry=outlook.worry)
+        status = replace(status, failure=outlook.failure or status.failure, warning=outlook.worry)
     elif leader_is_away(record, answers):
-        status = replace(status, worry=warnings.missing([0]))
+        status = replace(status, warning=warnings.missing([0]))
     if not record.ended:
         state: RunState = "restarting" if order.phase == "draining" else order.phase
         status = replace(status, state=state, reason=order.reason)
@@ -139,4 +139,4 @@ def leader_is_away(record: RunRecord, answers: Answers) -> bool:
 
 def preempted(record: RunRecord) -> RunRecord:
     failure = Failure(PREEMPTED, record.status.attempt, record.status.serial)
-    return replace(record, status=replace(record.status, failure=failure, worry=None))
+    return replace(record, status=replace(record.status, failure=failure, warning=None))

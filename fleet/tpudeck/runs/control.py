@@ -5,13 +5,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tpudeck.agents import events, orders
+from tpudeck.agents import bootstrap, events
 from tpudeck.agents.run_views import run_view
 from tpudeck.errors import Conflict, HostError
 from tpudeck.launch import inputs, names
-from tpudeck.launch.hand_over import ensure_keeper, hand_over
-from tpudeck.launch.start import launch
-from tpudeck.launch.startup import until_started
+from tpudeck.launch.dispatch import ensure_keeper, send_changes
+from tpudeck.launch.start import launch, until_started
 from tpudeck.limits.budget import require_some_left
 from tpudeck.model.progress import Say
 from tpudeck.model.runs import RunRecord
@@ -36,7 +35,7 @@ async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
     if record.status.state == "succeeded":
         return await relaunch(services, record, record.slice, say)
     record = await _revive(services, record, None)
-    await hand_over(services, record)
+    await send_changes(services, record)
     return await until_started(services, record, say)
 
 
@@ -53,7 +52,7 @@ async def move(services: Services, record: RunRecord, slice: Slice, say: Say) ->
     """Have the keeper recreate the slice, so that the work is done even if this is cut short."""
     if not record.recovery:
         record = await _revive(services, record, slice)
-    await orders.publish(services.runs, record)
+    await bootstrap.publish(services.runs, record)
     await ensure_keeper(services, record)
     return await until_started(services, record, say)
 
@@ -79,7 +78,7 @@ async def kill(services: Services, record: RunRecord) -> RunRecord:
         record = await services.runs.update(record.id, requests.stop)
         await events.note(services, record, "requested", "Asked for the slice to stay")
     if record.stopped:
-        await hand_over(services, record)
+        await send_changes(services, record)
     if not record.ended and record.slice.state in ("stopped", "repairing", "unknown", "creating"):
         return record
     try:

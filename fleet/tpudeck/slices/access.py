@@ -4,8 +4,8 @@ import asyncio
 import secrets
 import time
 
-from tpudeck.agents import orders
-from tpudeck.cloud.additions import fitted, has_key
+from tpudeck.agents import bootstrap
+from tpudeck.cloud.additions import has_key, with_additions
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.session import status_of
 from tpudeck.concurrency import Backoff
@@ -13,7 +13,7 @@ from tpudeck.errors import CloudError, Conflict, HostError
 from tpudeck.hosts import logins
 from tpudeck.inventory.inventory import Inventory
 from tpudeck.model.progress import Say
-from tpudeck.model.slices import BUCKET_KEY, ORDERS_KEY, OWNER_LABEL, STORE_LABEL, Fitting, Slice
+from tpudeck.model.slices import BUCKET_KEY, ORDERS_KEY, OWNER_LABEL, STORE_LABEL, Additions, Slice
 from tpudeck.services import Services
 
 SSH_PATIENCE = 90.0  # a new slice is READY before sshd is, and a new key takes time to spread
@@ -51,7 +51,7 @@ async def patience(services: Services, slice: Slice, worker: int, say: Say) -> f
 
 async def additions_for(
     services: Services, project: str, bucket: str | None, slice: Slice | None, say: Say
-) -> Fitting:
+) -> Additions:
     """Return the key, labels and script that make a slice, or a new one, this run store's."""
     settings, metadata = services.settings, slice.metadata if slice else {}
     admitted = slice and await is_admitted(services, slice)
@@ -64,24 +64,24 @@ async def additions_for(
         login, _ = await logins.prepare(settings, session, project, metadata, key, say)
     owner = (slice.owner if slice else None) or settings.owner
     pointer = (metadata.get(ORDERS_KEY) or f"orders/{secrets.token_hex(8)}.json") if bucket else ""
-    script = orders.startup_script(login.user, bucket, pointer, login.os_login) if bucket else ""
-    return Fitting(
+    script = bootstrap.startup_script(login.user, bucket, pointer, login.os_login) if bucket else ""
+    return Additions(
         user="" if login.os_login else login.user,
         key=key,
-        labels={OWNER_LABEL: owner, STORE_LABEL: orders.store_label(services.runs, bucket)},
+        labels={OWNER_LABEL: owner, STORE_LABEL: bootstrap.store_label(services.runs, bucket)},
         metadata={BUCKET_KEY: bucket or "", ORDERS_KEY: pointer},
         script=script,
     )
 
 
-async def edit(services: Services, slice: Slice, additions: Fitting, say: Say) -> Slice:
+async def edit(services: Services, slice: Slice, additions: Additions, say: Say) -> Slice:
     """Add to a live slice. Metadata has no lock, so an edit that met another is made again."""
     provider, backoff = services.providers.of_hosts(slice.ref), Backoff(0.5, 15, 2)
     parts = {"SSH key": additions.user, "labels": additions.labels}
     what, told = " and ".join(name for name, part in parts.items() if part), False
     for _ in range(_EDITS):
         try:
-            if operation := await provider.refit(slice, additions):
+            if operation := await provider.add_to(slice, additions):
                 if not told:
                     say(f"Adding tpudeck's {what} to {slice.ref.name}.")
                 told = True
@@ -97,8 +97,8 @@ async def edit(services: Services, slice: Slice, additions: Fitting, say: Say) -
     raise Conflict(f"Something else keeps changing {slice.ref.name}. Try again in a minute.")
 
 
-def _has(slice: Slice, additions: Fitting) -> bool:
-    wanted = fitted(slice.blueprint, additions)
+def _has(slice: Slice, additions: Additions) -> bool:
+    wanted = with_additions(slice.blueprint, additions)
     return all(wanted[part] == slice.blueprint.get(part, {}) for part in ("labels", "metadata"))
 
 
@@ -111,7 +111,7 @@ async def _add_key(services: Services, slice: Slice, say: Say) -> bool:
         settings, services.providers.session, project, slice.metadata, key, say
     )
     if not login.os_login and not has_key(slice.metadata, login.user, key):
-        await edit(services, slice, Fitting(login.user, key), say)
+        await edit(services, slice, Additions(login.user, key), say)
         new = True
     if changed := new or login != before:
         workers.ssh.forget_refusals(slice)

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tpudeck.agents import events, orders
+from tpudeck.agents import bootstrap, events
 from tpudeck.cloud import quotas
-from tpudeck.cloud.additions import fitted, network_config
+from tpudeck.cloud.additions import network_config, with_additions
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.provider import HostProvider
 from tpudeck.cloud.session import Session
@@ -62,7 +62,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
     refs = list(blueprints)
     bucket = parse_bucket(spec.bucket).url if spec.bucket else settings.bucket
     if bucket:
-        await orders.check_bucket(services.runs, bucket)
+        await bootstrap.check_bucket(services.runs, bucket)
     additions = await access.additions_for(services, project, bucket, None, say)
     listed = ",".join(ref.zone for ref in refs) if len(refs) > 1 else ""
     additions = replace(additions, metadata={**additions.metadata, ZONES_KEY: listed})
@@ -82,7 +82,7 @@ async def up(services: Services, spec: SliceSpec, say: Say) -> Slice:
         try:
             await _check_network(services.providers.session, ref, blueprint, hosts, say)
             say(f"{verb} {spec.name}, {wording.a(spec.pricing)} {hardware}, in {ref.zone}.")
-            made = await _create(services, ref, fitted(blueprint, additions), lineage, say)
+            made = await _create(services, ref, with_additions(blueprint, additions), lineage, say)
             if spec.queued or made.state == "ready":
                 return made
             say(f"Waiting for capacity. Ctrl-C leaves it in line, until `tpudeck down {ref.name}`.")
@@ -206,9 +206,9 @@ async def claim(
         return await access.edit(services, slice, additions, say)
     # An earlier version's script is not worth a place in line. The key shows whose script it is.
     enough = replace(additions, script=None) if additions.user else additions
-    if fitted(slice.blueprint, enough) == slice.blueprint:
+    if with_additions(slice.blueprint, enough) == slice.blueprint:
         return slice
-    name, blueprint = slice.ref.name, fitted(slice.blueprint, additions)
+    name, blueprint = slice.ref.name, with_additions(slice.blueprint, additions)
     # A queued request cannot be edited, only made again.
     if slice.state != "queued":
         raise Conflict(
@@ -263,7 +263,7 @@ async def create_again(services: Services, record: RunRecord, say: Say) -> Slice
     await _require_no_recovery(services.runs, old.ref)
     additions = await access.additions_for(services, old.ref.project, record.bucket, None, say)
     say(f"Creating {old.ref.name}, {wording.a(old.pricing)} {old.hardware}, in {old.ref.zone}.")
-    await _create(services, old.ref, fitted(old.blueprint, additions), lineage, say)
+    await _create(services, old.ref, with_additions(old.blueprint, additions), lineage, say)
     return await _until_ready(services, old.ref, None, queued=False)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from tpudeck.agents import events, orders
+from tpudeck.agents import bootstrap, events
 from tpudeck.cloud.endpoints import endpoint
 from tpudeck.cloud.polling import poll
 from tpudeck.cloud.tpu import queue
@@ -90,7 +90,8 @@ async def _tell_its_hosts(store: RunStore, slice: Slice) -> bool:
     start = "agent.pyz", "withdraw", ROOT
     try:
         await store.in_bucket(
-            bucket, lambda blobs: orders.write_pointer(blobs, pointer, bundle(), start, request=url)
+            bucket,
+            lambda blobs: bootstrap.write_pointer(blobs, pointer, bundle(), start, request=url),
         )
     except CloudError:
         return False

@@ -1,6 +1,6 @@
 """Stop a slice and start it again, where the cloud allows that."""
 
-from tpudeck.agents import events, orders
+from tpudeck.agents import bootstrap, events
 from tpudeck.agents.delivery import deliver
 from tpudeck.cloud.polling import poll
 from tpudeck.model.progress import Say
@@ -30,7 +30,7 @@ async def _call_off_ended_run(services: Services, slice: Slice, say: Say) -> Non
     record = await services.runs.on(slice)
     if record and record.ended and record.status.state != "succeeded":
         record = await services.runs.update(record.id, lambda r: requests.stay_ended(r, slice))
-        await orders.publish(services.runs, record)
+        await bootstrap.publish(services.runs, record)
         if services.runs.can_ssh(record):
             await deliver(services, record, range(slice.hosts), SSH_PATIENCE)
         say(f"Its run stays ended. `tpudeck restart {slice.ref.name}` starts it again.")

@@ -11,7 +11,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tpudeck import clock
-from tpudeck.agents import bucket_status, orders
+from tpudeck.agents import bootstrap, bucket_status
 from tpudeck.agents.delivery import deliver, equip
 from tpudeck.cloud.providers import Providers
 from tpudeck.errors import CloudError, Conflict, HostError
@@ -67,7 +67,7 @@ async def _with_its_budget(services: Services, slice: Slice, record: RunRecord, 
     async def promise() -> None:
         await budget_from_ledger.after_loss(services, await services.runs.get(run), None)
         change = partial(budgets.promised_to, lineage=lineage, rates=rates, now=clock.now())
-        await orders.publish(services.runs, await services.runs.update(run, change))
+        await bootstrap.publish(services.runs, await services.runs.update(run, change))
         await KeeperProcess(services.settings).start(until_idle=True)  # in case this is cut short
 
     await creation.recreate(services, slice, record, say, once_deleted=promise)

@@ -8,7 +8,7 @@ import re
 
 from msgspec.structs import replace
 
-from tpudeck.cloud.additions import fitted, with_discovery_token
+from tpudeck.cloud.additions import with_additions, with_discovery_token
 from tpudeck.cloud.compute import (
     bodies,
     group_resources,
@@ -28,7 +28,7 @@ from tpudeck.errors import CloudError, Conflict, InvalidInput
 from tpudeck.model.checks import Check
 from tpudeck.model.gpus import GpuVm
 from tpudeck.model.hardware import Hardware
-from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec, region_of
+from tpudeck.model.slices import Additions, Slice, SliceRef, SliceSpec, region_of
 
 _DONE = "#done"  # of a change that was seen through
 _EDITS = 5
@@ -203,10 +203,10 @@ class ComputeEngine:
         names: list[str] = slice.blueprint.get(MEMBERS, [slice.ref.name])
         return names[worker] if worker < len(names) else None
 
-    async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
+    async def add_to(self, slice: Slice, additions: Additions) -> str | None:
         first, *others = await self._vms(slice)
-        changed = await each(_refit(self._calls, vm, fitting) for vm in others)
-        changed.append(await _refit(self._calls, first, fitting))  # last, as the slice shows it
+        changed = await each(_add_to(self._calls, vm, additions) for vm in others)
+        changed.append(await _add_to(self._calls, first, additions))  # last, as the slice shows it
         return _DONE if any(changed) else None
 
     async def _vms(self, slice: Slice) -> list[Json]:
@@ -221,12 +221,12 @@ class ComputeEngine:
         raise CloudError(f"{ref.name} has been deleted or replaced. Look again, then decide.")
 
 
-async def _refit(calls: Calls, vm: Json, fitting: Fitting) -> bool:
+async def _add_to(calls: Calls, vm: Json, additions: Additions) -> bool:
     """Edit one VM, and return whether it changed. If someone else wrote first, do it again."""
     path = paths.path_of(vm["selfLink"])
     for edit in range(_EDITS):
         has = {"labels": vm.get("labels", {}), "metadata": instances.metadata_of(vm)}
-        wanted = fitted(has, fitting)
+        wanted = with_additions(has, additions)
         if wanted != has:
             await calls.load()  # before a deadline is set, as it can take longer
         try:

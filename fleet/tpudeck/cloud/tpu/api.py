@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from tpudeck.cloud import audit_log
-from tpudeck.cloud.additions import fitted
+from tpudeck.cloud.additions import with_additions
 from tpudeck.cloud.provider import Listing, Needs
 from tpudeck.cloud.session import Json, Session, suppress_status
 from tpudeck.cloud.tpu import multislice, nodes, queue, requirements
@@ -14,7 +14,7 @@ from tpudeck.errors import CloudError, Conflict, InvalidInput, did_you_mean
 from tpudeck.model import accelerators
 from tpudeck.model.checks import Check
 from tpudeck.model.hardware import Hardware
-from tpudeck.model.slices import Fitting, Slice, SliceRef, SliceSpec
+from tpudeck.model.slices import Additions, Slice, SliceRef, SliceSpec
 
 _FLEX_START = ("v5e", "v5p", "v6e")
 _TERMINATE, _RESTART = "tpu.nodes.terminate", "tpu.nodes.restart"
@@ -90,13 +90,13 @@ class TpuApi:
     async def switch(self, slice: Slice, on: bool) -> str:
         return await in_thread(lambda: self._changes.switch(slice, on))
 
-    async def refit(self, slice: Slice, fitting: Fitting) -> str | None:
+    async def add_to(self, slice: Slice, additions: Additions) -> str | None:
         # An update replaces whole maps and has no precondition, so read them at the last moment.
         if not (found := await self._reads.nodes_of(slice.ref, slice.count)):
             raise CloudError(f"{slice.ref.name} no longer exists. Create it with `tpudeck up`.")
         edits = {}
         for node in found:
-            has, wanted = node.blueprint, fitted(node.blueprint, fitting)
+            has, wanted = node.blueprint, with_additions(node.blueprint, additions)
             if parts := [part for part in ("labels", "metadata") if wanted[part] != has.get(part)]:
                 edits[node.ref] = {part: wanted[part] for part in parts}
         return await in_thread(lambda: self._changes.update(edits)) if edits else None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from string import Template
 
-from tpudeck.agents.limit_terms import guard_for
+from tpudeck.agents.assignment import limits_for
 from tpudeck.errors import AuthError, Conflict
 from tpudeck.model.progress import Say
 from tpudeck.model.run_spec import RunSpec
@@ -37,7 +37,7 @@ async def check(
     if any(answer.report and answer.report.standing.leaving for answer in found):
         name = slice.ref.name
         raise Conflict(f"{name} is deleting itself, as its last run asked. Use `tpudeck up` again.")
-    limits = guard_for(slice, spec, budget)
+    limits = limits_for(slice, spec, budget)
     deletes = limits is not None and limits.deletes
     if limits and deletes and found:
         await _check_permission(services, slice, limits, say)

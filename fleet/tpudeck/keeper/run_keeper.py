@@ -16,7 +16,7 @@ from tpudeck.keeper import collect, silence
 from tpudeck.keeper.deadline import Deadline
 from tpudeck.launch import inputs
 from tpudeck.model.runs import RunRecord
-from tpudeck.recovery.decide import Deliver, Step, Wait
+from tpudeck.recovery.decide import SendRun, Step, Wait
 from tpudeck.recovery.loop import following
 from tpudeck.run_state import changes, status
 from tpudeck.services import Services
@@ -102,7 +102,7 @@ class _RunKeeper:
             change = partial(changes.with_keeper_error, why=trouble)
             await self._services.runs.observe(record, change)
         await self._deadline.tick(watch, record, step)
-        if not isinstance(step, Deliver) or self._services.runs.known(record).ended:
+        if not isinstance(step, SendRun) or self._services.runs.known(record).ended:
             self._anyone_seen = self._unready = time.monotonic()
             return self._say(record, getattr(step, "reason", type(step).__name__.lower()))
         patient = record.bucket and time.monotonic() - self._unready < _STARTUP_PATIENCE
@@ -161,7 +161,7 @@ class _RunKeeper:
         if status.on_the_run(record, watch.answers):
             self._anyone_seen = time.monotonic()
         elif time.monotonic() - self._anyone_seen > SILENCE_PATIENCE:
-            if record.status.worry == _SILENT:
+            if record.status.warning == _SILENT:
                 return
             await self._services.runs.observe(record, lambda r: status.with_warning(r, _SILENT))
             once = f"silent.{record.slice.incarnation}.{record.status.serial}"

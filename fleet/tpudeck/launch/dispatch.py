@@ -1,6 +1,6 @@
 """Pass what a run's record says to its bucket, its workers and a keeper."""
 
-from tpudeck.agents import orders
+from tpudeck.agents import bootstrap
 from tpudeck.agents.delivery import deliver
 from tpudeck.errors import HostError, TpudeckError
 from tpudeck.model.runs import RunRecord
@@ -20,7 +20,7 @@ async def ensure_keeper(services: Services, record: RunRecord) -> None:
     await keeper.start(until_idle=True)
 
 
-async def hand_over(services: Services, record: RunRecord) -> None:
+async def send_changes(services: Services, record: RunRecord) -> None:
     """Tell every worker what the record now says, and see that a keeper serves it."""
     try:
         await publish(services, record)
@@ -32,7 +32,7 @@ async def hand_over(services: Services, record: RunRecord) -> None:
 
 
 async def publish(services: Services, record: RunRecord) -> None:
-    await orders.publish(services.runs, record)
+    await bootstrap.publish(services.runs, record)
     if not record.ended:
         await ensure_keeper(services, record)
 
