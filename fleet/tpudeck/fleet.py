@@ -18,6 +18,7 @@ from tpudeck.api.spend import Spend
 from tpudeck.api.targets import Target as Target
 from tpudeck.api.targets import Targets
 from tpudeck.code import environment, packing
+from tpudeck.concurrency import gathered
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, TpudeckError
 from tpudeck.keeper import idle_slices
@@ -256,7 +257,6 @@ class Fleet:
 
     async def runs(self, name: str | None = None) -> list[RunSummary]:
         """Return every run, newest first; or the one of this name, or those of this slice."""
-        await self.spend.update()  # which also lists slices, and so finds teammates' buckets
         found = await run_summaries.read(self._services, self.spend, self.zone, name)
         if name and not found:
             await self._targets.slice(name, gone_too=True)  # raises, unless it has had no run
@@ -294,8 +294,8 @@ class Fleet:
         if isinstance(target, SliceView):  # needs no answer from the cloud
             ref = target.slice.ref
             return await history.read(services, ref.zone, f"{ref.source}/{ref.name}", ref.project)
-        await services.inventory.take(self.settings.require_project())  # finds teammates' buckets
-        await catalogue.update_workloads(services, target)
+        listing = services.inventory.take(self.settings.require_project())  # finds others' buckets
+        await gathered(listing, catalogue.update_workloads(services, target))
         if run := await self._targets.stored_run(target):
             return await history.of_run(services, run)
         entries = await history.read(services, self.zone, target)

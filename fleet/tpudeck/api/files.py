@@ -1,4 +1,4 @@
-"""Files to and from workers and buckets: `Fleet.files`."""
+"""Copy files to and from workers and buckets: `Fleet.files`."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def bucket_url(path: str | Path) -> str | None:
 
 
 class Files:
-    """A relative path on a host starts from `~/workdir`, where runs start.
+    """Copies files. A relative path on a host starts from `~/workdir`, where runs start.
 
     Either end of a copy may be a gs:// URL instead. Buckets are read and written from this
     machine, as the user, so a copy between here and a bucket needs no slice. Of a run that has

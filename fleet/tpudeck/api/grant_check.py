@@ -31,11 +31,11 @@ while True:
 
 
 async def until_writable(hosts: Hosts, view: SliceView, bucket: str, say: Say) -> None:
-    """Otherwise a run that is launched at once would fail on its first checkpoint."""
+    """Wait until a host may write, or a run launched now would fail at its first checkpoint."""
     path = f"b/{bucket}/iam/testPermissions?permissions=storage.objects.create"
 
     async def probe(seconds: float) -> str:
-        """Returns "" if the host may write."""
+        """Return why the host may not write, or "" if it may."""
         words = ["python3", "-c", _PROBE, f"{storage_endpoint()}/storage/v1/{path}", str(seconds)]
         try:
             (answer,) = await hosts.execute(view, shlex.join(words), [0], seconds + 60)

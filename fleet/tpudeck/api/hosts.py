@@ -1,4 +1,4 @@
-"""Commands, shells and tunnels on workers: `Fleet.hosts`."""
+"""Run commands, and open shells and tunnels, on workers: `Fleet.hosts`."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Hosts:
-    """These add tpudeck's SSH key to a slice that lacks it, and install nothing."""
+    """Reaches workers. It adds tpudeck's SSH key to a slice that lacks it, and installs nothing."""
 
     def __init__(self, services: Services, targets: Targets) -> None:
         self._services, self._targets = services, targets
@@ -34,7 +34,7 @@ class Hosts:
     async def enter(
         self, target: Target, say: Say = quiet, workers: Sequence[int] | None = None
     ) -> tuple["SshPool", Slice]:
-        """Returns once every worker, or each one named, has accepted the key."""
+        """Connect to every worker, or to those named, waiting until they accept the key."""
         slice, patience = await self._enter(target, workers or (), None, say)
         pool = (await self._services.workers()).ssh
         from tpudeck.hosts.commands import connect
@@ -56,7 +56,7 @@ class Hosts:
         worker: int = 0,
         say: Say = quiet,
     ) -> AsyncIterator[int]:
-        """Yields a port of 127.0.0.1 that leads to the worker's own localhost. 0 picks one."""
+        """Yield a port of 127.0.0.1 that leads to the worker's own localhost. 0 picks one."""
         for port, least in (remote_port, 1), (local_port, 0):
             if not least <= port < 65536:
                 raise InvalidInput(f"{port} is not a port. Give one from {least} to 65535.")
@@ -74,7 +74,7 @@ class Hosts:
         timeout: float | None = None,
         say: Say = quiet,
     ) -> list[Answer]:
-        """On all workers at once, or those named. Equal answers are grouped."""
+        """Run it on all workers at once, or those named. Equal answers are grouped."""
         slice, patience = await self._enter(target, workers or (), command, say)
         pool = (await self._services.workers()).ssh
         from tpudeck.hosts.commands import on_each
@@ -95,11 +95,11 @@ class Hosts:
     async def ssh_config(
         self, names: Sequence[str], program: Sequence[str], zone: str | None = None
     ) -> dict[str, str]:
-        """OpenSSH's hosts for these slices, or for all. `program` is one that calls `relay`."""
+        """Return OpenSSH's hosts for these slices, or for all. `program` must call `relay`."""
         settings, session, hosts = self._services.settings, self._services.providers.session, {}
         project = settings.require_project()
-        stock = await self._services.inventory.refresh(project)
-        every = [known.slice for known in stock.known if "ssh" not in known.slice.unable]
+        listing = await self._services.inventory.refresh(project)
+        every = [known.slice for known in listing.known if "ssh" not in known.slice.unable]
         namesakes = Counter(slice.ref.name for slice in every)
         chosen = [(await self._targets.slice(name)).slice for name in names]
         users: dict[str | None, str] = {}
@@ -131,7 +131,7 @@ class Hosts:
     async def _enter(
         self, target: Target, workers: Sequence[int], command: str | None, say: Say
     ) -> tuple[Slice, float]:
-        """A view needs no look at the cloud: only that incarnation has its host keys."""
+        """Add our key. A view needs no look at the cloud: only that slice has its host keys."""
         self._services.settings.require_writable()
         if command is not None and (not command.strip() or "\0" in command):
             raise InvalidInput("The command is empty, or has a NUL. Give one, such as 'uptime'.")

@@ -36,12 +36,12 @@ class Keeper(KeeperProcess):
         return await deploy.remove(self._services, self.bucket(bucket), say)
 
     async def deployed(self) -> list[str]:
-        """The user's buckets in which a deployed keeper's heartbeat is fresh."""
+        """Return the user's buckets in which a deployed keeper's heartbeat is fresh."""
         own = sorted(self._services.runs.own_buckets())
         return [url for url in own if await heartbeat.deployed_reads(self._services.runs, url)]
 
     async def outdated(self) -> list[str]:
-        """A sentence, with the next step, on each keeper that cannot serve a new run."""
+        """Return a sentence, with the next step, on each keeper that cannot serve a new run."""
         own = sorted(self._services.runs.own_buckets())
         found = [await heartbeat.outdated_deployment(self._services.runs, url) for url in own]
         if self.is_outdated():
@@ -52,7 +52,7 @@ class Keeper(KeeperProcess):
         return [sentence for sentence in found if sentence]
 
     def bucket(self, named: str | None = None) -> str:
-        """The one named, or in the settings, or else the only one that has been used from here."""
+        """Return the bucket named, or the settings', or else the only one used from here."""
         if named or self._settings.bucket:
             return parse_bucket(named or self._settings.bucket or "").url
         if len(own := self._services.runs.own_buckets()) != 1:

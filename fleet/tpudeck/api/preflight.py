@@ -35,7 +35,7 @@ async def check(
     zone: str | None = None,
     bucket: str | None = None,
 ) -> list[Check]:
-    """For the slice if it exists, and otherwise for creating one."""
+    """Check what the slice needs if it exists, and otherwise what creating one does."""
     settings, session = services.settings, services.providers.session
     wanted = hardware.parse(accelerator) if accelerator else None
     if bucket := bucket or settings.bucket:
@@ -127,7 +127,7 @@ def _uses_default_credentials() -> bool:
 
 
 async def _project(session: Session, project: str) -> Check:
-    """Google answers alike for a project that does not exist and for one that is not yours."""
+    """Check the project. Google answers alike for a missing one and for someone else's."""
     try:
         found = await session.get(
             f"look up {project}", "cloudresourcemanager", f"projects/{project}"

@@ -20,7 +20,7 @@ class Project:
         zone: str | None = None,
         bucket: str | None = None,
     ) -> list[Check]:
-        """For the slice if it exists, and otherwise for creating one."""
+        """Check what the slice needs if it exists, and otherwise what creating one does."""
         return await preflight.check(self._services, name, accelerator, zone, bucket)
 
     async def runtimes(self, zone: str | None = None) -> list[str]:

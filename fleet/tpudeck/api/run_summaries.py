@@ -4,6 +4,7 @@ from msgspec.structs import asdict
 
 from tpudeck.api.spend import Spend
 from tpudeck.code import environment
+from tpudeck.concurrency import gathered
 from tpudeck.model.credentials import redacted
 from tpudeck.model.runs import Run, RunRecord
 from tpudeck.model.spend import RunUsage
@@ -20,7 +21,8 @@ async def read(
     def is_wanted(launch: RunRecord) -> bool:
         return zone in (None, launch.ref.zone) and (name is None or launch.ref.answers_to(name))
 
-    listed = await catalogue.update_workloads(services, name)
+    # Updating the ledger lists the slices, and so finds teammates' buckets.
+    _, listed = await gathered(spend.update(), catalogue.update_workloads(services, name))
     if name and (run := await catalogue.named(services, name)):
         runs = [run]
     else:
@@ -28,7 +30,7 @@ async def read(
     runs = await catalogue.refreshed(services, sorted(runs, key=lambda run: -run.latest.created))
     await spend.fetch_endings(runs)
     usage = await spend.usage(runs)
-    views = {run.id: backends.stored_view(run.latest, listed.get(run.id)) for run in runs}
+    views = {run.id: backends.stored_view(run.latest, (listed or {}).get(run.id)) for run in runs}
     return [_summary(run, views[run.id], usage[run.id]) for run in runs]
 
 

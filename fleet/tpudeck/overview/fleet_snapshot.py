@@ -22,13 +22,13 @@ async def take(services: Services, zone: str | None) -> Snapshot:
                 await services.providers.check_zone(project, zone)
         return await services.inventory.take(project)
 
-    stocks = dict(zip(projects, await asyncio.gather(*map(list_, projects)), strict=True))
-    if len(outages := [s.outage for s in stocks.values() if s.outage]) == len(projects):
+    listings = dict(zip(projects, await asyncio.gather(*map(list_, projects)), strict=True))
+    if len(outages := [s.outage for s in listings.values() if s.outage]) == len(projects):
         raise outages[0]
     records, entries = await services.runs.current(), []
     for project in projects:
-        joined = await lookup.join_consistently(services, project, stocks[project], records)
-        stocks[project], records = joined.stock, joined.records
+        joined = await lookup.join_consistently(services, project, listings[project], records)
+        listings[project], records = joined.listing, joined.records
         entries += [entry for entry in joined.entries if zone in (None, entry.slice.ref.zone)]
     views = await backends.look_at_all(services, entries)
     live = {view.run.id for view in views if view.run and not view.run.ended}
@@ -37,8 +37,8 @@ async def take(services: Services, zone: str | None) -> Snapshot:
     )
     monitor = CostMonitor(services, zone)
     await monitor.refresh()
-    problems = [problem for stock in stocks.values() for problem in stock.problems]
+    problems = [problem for listing in listings.values() for problem in listing.problems]
     problems += [*monitor.problems, *services.runs.problems]
-    notices = tuple(dict.fromkeys(notice for stock in stocks.values() for notice in stock.notices))
+    notices = tuple(dict.fromkeys(n for listing in listings.values() for n in listing.notices))
     await services.prices.refresh_apart()
     return Snapshot(tuple(views), monitor.cost(), tuple(problems), unkept=unkept, notices=notices)

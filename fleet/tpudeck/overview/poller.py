@@ -25,22 +25,22 @@ class Poller:
     ) -> None:
         self._services, self._zone, self._monitor = services, zone, monitor
         self.project = project
-        self.stock = SliceListing()
-        self._stocks: dict[str, SliceListing | None] = {
+        self.listing = SliceListing()
+        self._listings: dict[str, SliceListing | None] = {
             each.name: None for each in services.providers
         }
         self._troubles: dict[str, str] = {}  # on this machine, by the provider being polled
         self._busy_since, self._costed_at = time.monotonic(), float("-inf")
-        self._due = {name: asyncio.Event() for name in self._stocks}
+        self._due = {name: asyncio.Event() for name in self._listings}
 
     @property
     def listed(self) -> bool:
         """Whether there is something to show, or it is known that there is nothing."""
-        return bool(self.stock.known) or None not in self._stocks.values()
+        return bool(self.listing.known) or None not in self._listings.values()
 
     @property
     def problems(self) -> list[str]:
-        return [*self._troubles.values(), *(self.stock.problems if self.listed else ())]
+        return [*self._troubles.values(), *(self.listing.problems if self.listed else ())]
 
     def poll_often(self) -> None:
         """Ask every provider now, and more often for a while."""
@@ -55,17 +55,17 @@ class Poller:
         name, due = provider.name, self._due[provider.name]
         while True:
             due.clear()
-            began, first = time.process_time(), self._stocks[name] is None
+            began, first = time.process_time(), self._listings[name] is None
             try:
                 await self._poll(provider)
                 self._troubles.pop(name, None)
             except TpudeckError as error:
                 self._troubles[name] = str(error)
-            stock = self._stocks[name] = self._stocks[name] or SliceListing()
+            listing = self._listings[name] = self._listings[name] or SliceListing()
             cost = 0 if first else min((time.process_time() - began) * _SHARE, QUIET_POLL)
-            await asyncio.sleep(max(_BUSY_POLL / 2, cost if len(stock.known) > 100 else 0))
+            await asyncio.sleep(max(_BUSY_POLL / 2, cost if len(listing.known) > 100 else 0))
             calm = min(max((time.monotonic() - self._busy_since) / 5, _BUSY_POLL), QUIET_POLL)
-            if self.stock.answered and any(failure.quiet for failure in stock.failures):
+            if self.listing.answered and any(failure.quiet for failure in listing.failures):
                 await asyncio.sleep(_WHILE_OFF)
                 continue
             with contextlib.suppress(TimeoutError):
@@ -73,17 +73,17 @@ class Poller:
                     await due.wait()
 
     async def _poll(self, provider: Provider) -> None:
-        runs, before = self._services.runs, self._stocks[provider.name]
-        stock = await self._services.inventory.ask(self.project, provider)
-        changed = stock is not before and bool(stock.known or (before and before.known))
+        runs, before = self._services.runs, self._listings[provider.name]
+        listing = await self._services.inventory.ask(self.project, provider)
+        changed = listing is not before and bool(listing.known or (before and before.known))
         if changed or time.monotonic() - self._costed_at >= _BUSY_POLL:
             self._costed_at = time.monotonic()
             await self._monitor.refresh()
-        if stock is not before:
-            self._stocks[provider.name] = stock
-            self.stock = together(filter(None, self._stocks.values()))
+        if listing is not before:
+            self._listings[provider.name] = listing
+            self.listing = together(filter(None, self._listings.values()))
         # Addresses change with a repair, and the watches take theirs from the records.
-        records = await runs.current() if stock.known else []
-        for entry in lookup.join(self.project, self._zone, stock, records):
+        records = await runs.current() if listing.known else []
+        for entry in lookup.join(self.project, self._zone, listing, records):
             if entry.record and entry.applied_to(entry.record) != entry.record:
                 await runs.observe(entry.record, entry.applied_to)

@@ -88,8 +88,10 @@ class SnapshotStream:
     async def _snapshot(self) -> Snapshot:
         services, pollers = self._services, self._pollers
         records = await services.runs.current()
-        listed = all(poller.listed for poller in pollers) or any(p.stock.known for p in pollers)
-        entries = [e for p in pollers for e in lookup.join(p.project, self._zone, p.stock, records)]
+        listed = all(poller.listed for poller in pollers) or any(p.listing.known for p in pollers)
+        entries = [
+            e for p in pollers for e in lookup.join(p.project, self._zone, p.listing, records)
+        ]
         await self._watches.keep_only(entries, self.focus)
         prices = services.prices
         if self._priced != (priced := (id(prices.rates), prices.tariff, prices.today)):
@@ -113,7 +115,7 @@ class SnapshotStream:
         problems += [*self._monitor.problems, *services.runs.problems]
         if full := services.database.problem:
             problems.append(f"{full} Once it has, start this again.")
-        notices = [notice for p in pollers if p.listed for notice in p.stock.notices]
+        notices = [notice for p in pollers if p.listed for notice in p.listing.notices]
         self._notes += take_notes(services.settings.home)
         notices += self._notes
         wrong, said = tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notices))

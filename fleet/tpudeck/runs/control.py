@@ -74,7 +74,7 @@ async def kill(services: Services, record: RunRecord) -> RunRecord:
     if not record.ended:
         record = await services.runs.update(record.id, requests.stop)
         await events.note(services, record, "requested", "Asked for the run to stop")
-    elif _still_guards(record) and not record.stopped:
+    elif _may_yet_act(record) and not record.stopped:
         record = await services.runs.update(record.id, requests.stop)
         await events.note(services, record, "requested", "Asked for the slice to stay")
     if record.stopped:
@@ -91,8 +91,8 @@ async def kill(services: Services, record: RunRecord) -> RunRecord:
         ) from None
 
 
-def _still_guards(record: RunRecord) -> bool:
-    """Whether the hosts of an ended run may yet act on its end, unless they are told to stop."""
+def _may_yet_act(record: RunRecord) -> bool:
+    """Return whether an ended run's hosts may yet act on its end, unless told to stop."""
     standing = not (record.slice.dead or record.slice.state == "deleting" or record.deleting)
     return record.has_limits and standing and record.status.state != "stopped"
 

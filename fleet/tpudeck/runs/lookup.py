@@ -50,17 +50,17 @@ class Entry:
 
 
 def join(
-    project: str, zone: str | None, stock: SliceListing, records: Sequence[RunRecord]
+    project: str, zone: str | None, listing: SliceListing, records: Sequence[RunRecord]
 ) -> list[Entry]:
     """Pair each slice with its run. `records` are the latest of each slice, oldest first."""
     named: dict[SliceRef, list[RunRecord]] = {}
     for record in records:
         named.setdefault(record.ref, []).append(record)
     entries = []
-    for known in stock.known:
+    for known in listing.known:
         its_run = latest_on(known.slice, named.get(known.slice.ref, ()))
         entries.append(Entry(known.slice, its_run, known.stale_since))
-    listed = {known.slice.ref: known.slice for known in stock.known}
+    listed = {known.slice.ref: known.slice for known in listing.known}
     for record in records:  # a slice between two incarnations keeps its row
         if record.recovery and record.ref.project == project:
             namesake = listed.get(record.ref)
@@ -81,7 +81,7 @@ def _between_slices(record: RunRecord, taken: set[SliceRef]) -> Entry:
 class Joined:
     """A project's entries, with the listing and the records that they were made from."""
 
-    stock: SliceListing
+    listing: SliceListing
     records: list[RunRecord]
     entries: list[Entry]
 
@@ -100,14 +100,14 @@ class Joined:
         ]
 
     def could_see(self, ref: SliceRef) -> bool:
-        failed = any(failure.provider == ref.provider for failure in self.stock.failures)
-        return not failed and ref.zone not in self.stock.unreachable
+        failed = any(failure.provider == ref.provider for failure in self.listing.failures)
+        return not failed and ref.zone not in self.listing.unreachable
 
 
 async def join_consistently(
     services: Services,
     project: str,
-    stock: SliceListing,
+    listing: SliceListing,
     records: list[RunRecord],
     name: str | None = None,
 ) -> Joined:
@@ -119,7 +119,7 @@ async def join_consistently(
     reread: set[str] = set()
     relisted = False
     while True:
-        joined = Joined(stock, records, join(project, None, stock, records))
+        joined = Joined(listing, records, join(project, None, listing, records))
         doubted = [
             record
             for record in joined.unmatched()
@@ -132,7 +132,7 @@ async def join_consistently(
                     await services.runs.get(run)
             records = await services.runs.current()
         elif not relisted and any(joined.could_see(record.ref) for record in doubted):
-            stock, relisted = await services.inventory.take(project, name), True
+            listing, relisted = await services.inventory.take(project, name), True
         else:
             return joined
 
@@ -155,9 +155,11 @@ async def find(
     source: str | None = None,
 ) -> Entry:
     """Find a slice by name. With `gone_too`, a deleted one is found by its last run's record."""
-    stock = await services.inventory.take(project, name)  # workers can be reached without the API
-    joined = await join_consistently(services, project, stock, await services.runs.current(), name)
-    stock, records, entries = joined.stock, joined.records, joined.entries
+    listing = await services.inventory.take(project, name)  # workers can be reached without the API
+    joined = await join_consistently(
+        services, project, listing, await services.runs.current(), name
+    )
+    listing, records, entries = joined.listing, joined.records, joined.entries
     for problem in services.runs.new_problems():  # the run that is meant may be in it
         log.warning("%s", problem)
 
@@ -170,8 +172,8 @@ async def find(
         found = [max(found, key=lambda entry: bool(entry.record and not entry.record.ended))]
     if len(found) > 1:
         raise InvalidInput(_which(name, [entry.slice.ref for entry in found]))
-    failed = {failure.provider: failure.error for failure in stock.failures}
-    outage = failed.get(found[0].slice.ref.provider) if found else stock.doubt
+    failed = {failure.provider: failure.error for failure in listing.failures}
+    outage = failed.get(found[0].slice.ref.provider) if found else listing.doubt
     if found and found[0].record:
         return dataclasses.replace(found[0], stale_reason=str(outage or ""))
     past = [r for r in records if (r.ref == found[0].slice.ref if found else named(r.ref))]
@@ -182,7 +184,7 @@ async def find(
         return Entry(record.slice, record, exists=False)
     if found and not outage:
         return found[0]
-    raise outage or await _missing(services, project, name, zone, stock, entries)
+    raise outage or await _missing(services, project, name, zone, listing, entries)
 
 
 def _which(name: str, refs: list[SliceRef]) -> str:
@@ -199,10 +201,10 @@ async def _missing(
     project: str,
     name: str,
     zone: str | None,
-    stock: SliceListing,
+    listing: SliceListing,
     entries: list[Entry],
 ) -> Exception:
-    if silent := sorted(stock.unreachable & {zone} if zone else stock.unreachable):
+    if silent := sorted(listing.unreachable & {zone} if zone else listing.unreachable):
         return CloudUnavailable(
             f"{name} was not found, but {', '.join(silent)} did not answer. Try again shortly."
         )
@@ -218,7 +220,7 @@ async def _missing(
     return NotFound(
         f"There is no slice called {name!r} in {zone or project}."
         + (hint or " `tpudeck list` shows those that there are.")
-        + "".join(f" {notice}" for notice in stock.notices)
+        + "".join(f" {notice}" for notice in listing.notices)
     )
 
 

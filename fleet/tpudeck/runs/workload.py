@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -69,8 +70,8 @@ class WorkloadRun:
     async def explained(self) -> RunView:
         with suppress(CloudError):  # what was last seen is still worth telling
             if await self.refresh():
-                await self._diagnose()
-                return await self._with_warnings(await self._view())
+                run = views.run(self._slice, await self._diagnose(), time.time())
+                return await self._with_warnings(run)
         return await self._view()
 
     async def metrics(self, whole: set[object]) -> list[Metric]:
@@ -217,7 +218,7 @@ class WorkloadRun:
                         say(told := news)
         return await self._view()
 
-    async def _diagnose(self) -> None:
+    async def _diagnose(self) -> RunRecord:
         """Record the reason for its latest failure, from every pod's log."""
         services, workload = self._services, workload_of(self._slice)
         record = (await tracking.look(services, self._slice)).record
@@ -227,7 +228,8 @@ class WorkloadRun:
         worth_it = failed > failures.last_diagnosed(record) or 0 < failed == workload.failed_attempt
         if worth_it and (verdict := await failures.diagnose(services.archive, pods, failed, True)):
             failure = Failure(verdict, failed, 0)
-            await self._save(lambda r: replace(r, status=replace(r.status, failure=failure)))
+            return await records.save(services.runs, record, partial(records.with_failure, failure))
+        return record
 
     async def _with_warnings(self, run: RunView) -> RunView:
         """Add the cluster's warnings about a slow start, or an unexplained failure."""

@@ -15,6 +15,7 @@ from tpudeck.model.workloads import Workload, WorkloadStatus
 from tpudeck.store.database import Database
 from tpudeck.store.records import Change
 from tpudeck.store.runs import WORKLOAD_PREFIX, RunStore
+from tpudeck_agent.protocol.wire import Failure
 
 _WRITING = threading.Lock()  # hundreds that waited for the store's lock would each hold a file open
 
@@ -46,6 +47,10 @@ def with_slice(record: RunRecord, slice: Slice) -> RunRecord:
     return replace(record, slice=replace(slice, workload=workload), status=status)
 
 
+def with_failure(failure: Failure, record: RunRecord) -> RunRecord:
+    return replace(record, status=replace(record.status, failure=failure))
+
+
 def as_deleted(record: RunRecord) -> RunRecord:
     workload, status = workload_of(record.slice), record.status
     if workload.state not in ("succeeded", "failed"):
@@ -74,7 +79,7 @@ async def get(store: RunStore, database: Database, slice: Slice) -> RunRecord:
 
 
 async def save(store: RunStore, record: RunRecord, change: Change) -> RunRecord:
-    """Change the record as it stands, and store it. On a full disk, this process keeps it."""
+    """Change the record as it stands, and store it. A full disk raises nothing."""
     folder = store.workloads
 
     def perform() -> RunRecord:

@@ -55,14 +55,14 @@ async def look(services: Services, slice: Slice, thorough: bool = False, among: 
 
     def change(record: RunRecord) -> RunRecord:
         record = steps.with_look(records.with_slice(record, slice), slice, read, time.time())
-        failure = Failure(verdict, failed, 0) if verdict else record.status.failure
-        status = replace(record.status, failure=failure)
-        final = replace(record.workload, final=workload.over and whole)
-        return replace(record, status=status, workload=final)
+        if verdict:
+            record = records.with_failure(Failure(verdict, failed, 0), record)
+        return replace(record, workload=replace(record.workload, final=workload.over and whole))
 
     record = change(known)
     for event in _events(slice, record.status.step, verdict):
         await services.archive.add_event(record.id, event.id, event)
+    # A step can be read again, so of many workloads only a few have theirs written each time.
     routine = store.workloads.known(record.id) and _essentials(record) == _essentials(known)
     if routine and random.random() * among >= _STEPS_SAVED:
         return Look(store.workloads.annotate(record.id, change), read)
@@ -142,8 +142,8 @@ async def follow(
 def _essentials(record: RunRecord) -> object:
     """Return the parts of a record whose every change is written at once."""
     more, workload = record.workload, workload_of(record.slice)
-    steps = more.step_worker, more.step_attempt, more.nan, more.final
-    return record.slice.state, workload.state, workload.attempt, record.status.failure, steps
+    logs = more.step_worker, more.step_attempt, more.nan, more.final
+    return record.slice.state, workload.state, workload.attempt, record.status.failure, logs
 
 
 async def _read_steps(
