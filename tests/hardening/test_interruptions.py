@@ -21,7 +21,12 @@ from tpudeck.slices import deletion
 
 BOX = SliceSpec("box", "v4-8", (ZONE,))
 # Each line of these at which the command waits is a point. What they call waits within that line.
-STORIES = ("tpudeck/fleet.py", "slices/creation.py", "slices/deletion.py", "runs/launch.py")
+STORIES = (
+    "tpudeck/fleet.py",
+    "slices/creation.py",
+    "slices/deletion.py",
+    *(f"launch/{step}.py" for step in ("start", "check", "prepare", "commit", "hand_over")),
+)
 
 
 class Interrupter:

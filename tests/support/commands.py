@@ -5,17 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.warm import Fork
+from tests.support import warm
 
 
 def tpudeck(*arguments, timeout=200, typed=""):
     """Like `subprocess.run`. Its input is no terminal."""
-    command = [sys.executable, "-P", "-m", "tpudeck_tui", *arguments]
+    command = [sys.executable, "-P", "-m", "tpudeck_tui", *map(str, arguments)]
     with tempfile.TemporaryDirectory() as folder:
         given, out, err = (Path(folder, name) for name in ("in", "out", "err"))
         given.write_text(typed)
         with given.open() as stdin, out.open("a") as stdout, err.open("a") as stderr:
-            process = Fork(command, stdin=stdin, stdout=stdout, stderr=stderr)
+            process = warm.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
         try:
             status = process.wait(timeout)
         except subprocess.TimeoutExpired:

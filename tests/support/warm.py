@@ -25,17 +25,18 @@ import traceback
 from pathlib import Path
 
 _PACKAGES = ("tpudeck", "tpudeck_emulator", "tpudeck_tui.cli")
-_FORKED_UNASKED = ("tpudeck.keeper", "tpudeck.spend", "tpudeck_emulator")
+_FORKED = ("tpudeck.keeper", "tpudeck.spend", "tpudeck_emulator", "tpudeck_tui")
 _LARGEST_REQUEST = 1 << 17
-_server = _address = None
+_server = _address = _options = None
 
 
 def start():
     """Start a server for this process and its forks. It imports nothing until it is used."""
-    global _server, _address
+    global _server, _address, _options
     if _address:
         return
     _address = f"\0tpudeck-tests/{os.urandom(12).hex()}"
+    _options = _python_options(os.environ)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(_address)
         listener.listen(100)
@@ -49,13 +50,12 @@ def start():
         )
 
 
-class Fork:
+class _Fork:
     """As much of `subprocess.Popen` as the callers use."""
 
     def __init__(
         self, args, *, stdin, stdout, stderr, env=None, pass_fds=(), start_new_session=False
     ):
-        start()
         self.args, self.returncode, self.stdout = [str(word) for word in args], None, None
         request = {
             "args": self.args,
@@ -105,19 +105,26 @@ class Fork:
 
 
 class Popen(subprocess.Popen):
-    """Stands in for `subprocess.Popen`, so that tpudeck's background processes are forks too."""
+    """Stands in for `subprocess.Popen`, and forks where that comes to the same."""
 
     def __new__(cls, args, *more, **options):
         match args:
-            case [sys.executable, "-P", "-m", module, *_] if module in _FORKED_UNASKED:
-                return Fork(args, *more, **options)
+            case [sys.executable, "-P", "-m", module, *_] if module in _FORKED:
+                start()
+                if _python_options(options.get("env") or os.environ) == _options:
+                    return _Fork(args, *more, **options)
         return super().__new__(cls)
+
+
+def _python_options(env):
+    """The variables that Python reads as it starts, which is too early for a fork."""
+    return {name: value for name, value in env.items() if name.startswith("PYTHON")}
 
 
 def _serve(listener):
     """Answer each request with the fork's pid, and later with its exit status."""
-    global _address
-    _address = listener.getsockname()  # a fork can ask for forks too
+    global _address, _options  # a fork can ask for forks too
+    _address, _options = listener.getsockname(), _python_options(os.environ)
     clients = {}  # by the pid of their fork
     woken, waker = socket.socketpair()
     waker.setblocking(False)
