@@ -15,8 +15,9 @@ SLOW_FIXTURES = {
 SHARED_FIXTURES = {"user", "probe", "kube"}
 # The longest tests use these. Started late, they would leave a core idle at the end.
 LONG_FIXTURES = {"launch", "open_demo", "sources", "kube"}
-# The shell is process 1 there, and reaps the orphans.
-_OWN_PROCESSES = "unshare --pid --kill-child --mount-proc bash -c '\"$@\"; exit' init"
+# The shell is process 1 there, and reaps the orphans. Linux may share the cores among sessions, and
+# each host's process has its own, so workers that had one between them would starve.
+_OWN_PROCESSES = "unshare --pid --kill-child --mount-proc setsid bash -c '\"$@\"; exit' init"
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects, and before xdist reads the groups

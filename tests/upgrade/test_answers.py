@@ -28,6 +28,22 @@ def lasting(question, answer, person):
     return answer
 
 
+def check_costs_by_run(old, new):
+    """Each slice's idle time is now a line, and includes what the release charged to ended runs."""
+    old, new = old.pop("lines"), new.pop("lines")
+    for key in ("hours", "usd", "payable_usd", "estimated_usd"):
+        assert sum(line[key] for line in new) == pytest.approx(sum(line[key] for line in old))
+    was, now = ({line["id"]: line for line in lines if line["id"]} for lines in (old, new))
+    assert was.keys() == now.keys()
+    for run, line in was.items():
+        if line["state"] in ("succeeded", "failed"):
+            assert 0 < now[run]["usd"] <= line["usd"]
+            line = without(line, "hours", "usd", "payable_usd", "estimated_usd")
+        else:
+            line = line | {"state": "stopped"}  # as its slice has gone
+        assert frozen.lost(line, now[run], run) == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("person", frozen.QUESTIONS)
 def test_logs_metrics_verdicts_history_and_cost_are_the_same(tmp_path, person):
@@ -41,4 +57,6 @@ def test_logs_metrics_verdicts_history_and_cost_are_the_same(tmp_path, person):
         answers["history"] = [entry for entry in answers["history"] if entry["time"] <= frozen_at]
     for question in frozen.QUESTIONS[person]:
         old, new = (lasting(question, each[question], person) for each in (before, now))
+        if question.endswith("--by run"):
+            check_costs_by_run(old, new)
         assert frozen.lost(old, new, question) == []
