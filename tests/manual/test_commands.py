@@ -69,10 +69,6 @@ def test_nothing_is_excused_that_the_manual_does_not_show():
 async def prepare(fleet, words, kind):
     """Give the line the slice, the run and the secrets that its page takes for granted."""
     verb, name = words[0], next((word for word in words if word in NAMES), None)
-    if "baseline" in words and not await has_run(fleet, "baseline"):
-        await fleet.up(SliceSpec("earlier", kind, (ZONE,)))
-        await fleet.run("earlier", RunSpec("python train.py", name="baseline", sync="."))
-        await fleet.wait("baseline")
     if verb == "up":
         with contextlib.suppress(NotFound):
             await fleet.down(words[1])
@@ -91,11 +87,6 @@ async def prepare(fleet, words, kind):
     for secret in SECRETS * ("--secret" in words):
         await fleet.project.secrets.create(secret, "a secret")
         await fleet.project.secrets.grant(secret)
-
-
-async def has_run(fleet, name):
-    with contextlib.suppress(NotFound):
-        return await fleet.wait(name)
 
 
 async def until_it_speaks(words):
