@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 import types
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
+import tpudeck
 from tests.hardening import agents
 from tests.support.lab import STEPPER, ZONE
 from tests.support.waiting import eventually
@@ -22,10 +24,10 @@ from tpudeck.slices import deletion
 BOX = SliceSpec("box", "v4-8", (ZONE,))
 # Each line of these at which the command waits is a point. What they call waits within that line.
 STORIES = (
-    "tpudeck/fleet.py",
+    "fleet.py",
     "slices/creation.py",
     "slices/deletion.py",
-    *(f"launch/{step}.py" for step in ("start", "check", "prepare", "commit", "hand_over")),
+    *(f"launch/{step}.py" for step in ("start", "check", "prepare", "commit", "dispatch")),
 )
 
 
@@ -87,6 +89,12 @@ async def listed(fleet):
     snapshot = await fleet.snapshot()
     assert not snapshot.problems
     return {view.name: view for view in snapshot.slices}
+
+
+def test_the_files_in_which_points_are_sought_exist():
+    assert [
+        name for name in STORIES if not Path(tpudeck.__file__).parent.joinpath(name).exists()
+    ] == []
 
 
 async def test_up(lab, fleet):
