@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.library.values import SLICE
 from tests.support.lab import ZONE
 from tpudeck import InvalidInput, QuotaExceeded, SliceSpec
-from tpudeck.api import catalogue, preflight
+from tpudeck.api import preflight
 from tpudeck.cloud.session import Session
 from tpudeck.cloud.tpu import requirements
 from tpudeck.model import accelerators
@@ -77,15 +77,15 @@ async def test_up_checks_addresses_and_the_way_out_before_it_queues(lab, fleet, 
     assert (await fleet.up(SliceSpec("small", "v4-8", (ZONE,)))).slice.state == "ready"
 
 
-async def test_the_catalogue_says_what_is_offered_and_what_it_cannot_know(lab, services):
-    assert "tpu-ubuntu2204-base" in await catalogue.runtimes(services, ZONE)
-    found = await catalogue.availability(services, "V4-8", ZONE)
+async def test_the_catalogue_says_what_is_offered_and_what_it_cannot_know(lab, fleet):
+    assert "tpu-ubuntu2204-base" in await fleet.project.runtimes(ZONE)
+    found = await fleet.project.availability("V4-8", ZONE)
     assert (found.offered, found.on_demand_usd_per_hour) == (True, Decimal("12.88"))
     assert "does not say what is free" in found.note
-    elsewhere = await catalogue.availability(services, "v6e-8", ZONE)
+    elsewhere = await fleet.project.availability("v6e-8", ZONE)
     assert not elsewhere.offered and "us-east5-b" in elsewhere.note
     with pytest.raises(InvalidInput, match="Did you mean us-central2-b"):
-        await catalogue.runtimes(services, "us-centrl2-b")
+        await fleet.project.runtimes("us-centrl2-b")
 
     assert lab.json("avail", "v4-8", "--zone", ZONE)["on_demand_usd_per_hour"] == 12.88
     printed = lab("preflight", "--project", "not-mine", expect=1).stdout
