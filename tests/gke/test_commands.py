@@ -149,9 +149,13 @@ def test_workloads_are_runs_that_outlive_their_deletion_and_their_name(kube):
         typed(f"restart {old} {flags} --yes", Conflict, "has been deleted")
     assert kube.jobset("llama")["metadata"]["uid"] in second["id"]
 
+    logs_read = time.time()
+    billed = {line["id"]: line["usd"] for line in answer("cost --by run")["lines"]}
+    assert billed[old] == pytest.approx(first["usd"], abs=1e-5) and billed[second["id"]] > 0
     kube.remove("llama")  # by someone else
     gone = answer("runs")[0]
     assert (gone["state"], gone["reason"], gone["step"]) == ("stopped", "it was deleted", 1)
+    assert gone["ended"] > logs_read and gone["usd"] > second["usd"]  # `cost` saw it last
 
 
 def test_the_manuals_commands_work(kube):

@@ -110,7 +110,7 @@ class Spend:
         if period not in ("month", "all"):
             month = await self._reader.read("month", projects, only)
         if by in ("run", "owner") and not run:
-            records = await self._services.runs.all()
+            records = await catalogue.records(self._services)
             names = {(account.project, account.name) for account in spend.accounts}
             wanted = [each for each in records if (each.ref.project, each.ref.name) in names]
             span = spend.span[0], min(spend.span[1], spend.now)
@@ -157,7 +157,7 @@ class Spend:
         return not problems
 
     async def _stays(self, launches: Sequence[RunRecord]) -> list[stays.Stays]:
-        records = await self._services.runs.all()
+        records = await catalogue.records(self._services)
         return await stays.read(self._database, records, launches, days.now())
 
     async def run_named(self, name: str) -> str | None:
@@ -170,7 +170,7 @@ class Spend:
     ) -> str | None:
         """Return the id of the last run on a slice of this name, which may have left the zone."""
         project, zone = project or self._services.settings.require_project(), zone or self._zone
-        for record in reversed(await self._services.runs.all()):
+        for record in reversed(await catalogue.records(self._services)):
             in_zone = zone is None or zone in record.slice.zones
             if in_zone and (record.ref.project, record.ref.name) == (project, name):
                 return record.run_id

@@ -16,7 +16,7 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.spend import Amount
 from tpudeck.spend import ledger
 from tpudeck.spend.days import FOREVER, Span, ms
-from tpudeck.spend.intervals import Interval, within, without
+from tpudeck.spend.intervals import POSSIBLE, Interval, within, without
 from tpudeck.spend.tariff import Tariff
 from tpudeck.store.database import Database
 from tpudeck_agent.protocol.wire import Event
@@ -81,7 +81,8 @@ def _divide(db: Connection, launches: list[RunRecord], span: Span, now: int) -> 
     """Divide the time of the slices of one name. Where stays overlap, the newest launch has it."""
     replaced, every = replaced_at(launches), []
     for launch in sorted(launches, key=lambda launch: launch.created)[::-1]:
-        spans, limit = _live_spans(launch, timeline(db, launch)), replaced[launch.id]
+        spans = _live_spans(launch, timeline(db, launch), _last_seen(db, launch))
+        limit = replaced[launch.id]
         every.append(Stays(launch, [(start, min(end, limit)) for start, end in spans]))
     each_stay = [(stays, start, end) for stays in every for start, end in stays.spans]
     project, name = _slice_name(launches[0])
@@ -98,7 +99,17 @@ def _divide(db: Connection, launches: list[RunRecord], span: Span, now: int) -> 
     return every
 
 
-def _live_spans(launch: RunRecord, events: Iterable[Event]) -> list[Span]:
+def _last_seen(db: Connection, launch: RunRecord) -> int:
+    """Return when it was last seen. A workload is its slice, so any sighting of that counts."""
+    seen = [ms(launch.status.seen)]
+    if launch.slice.workload:
+        key = *_slice_name(launch), launch.ref.zone, launch.slice.incarnation
+        billed = ledger.of_incarnation(db, key).values()
+        seen += [interval.end for interval in billed if interval.basis != POSSIBLE]
+    return max(seen)
+
+
+def _live_spans(launch: RunRecord, events: Iterable[Event], seen: int) -> list[Span]:
     """Return when it was live. An ending that no event dates is put where it was last seen."""
     spans, began, ended = [], ms(launch.created), None
     for event in sorted(events, key=lambda event: event.time):
@@ -110,7 +121,7 @@ def _live_spans(launch: RunRecord, events: Iterable[Event]) -> list[Span]:
     # A record lags while nobody looks, but only a restart can take an ending back.
     if not launch.ended and (launch.epoch or not ended):
         return [*spans, (began, FOREVER)]
-    return [*spans, (began, ended or max(ms(launch.status.seen), began))]
+    return [*spans, (began, ended or max(seen, began))]
 
 
 def undated(ended: Iterable[RunRecord], db: Connection) -> list[RunRecord]:
@@ -176,7 +187,7 @@ def _was_on(launch: RunRecord, interval: Interval) -> bool:
         return True
     # A slice that tpudeck did not create has no lineage until it is first recreated.
     earlier = interval.end <= ms(slice.created or 0)
-    return earlier and not interval.lineage and interval.zone in slice.zones
+    return earlier and not (interval.lineage or slice.workload) and interval.zone in slice.zones
 
 
 def _slice_name(launch: RunRecord) -> tuple[str, str]:
