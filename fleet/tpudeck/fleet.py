@@ -218,12 +218,13 @@ class Fleet:
         if spec.sync is not None:
             packing.check_folder(spec.sync)
 
-    async def check_name(self, spec: RunSpec) -> None:
+    async def check_name(self, spec: RunSpec, slice: str) -> None:
         """Refuse a taken name, or an unknown run to start from, before a slice is made for it."""
         if earlier := spec.resume or spec.repeat:
             await names.find(self._services.runs, earlier)
         if not spec.resume:
             await names.check(self._services, spec, None)
+            await names.require_no_other_slices(self._services.runs, spec.name, slice)
 
     async def run(
         self, target: Target, spec: RunSpec, *, replace: bool = False, say: Say = quiet

@@ -5,7 +5,10 @@ from msgspec.structs import replace
 from tpudeck.agents.watch import refresh
 from tpudeck.errors import InvalidInput
 from tpudeck.launch import inputs, names
+from tpudeck.limits import budget
+from tpudeck.model.progress import Say
 from tpudeck.model.run_spec import RunSpec
+from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.run_state.changes import with_sighting
 from tpudeck.services import Services
@@ -33,3 +36,19 @@ async def of_run(services: Services, name: str) -> RunSpec:
     """Return the spec that resumes this run as it was launched, with its stored code."""
     record = await names.find(services.runs, name)
     return replace(await inputs.repeatable(services, record), resume=name, sync=None)
+
+
+async def as_stored(services: Services, record: RunRecord, say: Say) -> RunSpec:
+    """Return the spec that restarts an ended run, with what is left of its budget.
+
+    After a success it starts a new run instead. It raises if the code or a credential has gone.
+    """
+    await inputs.stored_code(services.runs, record)
+    spec = replace(await inputs.repeatable(services, record), resume=record.id, sync=None)
+    if record.status.state == "succeeded":
+        say(f"The run {record.name} has succeeded, so this starts a new one with its stored code.")
+        return replace(spec, resume=None, repeat=record.id)
+    budget.require_some_left(record)
+    if record.budget:
+        return replace(spec, budget=record.budget.budget - record.budget.spent)
+    return spec

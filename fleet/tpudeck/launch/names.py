@@ -65,9 +65,14 @@ async def check(services: Services, spec: RunSpec, slice: Slice | None) -> None:
             f"There is a run called {spec.name} already. Continue it with --resume {spec.name},"
             " or choose another --name."
         )
-    names_another = slice and spec.name and spec.name != slice.ref.name
-    if names_another and any(r.ref.name == spec.name for r in await services.runs.all()):
-        raise Conflict(f"{spec.name} is the name of a slice. Choose another --name.")
+    if slice:
+        await require_no_other_slices(services.runs, spec.name, slice.ref.name)
+
+
+async def require_no_other_slices(store: RunStore, name: str | None, own_slice: str) -> None:
+    """Refuse a name that would leave it unclear whether a run or a slice is meant."""
+    if name not in (None, own_slice) and any(r.ref.name == name for r in await store.all()):
+        raise Conflict(f"{name} is the name of a slice. Choose another --name.")
 
 
 @asynccontextmanager

@@ -3,12 +3,10 @@
 import asyncio
 from functools import partial
 
-from msgspec.structs import replace
-
 from tpudeck.agents import bootstrap, events
 from tpudeck.agents.run_views import run_view
 from tpudeck.errors import Conflict, HostError
-from tpudeck.launch import inputs, names
+from tpudeck.launch import again, names
 from tpudeck.launch.dispatch import ensure_keeper, send_changes
 from tpudeck.launch.start import launch, until_started
 from tpudeck.limits.budget import require_some_left
@@ -33,19 +31,11 @@ async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
         raise Conflict(f"{record.ref.name} is being recreated, and its run starts again by itself.")
     record.slice.require_ready()
     if record.status.state == "succeeded":
-        return await relaunch(services, record, record.slice, say)
+        spec = await again.as_stored(services, record, say)
+        return await launch(services, record.slice, spec, False, say)
     record = await _revive(services, record, None)
     await send_changes(services, record)
     return await until_started(services, record, say)
-
-
-async def relaunch(services: Services, record: RunRecord, slice: Slice, say: Say) -> RunRecord:
-    """Launch an ended run again with its stored code: as a new run, if it succeeded."""
-    spec = replace(await inputs.repeatable(services, record), resume=record.id, sync=None)
-    if record.status.state == "succeeded":
-        say(f"The run {record.name} has succeeded, so this starts a new one with its stored code.")
-        spec = replace(spec, resume=None, repeat=record.id)
-    return await launch(services, slice, spec, False, say)
 
 
 async def move(services: Services, record: RunRecord, slice: Slice, say: Say) -> RunRecord:

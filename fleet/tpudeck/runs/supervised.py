@@ -8,6 +8,8 @@ from tpudeck.agents.log_copy import catch_up
 from tpudeck.agents.watch import RunWatch
 from tpudeck.errors import CloudError, Conflict, NotFound, TpudeckError
 from tpudeck.health import sampling
+from tpudeck.launch import again
+from tpudeck.launch.start import launch
 from tpudeck.limits import budget
 from tpudeck.logs import metrics
 from tpudeck.model.progress import Say
@@ -156,7 +158,8 @@ class PastRun(SupervisedRun):
                 f" {record.name} --recreate` makes it again, and `tpudeck run SLICE --resume"
                 f" {record.name}` continues the run on another."
             )
-        return run_view(await control.relaunch(self._services, record, self.slice_now, say))
+        spec = await again.as_stored(self._services, record, say)
+        return run_view(await launch(self._services, self.slice_now, spec, False, say))
 
     async def recreate_slice(self, say: Say) -> None:
         """Make its deleted slice again, and launch it there."""
@@ -166,8 +169,9 @@ class PastRun(SupervisedRun):
                 f"{self.name} no longer belongs to {record.name}, so it was left alone. `tpudeck"
                 f" restart {record.name}` starts the run there once the slice is free."
             )
+        spec = await again.as_stored(self._services, record, say)  # before anything is paid for
         slice = await creation.create_again(self._services, record, say)
-        await control.relaunch(self._services, record, slice, say)
+        await launch(self._services, slice, spec, False, say)
 
     @asynccontextmanager
     async def copying(self, browsing: bool) -> AsyncIterator[Copying]:

@@ -26,7 +26,6 @@ from tpudeck.errors import (
     QuotaExceeded,
     ZoneRefused,
 )
-from tpudeck.limits import budget
 from tpudeck.model import accelerators, wording
 from tpudeck.model.buckets import parse_bucket
 from tpudeck.model.progress import Say, quiet
@@ -259,7 +258,6 @@ async def create_again(services: Services, record: RunRecord, say: Say) -> Slice
     old.require("recreate")
     if not services.runs.is_own(record.bucket):  # anyone could have written its startup script
         raise Conflict(f"{record.name} is in a bucket that you have not named. Use `tpudeck up`.")
-    budget.require_some_left(record)
     await _require_no_recovery(services.runs, old.ref)
     additions = await access.additions_for(services, old.ref.project, record.bucket, None, say)
     say(f"Creating {old.ref.name}, {wording.a(old.pricing)} {old.hardware}, in {old.ref.zone}.")

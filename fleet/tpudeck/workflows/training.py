@@ -31,7 +31,7 @@ async def train(fleet: Fleet, wanted: SliceSpec, spec: RunSpec, say: Say) -> Sli
     With `spec.teardown`, a slice that this created is deleted again if the run cannot be launched.
     """
     fleet.check(spec)
-    await fleet.check_name(spec)
+    await fleet.check_name(spec, wanted.name)
     await fleet.project.secrets.require(spec.secret_variables.values())
     try:
         return await _create_and_launch(fleet, wanted, spec, say)

@@ -155,7 +155,7 @@ async def _offer(page: Page, spec: SliceSpec, run: RunSpec | None, say: Say) -> 
 
     async def create(say: Say) -> str:
         if run:
-            await fleet.check_name(run)
+            await fleet.check_name(run, spec.name)
             return await _launch(fleet, run, await fleet.up(spec, say), say)
         view = await fleet.up(spec, say)
         return f"{spec.name} is {view.slice.state}, and costs {wording.price(view)} while ready."
