@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import sqlite3
 import subprocess
 import sys
@@ -211,7 +212,9 @@ async def test_logs_that_are_spoiled_inside_a_row_cost_one_chunk(tmp_path):
         source, [(n, 1.0, 1, "stdout", f"line {n}.") for n in range(1, 769)]
     )
     await database.close()
-    overwrite(path, path.read_bytes().index(b"line 300."), b'\xff\0"]]')
+    # Some builds of SQLite leave a stale copy of a row in a page's free space.
+    for found in re.finditer(rb"line 300\.", path.read_bytes()):
+        overwrite(path, found.start(), b'\xff\0"]]')
     database = Database(path)
     found = [entry async for page in Archive(database).pages("run").scan() for entry in page]
     await database.close()

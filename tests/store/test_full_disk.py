@@ -61,7 +61,7 @@ async def test_a_request_can_be_taken_back(store, tmp_path):
         assert await RunStore(tmp_path).get("run1") == replace(RECORD, stopped=True)
 
 
-@pytest.mark.parametrize("change", [{"claim": "lease"}, {"epoch": 1, "stopped": False}])
+@pytest.mark.parametrize("change", [{"lease": "mine"}, {"epoch": 1, "stopped": False}])
 async def test_a_lease_or_a_restart_that_cannot_be_stored_is_refused(store, tmp_path, change):
     await store.update("run1", lambda r: replace(r, stopped=True))
     with full_disk(), pytest.raises(DiskFull, match="Free some disk space"):
