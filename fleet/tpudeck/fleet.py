@@ -157,7 +157,7 @@ class Fleet:
         """Create the slice, or find it if it exists as asked. Waits until it is ready or queued."""
         with self._changing():
             slice = await creation.up(self._services, spec, say)
-            if idle_slices.has_no_deadline(slice):
+            if idle_slices.is_queued_group(slice):
                 await self.keeper.start(until_idle=True)
         if await self._services.prices.refresh():
             with suppress(CloudError):  # only so that the ledger learns the price
@@ -280,7 +280,7 @@ class Fleet:
 
     async def why(self, target: Target) -> Why:
         """Return what is wrong with a run now, or else its latest failure."""
-        run = await (await self._targets.run(target)).explained()
+        run = await (await self._targets.run(target)).view_with_cause()
         if run.ended:
             summary = f"Nothing failed, and the run {run.state}"
         elif run.state == "waiting" and run.reason:

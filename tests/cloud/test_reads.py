@@ -22,7 +22,7 @@ from tpudeck.model.slices import SliceRef
 async def test_v2_lists_the_queue_once_v2alpha1_has_refused(status, lab, fleet, monkeypatch):
     cloud, ref = TpuApi(), SliceRef(fleet.settings.project, ZONE, "box")
     lab.emulator.fault("slow-create", 300)
-    blueprint = await cloud.design(ref, SliceSpec("box", "v4-8", (ZONE,), queued=True))
+    blueprint = await cloud.make_blueprint(ref, SliceSpec("box", "v4-8", (ZONE,), queued=True))
     await cloud.create(ref, blueprint, "ours")
     refused, request = [], Rest.request
 

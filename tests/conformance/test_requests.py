@@ -44,7 +44,7 @@ def test_a_request_of_gcloud_alphas_does_not_come_back_on_demand(tier, schedulin
 
 async def test_a_request_whose_answer_was_lost_is_not_made_twice(lab, fleet):
     cloud, ref = TpuApi(), SliceRef(fleet.settings.project, ZONE, "box")
-    blueprint = await cloud.design(ref, SliceSpec("box", "v4-8", (ZONE,), queued=True))
+    blueprint = await cloud.make_blueprint(ref, SliceSpec("box", "v4-8", (ZONE,), queued=True))
     lab.emulator.fault("slow-create", 300)
     lab.emulator.fault("lost-reply", 300)
     with pytest.raises(CloudUnavailable):

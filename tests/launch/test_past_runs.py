@@ -6,9 +6,15 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from tests.library.values import RECORD
 from tests.support.lab import ZONE
 from tpudeck import Conflict, InvalidInput, NotFound, RunSpec
+from tpudeck.api import stored_code
+from tpudeck.code import packing
+from tpudeck.hosts.local_files import Destination
+from tpudeck.store.runs import RunStore
 
 TRAINER = """\
 for step in 1 2 3; do echo "step $step | loss $1"; sleep 0.2; done
@@ -86,7 +92,7 @@ def test_two_runs_of_a_deleted_slice_are_each_listed_explained_charted_and_price
     lab("download", "wider", "train.sh", tmp_path / "wider.sh")
     assert (tmp_path / "wider.sh").read_text() == f"# edited\n{TRAINER}"
     assert "not in its stored code" in lab("download", "wider", "../..", tmp_path, expect=1).stderr
-    assert "not an empty" in lab("download", "wider", "--code", repository, expect=2).stderr
+    assert "is not empty" in lab("download", "wider", "--code", repository, expect=2).stderr
 
     assert "--recreate" in lab("restart", "wider", "--yes", expect=1).stderr
     lab("restart", "wider", "--recreate", "--yes")
@@ -171,6 +177,8 @@ async def test_acting_on_a_past_run_leaves_the_slices_present_one_alone(box):
     assert (await fleet.restart("first")).name == await box.seen() == "first"
 
     await box.up("second")
+    with pytest.raises(InvalidInput, match="Both a run and a slice"):  # though it has no run yet
+        await fleet.recreate("second")
     with pytest.raises(Conflict, match="is the name of a slice"):
         await fleet.run("second", RunSpec("true", name="box"))
     await fleet.run("second", RunSpec("true", name="third"))
@@ -178,3 +186,43 @@ async def test_acting_on_a_past_run_leaves_the_slices_present_one_alone(box):
         await fleet.kill("second")
     assert (await fleet.wait("tpu/second")).name == "third"
     assert (await fleet.status("second")).slice.ref.zone == ZONE
+
+
+async def test_a_run_that_went_on_elsewhere_is_not_revived_where_it_was_or_on_anothers_slice(
+    box, monkeypatch
+):
+    fleet = box.fleet
+    await box.up("other")
+    await box.run("$TPUDECK_RUN", name="moved")
+    await fleet.kill("moved")
+    await box.run("$TPUDECK_RUN", on="other", resume="moved")
+    await fleet.kill("moved")
+    with pytest.raises(Conflict, match="since been continued on other"):
+        await fleet.restart("box")
+
+    await fleet.down("other")
+    monkeypatch.setenv("CLOUDSDK_CORE_ACCOUNT", "bob@example.com")
+    box.lab.up("other", "v4-8")
+    with pytest.raises(Conflict, match="is not yours"):
+        await fleet.restart("moved")
+
+
+async def test_a_link_in_stored_code_cannot_lead_to_a_file_of_this_machine(code, tmp_path):
+    (private := tmp_path / "private").write_text("a key")
+    (code / "key").symlink_to(private)
+    (code / "latest.sh").symlink_to("train.sh")
+    store, out = RunStore(tmp_path / "store"), tmp_path / "out"
+    record = replace(RECORD, code=packing.pack(code, store)[0])
+
+    written = await stored_code.copy(store, record, ["."], Destination(out))
+    assert {path.name: path.is_symlink() for path in written} == {
+        "latest.sh": False,
+        "train.sh": False,
+    }
+    assert await stored_code.copy(store, record, ["latest.sh"], Destination(out)) == [
+        out / "latest.sh"
+    ]
+    with pytest.raises(NotFound, match="not in its stored code"):
+        await stored_code.copy(store, record, ["key"], Destination(out))
+    with pytest.raises(InvalidInput, match="Cannot write"):
+        await stored_code.copy(store, record, ["train.sh"], Destination(private))

@@ -21,16 +21,16 @@ def services(tmp_path):
 
 async def test_a_past_run_gets_only_what_is_left_of_its_budget(services):
     partly = replace(RECORD, budget=Budget(5, {}, spent=2))
-    assert (await again.as_stored(services, partly, quiet)).budget == 3
+    assert (await again.restart_spec(services, partly, quiet)).budget == 3
     with pytest.raises(Conflict, match="has spent its budget"):
-        await again.as_stored(services, replace(RECORD, budget=Budget(5, {}, spent=5)), quiet)
+        await again.restart_spec(services, replace(RECORD, budget=Budget(5, {}, spent=5)), quiet)
 
 
 async def test_lost_code_and_lost_credentials_are_refused(services):
     with pytest.raises(NotFound, match="stored code of"):
-        await again.as_stored(services, replace(RECORD, code="ab" * 32), quiet)
+        await again.restart_spec(services, replace(RECORD, code="ab" * 32), quiet)
     with pytest.raises(NotFound, match="no longer has the value of HF_TOKEN"):
-        await again.as_stored(services, replace(RECORD, credentials={"HF_TOKEN": "gone"}), quiet)
+        await again.restart_spec(services, replace(RECORD, credentials={"HF_TOKEN": "gone"}), quiet)
 
 
 async def test_the_name_is_not_taken_from_a_run_that_is_between_two_slices(tmp_path):

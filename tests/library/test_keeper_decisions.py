@@ -103,7 +103,10 @@ def test_only_a_dead_slice_is_ever_deleted_unasked(run, slice, state):
 
 def test_a_successor_that_was_seen_in_the_queue_and_is_gone_was_deleted_by_a_person():
     waiting = replace(SUCCESSOR, state="queued", queued_resource="box-1")
-    assert next_step(changes.with_sighting(RECOVERING, waiting), Absent(), 100).state == "stopped"
+    assert (
+        next_step(changes.with_observed_slice(RECOVERING, waiting), Absent(), 100).state
+        == "stopped"
+    )
 
 
 def test_requests_that_keep_failing_move_on_through_the_zones_and_are_given_up_in_the_end():
@@ -140,4 +143,4 @@ def test_a_vm_that_finds_no_room_gives_up_its_disk_only_for_another_zone(zones, 
 def test_an_ended_run_keeps_a_vms_disk_and_comes_back_for_a_groups_parts():
     assert not changes.ending(RECORD, End("failed", ""), TAKEN).needs_cleanup
     assert changes.ending(replace(RECORD, recover=False), End("stopped", ""), GOING).needs_cleanup
-    assert changes.with_sighting(OVER, GOING).needs_cleanup
+    assert changes.with_observed_slice(OVER, GOING).needs_cleanup

@@ -83,7 +83,7 @@ async def test_a_slice_that_google_put_in_anothers_place_recovers_the_whole(lab,
 def test_a_swap_straight_after_a_recovery_is_noticed_too():
     pair = replace(SLICE, incarnation="2", count=2, endpoints=(Endpoint("a"), Endpoint("b")))
     swapped = replace(pair, endpoints=(Endpoint("a"), Endpoint("c")))
-    record = changes.with_sighting(changes.adopting(RECORD, pair, Past()), swapped)
+    record = changes.with_observed_slice(changes.adopting(RECORD, pair, Past()), swapped)
     assert decide.treat_swapped_hosts_as_preempted(record, pair).state == "ready"
     assert decide.treat_swapped_hosts_as_preempted(record, swapped).state == "preempted"
 

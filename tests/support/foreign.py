@@ -23,7 +23,7 @@ TO_A_FILE = f"nohup {TRAIN} > train.log 2>&1 &"
 
 async def slice_of_theirs(fleet, name="box", accelerator="v4-16", pricing="spot", project=None):
     cloud, ref = TpuApi(), SliceRef(project or fleet.settings.project, ZONE, name)
-    blueprint = await cloud.design(ref, SliceSpec(name, accelerator, (ZONE,), pricing))
+    blueprint = await cloud.make_blueprint(ref, SliceSpec(name, accelerator, (ZONE,), pricing))
     operation = await cloud.create(ref, {**blueprint, "labels": {"owner": "grace"}}, "")
     await poll(lambda: cloud.finished(operation))
 

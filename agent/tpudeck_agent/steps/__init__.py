@@ -7,7 +7,8 @@ A line enters at `reader`, which drops it unless it has a cue, and then goes thr
 3. `layouts`, which picks the counter, the loss and the rate. Steps 2 and 3 are cached by wording.
 4. `tracker`, which applies what earlier lines said (`position`, `training_bar`, `pending`).
 
-A new name for a counter, a loss or a rate goes in `names`, with a cue in `reader`. A new bar goes
+A new name for a counter, a loss or a rate goes in `names`. A line with no known word is dropped
+before that is consulted, so also add it to `reader`'s `_CUES` and `_printed`. A new bar goes
 in `bars`, and a new save message in `checkpoints`. `work` reads the lines that hold no step.
 """
 

@@ -78,7 +78,7 @@ class Files:
     ) -> list[Path]:
         """Copy into `local` if that is a folder, and else to that name. Returns the files."""
         if url := bucket_url(local):
-            return await self._relay(target, [remote], url, worker, say)
+            return await self._copy_to_bucket(target, [remote], url, worker, say)
         path = Path(os.path.expanduser(local))
         inside = path.is_dir() or str(local).endswith("/")
         folder, name = (path, None) if inside else (path.parent, path.name)
@@ -101,7 +101,7 @@ class Files:
     ) -> list[Path]:
         """Copy files, folders or patterns into the folder, and never outside it."""
         if url := bucket_url(folder):
-            return await self._relay(target, paths, f"{url.rstrip('/')}/", worker, say)
+            return await self._copy_to_bucket(target, paths, f"{url.rstrip('/')}/", worker, say)
         if os.path.isfile(os.path.expanduser(folder)):
             raise InvalidInput(f"{folder} is a file. Name a folder to collect into.")
         return await self._fetch(target, paths, folder, None, worker, say)
@@ -140,7 +140,7 @@ class Files:
 
     async def _source(self, target: Target) -> SliceView | RunRecord:
         """Return the slice that has the target's files, or the record of a run that has left it."""
-        if isinstance(target, SliceView):
+        if isinstance(target, SliceView) and not target.is_of_a_past_run:
             return target
         try:
             run = await self._targets.run(target, gone_too=False)
@@ -148,9 +148,13 @@ class Files:
             if record := (await self._targets.slice(target, gone_too=True)).record:
                 return record
             raise
-        return run.record if isinstance(run, PastRun) else SliceView(run.entry.slice)
+        if not isinstance(run, PastRun):
+            return SliceView(run.entry.slice)
+        if run.outage:  # it may still have its slice
+            raise run.outage
+        return run.record
 
-    async def _relay(
+    async def _copy_to_bucket(
         self, target: Target, paths: Sequence[str], url: str, worker: int, say: Say
     ) -> list[Path]:
         """Copy into a bucket through a temporary folder. Returns the files' relative names."""

@@ -53,6 +53,6 @@ class Targets:
 
     async def _slice(self, target: Target, gone_too: bool) -> Entry:
         if isinstance(target, SliceView):
-            return await lookup.find_again(self._services, target, gone_too)
+            return await lookup.find_same_slice(self._services, target, gone_too)
         project = self._services.settings.require_project()
         return await lookup.find(self._services, project, target, self._zone, gone_too)

@@ -91,10 +91,10 @@ class HostProvider(Provider, Protocol):
     async def warm_up(self) -> None:
         """Load now whatever would otherwise use up the first change's REQUEST_SECONDS."""
 
-    async def design(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
+    async def make_blueprint(self, ref: SliceRef, spec: SliceSpec) -> dict[str, Any]:
         """Return the blueprint of a new slice. Refuses what cannot be had."""
 
-    async def redesign(self, slice: Slice, accelerator: str) -> dict[str, Any]:
+    async def resize_blueprint(self, slice: Slice, accelerator: str) -> dict[str, Any]:
         """Return a slice's blueprint, with another type. Refuses what cannot be had."""
 
     async def create(self, ref: SliceRef, blueprint: dict[str, Any], lineage: str) -> str:

@@ -8,7 +8,7 @@ from tpudeck.services import Services
 from tpudeck.slices import creation, resizing
 
 
-def has_no_deadline(slice: Slice) -> bool:
+def is_queued_group(slice: Slice) -> bool:
     """Whether it waits in line as a group, for which Google itself would try for ever."""
     waiting = slice.state == "queued" or slice.ending == "expired"
     return waiting and slice.has_parts and slice.queued_resource is not None
@@ -21,7 +21,7 @@ async def waiting_groups(services: Services) -> list[Slice]:
         slice
         for project in await services.database.query("SELECT DISTINCT project FROM slices")
         for known in (await services.inventory.remembered(project[0])).known
-        if has_no_deadline(slice := known.slice) and slice.labels.get(STORE_LABEL) in stores
+        if is_queued_group(slice := known.slice) and slice.labels.get(STORE_LABEL) in stores
         if (run := await services.runs.on(slice)) is None or run.ended
     ]
 

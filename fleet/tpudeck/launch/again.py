@@ -10,7 +10,7 @@ from tpudeck.model.progress import Say
 from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.run_state.changes import with_sighting
+from tpudeck.run_state.changes import with_observed_slice
 from tpudeck.services import Services
 
 
@@ -25,7 +25,7 @@ async def last_on(services: Services, slice: Slice) -> RunSpec:
         ours = record.ref == slice.ref and record.launched_from == services.runs.id
         if ours and record.spec.command and not record.spec.debugging:
             if record.belongs_on(slice) and not record.ended:  # it may have just succeeded
-                record, _ = await refresh(services, with_sighting(record, slice), lambda r: r)
+                record, _ = await refresh(services, with_observed_slice(record, slice), lambda r: r)
             spec = await inputs.repeatable(services, record)
             return replace(spec, resume=None) if record.status.state == "succeeded" else spec
     name = slice.ref.name
@@ -38,7 +38,7 @@ async def of_run(services: Services, name: str) -> RunSpec:
     return replace(await inputs.repeatable(services, record), resume=name, sync=None)
 
 
-async def as_stored(services: Services, record: RunRecord, say: Say) -> RunSpec:
+async def restart_spec(services: Services, record: RunRecord, say: Say) -> RunSpec:
     """Return the spec that restarts an ended run, with what is left of its budget.
 
     After a success it starts a new run instead. It raises if the code or a credential has gone.

@@ -109,8 +109,8 @@ class Reconciler:
         return Absent(create, taken=any(map(decide.is_recovering_at_home, others)))
 
     async def _take_in(self, record: RunRecord, seen: Slice | None) -> RunRecord:
-        if changes.with_sighting(record, seen) != record:
-            record = await self._commit(record, lambda r: changes.with_sighting(r, seen))
+        if changes.with_observed_slice(record, seen) != record:
+            record = await self._commit(record, lambda r: changes.with_observed_slice(r, seen))
         recovery = record.recovery
         dealt_with = recovery and (not seen or seen.incarnation == recovery.old_incarnation)
         if record.ended or dealt_with or (seen and not (seen.dead or seen.revivable)):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tpudeck.model.runs import Budget, RunRecord
 from tpudeck.model.slices import Slice
-from tpudeck.run_state.changes import with_sighting
+from tpudeck.run_state.changes import with_observed_slice
 from tpudeck.run_state.status import having_spent
 
 
@@ -35,7 +35,7 @@ def on_promised_slice(record: RunRecord, seen: Slice | None) -> RunRecord:
             replaces=(),
             lease=None,
         )
-    return with_sighting(record, seen)
+    return with_observed_slice(record, seen)
 
 
 def promise_kept(record: RunRecord) -> RunRecord:

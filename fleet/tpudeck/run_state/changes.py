@@ -29,7 +29,7 @@ def basis(record: RunRecord) -> object:
     return place, record.recovery, record.lease, asked, record.exhausted
 
 
-def with_sighting(record: RunRecord, seen: Slice | None) -> RunRecord:
+def with_observed_slice(record: RunRecord, seen: Slice | None) -> RunRecord:
     """Take in what a complete answer from the cloud showed under the name of the run's slice."""
     known = record.slice
     if seen is None or seen.incarnation != known.incarnation:
@@ -61,7 +61,7 @@ def rechecked(record: RunRecord, seen: Slice | None) -> RunRecord:
     """Take in a later look at an ended run's slice, and mark whatever is left to remove."""
     if not record.ended:
         return record
-    record = with_sighting(record, seen)
+    record = with_observed_slice(record, seen)
     return replace(record, needs_cleanup=record.slice.dead or bool(seen and record.needs_cleanup))
 
 

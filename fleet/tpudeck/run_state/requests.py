@@ -7,14 +7,14 @@ from tpudeck.model.slices import Slice
 from tpudeck.run_state.changes import new_recovery
 from tpudeck.run_state.status import with_state
 
-_PAST_ANY_UNHEARD = 2000  # orders that the old gang may have given since it was last heard
+_SERIAL_GAP = 2000  # orders that the old gang may have given since it was last heard
 
 
 def restart(record: RunRecord) -> RunRecord:
     """Ask for another attempt. A multislice whose hosts have new addresses forms a new gang."""
     if record.peers and (peers := record.slice.swappable_peers) != record.peers:
         latest = max(record.status.serial, record.first_serial)
-        record = replace(record, peers=peers, first_serial=latest + _PAST_ANY_UNHEARD)
+        record = replace(record, peers=peers, first_serial=latest + _SERIAL_GAP)
     return with_state(_next_epoch(record), "restarting", "a restart was requested")
 
 

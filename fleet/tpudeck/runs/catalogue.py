@@ -28,20 +28,28 @@ async def named(services: Services, name: str) -> Run | None:
     """Return the run with this name or id, or None if there is none or the name is a slice's.
 
     Workloads, and runs of earlier releases, are named after their slices, so only their ids tell
-    them apart.
+    them apart. A run in the user's own stores comes before one in a bucket that was merely seen.
     """
     runs = await every(services)
     for run in runs:
         if any(launch.id == name for launch in run.launches):
             return run
-    slices = [launch.ref for run in runs for launch in run.launches if launch.ref.name == name]
     found = [run for run in runs if run.latest.name == name and run.launches[0].ref.name != name]
-    if found and slices:
+    found = [run for run in found if services.runs.is_own(run.latest.bucket)] or found
+    if not found:
+        return None
+    if len({run.latest.bucket for run in found}) > 1:
+        choices = " or ".join(f"{run.id} ({run.latest.owner}'s)" for run in found)
+        raise InvalidInput(f"{len(found)} runs are called {name}. Say which: {choices}.")
+    listing = await services.inventory.take(services.settings.require_project())
+    slices = [known.slice.ref for known in listing.known]
+    slices += [launch.ref for run in runs for launch in run.launches]
+    if namesake := next((ref for ref in slices if ref.name == name), None):
         raise InvalidInput(
             f"Both a run and a slice are called {name}. Say {found[-1].id} for the run, or"
-            f" {slices[-1].provider}/{name} for the slice."
+            f" {namesake.provider}/{name} for the slice."
         )
-    return found[-1] if found else None
+    return found[-1]
 
 
 async def last_workload(services: Services, name: str, zone: str | None) -> Run | None:

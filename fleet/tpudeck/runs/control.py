@@ -31,14 +31,16 @@ async def restart(services: Services, record: RunRecord, say: Say) -> RunRecord:
         raise Conflict(f"{record.ref.name} is being recreated, and its run starts again by itself.")
     record.slice.require_ready()
     if record.status.state == "succeeded":
-        spec = await again.as_stored(services, record, say)
+        spec = await again.restart_spec(services, record, say)
         return await launch(services, record.slice, spec, False, say)
     record = await _revive(services, record, None)
     await send_changes(services, record)
     return await until_started(services, record, say)
 
 
-async def move(services: Services, record: RunRecord, slice: Slice, say: Say) -> RunRecord:
+async def request_new_slice(
+    services: Services, record: RunRecord, slice: Slice, say: Say
+) -> RunRecord:
     """Have the keeper recreate the slice, so that the work is done even if this is cut short."""
     if not record.recovery:
         record = await _revive(services, record, slice)
@@ -51,7 +53,12 @@ async def _revive(services: Services, record: RunRecord, old: Slice | None) -> R
     require_some_left(record)
     if record.ended:
         await names.require_not_live_elsewhere(services, record.name, record.slice)
-
+        latest = [r for r in await services.runs.all() if r.run_id == record.run_id][-1]
+        if latest.id != record.id:
+            raise Conflict(
+                f"The run {record.name} has since been continued on {latest.ref.name}."
+                f" `tpudeck run {record.ref.name} --resume {record.name}` brings it back."
+            )
     change = partial(requests.new_slice, old=old) if old else requests.restart
     record = await services.runs.update(record.id, change)
     text = "Asked for a new slice" if old else "Asked for a restart"
@@ -64,7 +71,7 @@ async def kill(services: Services, record: RunRecord) -> RunRecord:
     if not record.ended:
         record = await services.runs.update(record.id, requests.stop)
         await events.note(services, record, "requested", "Asked for the run to stop")
-    elif _may_yet_act(record) and not record.stopped:
+    elif _has_pending_limits(record) and not record.stopped:
         record = await services.runs.update(record.id, requests.stop)
         await events.note(services, record, "requested", "Asked for the slice to stay")
     if record.stopped:
@@ -81,7 +88,7 @@ async def kill(services: Services, record: RunRecord) -> RunRecord:
         ) from None
 
 
-def _may_yet_act(record: RunRecord) -> bool:
+def _has_pending_limits(record: RunRecord) -> bool:
     """Return whether an ended run's hosts may yet act on its end, unless told to stop."""
     standing = not (record.slice.dead or record.slice.state == "deleting" or record.deleting)
     return record.has_limits and standing and record.status.state != "stopped"

@@ -17,11 +17,11 @@ class RunHandle(LogSource, Protocol):
     async def look(self, thorough: bool) -> SliceView:
         """Ask its workers how they stand; if `thorough`, for all that `status` shows."""
 
-    async def explained(self) -> RunView:
+    async def view_with_cause(self) -> RunView:
         """Return it with the best account that there is of what went wrong."""
 
-    async def metrics(self, whole: set[object]) -> list[Metric]:
-        """Return its steps. `whole` is the caller's note of runs with nothing more to copy."""
+    async def metrics(self, fully_copied: set[object]) -> list[Metric]:
+        """Return its steps. `fully_copied` is the caller's note of runs that need no more."""
 
     async def wait(self, say: Say) -> RunView: ...
 

@@ -23,7 +23,7 @@ from tpudeck.model.slices import Slice, SliceRef
 from tpudeck.model.views import SliceView
 from tpudeck.recovery.decide import waits_for_its_name
 from tpudeck.run_state import status
-from tpudeck.run_state.changes import with_sighting
+from tpudeck.run_state.changes import with_observed_slice
 from tpudeck.services import Services
 from tpudeck.store.runs import latest_on
 from tpudeck.workloads import records as workloads
@@ -46,7 +46,7 @@ class Entry:
     def applied_to(self, record: RunRecord) -> RunRecord:
         """Return the record with this look at its own incarnation. A keeper judges any other."""
         same = self.slice.incarnation == record.slice.incarnation
-        return with_sighting(record, self.slice) if self.is_fresh and same else record
+        return with_observed_slice(record, self.slice) if self.is_fresh and same else record
 
 
 def join(
@@ -142,7 +142,7 @@ async def ask_agents(services: Services, entry: Entry) -> tuple[Entry, status.An
     slice, record = entry.slice, entry.record
     if record is None or not entry.exists or slice.incarnation != record.slice.incarnation:
         return entry, {}
-    record, answers = await refresh(services, with_sighting(record, slice), entry.applied_to)
+    record, answers = await refresh(services, with_observed_slice(record, slice), entry.applied_to)
     return dataclasses.replace(entry, record=record), answers
 
 
@@ -180,7 +180,7 @@ async def find(
     if gone_too and not found:
         past += [r for r in await workloads.every(services.runs, services.database) if named(r.ref)]
     if gone_too and past:
-        record = with_sighting(max(past, key=lambda record: record.created), None)
+        record = with_observed_slice(max(past, key=lambda record: record.created), None)
         return Entry(record.slice, record, exists=False)
     if found and not outage:
         return found[0]
@@ -224,7 +224,7 @@ async def _missing(
     )
 
 
-async def find_again(services: Services, chosen: SliceView, gone_too: bool) -> Entry:
+async def find_same_slice(services: Services, chosen: SliceView, gone_too: bool) -> Entry:
     """Find the slice that a person picked from a snapshot, as it is now, and never a namesake."""
     ref, run_id = chosen.slice.ref, chosen.run and chosen.run.id
     # A recovery may have taken it to another zone.

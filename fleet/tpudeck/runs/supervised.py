@@ -17,7 +17,7 @@ from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
 from tpudeck.model.views import Metric, RunView, SliceView
 from tpudeck.recovery.loop import following
-from tpudeck.run_state.changes import with_sighting
+from tpudeck.run_state.changes import with_observed_slice
 from tpudeck.runs import control, lookup, slice_views
 from tpudeck.runs.log_sources import Copying, FromAgents
 from tpudeck.runs.lookup import Entry
@@ -61,15 +61,15 @@ class SupervisedRun:
             chips = await slice_views.read_chips(services, entry.record, busy)
         return slice_views.view(services, entry, answers, chips)
 
-    async def explained(self) -> RunView:
+    async def view_with_cause(self) -> RunView:
         return run_view(await self._record_now())
 
-    async def metrics(self, whole: set[object]) -> list[Metric]:
+    async def metrics(self, fully_copied: set[object]) -> list[Metric]:
         record = self.record
-        if not record.ended or (record.id, record.epoch) not in whole:
+        if not record.ended or (record.id, record.epoch) not in fully_copied:
             missed = await self.catch_up()
             if record.ended and not missed:
-                whole.add((record.id, record.epoch))
+                fully_copied.add((record.id, record.epoch))
         return await metrics.read(self._services.archive, record)
 
     async def wait(self, say: Say) -> RunView:
@@ -91,7 +91,7 @@ class SupervisedRun:
             and record.spec.command
             and run_view(record).state not in ("succeeded", "stopped")
         ):
-            await control.move(services, record, slice, say)
+            await control.request_new_slice(services, record, slice, say)
         else:
             await resizing.replace_slice(services, slice, record, say)
 
@@ -128,7 +128,7 @@ class SupervisedRun:
 class PastRun(SupervisedRun):
     """An ended run whose slice has since been deleted, or given to another run.
 
-    Nothing is sent to its old workers, since they may have another's run.
+    Its old workers are only read, since they may have another's run.
     """
 
     def __init__(
@@ -139,9 +139,9 @@ class PastRun(SupervisedRun):
         outage: CloudError | None = None,
     ) -> None:
         """`slice_now` is what has the name of its slice, unless an `outage` leaves that unknown."""
-        record = with_sighting(record, slice_now)
+        record = with_observed_slice(record, slice_now)
         super().__init__(services, Entry(record.slice, record, exists=False))
-        self.slice_now, self._outage = slice_now, outage
+        self.slice_now, self.outage = slice_now, outage
 
     async def wait(self, say: Say) -> RunView:
         return run_view(self.record)
@@ -158,7 +158,13 @@ class PastRun(SupervisedRun):
                 f" {record.name} --recreate` makes it again, and `tpudeck run SLICE --resume"
                 f" {record.name}` continues the run on another."
             )
-        spec = await again.as_stored(self._services, record, say)
+        is_the_same = self.slice_now.incarnation == record.slice.incarnation
+        if not is_the_same and self.slice_now.owner != self._services.settings.owner:
+            raise Conflict(
+                f"{self.name} is no longer the slice that {record.name} ran on, and is not yours."
+                f" `tpudeck run SLICE --resume {record.name}` continues it on another."
+            )
+        spec = await again.restart_spec(self._services, record, say)
         return run_view(await launch(self._services, self.slice_now, spec, False, say))
 
     async def recreate_slice(self, say: Say) -> None:
@@ -169,7 +175,7 @@ class PastRun(SupervisedRun):
                 f"{self.name} no longer belongs to {record.name}, so it was left alone. `tpudeck"
                 f" restart {record.name}` starts the run there once the slice is free."
             )
-        spec = await again.as_stored(self._services, record, say)  # before anything is paid for
+        spec = await again.restart_spec(self._services, record, say)  # before anything is paid for
         slice = await creation.create_again(self._services, record, say)
         await launch(self._services, slice, spec, False, say)
 
@@ -178,8 +184,8 @@ class PastRun(SupervisedRun):
         yield Copying()
 
     def _to_relaunch(self) -> RunRecord:
-        if self._outage:
-            raise self._outage
+        if self.outage:
+            raise self.outage
         if not self.record.spec.command:
             raise Conflict(f"tpudeck only watched {self.record.name}, and has no command to start.")
         return self.record

@@ -55,7 +55,7 @@ class WorkloadRun:
     async def refresh(self) -> bool:
         """Ask its cluster how it stands, and return whether it still exists."""
         if self.entry.exists:
-            seen = await tracking.find_again(self._services, self._slice)
+            seen = await tracking.find_same_slice(self._services, self._slice)
             gone = records.as_deleted(await self._record()).slice
             self.entry = Entry(seen) if seen else Entry(gone, exists=False)
         return self.entry.exists
@@ -67,19 +67,19 @@ class WorkloadRun:
             seen = await tracking.recall(self._services, self._slice)
         return slice_views.of_workload(self._services, self.entry, seen)
 
-    async def explained(self) -> RunView:
+    async def view_with_cause(self) -> RunView:
         with suppress(CloudError):  # what was last seen is still worth telling
             if await self.refresh():
                 run = views.run(self._slice, await self._diagnose(), time.time())
                 return await self._with_warnings(run)
         return await self._view()
 
-    async def metrics(self, whole: set[object]) -> list[Metric]:
+    async def metrics(self, fully_copied: set[object]) -> list[Metric]:
         """Return its steps, for which only the worker that prints them is copied."""
         with suppress(CloudError):
             if self.entry.stale_since is not None:
                 await self.refresh()
-            if self.id not in whole:
+            if self.id not in fully_copied:
                 status = (await self._record()).workload
                 if status.step_worker is None and self.entry.exists:
                     status = (await tracking.look(self._services, self._slice)).record.workload
@@ -87,7 +87,7 @@ class WorkloadRun:
                 await pods.note_lost_starts()
                 logs = [log for log in logs_of(self._slice) if log.pod.worker == status.step_worker]
                 if not await pods.catch_up(logs, None) and status.final:
-                    whole.add(self.id)
+                    fully_copied.add(self.id)
         return await metrics.read(self._services.archive, await self._record())
 
     async def wait(self, say: Say) -> RunView:
@@ -155,7 +155,8 @@ class WorkloadRun:
     async def delete_slice(self, say: Say) -> None:
         services = self._services
         self._slice.require("delete")
-        seen, operation = await deletion.find_again(services.inventory, self._slice, None), None
+        seen = await deletion.find_same_slice(services.inventory, self._slice, None)
+        operation = None
         if seen:
             self.entry = Entry(seen)
             await self._keep_last_lines()

@@ -142,7 +142,7 @@ async def _blueprints(
     blueprints = {}
     for ref in refs:
         try:
-            blueprints[ref] = await provider.design(ref, spec)
+            blueprints[ref] = await provider.make_blueprint(ref, spec)
         except ZoneRefused as error:
             if not blueprints and ref == refs[-1]:
                 raise

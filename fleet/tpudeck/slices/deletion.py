@@ -24,7 +24,7 @@ from tpudeck.recovery.decide import waits_for_its_name
 from tpudeck.recovery.loop import end
 from tpudeck.recovery.reconciler import TAKEOVER
 from tpudeck.run_state import requests
-from tpudeck.run_state.changes import End, with_sighting
+from tpudeck.run_state.changes import End, with_observed_slice
 from tpudeck.services import Services
 from tpudeck.slices import deferred
 from tpudeck.store.runs import RunStore
@@ -49,7 +49,7 @@ async def down(
             await catch_up(services, record, logs=record.bucket is None)
             record = await _once_no_keeper_is_asking(services.runs, record, say)
         ref = record.ref if record else slice.ref
-        seen = await find_again(services.inventory, slice, record)
+        seen = await find_same_slice(services.inventory, slice, record)
         if seen and isinstance(provider := services.providers.of(seen.ref), HostProvider):
             await provider.warm_up()
         say(f"Deleting {ref.name} in {ref.zone}.")
@@ -71,7 +71,7 @@ async def down(
         await events.note(services, record, kind, text)
         with suppress(DiskFull):  # the request is recorded, and whoever next looks ends the run
             await end(services, record, End("stopped", "its slice was deleted"))
-            await runs.update(record.id, lambda r: with_sighting(r, None))
+            await runs.update(record.id, lambda r: with_observed_slice(r, None))
     else:
         await events.note_for_slice(services, ref, kind, text)
     try:
@@ -86,7 +86,9 @@ async def down(
         await deferred.wait(services, seen)
 
 
-async def find_again(inventory: Inventory, slice: Slice, record: RunRecord | None) -> Slice | None:
+async def find_same_slice(
+    inventory: Inventory, slice: Slice, record: RunRecord | None
+) -> Slice | None:
     """Return the chosen slice as it is now, or None if it has gone. Refuse a namesake."""
     ref = record.ref if record else slice.ref
     seen = await inventory.get(ref)

@@ -39,7 +39,7 @@ async def resized(providers: Providers, slice: Slice, accelerator: str) -> Slice
     wanted = hardware.parse(accelerator).name
     if wanted == slice.accelerator:
         raise Conflict(f"{slice.ref.name} is a {wanted} already.")
-    blueprint = await providers.of_hosts(slice.ref).redesign(slice, wanted)
+    blueprint = await providers.of_hosts(slice.ref).resize_blueprint(slice, wanted)
     return replace(slice, accelerator=wanted, blueprint=blueprint)
 
 

@@ -74,7 +74,7 @@ async def recall(services: Services, slice: Slice) -> Look:
     return Look(await records.get(services.runs, services.database, slice))
 
 
-async def find_again(services: Services, slice: Slice) -> Slice | None:
+async def find_same_slice(services: Services, slice: Slice) -> Slice | None:
     """Return the workload as it is now, or record that it has gone. A namesake is not it."""
     seen = await services.inventory.get(slice.ref)
     seen = seen if seen and seen.incarnation == slice.incarnation else None
@@ -88,7 +88,7 @@ async def look_at_clusters(services: Services, is_wanted: Callable[[Slice], bool
 
     async def look_for(record: RunRecord) -> None:
         with suppress(CloudError):  # silence is not absence
-            await find_again(services, record.slice)
+            await find_same_slice(services, record.slice)
 
     listings = [
         await services.inventory.ask(project, provider)

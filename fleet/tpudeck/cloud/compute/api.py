@@ -72,13 +72,13 @@ class ComputeEngine:
     async def check_zone(self, project: str, zone: str) -> None:
         await offerings.check_zone(self._calls, project, zone)
 
-    async def design(self, ref: SliceRef, spec: SliceSpec) -> Json:
+    async def make_blueprint(self, ref: SliceRef, spec: SliceSpec) -> Json:
         stored = stored_specs.of(spec)
         await offerings.require(self._calls, ref, stored)
         await offerings.require_free(self._calls, ref)
         return bodies.blueprint(spec, stored)
 
-    async def redesign(self, slice: Slice, accelerator: str) -> Json:
+    async def resize_blueprint(self, slice: Slice, accelerator: str) -> Json:
         if refusal := self.refusal(SliceSpec(slice.ref.name, accelerator)):
             raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
         stored = stored_specs.resized(_stored_spec(slice.ref, slice.blueprint), accelerator)

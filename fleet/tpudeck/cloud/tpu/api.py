@@ -63,7 +63,7 @@ class TpuApi:
             hint = did_you_mean(zone, zones) or f" It has {', '.join(sorted(zones))}."
             raise InvalidInput(f"{project} has no TPU zone called {zone!r}.{hint}")
 
-    async def design(self, ref: SliceRef, spec: SliceSpec) -> Json:
+    async def make_blueprint(self, ref: SliceRef, spec: SliceSpec) -> Json:
         wanted = accelerators.parse(spec.accelerator)
         if wanted.name not in (offered := await self._offered(ref.project, ref.zone)):
             others = ", ".join(zone for zone in wanted.generation.zones if zone != ref.zone)
@@ -73,13 +73,13 @@ class TpuApi:
             )
         if spec.slices > 1 or ref.name.rpartition("-")[2].isdecimal():
             await self._require_free_names(ref, spec.slices)
-        return nodes.design(ref, spec)
+        return nodes.make_blueprint(ref, spec)
 
-    async def redesign(self, slice: Slice, accelerator: str) -> Json:
+    async def resize_blueprint(self, slice: Slice, accelerator: str) -> Json:
         spec = SliceSpec(slice.ref.name, accelerator, (slice.ref.zone,))
         if refusal := self.refusal(spec):
             raise InvalidInput(f"{refusal} Create another slice with `tpudeck up`.")
-        return nodes.resized(slice, await self.design(slice.ref, spec))
+        return nodes.resized(slice, await self.make_blueprint(slice.ref, spec))
 
     async def create(self, ref: SliceRef, blueprint: Json, lineage: str) -> str:
         return await in_thread(lambda: self._changes.create(ref, blueprint, lineage))

@@ -114,7 +114,7 @@ def hosts_of_shape(blueprint: Json) -> int:
     return max(math.prod(map(int, axes)) // 4, 1)
 
 
-def design(ref: SliceRef, spec: SliceSpec) -> Json:
+def make_blueprint(ref: SliceRef, spec: SliceSpec) -> Json:
     accelerator = accelerators.parse(spec.accelerator)
     blueprint: Json = {
         "acceleratorType": accelerator.name,
