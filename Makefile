@@ -16,9 +16,10 @@ demo: .venv/with-trainer
 quick: .venv/with-dev
 	$(BIN)/python -m pytest -n 4 --dist worksteal -m 'not slow' $(ARGS)
 
-# Most tests wait more than they work, hence the many workers. tests/support/schedule.py orders them.
+# Most tests wait more than they work, hence the many workers. More would cost what they save, since
+# a waiting test's hosts keep running. tests/support/schedule.py orders them.
 test: .venv/with-dev
-	$(BIN)/python -m pytest -n 12 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest -n 8 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check

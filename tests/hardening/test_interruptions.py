@@ -194,7 +194,7 @@ async def test_a_real_ctrl_c_of_each(lab, fleet):
     await eventually(runs, "the run to carry on")
 
     # Whether a request has left cannot be known, so the intent stands, and is shown.
-    never_leaves = mock.patch.object(deletion, "send_delete", side_effect=asyncio.CancelledError)
+    never_leaves = mock.patch.object(deletion, "send", side_effect=asyncio.CancelledError)
     with never_leaves, pytest.raises(asyncio.CancelledError):
         await fleet.down("box")
     assert UNFINISHED_DOWN in lab("status", "box").stdout

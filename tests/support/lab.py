@@ -11,8 +11,8 @@ from tpudeck import Settings
 from tpudeck.recovery.keeper_process import KeeperProcess
 
 ZONE = "us-central2-b"
-# Prints a step ten times a second, for ever.
-STEPPER = 'for ((i = 1; ; i++)); do echo "step $i | loss 2.5"; sleep 0.1; done'
+# Prints steps for ever: ten a second at first, and then fewer, since every line costs CPU to copy.
+STEPPER = 'for ((i = 1; ; i++)); do echo "step $i | loss 2.5"; sleep 0.$((i < 20 ? 1 : 3)); done'
 
 
 class Lab:
