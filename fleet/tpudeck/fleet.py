@@ -18,7 +18,6 @@ from tpudeck.api.spend import Spend
 from tpudeck.api.targets import Target as Target
 from tpudeck.api.targets import Targets
 from tpudeck.code import environment, packing
-from tpudeck.concurrency import gathered
 from tpudeck.config.settings import Settings
 from tpudeck.errors import CloudError, Conflict, TpudeckError
 from tpudeck.keeper import idle_slices
@@ -295,8 +294,7 @@ class Fleet:
         if isinstance(target, SliceView):  # needs no answer from the cloud
             ref = target.slice.ref
             return await history.read(services, ref.zone, f"{ref.source}/{ref.name}", ref.project)
-        listing = services.inventory.take(self.settings.require_project())  # finds others' buckets
-        await gathered(listing, catalogue.update_workloads(services, target))
+        await catalogue.update_workloads(services, target)  # its listing finds others' buckets too
         if run := await self._targets.stored_run(target):
             return await history.of_run(services, run)
         entries = await history.read(services, self.zone, target)

@@ -121,6 +121,17 @@ async def test_the_releases_workloads_become_run_records_with_every_value(home, 
     assert not [record for record in await start().runs.all() if record.slice.workload]
 
 
+async def test_a_credential_that_the_release_kept_in_a_command_is_not_taken_over(home, start):
+    _, slice, news = frozen_row(home)
+    token = "hf_" + "aB3dE6gH9j" * 3 + "kLmN"
+    workload = slice["workload"] | {"command": f"python train.py --token {token}"}
+    add_row(home, slice | {"incarnation": "other", "workload": workload}, news)
+    services = start()
+    await records.every(services.runs, services.database)
+    stored = (home / "store/workloads/runs/workload-other.json").read_text()
+    assert "python train.py" in stored and token not in stored
+
+
 async def test_taking_them_over_goes_on_where_it_was_cut_short(home, start, monkeypatch):
     run, slice, news = frozen_row(home)
     add_row(home, slice | {"incarnation": "other"}, news)

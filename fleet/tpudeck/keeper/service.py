@@ -42,9 +42,11 @@ class Duty(Generic[T]):
     perform: Callable[[Services, T], Awaitable[object]]
     keeps_alive: bool = False  # a keeper that leaves when idle stays while this has work
 
-    async def repeat(self, services: Services, stay: Callable[[], None]) -> None:
-        """Run until cancelled. A failure is logged, unless it repeats, and holds up no other."""
-        tasks: dict[str, asyncio.Task[None]] = {}
+    async def repeat(self, services: Services, tasks: dict[str, asyncio.Task[None]]) -> None:
+        """Run until cancelled, keeping the work that is under way in `tasks`.
+
+        A failure is logged, unless it repeats, and holds up no other.
+        """
         failures: dict[str, str] = {}
 
         async def attempt(label: str, work: Callable[[], Awaitable[object]]) -> None:
@@ -63,8 +65,6 @@ class Duty(Generic[T]):
                     work = attempt(label, partial(self.perform, services, subject))
                     tasks[label] = asyncio.create_task(work)
                     tasks[label].add_done_callback(partial(tasks.pop, label))
-            if tasks and self.keeps_alive:
-                stay()
 
         try:
             while True:
@@ -137,21 +137,18 @@ async def serve(services: Services, idle_exit: float | None = None) -> None:
 async def _perform_duties(services: Services, idle_exit: float | None) -> None:
     deployment, needed = heartbeat.deployment(), time.monotonic()
     recorder = SpendRecorder(services, bool(deployment))
-
-    def stay() -> None:
-        nonlocal needed
-        needed = time.monotonic()
-
     duties = [*_DUTIES, Duty(30, _spend, lambda *_: recorder.make_round())]
+    work: dict[Duty[Any], dict[str, asyncio.Task[None]]] = {duty: {} for duty in duties}
     tasks = [asyncio.create_task(_warm_up(services))]
-    tasks += [asyncio.create_task(duty.repeat(services, stay)) for duty in duties]
+    tasks += [asyncio.create_task(duty.repeat(services, work[duty])) for duty in duties]
     try:
         while idle_exit is None or time.monotonic() - needed < idle_exit:
             if await services.database.return_to_disk():
                 log.info("the disk has room again")
                 recorder = SpendRecorder(services, bool(deployment))  # its sums were the copy's
-            if services.database.problem or services.runs.has_unsaved:
-                stay()
+            is_working = any(work[duty] for duty in duties if duty.keeps_alive)
+            if is_working or services.database.problem or services.runs.has_unsaved:
+                needed = time.monotonic()
             await asyncio.sleep(_CHECK_EVERY)
     finally:
         await cancel(*tasks)

@@ -19,15 +19,15 @@ async def _spent(services: Services, record: RunRecord) -> tuple[float, float]:
 
     A budget caps the slice, so the idle time after the run's ending counts too.
     """
-    allowance = record.budget
-    assert allowance
-    span = ms(allowance.since or record.created), FOREVER
+    budget = record.budget
+    assert budget
+    span = ms(budget.since or record.created), FOREVER
     now = days.now()
     billed = await services.database.read(lambda db: stays.of_its_slice(db, record, span, now))
     last = {interval.key: interval for interval in billed}
-    spent, doubtful = allowance.carried, 0.0
+    spent, doubtful = budget.carried, 0.0
     for interval in billed:
-        usd = allowance.rates.get(interval.zone, 0) * (interval.end - interval.start) / HOUR
+        usd = budget.rates.get(interval.zone, 0) * (interval.end - interval.start) / HOUR
         if interval.basis != POSSIBLE:
             spent += usd
         elif interval is last[interval.key]:  # an earlier one followed a known stop
@@ -47,21 +47,21 @@ async def after_loss(
     dated = not lost.partly_billed and await backfill.to_preemption(
         services.database, services.providers, lost
     )
-    if (allowance := record.budget) is None or (reported and not dated):
+    if (budget := record.budget) is None or (reported and not dated):
         return record
     now = days.now() / 1000
     sure, doubtful = await _spent(services, replace(record, slice=lost))
     spent = sure
     if seen and seen.ending != "deleted":  # at the cap its hosts would have deleted it
-        spent = max(sure, min(sure + doubtful, allowance.budget))
-    guessed = spent - max(sure, allowance.spent)
-    if guessed >= _WORTH_A_NOTICE * allowance.budget:
+        spent = max(sure, min(sure + doubtful, budget.budget))
+    guessed = spent - max(sure, budget.spent)
+    if guessed >= _WORTH_A_NOTICE * budget.budget:
         text = (
             "The cloud does not say when the slice was lost, so its budget is charged for all the"
             f" time that nobody watched: ${guessed:,.2f}. Less may have been billed"
         )
         once = f"guessed.{record.slice.incarnation}.{record.recoveries}"
         await events.note(services, record, "budget", text, once=once, by="tpudeck")
-    if spent <= allowance.spent:
+    if spent <= budget.spent:
         return record
     return await services.runs.observe(record, lambda r: status.having_spent(r, spent, now))

@@ -1,6 +1,7 @@
 """Write and read the heartbeats by which a keeper shows, in each bucket, that it is alive."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import Iterable
@@ -13,6 +14,8 @@ from tpudeck.recovery.keeper_process import KeeperProcess
 from tpudeck.services import Services
 from tpudeck.store.records import FORMAT
 from tpudeck.store.runs import RunStore
+
+log = logging.getLogger(__name__)
 
 _EVERY = 30.0
 _FRESH = 120.0
@@ -33,7 +36,10 @@ def deployment() -> str | None:
 
 async def beat(services: Services, bucket: str) -> None:
     """Write this keeper's heartbeat, and return when the next is due."""
-    await _write(services, bucket, time.time(), deployment())
+    try:
+        await _write(services, bucket, time.time(), deployment())
+    except TpudeckError as error:
+        log.warning("%s", error)
     await asyncio.sleep(_EVERY)
 
 

@@ -8,6 +8,7 @@ from tpudeck.model.runs import Run, RunRecord, runs_of
 from tpudeck.model.slices import Slice
 from tpudeck.recovery.loop import look_once
 from tpudeck.services import Services
+from tpudeck.store.runs import WORKLOAD_PREFIX
 from tpudeck.workloads import records as workloads
 from tpudeck.workloads import tracking
 
@@ -30,7 +31,9 @@ async def named(services: Services, name: str) -> Run | None:
     Workloads, and runs of earlier releases, are named after their slices, so only their ids tell
     them apart. A run in the user's own stores comes before one in a bucket that was merely seen.
     """
-    runs = await every(services)
+    projects = services.settings.require_projects()
+    stored = records(services) if name.startswith(WORKLOAD_PREFIX) else services.runs.all()
+    runs = [run for run in runs_of(await stored) if run.latest.ref.project in projects]
     for run in runs:
         if any(launch.id == name for launch in run.launches):
             return run

@@ -83,8 +83,9 @@ class RecordFolder:
                 return record
         return self._read(run_id).record
 
-    def add(self, record: RunRecord) -> None:
-        self._write(record, None, FORMAT)
+    def add(self, record: RunRecord) -> bool:
+        """Store a new record. Returns False if another process has stored one of its id."""
+        return self._write(record, None, FORMAT)
 
     def update(self, run_id: str, change: Change, least_format: int = 0) -> RunRecord:
         """Apply a change to the record as it stands, with no other writer in between.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tpudeck.concurrency import in_thread
 from tpudeck.errors import DiskFull, NotFound
+from tpudeck.model.credentials import redacted
 from tpudeck.model.run_spec import RunSpec
 from tpudeck.model.runs import RunRecord, RunStatus
 from tpudeck.model.slices import Slice
@@ -84,13 +85,12 @@ async def save(store: RunStore, record: RunRecord, change: Change) -> RunRecord:
 
     def perform() -> RunRecord:
         with _WRITING, suppress(NotFound, DiskFull):
-            if folder.known(record.id) is None:
-                folder.add(change(record))
-            else:
-                try:  # our own copy also has the steps that were not worth a write
-                    return folder.update(record.id, lambda r: change(folder.known(r.id) or r))
-                except DiskFull:
-                    return folder.annotate(record.id, change, unsaved=True)
+            if folder.known(record.id) is None and folder.add(changed := change(record)):
+                return changed
+            try:  # our own copy also has the steps that were not worth a write
+                return folder.update(record.id, lambda r: change(folder.known(r.id) or r))
+            except DiskFull:
+                return folder.annotate(record.id, change, unsaved=True)
         return change(record)
 
     return await in_thread(perform)
@@ -109,7 +109,9 @@ async def _take_over(store: RunStore, database: Database, run: str) -> RunRecord
 
 
 def _from_row(slice: bytes, data: bytes) -> RunRecord:
-    record, news = new(msgspec.json.decode(slice, type=Slice)), msgspec.json.decode(data)
+    seen, news = msgspec.json.decode(slice, type=Slice), msgspec.json.decode(data)
+    workload = workload_of(seen)  # that release kept any credential in its command
+    record = new(replace(seen, workload=replace(workload, command=redacted(workload.command))))
     progress, why = news["progress"], news["failure"]
     status = msgspec.to_builtins(record.status) | {
         **{key: progress[key] for key in ("step", "loss", "throughput", "unit", "pace")},

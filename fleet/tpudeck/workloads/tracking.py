@@ -13,7 +13,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tpudeck.cloud.gke.provider import Gke
 from tpudeck.errors import CloudError, CloudUnavailable
 from tpudeck.model.runs import RunRecord
 from tpudeck.model.slices import Slice
@@ -90,15 +89,12 @@ async def look_at_clusters(services: Services, is_wanted: Callable[[Slice], bool
         with suppress(CloudError):  # silence is not absence
             await find_same_slice(services, record.slice)
 
-    listings = [
-        await services.inventory.ask(project, provider)
-        for project in services.settings.require_projects()
-        for provider in services.providers
-        if isinstance(provider, Gke)
-    ]
-    listed = {run_id(known.slice): known for listing in listings for known in listing.known}
+    projects = services.settings.require_projects()
+    listings = await asyncio.gather(*map(services.inventory.take, projects))
+    listed = {run_id(k.slice): k for each in listings for k in each.known if k.slice.workload}
     fresh = [k.slice for k in listed.values() if k.stale_since is None and is_wanted(k.slice)]
-    stored = await records.every(services.runs, services.database)
+    every = await records.every(services.runs, services.database)
+    stored = [record for record in every if record.ref.project in projects]
     await asyncio.gather(
         *(look(services, slice, among=len(fresh)) for slice in fresh),
         *(look_for(r) for r in stored if not r.ended and r.id not in listed and is_wanted(r.slice)),

@@ -10,6 +10,8 @@ from tpudeck.model.text import inert
 from tpudeck_tui.cli import output
 from tpudeck_tui.cli.options import say, verbs
 
+_STALE_AFTER = 600.0
+
 
 @verbs.command()
 @click.argument("name", required=False)
@@ -37,7 +39,7 @@ def _row(run: RunSummary) -> list[str]:
     name = f"{run.name} ({run.id})" if run.name == run.launches[0].slice else run.name
     return [
         name,
-        wording.run_state(run),
+        _state(run),
         run.slice or wording.NONE,
         wording.whole(run.step),
         wording.loss(run.loss),
@@ -47,9 +49,17 @@ def _row(run: RunSummary) -> list[str]:
     ]
 
 
+def _state(run: RunSummary) -> str:
+    """Give its state, with the age of that news if nothing has confirmed it lately."""
+    state = wording.run_state(run)
+    if not run.ended and run.seen and time.time() - run.seen > _STALE_AFTER:
+        return f"{state} ({wording.age(run.seen)} ago)"
+    return state
+
+
 def _duration(run: RunSummary) -> str:
     seconds = run.seconds(time.time())
-    return wording.NONE if seconds is None else wording.duration(seconds)
+    return wording.NONE if seconds is None else wording.span(seconds)
 
 
 def _short_commit(of: RunSummary | Launch) -> str:
@@ -62,7 +72,7 @@ def _print_in_full(run: RunSummary) -> None:
     tree = "with uncommitted changes" if run.uncommitted else "with no uncommitted changes"
     facts = {
         "Run": f"{run.name} ({run.id})",
-        "State": f"{wording.run_state(run)}: {run.reason}" if run.reason else run.state,
+        "State": f"{_state(run)}: {run.reason}" if run.reason else _state(run),
         "Owner": run.owner,
         "Command": run.command,
         "Setup": run.setup,
