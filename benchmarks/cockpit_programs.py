@@ -88,7 +88,7 @@ def simulated_agents(_):
     import time
 
     from tpudeck import Chip, Fleet
-    from tpudeck.overview import slice_views
+    from tpudeck.runs import slice_views
     from tpudeck.services import Services
     from tpudeck_agent.protocol import wire
     from tpudeck_tui.cockpit.app import Cockpit
