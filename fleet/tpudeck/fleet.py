@@ -259,7 +259,7 @@ class Fleet:
         """Return every run, newest first; or the one of this name, or those of this slice."""
         found = await run_summaries.read(self._services, self.spend, self.zone, name)
         if name and not found:
-            await self._targets.slice(name, gone_too=True)  # raises, unless it has had no run
+            await self._targets.launches(name)  # raises, unless it is a slice that has had no run
         return found
 
     async def logs(

@@ -73,6 +73,8 @@ def test_two_runs_of_a_deleted_slice_are_each_listed_explained_charted_and_price
     assert "bash train.sh 2.5 0" in in_full and "HF_TOKEN, SEED" in in_full
     assert f"{commit}, with no uncommitted changes" in in_full and "not-to-be" not in in_full
 
+    for verb in ("runs", "logs"):
+        assert "Did you mean baseline?" in lab(verb, "baselin", expect=1).stderr
     assert lab.json("why", "baseline")["kind"] == "none"
     assert "7" in lab.json("why", "wider")["summary"]
     assert lab.json("why", "box") == lab.json("why", "wider")

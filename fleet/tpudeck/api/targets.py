@@ -1,6 +1,6 @@
 """Work out which slice or run a name, an id or a view means."""
 
-from tpudeck.errors import NotFound
+from tpudeck.errors import NotFound, did_you_mean
 from tpudeck.model.runs import Run
 from tpudeck.model.views import SliceView
 from tpudeck.runs import backends, catalogue, lookup
@@ -38,12 +38,15 @@ class Targets:
         if not (run := await self.stored_run(target)):
             try:
                 return [backends.of_entry(services, await self._slice(target, gone_too))]
-            except NotFound:
+            except NotFound as error:
                 # The listing may have led to a teammate's bucket, or shown a workload to have gone.
                 run = await self.stored_run(target)
                 if not run and isinstance(target, str):
                     run = await catalogue.last_workload(services, target, self._zone)
                 if not run:
+                    names = {r.name for r in await services.runs.all() if r.name != r.ref.name}
+                    if isinstance(target, str) and (hint := did_you_mean(target, names, 0.7)):
+                        raise NotFound(f"{error} Nor is there such a run.{hint}") from None
                     raise
         return await backends.of_launches(services, run)
 
