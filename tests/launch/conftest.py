@@ -36,7 +36,13 @@ class Launcher:
 
     async def after_a_preemption(self, name="box"):
         self.lab.emulator.preempt(name, notice=False)
-        return await self.seen()
+        text = await self.seen()
+
+        async def is_recovered():  # with a bucket, the hosts start before the keeper has seen them
+            return (await self.fleet.status(name, prices=False)).run.state != "recovering"
+
+        await eventually(is_recovered, "the keeper to finish the recovery")
+        return text
 
 
 @pytest.fixture
