@@ -24,6 +24,7 @@ class LogView(Pane):
         self._lines: list[tuple[Strip, Entry | None]] = []
         self._painted: dict[Hashable, list[Strip]] = {}
         self._ink: object = None
+        self._centred = False  # on a line that was jumped to, until the cursor is moved
 
     def move(self, lines: int) -> None:
         if log := self.scrollback:
@@ -31,6 +32,7 @@ class LogView(Pane):
                 shown = len({entry for _, entry in self._lines})
                 lines = max(shown - 1, 1) * (1 if lines > 0 else -1)
             log.move(lines)
+            self._centred = False
             self._moved()
 
     def action_top(self) -> None:
@@ -52,15 +54,18 @@ class LogView(Pane):
         look = self._look()
         column = match_column(entry, look) or 0
         self._left = 0 if column < look.room else column - look.room // 2
-        self._top = None
+        self._top, self._centred = None, True
 
     def on_click(self, event: events.Click) -> None:
         entry = self._lines[event.y][1] if event.y < len(self._lines) else None
         if self.scrollback and entry:
             self.scrollback.go(entry)
+            self._centred = False
             self._moved()
 
     def on_resize(self) -> None:
+        if self._centred:  # as when "Searching…" gives its row back
+            self._top = None
         self.draw()
 
     def render_line(self, y: int) -> Strip:
